@@ -1,0 +1,62 @@
+"""A recipe: what a build needs beyond its sdist. Repairs find one, and an operator can write one."""
+
+import re
+from dataclasses import dataclass, field
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+DEBIAN_PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]{1,127}")
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def parse_index_requirement(text: str) -> Requirement:
+    """A requirement that an index can meet. One that names a URL is refused."""
+    try:
+        requirement = Requirement(text)
+    except (InvalidRequirement, RecursionError):
+        raise ValueError(f"{text!r} is not a requirement such as name or name<2") from None
+    if requirement.url:
+        raise ValueError(f"{text!r} names a URL, and the farm takes packages only from its index")
+    return requirement
+
+
+def check_debian_packages(names: tuple[str, ...]) -> None:
+    for name in names:
+        if not DEBIAN_PACKAGE.fullmatch(name):
+            raise ValueError(f"{name!r} is not the name of a Debian package")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    debian_packages: tuple[str, ...] = ()
+    build_requirements: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
+    environment: dict[str, str] = field(default_factory=dict)
+    period_tools: bool = False
+    """Take build requirements as they were on the release's date."""
+    timeout: int | None = None
+    memory_mb: int | None = None
+    """The least memory that a slave must have for this build."""
+
+    def __post_init__(self) -> None:
+        check_debian_packages(self.debian_packages)
+        for text in (*self.build_requirements, *self.constraints):
+            parse_index_requirement(text)
+        for name in self.environment:
+            if not _VARIABLE.fullmatch(name):
+                raise ValueError(f"{name!r} is not the name of an environment variable")
+
+    def __bool__(self) -> bool:
+        return self != Recipe()
+
+    def __or__(self, other: "Recipe") -> "Recipe":
+        """Both recipes together. Where only one value fits, the right-hand one wins."""
+        return Recipe(
+            debian_packages=tuple(dict.fromkeys(self.debian_packages + other.debian_packages)),
+            build_requirements=tuple(dict.fromkeys(self.build_requirements + other.build_requirements)),
+            constraints=tuple(dict.fromkeys(self.constraints + other.constraints)),
+            environment=self.environment | other.environment,
+            period_tools=self.period_tools or other.period_tools,
+            timeout=other.timeout or self.timeout,
+            memory_mb=other.memory_mb or self.memory_mb,
+        )

@@ -1,0 +1,137 @@
+"""Targets: a distribution release on an architecture, and the tags and markers that follow from it."""
+
+import functools
+import re
+from dataclasses import dataclass
+
+from packaging import tags
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+
+@dataclass(frozen=True)
+class Architecture:
+    debian: str
+    triplet: str
+    qemu: str
+    qemu_cpu: str | None
+
+
+ARCHITECTURES = {
+    "armv6l": Architecture("armhf", "arm-linux-gnueabihf", "arm", "arm1176"),
+    "armv7l": Architecture("armhf", "arm-linux-gnueabihf", "arm", "cortex-a7"),
+    "aarch64": Architecture("arm64", "aarch64-linux-gnu", "aarch64", "cortex-a53"),
+    "x86_64": Architecture("amd64", "x86_64-linux-gnu", "x86_64", None),
+}
+
+_LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+_FOLDER_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,62}")
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    suite: str
+    architecture: str
+    python: str
+    """The full version, such as 3.11.2."""
+    glibc: str
+    mirror: str | None = None
+    """An apt archive's URL. None is Debian's own."""
+    keyring: str | None = None
+    """The archive's keyring in base64, so that a job can carry it to any slave."""
+    components: tuple[str, ...] = ("main",)
+
+    def __post_init__(self) -> None:
+        for word in (self.name, self.suite, *self.components):
+            if not _FOLDER_NAME.fullmatch(word):
+                raise ValueError(f"{word!r} may hold only lower-case letters, digits, '.', '_' and '-'")
+        if self.architecture not in ARCHITECTURES:
+            raise ValueError(f"architecture must be one of {', '.join(ARCHITECTURES)}")
+        if not re.fullmatch(r"3\.\d{1,2}\.\d{1,3}", self.python):
+            raise ValueError("python must be a full version, such as 3.11.2")
+        if not re.fullmatch(r"2\.\d{1,3}", self.glibc):
+            raise ValueError("glibc must be a version such as 2.36")
+
+    @property
+    def machine(self) -> Architecture:
+        return ARCHITECTURES[self.architecture]
+
+    @property
+    def python_minor(self) -> str:
+        return self.python.rpartition(".")[0]
+
+    @property
+    def abi(self) -> str:
+        return "cp" + self.python_minor.replace(".", "")
+
+    @property
+    def platform(self) -> str:
+        return f"linux_{self.architecture}"
+
+    @functools.cached_property
+    def platforms(self) -> tuple[str, ...]:
+        """Platform tags that the target installs, best first."""
+        oldest = {"x86_64": 5, "armv6l": 1000}.get(self.architecture, 17)
+        found = [self.platform]
+        for minor in range(int(self.glibc.split(".")[1]), oldest - 1, -1):
+            found.append(f"manylinux_2_{minor}_{self.architecture}")
+            if minor in _LEGACY_MANYLINUX:
+                found.append(f"{_LEGACY_MANYLINUX[minor]}_{self.architecture}")
+        return tuple(found)
+
+    @functools.cached_property
+    def tag_ranks(self) -> dict[tags.Tag, int]:
+        """Every tag that the target installs, with its rank: an installer prefers the lowest."""
+        version = tuple(int(part) for part in self.python_minor.split("."))
+        ordered = [
+            *tags.cpython_tags(version, [self.abi], self.platforms),
+            *tags.compatible_tags(version, self.abi, self.platforms),
+        ]
+        return {tag: rank for rank, tag in enumerate(dict.fromkeys(ordered))}
+
+    def rank(self, wheel_tags: frozenset[tags.Tag]) -> int | None:
+        """The rank of a wheel's best tag, or None when the target can't install it."""
+        return min((self.tag_ranks[tag] for tag in wheel_tags if tag in self.tag_ranks), default=None)
+
+    def allows_python(self, requires_python: str | None) -> bool:
+        """Whether a Requires-Python admits this target. As in pip, a malformed one admits all."""
+        return _allows(requires_python or "", self.python)
+
+    @property
+    def markers(self) -> dict[str, str]:
+        return {
+            "implementation_name": "cpython",
+            "implementation_version": self.python,
+            "os_name": "posix",
+            "platform_machine": self.architecture,
+            "platform_python_implementation": "CPython",
+            "platform_release": "6.1.0",
+            "platform_system": "Linux",
+            "platform_version": "",
+            "python_full_version": self.python,
+            "python_version": self.python_minor,
+            "sys_platform": "linux",
+        }
+
+
+@functools.lru_cache(maxsize=4096)
+def _allows(requires_python: str, python: str) -> bool:
+    try:
+        return SpecifierSet(requires_python).contains(python, prereleases=True)
+    except InvalidSpecifier:
+        return True
+
+
+SUITES = {"bookworm": ("3.11.2", "2.36"), "trixie": ("3.13.5", "2.41")}
+"""The Python and glibc of each known distribution release."""
+
+BUILT_IN_TARGETS = {
+    f"{suite}-{architecture}": Target(f"{suite}-{architecture}", suite, architecture, *SUITES[suite])
+    for suite, architecture in (
+        ("bookworm", "armv7l"),
+        ("trixie", "armv7l"),
+        ("bookworm", "aarch64"),
+        ("trixie", "aarch64"),
+        ("bookworm", "x86_64"),
+    )
+}
