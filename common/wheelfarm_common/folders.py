@@ -1,0 +1,17 @@
+"""The default folders, by the XDG base directory specification."""
+
+import os
+from pathlib import Path
+
+
+def _xdg(variable: str, fallback: str) -> Path:
+    folder = Path(os.environ.get(variable, ""))
+    return (folder if folder.is_absolute() else Path.home() / fallback) / "wheelfarm"
+
+
+def default_home() -> Path:
+    return _xdg("XDG_DATA_HOME", ".local/share")
+
+
+def default_cache() -> Path:
+    return _xdg("XDG_CACHE_HOME", ".cache")

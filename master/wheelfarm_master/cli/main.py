@@ -1,0 +1,103 @@
+"""The entry point: finds a command, runs it, and turns every error into a message and an exit status."""
+
+import importlib
+import os
+import signal
+import sys
+
+import click
+
+from wheelfarm_common import __version__
+from wheelfarm_common.errors import FarmError
+from wheelfarm_common.text import printable, without_credentials
+from wheelfarm_master.cli.commands import COMMANDS, SECTIONS
+
+
+class _LazyGroup(click.Group):
+    """Imports only the command that runs, so that help and completion load no database code."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = importlib.import_module(f"wheelfarm_master.cli.{COMMANDS[cmd_name].module}")
+        commands = (value for value in vars(module).values() if isinstance(value, click.Command))
+        return next(command for command in commands if command.name == cmd_name)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            from wheelfarm_common.typed_files import suggestion
+
+            ctx.fail(f"No such command {args[0]!r}. {suggestion(args[0], COMMANDS)}")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, entries in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:<10}", entry.summary) for name, entry in entries.items()])
+
+    def shell_complete(
+        self, ctx: click.Context, incomplete: str
+    ) -> list["click.shell_completion.CompletionItem"]:
+        from click.shell_completion import CompletionItem
+
+        names = [name for name in COMMANDS if name.startswith(incomplete)]
+        options = click.Command.shell_complete(self, ctx, incomplete)
+        return [CompletionItem(name, help=COMMANDS[name].summary) for name in names] + options
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="wheelfarm")
+def wheelfarm() -> None:
+    """Build wheels for Raspberry Pi, and serve them as a package index.
+
+    \b
+    Example:
+      wheelfarm build cffi --out wheels
+    """
+
+
+def _explain(error: Exception) -> FarmError | None:
+    """The message for an error that the surroundings caused, or None for a bug."""
+    if isinstance(error, FarmError):
+        return error
+    if isinstance(error, OSError):
+        place = f"{error.filename}: " if error.filename else ""
+        return FarmError(f"{place}{error.strerror or error}", "Check the path, its owner and the free space.")
+    from wheelfarm_master.database.connections import OUTAGES, DatabaseUnreachableError
+
+    return DatabaseUnreachableError(error) if isinstance(error, OUTAGES) else None
+
+
+def _terminate(number: int, _frame: object) -> None:
+    sys.exit(128 + number)
+
+
+def main() -> None:
+    # Leaving by an exception lets a command stop what it has started.
+    signal.signal(signal.SIGTERM, _terminate)
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, _terminate)
+    try:
+        status = wheelfarm.main(prog_name="wheelfarm", standalone_mode=False)
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.message = printable(error.message)
+        error.show()
+        status = error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        status = 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 128 + signal.SIGPIPE
+    except Exception as error:
+        explained = _explain(error)
+        if explained is None:
+            raise
+        click.echo(f"Error: {without_credentials(printable(str(explained)))}", err=True)
+        status = explained.exit_status
+    sys.exit(status)

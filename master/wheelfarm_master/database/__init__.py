@@ -1,0 +1,1 @@
+"""Postgres: the tables, the private cluster, connections and notifications."""

@@ -1,0 +1,84 @@
+"""Opening the farm's database, whether it is the private cluster or an external server."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import psycopg2
+from sqlalchemy import Engine, create_engine, event
+from sqlalchemy.exc import ArgumentError, InterfaceError, OperationalError
+
+from wheelfarm_common.errors import FarmError, UsageError
+from wheelfarm_common.text import one_line, without_credentials
+from wheelfarm_master.database.cluster import USER, PrivateCluster
+from wheelfarm_master.database.schema import ensure_current
+from wheelfarm_master.settings.model import Settings
+
+OUTAGES = (OperationalError, InterfaceError, psycopg2.OperationalError, psycopg2.InterfaceError)
+"""What a statement raises while the database is away. The same work can be tried again."""
+
+_ENGINE_OPTIONS: dict[str, Any] = {
+    "pool_size": 8,
+    "max_overflow": 16,
+    "pool_use_lifo": True,
+    "hide_parameters": True,
+    "connect_args": {
+        "connect_timeout": 10,
+        "application_name": "wheelfarm",
+        "client_encoding": "utf8",
+        "keepalives_idle": 10,
+        "keepalives_interval": 5,
+        "keepalives_count": 3,
+        # Compiling a query costs more than any of the farm's queries take.
+        "options": "-c jit=off -c timezone=UTC",
+    },
+}
+
+
+class DatabaseUnreachableError(FarmError):
+    def __init__(self, error: Exception) -> None:
+        detail = one_line(without_credentials(str(getattr(error, "orig", error))))
+        super().__init__(
+            f"Can't use the database: {detail}",
+            "Check that PostgreSQL is running and has space, and that WHEELFARM_DATABASE_URL is right.",
+        )
+
+
+@contextlib.contextmanager
+def open_database(settings: Settings) -> Iterator[Engine]:
+    """An engine on a database whose schema is current."""
+    with contextlib.ExitStack() as stack:
+        if settings.database_url:
+            engine = _external(settings.database_url)
+        else:
+            engine = _private(stack.enter_context(PrivateCluster(settings.home)))
+        stack.callback(engine.dispose)
+        try:
+            ensure_current(engine)
+        except OUTAGES as error:
+            raise DatabaseUnreachableError(error) from None
+        yield engine
+
+
+def _external(url: str) -> Engine:
+    try:
+        return create_engine(url, **_ENGINE_OPTIONS)
+    except (ArgumentError, ValueError):
+        raise UsageError(
+            "WHEELFARM_DATABASE_URL is malformed", "Write it as postgresql://user@host:5432/wheelfarm."
+        ) from None
+
+
+def _private(cluster: PrivateCluster) -> Engine:
+    engine = create_engine("postgresql+psycopg2://", **_ENGINE_OPTIONS)
+    location = {"host": cluster.host, "port": 5432, "user": USER, "dbname": "postgres"}
+
+    @event.listens_for(engine, "do_connect")
+    def connect(_dialect: object, _record: object, _arguments: object, options: dict[str, Any]) -> Any:
+        try:
+            return psycopg2.connect(**options | location)
+        except psycopg2.OperationalError:
+            cluster.revive()
+            return psycopg2.connect(**options | location)
+
+    return engine

@@ -1,0 +1,35 @@
+"""A farm as every operation sees it: its settings, its database and its files."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sqlalchemy import Engine
+
+from wheelfarm_common.errors import UsageError
+from wheelfarm_master.database.connections import open_database
+from wheelfarm_master.settings.model import Settings
+from wheelfarm_master.store.files import FileStore
+from wheelfarm_master.store.logs import LogStore
+
+
+@dataclass(frozen=True)
+class Farm:
+    settings: Settings
+    database: Engine
+    files: FileStore
+    logs: LogStore
+
+
+@contextlib.contextmanager
+def open_farm(settings: Settings) -> Iterator[Farm]:
+    files = FileStore(settings.home)
+    try:
+        files.spool.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(
+            f"Can't use {settings.home} as the farm's home: {error.strerror}",
+            "Set WHEELFARM_HOME to a folder that you can write to.",
+        ) from None
+    with open_database(settings) as database:
+        yield Farm(settings, database, files, LogStore(settings.home))

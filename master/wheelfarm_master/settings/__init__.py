@@ -1,0 +1,1 @@
+"""What the operator has set: flags, the environment and wheelfarm.toml."""

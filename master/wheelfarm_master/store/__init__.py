@@ -1,0 +1,1 @@
+"""Wheels and logs on disk, and the publishing of a wheel."""

@@ -1,0 +1,34 @@
+"""Build logs: one file for each attempt, which only ever grows."""
+
+import os
+from pathlib import Path
+
+from wheelfarm_common.durable import make_folder, sync
+
+
+class LogStore:
+    def __init__(self, home: Path) -> None:
+        self.root = home / "logs"
+
+    def path(self, attempt: int) -> Path:
+        """Where an attempt's log is. The file is absent until its first line arrives."""
+        return self.root / str(attempt // 1000) / f"{attempt}.log"
+
+    def size(self, attempt: int) -> int:
+        try:
+            return self.path(attempt).stat().st_size
+        except FileNotFoundError:
+            return 0
+
+    def write(self, attempt: int, offset: int, data: bytes) -> None:
+        """Put bytes durably at their offset, so that a chunk which comes twice is stored once."""
+        path = self.path(attempt)
+        if offset == 0:
+            make_folder(path.parent)
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as file:
+            file.seek(offset)
+            file.write(data)
+            file.flush()
+            os.fdatasync(file.fileno())
+        if offset == 0:
+            sync(path.parent)

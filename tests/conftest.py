@@ -1,0 +1,72 @@
+"""Fixtures for every test: a clean environment, one Postgres server, and an empty farm on it."""
+
+import itertools
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+from sqlalchemy import create_engine, text
+
+from wheelfarm_master.database.cluster import USER, PrivateCluster
+from wheelfarm_master.farm import open_farm
+from wheelfarm_master.settings.loading import load_settings
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+hypothesis_settings.load_profile("seeded")
+
+# Build roots take a while to make, so all tests and all runs share them.
+CACHE = os.environ.get("WHEELFARM_CACHE") or str(Path(__file__).parent.parent / ".tools" / "cache")
+for variable in [name for name in os.environ if name.startswith("WHEELFARM_")]:
+    del os.environ[variable]
+os.environ["WHEELFARM_CACHE"] = CACHE
+
+_database_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def new_database(tmp_path_factory):
+    """A function that makes a migrated, empty database and returns its URL."""
+    home = tmp_path_factory.mktemp("postgres")
+    with PrivateCluster(home) as cluster:
+
+        def url(name):
+            return f"postgresql+psycopg2://{USER}@/{name}?host={cluster.host}"
+
+        server = create_engine(url("postgres"), isolation_level="AUTOCOMMIT")
+
+        def create(template="migrated"):
+            name = f"farm{next(_database_numbers)}"
+            with server.connect() as connection:
+                connection.execute(text(f"CREATE DATABASE {name} TEMPLATE {template}"))
+            return url(name)
+
+        with server.connect() as connection:
+            connection.execute(text("CREATE DATABASE migrated"))
+        variables = {"WHEELFARM_HOME": str(home), "WHEELFARM_DATABASE_URL": url("migrated")}
+        with open_farm(load_settings(variables)):
+            pass
+        yield create
+        server.dispose()
+
+
+@pytest.fixture
+def environment(tmp_path, new_database):
+    """The variables of an empty farm on the native target. Its upstream is a closed loopback port."""
+    return {
+        "WHEELFARM_HOME": str(tmp_path / "home"),
+        "WHEELFARM_CACHE": CACHE,
+        "WHEELFARM_DATABASE_URL": new_database(),
+        "WHEELFARM_UPSTREAM": "http://127.0.0.1:1/simple/",
+        "WHEELFARM_DEFAULT_TARGET": "bookworm-x86_64",
+    }
+
+
+@pytest.fixture
+def farm(environment):
+    """That farm, open in this process. Change `environment` in a fixture that comes first."""
+    with open_farm(load_settings(environment)) as opened:
+        yield opened

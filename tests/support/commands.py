@@ -1,0 +1,73 @@
+"""Running the real commands, as a user would."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+PROGRAMS = Path(sys.executable).parent
+
+
+def wait_for(condition, timeout=60, interval=0.05):
+    """The first true value that `condition` returns."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"{condition} was still false after {timeout} s"
+        time.sleep(interval)
+    return value
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wheelfarm(environment, *arguments, status=0, **options):
+    """Run `wheelfarm`, and check its exit status (unless that is None) and that it shows no traceback."""
+    done = subprocess.run(
+        [PROGRAMS / "wheelfarm", *map(str, arguments)],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        **{"timeout": 540} | ({} if "input" in options else {"stdin": subprocess.DEVNULL}) | options,
+    )
+    assert "Traceback (most recent call last)" not in done.stderr or status == 1, done.stderr
+    assert 'wheelfarm_master/cli/main.py", line' not in done.stderr, done.stderr
+    assert status is None or done.returncode == status, f"{done.returncode}\n{done.stdout}\n{done.stderr}"
+    return done
+
+
+def wheelfarm_json(environment, *arguments, status=0):
+    return json.loads(wheelfarm(environment, *arguments, "--json", status=status).stdout)
+
+
+@contextlib.contextmanager
+def running(environment, *arguments, program="wheelfarm", prefix=()):
+    """A command in the background. `process.output()` is what it has printed so far."""
+    with tempfile.NamedTemporaryFile() as output:
+        process = subprocess.Popen(
+            [*prefix, PROGRAMS / program, *map(str, arguments)],
+            env=os.environ | environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        process.output = lambda: Path(output.name).read_text(errors="replace")
+        try:
+            yield process
+        finally:
+            process.send_signal(signal.SIGCONT)
+            process.terminate()
+            try:
+                process.wait(30)
+            finally:
+                process.kill()
+                print(f"--- {program} {' '.join(map(str, arguments))}\n{process.output()[-6000:]}")
