@@ -1,6 +1,7 @@
 """The entry point: finds a command, runs it, and turns every error into a message and an exit status."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -86,8 +87,9 @@ def main() -> None:
         status = wheelfarm.main(prog_name="wheelfarm", standalone_mode=False)
         sys.stdout.flush()
     except click.ClickException as error:
-        error.message = printable(error.message)
-        error.show()
+        message = io.StringIO()
+        error.show(message)
+        click.echo(without_credentials(printable(message.getvalue())), err=True, nl=False)
         status = error.exit_code
     except (click.Abort, KeyboardInterrupt):
         status = 128 + signal.SIGINT

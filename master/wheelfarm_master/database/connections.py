@@ -71,7 +71,7 @@ def _external(url: str) -> Engine:
 
 def _private(cluster: PrivateCluster) -> Engine:
     engine = create_engine("postgresql+psycopg2://", **_ENGINE_OPTIONS)
-    location = {"host": cluster.host, "port": 5432, "user": USER, "dbname": "postgres"}
+    location: dict[str, Any] = {"host": cluster.host, "port": 5432, "user": USER, "dbname": "postgres"}
 
     @event.listens_for(engine, "do_connect")
     def connect(_dialect: object, _record: object, _arguments: object, options: dict[str, Any]) -> Any:

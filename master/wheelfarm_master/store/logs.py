@@ -25,7 +25,7 @@ class LogStore:
         path = self.path(attempt)
         if offset == 0:
             make_folder(path.parent)
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as file:
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as file:
             file.seek(offset)
             file.write(data)
             file.flush()

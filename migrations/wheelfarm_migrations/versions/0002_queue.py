@@ -34,7 +34,7 @@ CREATE TABLE jobs (
     forced boolean NOT NULL DEFAULT false,
     priority smallint NOT NULL,
     turn integer NOT NULL DEFAULT 0,
-    retries smallint NOT NULL DEFAULT 0,
+    retries integer NOT NULL DEFAULT 0,
     min_memory_mb integer NOT NULL DEFAULT 0,
     not_before timestamptz,
     created_at timestamptz NOT NULL DEFAULT now(),

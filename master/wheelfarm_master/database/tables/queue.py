@@ -56,7 +56,7 @@ jobs = Table(
     Column("priority", SmallInteger, nullable=False),
     # Its place among its project's jobs. Every project's turn 0 comes before any turn 1.
     Column("turn", Integer, nullable=False, server_default="0"),
-    Column("retries", SmallInteger, nullable=False, server_default="0"),
+    Column("retries", Integer, nullable=False, server_default="0"),
     Column("min_memory_mb", Integer, nullable=False, server_default="0"),
     moment("not_before"),
     stamp("created_at"),
