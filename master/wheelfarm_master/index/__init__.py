@@ -1,0 +1,1 @@
+"""The simple API as data: what a page says, its one renderer, and the static export."""

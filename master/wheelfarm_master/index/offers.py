@@ -1,0 +1,28 @@
+"""How the index offers a farm wheel: where it is, and whether it is yanked or withdrawn."""
+
+from urllib.parse import quote
+
+QUARANTINED = "quarantined"
+
+
+def file_path(sha256: str, filename: str) -> str:
+    """A wheel's URL below the site's root, without a leading slash."""
+    return f"files/{sha256}/{quote(filename, safe='!')}"
+
+
+def is_withdrawn(*, removed: bool, project_status: str) -> bool:
+    """Whether a wheel is neither listed nor served."""
+    return removed or project_status == QUARANTINED
+
+
+def yank_reason(
+    *, operator_yank: str | None, upstream_yank: str | None, deleted: bool, outranks_rebuild: bool
+) -> str | None:
+    """Why a wheel is yanked, which may be empty, or None. `deleted` is its release's or its project's."""
+    if operator_yank is not None:
+        return operator_yank
+    if deleted:
+        return "Deleted upstream"
+    if upstream_yank is not None:
+        return upstream_yank
+    return "Replaced by a newer build" if outranks_rebuild else None
