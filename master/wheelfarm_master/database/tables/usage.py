@@ -10,7 +10,7 @@ from wheelfarm_master.database.tables.queue import attempts, jobs
 
 
 def _tally(name: str) -> Column[Any]:
-    return Column(name, BigInteger, nullable=False, server_default="0")
+    return Column(name, BigInteger, nullable=False, server_default=text("0"))
 
 
 # A file that several targets share is counted on its first row in `wheels`.
