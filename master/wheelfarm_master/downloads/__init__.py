@@ -1,0 +1,1 @@
+"""Counting downloads, and turning them into demand."""
