@@ -16,7 +16,7 @@ PROMOTED_RELEASES = 3
 _STATE_KEY = "demand_day"
 
 _MOST_WANTED = text(f"""
-    SELECT project_id, recent_downloads + recent_lookups FROM demand
+    SELECT project_id, recent_downloads + recent_lookups AS demand FROM demand
     WHERE recent_downloads + recent_lookups > 0 ORDER BY 2 DESC, 1 LIMIT {PROJECTS_IN_DEMAND}
 """)
 
@@ -45,7 +45,7 @@ _RECOUNT = text(f"""
 
 def most_wanted(connection: Connection) -> dict[int, int]:
     """The demand of the projects that are in demand, by their ids."""
-    return {project_id: demand for project_id, demand in connection.execute(_MOST_WANTED)}
+    return {row.project_id: row.demand for row in connection.execute(_MOST_WANTED)}
 
 
 def promote_projects(connection: Connection, project_ids: Collection[int]) -> None:

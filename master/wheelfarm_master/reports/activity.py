@@ -67,7 +67,7 @@ def daily_downloads(connection: Connection, count: int) -> dict[date, int]:
     """The last `count` days, oldest first."""
     first = datetime.now(UTC).date() - DAY * (count - 1)
     rows = connection.execute(text("SELECT * FROM download_totals WHERE day >= :first"), {"first": first})
-    found = {day: downloads for day, downloads in rows}
+    found = {row["day"]: row["count"] for row in rows.mappings()}
     return {day: found.get(day, 0) for day in (first + DAY * number for number in range(count))}
 
 

@@ -1,0 +1,73 @@
+"""`wheelfarm show`."""
+
+import json
+from collections import defaultdict
+
+import click
+
+from wheelfarm_common.recipes import Recipe
+from wheelfarm_common.records import to_json
+from wheelfarm_master.cli.results import exit_status, print_results
+from wheelfarm_master.cli.shared import current_farm, json_option, say, say_json, target_option
+from wheelfarm_master.queue.matching import MatchedJob, matching_jobs
+from wheelfarm_master.queue.results import results_of
+from wheelfarm_master.recipes import operator_recipe, recipe_in_effect
+from wheelfarm_master.specs import Spec
+
+_LISTED_VERSIONS = 6
+
+
+def _toml(recipe: Recipe) -> list[str]:
+    """The recipe as an operator would write it."""
+    keys = {key: value for key, value in to_json(recipe).items() if value}
+    keys |= {f"environment.{name}": value for name, value in keys.pop("environment", {}).items()}
+    return [f"  {key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()]
+
+
+def _print_recipes(jobs: list[MatchedJob], written: list[Recipe], learned: dict[str, Recipe]) -> None:
+    versions: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for job, recipe in zip(jobs, written, strict=True):
+        if recipe:
+            versions[job.target, "\n".join(_toml(recipe))].append(str(job.version))
+    for (target, lines), covered in versions.items():
+        rest = len(covered) - _LISTED_VERSIONS
+        listed = ", ".join(covered[:_LISTED_VERSIONS]) + (f" and {rest} more" if rest > 0 else "")
+        say(f"\nThe operator's recipe for {listed} on {target}:\n{lines}")
+    for target, recipe in learned.items():
+        if recipe:
+            say("\n".join([f"\nThe recipe learned from repairs on {target}:", *_toml(recipe)]))
+
+
+@click.command()
+@click.argument("spec")
+@target_option
+@json_option
+def show(spec: str, targets: tuple[str, ...], as_json: bool) -> int:
+    """Show the result for each release and target, and the recipes in effect.
+
+    The exit status is 1 when one of them has failed or is skipped.
+
+    \b
+    Example:
+      wheelfarm show 'cffi>=1.17'
+    """
+    wanted = Spec.parse(spec)
+    with current_farm() as farm, farm.database.connect() as connection:
+        jobs = matching_jobs(connection, wanted, targets)
+        results = results_of(connection, [job.job_id for job in jobs])
+        written = [operator_recipe(farm.settings, wanted.name, str(job.version), job.target) for job in jobs]
+        learned = {
+            target: recipe_in_effect(farm, connection, wanted.name, str(job.version), target)[1]
+            for target, job in {job.target: job for job in jobs}.items()
+        }
+    if as_json:
+        say_json(
+            [
+                result.as_json() | {"recipe": to_json(recipe), "learned": to_json(learned[result.target])}
+                for result, recipe in zip(results, written, strict=True)
+            ]
+        )
+    else:
+        print_results(results, as_json=False)
+        _print_recipes(jobs, written, learned)
+    return exit_status(results)

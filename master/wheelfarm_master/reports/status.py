@@ -1,0 +1,122 @@
+"""The whole farm at one moment. Nothing here scans the jobs, so it is as quick with millions as with ten."""
+
+import shutil
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from sqlalchemy import Connection, text
+
+from wheelfarm_common.outcomes import Reason, State
+from wheelfarm_master.database.leadership import master_is_running
+from wheelfarm_master.database.state import read_state
+from wheelfarm_master.reports.activity import MINUTE, Period, periods
+from wheelfarm_master.reports.slaves import SlaveReport, slave_reports
+from wheelfarm_master.settings.model import Settings
+
+_COUNTS = text("""
+    SELECT target, state, reason, CAST(sum(jobs) AS bigint) AS jobs FROM job_counts
+    GROUP BY 1, 2, 3 HAVING sum(jobs) > 0 ORDER BY 1
+""")
+
+_TOO_LARGE = text("""
+    SELECT count(*), min(min_memory_mb) FROM jobs
+    WHERE state = 'queued' AND min_memory_mb > 0 AND target = :target AND min_memory_mb > :memory_mb
+""")
+
+
+@dataclass(frozen=True)
+class JobCounts:
+    """The newest job of each release and target."""
+
+    by_target: dict[str, Counter[State]]
+    by_reason: Counter[Reason]
+
+    @property
+    def by_state(self) -> Counter[State]:
+        return sum(self.by_target.values(), Counter())
+
+
+@dataclass(frozen=True)
+class Poll:
+    finished_at: datetime | None
+    error: str | None
+    done: int
+    total: int
+
+    @property
+    def is_running(self) -> bool:
+        return self.done < self.total
+
+
+@dataclass(frozen=True)
+class Stranded:
+    """Queued jobs that no slave can take."""
+
+    target: str
+    jobs: int
+    memory_mb: int | None = None
+    """What the smallest of them needs, when memory is what the target's slaves lack."""
+
+
+@dataclass(frozen=True)
+class FarmStatus:
+    master_running: bool
+    paused: str | None
+    counts: JobCounts
+    slaves: tuple[SlaveReport, ...]
+    stranded: tuple[Stranded, ...]
+    poll: Poll | None
+    poll_interval: float
+    last_hour: list[Period]
+    """Minute by minute."""
+    disk_free_mb: int
+
+
+def job_counts(connection: Connection) -> JobCounts:
+    counts = JobCounts({}, Counter())
+    for row in connection.execute(_COUNTS):
+        counts.by_target.setdefault(row.target, Counter())[State(row.state)] += row.jobs
+        if row.reason:
+            counts.by_reason[Reason(row.reason)] += row.jobs
+    return counts
+
+
+def _poll(connection: Connection) -> Poll | None:
+    state = read_state(connection, "poll")
+    if not state:
+        return None
+    finished = datetime.fromtimestamp(state["finished"], UTC) if state.get("finished") else None
+    return Poll(finished, state.get("error"), state.get("done") or 0, state.get("total") or 0)
+
+
+def _stranded(connection: Connection, counts: JobCounts, slaves: tuple[SlaveReport, ...]) -> list[Stranded]:
+    found = []
+    for target, states in counts.by_target.items():
+        if not states[State.QUEUED]:
+            continue
+        sizes = [slave.memory_mb for slave in slaves if slave.state.takes_jobs and target in slave.targets]
+        if not sizes:
+            found.append(Stranded(target, states[State.QUEUED]))
+            continue
+        jobs, memory_mb = connection.execute(_TOO_LARGE, {"target": target, "memory_mb": max(sizes)}).one()
+        if jobs:
+            found.append(Stranded(target, jobs, memory_mb))
+    return found
+
+
+def farm_status(connection: Connection, settings: Settings) -> FarmStatus:
+    master_running = master_is_running(connection)
+    counts = job_counts(connection)
+    slaves = slave_reports(connection, master_running)
+    return FarmStatus(
+        master_running=master_running,
+        paused=read_state(connection, "paused") if master_running else None,
+        counts=counts,
+        slaves=slaves,
+        stranded=tuple(_stranded(connection, counts, slaves)),
+        poll=_poll(connection),
+        poll_interval=settings.poll_interval,
+        last_hour=periods(connection, MINUTE, 60),
+        disk_free_mb=shutil.disk_usage(settings.home).free >> 20,
+    )
