@@ -1,0 +1,58 @@
+"""What pip takes for Python: it passes each hook to the server, and sees to dynamic requirements first."""
+
+import json
+import os
+import signal
+import socket
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def main(plan_file: str) -> None:
+    plan = json.loads(Path(plan_file).read_text())
+    unpacked, source = Path.cwd(), Path(plan["source"])
+    if not source.exists():
+        # pip unpacks to a random path, which would end up in debug information and defeat the compiler cache.
+        unpacked.rename(source)
+        unpacked.symlink_to(source)
+        _ask_for_requirements(plan)
+    sys.exit(_call(plan, sys.argv[1:]))
+
+
+def _call(plan: dict[str, Any], arguments: list[str]) -> int:
+    with socket.socket(socket.AF_UNIX) as server:
+        server.connect(plan["socket"])
+        socket.send_fds(server, [b"\0"], [0, 1, 2])
+        server.sendall(json.dumps({"arguments": arguments, "environment": dict(os.environ)}).encode())
+        server.shutdown(socket.SHUT_WR)
+        return int(server.recv(16) or 1)
+
+
+def _ask_for_requirements(plan: dict[str, Any]) -> None:
+    """Without isolation pip skips this hook. If it names something new, the slave has to fetch that."""
+    control = Path(plan["socket"]).parent
+    (control / "input.json").write_text(json.dumps({"kwargs": {"config_settings": None}}))
+    if status := _call(plan, [sys.argv[1], "get_requires_for_build_wheel", str(control)]):
+        sys.exit(status)
+    # There is no value if the backend can't be imported. pip finds that out for itself, and says so.
+    wanted = json.loads((control / "output.json").read_text()).get("return_val") or []
+    if not isinstance(wanted, list) or not all(_is_met(plan, text) for text in wanted):
+        Path(plan["wanted"]).write_text(json.dumps(wanted))
+        os.kill(os.getppid(), signal.SIGUSR1)
+        signal.pause()
+
+
+def _is_met(plan: dict[str, Any], text: Any) -> bool:
+    """Whether the environment plainly has the requirement. Markers, extras and URLs are the slave's to judge."""
+    if text in plan["requirements"]:
+        return True
+    sys.path.insert(0, plan["pip"])
+    packaging = __import__("pip._vendor.packaging", fromlist=["requirements", "utils"])
+    try:
+        requirement = packaging.requirements.Requirement(text)
+    except (ValueError, TypeError):
+        return False
+    version = plan["versions"].get(packaging.utils.canonicalize_name(requirement.name))
+    is_plain = not (requirement.marker or requirement.extras or requirement.url)
+    return bool(is_plain and version and requirement.specifier.contains(version, prereleases=True))

@@ -1,0 +1,109 @@
+"""The target's Python with the backend imported, forked once for each hook.
+
+Under emulation those imports are most of a small build. This process runs none of the package's code, so each
+hook starts as clean as in a new interpreter.
+"""
+
+import atexit
+import gc
+import importlib
+import json
+import os
+import socket
+import sys
+import types
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+# What a backend imports only once a hook runs, and so would import again in each of them.
+_LATE_IMPORTS = {
+    "setuptools": (
+        *("setuptools.command.egg_info", "setuptools.command.dist_info", "setuptools.command.bdist_wheel"),
+        *("setuptools.command.build", "setuptools.command.build_py", "setuptools.command.build_ext"),
+        *(
+            "setuptools.command.install",
+            "setuptools.command.install_lib",
+            "setuptools.command.install_scripts",
+        ),
+        "setuptools.command.install_egg_info",
+    ),
+    "hatchling": ("hatchling.builders.wheel",),
+}
+
+
+def main() -> None:
+    plan = json.loads(Path(sys.argv[1]).read_text())
+    listener = socket.socket(fileno=int(sys.argv[2]))
+    gc.disable()
+    parallel_compiling = importlib.import_module("parallel_compiling")
+    del sys.path[0], sys.modules["parallel_compiling"]
+    if plan["backend"]:
+        _import_backend(plan["backend"])
+    parallel_compiling.install(int(os.environ["WHEELFARM_JOBS"]))
+    scripts: dict[str, types.CodeType] = {}
+    while True:
+        connection = listener.accept()[0]
+        streams = socket.recv_fds(connection, 1, 3)[1]
+        with connection.makefile("rb") as file:
+            request = json.load(file)
+        script = request["arguments"][0]
+        if script not in scripts:
+            scripts[script] = compile(Path(script).read_bytes(), script, "exec")
+        gc.freeze()
+        child = os.fork()
+        if child == 0:
+            listener.close()
+            connection.close()
+            _run_hook(scripts[script], request, streams, plan["source"])
+        for stream in streams:
+            os.close(stream)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        with connection:
+            connection.sendall(str(status if status >= 0 else 128 - status).encode())
+
+
+def _import_backend(module: str) -> None:
+    # A failure comes again in the hook, where pip reports it.
+    with suppress(Exception):
+        for name in (module, *_LATE_IMPORTS.get(module.partition(".")[0], ())):
+            importlib.import_module(name)
+    sys.stdout.flush()
+    sys.stderr.flush()
+
+
+def _run_hook(script: types.CodeType, request: dict[str, Any], streams: list[int], source: str) -> NoReturn:
+    """Do as `python SCRIPT ARGUMENTS` would, but for the slow teardown at the end."""
+    status = 1
+    try:
+        for number, stream in enumerate(streams):
+            os.dup2(stream, number)
+            os.close(stream)
+        os.chdir(source)
+        os.environ.update(request["environment"])
+        sys.argv = request["arguments"]
+        sys.modules["__main__"] = module = types.ModuleType("__main__")
+        module.__file__ = script.co_filename
+        sys.path.insert(0, str(Path(script.co_filename).parent))
+        gc.enable()
+        exec(script, vars(module))
+        status = 0
+    except SystemExit as ending:
+        if ending.code is None or isinstance(ending.code, int):
+            status = ending.code or 0
+        else:
+            print(ending.code, file=sys.stderr)
+    except BaseException as error:
+        error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
+        sys.excepthook(type(error), error, error.__traceback__)
+    finally:
+        with suppress(BaseException):
+            atexit._run_exitfuncs()
+            gc.collect()
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(status & 0xFF)
+
+
+if __name__ == "__main__":
+    main()

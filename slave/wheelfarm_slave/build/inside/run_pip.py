@@ -1,0 +1,44 @@
+"""Run pip, with a warm interpreter at hand for the backend's hooks. Usage: run_pip.py PLAN PIP_ARGUMENT..."""
+
+import gc
+import json
+import os
+import runpy
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).parent
+
+
+def main() -> None:
+    plan_file = sys.argv.pop(1)
+    plan = json.loads(Path(plan_file).read_text())
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(plan["socket"])
+        listener.listen()
+        server = [plan["python"], str(HERE / "hook_server.py"), plan_file, str(listener.fileno())]
+        subprocess.Popen(server, pass_fds=[listener.fileno()])
+
+    client = Path(plan["socket"]).with_name("python")
+    start = f"import sys; sys.path.append({str(HERE)!r}); import hook_client; hook_client.main({plan_file!r})"
+    client.write_text(f"#!{sys.executable} -IS\n{start}\n")
+    client.chmod(0o755)
+    sys.executable = str(client)
+    # The client's way to stop pip without a word, so that the log shows no error where there was none.
+    signal.signal(signal.SIGUSR1, lambda *_: os._exit(1))
+
+    gc.disable()
+    sys.path.insert(0, plan["pip"])
+    try:
+        runpy.run_module("pip", run_name="__main__", alter_sys=True)
+    except SystemExit as ending:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(1 if ending.code else 0)
+
+
+if __name__ == "__main__":
+    main()

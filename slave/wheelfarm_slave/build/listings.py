@@ -1,0 +1,120 @@
+"""A project's simple page, in HTML or JSON, as the files that a target could use."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from html.parser import HTMLParser
+from typing import Any
+from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+
+from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import Version
+
+from wheelfarm_common.builds import WheelFile
+from wheelfarm_common.targets import Target
+from wheelfarm_slave.build.downloads import Page
+from wheelfarm_slave.build.errors import DownloadError
+
+_SDIST_SUFFIXES = (".tar.gz", ".zip", ".tar.bz2", ".tgz", ".tar.xz")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A wheel that the target can install, or an sdist."""
+
+    project: str
+    version: Version
+    filename: str
+    preference: tuple[Any, ...] | None
+    """Among one version's wheels, the highest is best. An sdist has none."""
+    yanked: bool = False
+    url: str = ""
+    hashes: tuple[tuple[str, str], ...] = ()
+    uploaded: float | None = None
+    farm_wheel: WheelFile | None = None
+
+
+def upstream_candidates(project: str, page: Page, target: Target) -> list[Candidate]:
+    candidates = []
+    for file in _files(page):
+        # One odd file says nothing about the others.
+        with suppress(ValueError, TypeError, KeyError, AttributeError):
+            version, preference = _identify(project, file["filename"], target)
+            if target.allows_python(file.get("requires-python")):
+                uploaded = file.get("upload-time")
+                candidates.append(
+                    Candidate(
+                        *(project, version, file["filename"], preference),
+                        yanked=file.get("yanked", False) not in (False, None),
+                        url=urljoin(page.url, file["url"]),
+                        hashes=tuple((name, str(digest)) for name, digest in file.get("hashes", {}).items()),
+                        uploaded=datetime.fromisoformat(uploaded).timestamp() if uploaded else None,
+                    )
+                )
+    return candidates
+
+
+def farm_candidates(project: str, wheels: tuple[WheelFile, ...], target: Target) -> list[Candidate]:
+    candidates = []
+    for wheel in wheels:
+        with suppress(ValueError):
+            version, preference = _identify(project, wheel.filename, target)
+            if target.allows_python(wheel.requires_python):
+                candidates.append(
+                    Candidate(project, version, wheel.filename, preference, wheel.yanked, farm_wheel=wheel)
+                )
+    return candidates
+
+
+def _identify(project: str, filename: str, target: Target) -> tuple[Version, tuple[Any, ...] | None]:
+    if filename.endswith(".whl"):
+        name, version, build, tags = parse_wheel_filename(filename)
+        rank = target.rank(tags)
+        if name == project and rank is not None:
+            return version, (-rank, build)
+    for suffix in _SDIST_SUFFIXES:
+        stem, _, version_text = filename.removesuffix(suffix).rpartition("-")
+        if filename.endswith(suffix) and canonicalize_name(stem) == project:
+            return Version(version_text), None
+    raise ValueError("not a file of this project for this target")
+
+
+def _files(page: Page) -> Iterator[Any]:
+    """Each file in the shape of the JSON API."""
+    try:
+        if page.is_json:
+            return iter(json.loads(page.text)["files"])
+        links = _Links()
+        links.feed(page.text)
+        return iter(links.files)
+    except (ValueError, TypeError, KeyError, RecursionError, AssertionError):
+        raise DownloadError(f"{page.url} is not a page of a simple index", "Check upstream's URL.") from None
+
+
+class _Links(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.files: list[dict[str, Any]] = []
+        self._base = ""
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        attributes = dict(attrs)
+        href = attributes.get("href")
+        if tag == "base" and href:
+            self._base = href
+        if tag == "a" and href:
+            with suppress(ValueError):
+                url, fragment = urldefrag(urljoin(self._base, href) if self._base else href)
+                algorithm, _, digest = fragment.partition("=")
+                self.files.append(
+                    {
+                        "filename": unquote(urlsplit(url).path.rpartition("/")[2]),
+                        "url": url,
+                        "hashes": {algorithm: digest} if digest else {},
+                        "requires-python": attributes.get("data-requires-python"),
+                        "upload-time": attributes.get("data-upload-time"),
+                        "yanked": "data-yanked" in attributes,
+                    }
+                )

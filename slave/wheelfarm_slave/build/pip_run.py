@@ -1,0 +1,128 @@
+"""One run of `pip wheel` in the sandbox: its folders, its command, and what it leaves behind."""
+
+import json
+import os
+import stat
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelfarm_common.builds import MAX_WHEELS_PER_BUILD, BuildOrder
+from wheelfarm_common.errors import InvalidWheelError
+from wheelfarm_common.text import one_line
+from wheelfarm_slave.build.build_system import requirement_list
+from wheelfarm_slave.build.environments import PIP_PREFIX
+from wheelfarm_slave.build.installation import site_packages
+from wheelfarm_slave.build.source import MAX_READ_BYTES, Source
+from wheelfarm_slave.roots.root import ENVIRONMENT
+from wheelfarm_slave.sandbox.isolation import SEARCH_PATH, Mount
+from wheelfarm_slave.slot import Slot
+
+SOURCE_FOLDER = "/build/source"
+MEMORY_MB_PER_JOB = 700
+_PROGRAMS = "/opt/wheelfarm"
+_PLAN = "/build/farm/plan.json"
+_WANTED = "wanted.json"
+_JOB_VARIABLES = ("CMAKE_BUILD_PARALLEL_LEVEL", "CARGO_BUILD_JOBS", "NPY_NUM_BUILD_JOBS", "MAX_JOBS")
+
+
+def pip_arguments(order: BuildOrder) -> list[str]:
+    """pip checks an sdist's name and version only when it finds the sdist by them.
+
+    The second -v brings out all that pip would put in a log file.
+    """
+    return [
+        *("wheel", "-v", "--no-deps", f"{order.project}=={order.version}", "--no-binary", order.project),
+        *("--no-index", "--find-links", "/sdist", "--wheel-dir", "/wheels", "--use-pep517"),
+        *("--no-build-isolation", "--no-cache-dir", "--no-clean", "--disable-pip-version-check", "-v"),
+    ]
+
+
+def build_variables(slot: Slot, source: Source, recipe: Mapping[str, str]) -> dict[str, str]:
+    """A build's environment. The recipe's variables come last, and its WHEELFARM_JOBS sets every count."""
+    asked = recipe.get("WHEELFARM_JOBS", "")
+    jobs = str(
+        max(1, int(asked) if asked.isdecimal() else min(slot.cores, slot.memory_mb // MEMORY_MB_PER_JOB))
+    )
+    return {
+        "PATH": f"/usr/lib/ccache:{SEARCH_PATH}",
+        "TMPDIR": "/build/tmp",
+        "COLUMNS": "200",
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONHASHSEED": "0",
+        "SOURCE_DATE_EPOCH": str(source.modified),
+        "CCACHE_DIR": "/compiled",
+        # Direct mode would not notice a header that a repair has added since the last try.
+        "CCACHE_NODIRECT": "1",
+        "CCACHE_NOSTATS": "1",
+        "MAKEFLAGS": f"-j{jobs}",
+        **dict.fromkeys(_JOB_VARIABLES, jobs),
+        **recipe,
+        "WHEELFARM_JOBS": jobs,
+    }
+
+
+@dataclass(frozen=True)
+class PipRun:
+    folder: Path
+    """A new folder for this run alone."""
+    order: BuildOrder
+    source: Source
+
+    def prepare(
+        self, compiled: Path, requirements: Sequence[str], versions: Mapping[str, str]
+    ) -> list[Mount]:
+        for path in (self.folder / "build/farm", self.folder / "build/tmp", self.folder / "wheels", compiled):
+            path.mkdir(parents=True, exist_ok=True)
+        system = self.source.build_system
+        plan = {
+            "python": f"{ENVIRONMENT}/bin/python",
+            "pip": site_packages(PIP_PREFIX, self.order.target),
+            "backend": None if system.backend_path else system.backend.partition(":")[0],
+            "requirements": requirements,
+            "versions": versions,
+            "source": SOURCE_FOLDER,
+            "socket": "/build/farm/hooks",
+            "wanted": f"/build/{_WANTED}",
+        }
+        (self.folder / _PLAN[1:]).write_text(json.dumps(plan))
+        return [
+            Mount(Path(__file__).with_name("inside"), _PROGRAMS),
+            Mount(self.source.path.parent, "/sdist"),
+            Mount(self.folder / "build", "/build", writable=True),
+            Mount(self.folder / "wheels", "/wheels", writable=True),
+            Mount(compiled, "/compiled", writable=True),
+        ]
+
+    def command(self, python: str) -> list[str]:
+        return [python, "-IS", f"{_PROGRAMS}/run_pip.py", _PLAN, *pip_arguments(self.order)]
+
+    def wanted_requirements(self) -> tuple[str, ...]:
+        """What the backend asked for, if the run stopped for lack of it."""
+        path = self.folder / "build" / _WANTED
+        try:
+            if not stat.S_ISREG(path.lstat().st_mode):
+                return ()
+            with path.open("rb") as file:
+                wanted = json.loads(file.read(MAX_READ_BYTES))
+        except (OSError, ValueError, RecursionError):
+            return ()
+        return requirement_list(wanted, "The backend's list of build requirements")
+
+    def wheels(self) -> tuple[Path, ...]:
+        """The run's output. The sandbox is gone by now, so nothing can change between check and use."""
+        folder = self.folder / "wheels"
+        folder.chmod(0o700)
+        found = []
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if not entry.is_file(follow_symlinks=False) or not entry.name.endswith(".whl"):
+                    raise InvalidWheelError(
+                        f"The build left {one_line(entry.name)}, which is a link, a special file or no wheel",
+                        "Only a new release can mend that.",
+                    )
+                found.append(Path(entry.path))
+                found[-1].chmod(0o644)
+                if len(found) > MAX_WHEELS_PER_BUILD:
+                    raise InvalidWheelError(f"The build left more than {MAX_WHEELS_PER_BUILD} wheels")
+        return tuple(sorted(found))

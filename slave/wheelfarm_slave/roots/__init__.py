@@ -1,0 +1,1 @@
+"""The file systems that builds run in, made from Debian packages and kept in a shared cache."""

@@ -1,0 +1,139 @@
+"""The host's apt, on a private state: a target's package lists, its Contents, and downloads."""
+
+import re
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from wheelfarm_common.errors import FarmError, MachineError
+from wheelfarm_common.recipes import DEBIAN_PACKAGE
+from wheelfarm_common.targets import Target
+from wheelfarm_common.text import one_line
+from wheelfarm_slave.roots.cache import Cache, cache_key
+from wheelfarm_slave.roots.sources import archive_key, write_apt_state
+from wheelfarm_slave.sandbox.programs import complaint, run_program
+
+_CONTENTS_LIFETIME = 30 * 86400
+_CONTENTS_PLACES = {"Contents": "$(COMPONENT)/Contents-$(ARCHITECTURE)", "Flat": "Contents-$(ARCHITECTURE)"}
+_PLANNED_FILE = re.compile(r"^'.+' (\S+\.deb) \d+ ?(\S*)", re.MULTILINE)
+
+
+class UnknownPackageError(FarmError):
+    """Debian packages that the target's archive lacks, or that can't be installed together."""
+
+
+class ArchiveError(MachineError):
+    """The target's archive can't be reached, or can't be trusted."""
+
+
+class Apt:
+    def __init__(self, target: Target, cache: Cache, progress: Callable[[str], None]) -> None:
+        self._target = target
+        self._cache = cache
+        self._progress = progress
+        self._key = archive_key(target)
+        self._generation: int | None = None
+
+    def query(self, *arguments: str) -> str:
+        """What apt-cache prints, for a system on which nothing is installed."""
+        return _run_apt("apt-cache", self._lists(), *arguments).stdout
+
+    def has(self, name: str) -> bool:
+        """Whether the archive has a real package of that name."""
+        if not DEBIAN_PACKAGE.fullmatch(name):
+            return False
+        return f"Package: {name}" in self.query("show", "--no-all-versions", name).splitlines()
+
+    def contents(self) -> tuple[Path, ...]:
+        """The archive's Contents files, in gzip, with a line `path  section/package,...` for each file."""
+        options = ["-oAcquire::IndexTargets::deb::Packages::DefaultEnabled=false"]
+        for name, place in _CONTENTS_PLACES.items():
+            settings = {"MetaKey": place, "Description": name, "ShortDescription": name}
+            settings |= {"KeepCompressed": "true", "KeepCompressedAs": "gz"}
+            options += [
+                f"-oAcquire::IndexTargets::deb::{name}::{key}={value}" for key, value in settings.items()
+            ]
+        key = f"{self._key}-{int(time.time() // _CONTENTS_LIFETIME)}"
+        state = self._cache.entry("contents", key, partial(self._update, "file lists", options))
+        return tuple(sorted((state / "var/lib/apt/lists").glob("*Contents-*.gz")))
+
+    def download(self, packages: Sequence[str], status: Path | None, folder: Path) -> list[Path]:
+        """Fetch the packages into the folder, with all that they need beyond those in dpkg's status file."""
+        try:
+            return self._download(packages, status, folder)
+        except ArchiveError:
+            # An archive drops a file once it has a newer version, so old lists lead to a 404.
+            self._generation = (self._generation or 0) + 1
+            return self._download(packages, status, folder)
+
+    def _lists(self) -> Path:
+        """Lists never change under a reader: a refresh makes the next generation of them."""
+        if self._generation is None:
+            known = self._cache.keys("lists", self._key)
+            self._generation = max((int(key.rpartition("-")[2]) for key in known), default=0)
+        key = f"{self._key}-{self._generation}"
+        return self._cache.entry("lists", key, partial(self._update, "package lists", []))
+
+    def _update(self, what: str, options: list[str], state: Path) -> None:
+        self._progress(f"fetching the {what} of {self._target.name}")
+        write_apt_state(self._target, state)
+        result = _run_apt("apt-get", state, "update", "-opkgCacheFile::Generate=false", *options)
+        if result.returncode:
+            raise self._unreachable(result)
+
+    def _download(self, packages: Sequence[str], status: Path | None, folder: Path) -> list[Path]:
+        for stale in folder.glob("*.deb"):
+            stale.unlink()
+        (folder / "partial").mkdir(exist_ok=True)
+        options = [f"-oDir::Cache::archives={folder}", "--yes", "--no-remove"]
+        if status:
+            options.append(f"-oDir::State::status={status}")
+        install = partial(_run_apt, "apt-get", self._lists(), "install", *options, *packages)
+        plan = install("--print-uris")
+        if plan.returncode:
+            unmet = [line for line in plan.stdout.splitlines() if " but " in line]
+            raise UnknownPackageError(
+                f"{', '.join(packages)} cannot be installed on {self._target.name}: "
+                + one_line(" ".join([*unmet, complaint(plan, folder)])),
+                "Check the names against the target's archive.",
+            )
+        keys = {
+            name: cache_key(self._key, name, digest) for name, digest in _PLANNED_FILE.findall(plan.stdout)
+        }
+        missing = [name for name, key in keys.items() if not self._link_cached(key, folder / name)]
+        if missing:
+            self._progress(f"downloading {len(missing)} Debian packages for {self._target.name}")
+            if (result := install("--download-only")).returncode:
+                raise self._unreachable(result)
+        for name in missing:
+            with Cache(self._cache.path) as briefly:
+                briefly.entry("debs", keys[name], partial(_keep, folder / name))
+        return [folder / name for name in keys]
+
+    def _link_cached(self, key: str, destination: Path) -> bool:
+        # Holding each of some hundred entries to the end would use up the process's descriptors.
+        with Cache(self._cache.path) as briefly:
+            if content := briefly.find("debs", key):
+                destination.hardlink_to(content / "package.deb")
+            return content is not None
+
+    def _unreachable(self, result: subprocess.CompletedProcess[str]) -> ArchiveError:
+        return ArchiveError(
+            f"Cannot use the Debian archive of {self._target.name}: {complaint(result, self._cache.path)}",
+            "Check the network, and the target's mirror and keyring.",
+        )
+
+
+def _keep(package: Path, content: Path) -> None:
+    (content / "package.deb").hardlink_to(package)
+
+
+def _run_apt(program: str, state: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
+    places = (f"-oDir={state}", f"-oDir::State::status={state}/status")
+    # Without Pattern-Only, apt reads a name that it does not know as a regular expression.
+    return run_program(
+        [program, "-q", *places, "-oAPT::Cmd::Pattern-Only=true", *arguments],
+        environment={"APT_CONFIG": str(state / "etc/apt/apt.conf")},
+    )

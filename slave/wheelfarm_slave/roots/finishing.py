@@ -1,0 +1,77 @@
+"""What installing would have done beyond unpacking: accounts, the linker's cache and byte code."""
+
+import tempfile
+from pathlib import Path
+
+from wheelfarm_common.errors import MachineError
+from wheelfarm_common.targets import Target
+from wheelfarm_common.text import one_line
+from wheelfarm_slave.roots.root import ENVIRONMENT, USER_ID, Root
+from wheelfarm_slave.sandbox.ceilings import Ceilings
+from wheelfarm_slave.sandbox.isolation import HOME
+from wheelfarm_slave.sandbox.sandbox import Mount, capture
+
+_COMPILING = Ceilings(seconds=1800, memory_mb=2048)
+
+
+def write_system_files(layer: Path, target: Target) -> None:
+    files = {
+        "etc/passwd": f"root:x:0:0::/root:/bin/sh\nbuilder:x:{USER_ID}:{USER_ID}::{HOME}:/bin/sh\n",
+        "etc/group": f"root:x:0:\nbuilder:x:{USER_ID}:\n",
+        "etc/hosts": "127.0.0.1 localhost wheelfarm\n::1 localhost\n",
+        f"{ENVIRONMENT[1:]}/pyvenv.cfg": "home = /usr/bin\ninclude-system-site-packages = true\n",
+    }
+    environment = layer / ENVIRONMENT[1:]
+    for folder in (environment / "bin", environment / f"lib/python{target.python_minor}/site-packages"):
+        folder.mkdir(parents=True)
+    for name in ("python", "python3", f"python{target.python_minor}"):
+        (environment / "bin" / name).symlink_to("/usr/bin/python3")
+    for name, text in files.items():
+        (layer / name).write_text(text)
+
+
+def write_linker_cache(layer: Path, root: Root) -> None:
+    """Without it the loader misses folders named in ld.so.conf, and ctypes.util finds no library."""
+    (layer / "etc").mkdir(exist_ok=True)
+    ending, output = capture(
+        root,
+        ["/usr/sbin/ldconfig", "-X", "-C", "/mnt/ld.so.cache"],
+        mounts=[Mount(layer / "etc", "/mnt", writable=True)],
+        scratch=layer.parent,
+    )
+    if ending.exit_status:
+        raise MachineError(
+            f"Programs of {root.target.name} do not run on this machine: {one_line(output)}",
+            "Check that the target's mirror has its architecture, and that qemu-user-static is installed.",
+        )
+
+
+def byte_compile(layer: Path, folder: str, interpreter: Root) -> None:
+    """Compile the modules in a folder of the layer, with the Python of any root of the same version.
+
+    Byte code is the same on every architecture. A module that does not compile is left for Python to
+    complain about, should anything import it.
+    """
+    source = layer / folder[1:]
+    if not source.is_dir():
+        return
+    with tempfile.TemporaryDirectory(dir=layer.parent) as scratch:
+        capture(
+            interpreter,
+            [
+                "/usr/bin/python3",
+                "-I",
+                "-m",
+                "compileall",
+                "-qq",
+                "-j0",
+                "-x",
+                "/tests?/",
+                "-d",
+                folder,
+                "/mnt",
+            ],
+            mounts=[Mount(source, "/mnt", writable=True)],
+            ceilings=_COMPILING,
+            scratch=Path(scratch),
+        )

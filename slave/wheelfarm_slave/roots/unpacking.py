@@ -1,0 +1,114 @@
+"""Turning Debian packages into a layer by unpacking them. No maintainer script runs."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from wheelfarm_common.errors import MachineError
+from wheelfarm_common.records import from_json, to_json
+from wheelfarm_slave.roots.alternatives import Alternative, choose_alternatives, read_alternatives
+from wheelfarm_slave.roots.root import MANIFEST, MERGED_FOLDERS, Root
+from wheelfarm_slave.sandbox import machine
+from wheelfarm_slave.sandbox.programs import complaint, require, run_program
+
+STATUS = "var/lib/dpkg/status"
+"""dpkg's record of every package in the layer and below it."""
+_ALTERNATIVES = "var/lib/dpkg/alternatives.json"
+_LEFT_OUT = ("doc", "info", "lintian", "locale", "man")
+_UNPACK_SCRIPT = """
+set -eo pipefail
+package=$1 layer=$2
+shift 2
+dpkg-deb --control "$package" "$package.control"
+dpkg-deb --fsys-tarfile "$package" | tar --extract --verbose --directory "$layer" --quoting-style=literal \
+    --keep-directory-symlink --no-same-owner --no-same-permissions "$@"
+"""
+
+
+@dataclass(frozen=True)
+class _Unpacked:
+    control: str
+    files: list[str]
+    alternatives: list[Alternative]
+
+
+def unpack(packages: Sequence[Path], layer: Path, below: Root) -> None:
+    """Fill an empty layer, and record it as dpkg would on top of the root below."""
+    for name in MERGED_FOLDERS:
+        (layer / "usr" / name).mkdir(parents=True)
+        (layer / name).symlink_to(f"usr/{name}")
+    largest_first = sorted(packages, key=lambda package: -package.stat().st_size)
+    pool = ThreadPoolExecutor(os.cpu_count())
+    try:
+        unpacked = list(pool.map(partial(_unpack_one, layer), largest_first))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    (layer / STATUS).parent.mkdir(parents=True, exist_ok=True)
+    status = below.locate(STATUS)
+    stanzas = _stanzas(status.read_text()) if status else {}
+    for each in unpacked:
+        stanzas[_field(each.control, "Package")] = f"{each.control}\nStatus: install ok installed"
+    (layer / STATUS).write_text("".join(f"{stanzas[name]}\n\n" for name in sorted(stanzas)))
+    (layer / MANIFEST).write_text(
+        json.dumps({_field(each.control, "Package"): each.files for each in unpacked})
+    )
+    _link_alternatives([found for each in unpacked for found in each.alternatives], layer, below)
+
+
+def installed_versions(layer: Path) -> dict[str, str]:
+    """The version of each package in the layer and below it."""
+    return {name: _field(text, "Version") for name, text in _stanzas((layer / STATUS).read_text()).items()}
+
+
+def _unpack_one(layer: Path, package: Path) -> _Unpacked:
+    require("dpkg-deb")
+    # tar follows links that another package made. With the host read-only, an absolute one does no harm.
+    guard = ["bwrap", "--unshare-user", "--unshare-pid", "--die-with-parent", "--ro-bind", "/", "/"]
+    for folder in (str(layer.resolve()), str(package.parent.resolve())):
+        guard += ["--bind", folder, folder]
+    excluded = [f"--exclude=./usr/share/{name}/*" for name in _LEFT_OUT]
+    result = run_program([*guard, "bash", "-c", _UNPACK_SCRIPT, "unpack", package, layer, *excluded])
+    if result.returncode:
+        raise machine.check_namespaces() or MachineError(
+            f"Cannot unpack {package.name}: {complaint(result, layer)}", "Delete the cache, and try again."
+        )
+    control = Path(f"{package}.control")
+    script = (control / "postinst").read_text(errors="replace") if (control / "postinst").exists() else ""
+    return _Unpacked(
+        control=(control / "control").read_text(errors="replace").strip(),
+        files=[_merged(line[1:]) for line in result.stdout.splitlines() if not line.endswith("/")],
+        alternatives=read_alternatives(script),
+    )
+
+
+def _link_alternatives(candidates: list[Alternative], layer: Path, below: Root) -> None:
+    record = below.locate(_ALTERNATIVES)
+    earlier = [from_json(Alternative, each) for each in json.loads(record.read_text())] if record else []
+    chosen = choose_alternatives([*candidates, *earlier]).values()
+    root = below.with_layers(layer)
+    for alternative in chosen:
+        for link, destination in alternative.links.items():
+            path = layer / _merged(link)[1:]
+            is_inside = path.parent.resolve().is_relative_to(layer.resolve())
+            if is_inside and root.resolve(destination) and not os.path.lexists(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.symlink_to(destination)
+    (layer / _ALTERNATIVES).write_text(json.dumps(to_json(list(chosen))))
+
+
+def _merged(path: str) -> str:
+    return f"/usr{path}" if path.split("/")[1] in MERGED_FOLDERS else path
+
+
+def _stanzas(status: str) -> dict[str, str]:
+    return {_field(stanza, "Package"): stanza for stanza in status.split("\n\n") if stanza}
+
+
+def _field(stanza: str, name: str) -> str:
+    match = re.search(rf"^{name}: *(\S+)", stanza, re.MULTILINE)
+    return match[1] if match else ""

@@ -1,0 +1,89 @@
+"""What this machine can run, natively or under qemu-user, and what it lacks. Cheap to import."""
+
+import functools
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from wheelfarm_common.errors import FarmError, MachineError
+from wheelfarm_common.targets import ARCHITECTURES
+from wheelfarm_slave.sandbox.programs import DEBIAN_PACKAGES, missing_package, run_program
+
+DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+_CERTIFICATES = Path("/etc/ssl/certs/ca-certificates.crt")
+_BINFMT_RULES = Path("/usr/lib/binfmt.d")
+_ARM32 = ("armv7l", "armv6l")
+
+
+@functools.cache
+def native_architectures() -> tuple[str, ...]:
+    """The architectures that the processor runs by itself, its own first."""
+    kernel = os.uname().machine
+    if kernel == "aarch64":
+        # The kernel refuses the 32-bit personality on a processor that lacks the instructions.
+        has_arm32 = sys.maxsize < 2**32 or run_program(["setarch", "linux32", "true"]).returncode == 0
+        return ("aarch64", *_ARM32) if has_arm32 else ("aarch64",)
+    if kernel in ("armv7l", "armv8l"):
+        return _ARM32
+    return (kernel,) if kernel in ARCHITECTURES else ()
+
+
+def is_emulated(architecture: str) -> bool:
+    return architecture not in native_architectures()
+
+
+def binfmt_rule(architecture: str) -> str | None:
+    """The line that hands the architecture's programs to qemu-user, or None if that is not installed."""
+    name = f"qemu-{ARCHITECTURES[architecture].qemu}"
+    for path in (_BINFMT_RULES / f"{name}.conf", _BINFMT_RULES / f"{name}-static.conf"):
+        if path.is_file():
+            return next((line for line in path.read_text().splitlines() if line.startswith(":")), None)
+    return None
+
+
+def runnable_architectures() -> tuple[str, ...]:
+    return tuple(name for name in ARCHITECTURES if not is_emulated(name) or binfmt_rule(name))
+
+
+def certificate_bundle() -> Path | None:
+    """The certificates that this machine trusts."""
+    named = (os.environ.get(name) for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"))
+    return next((Path(path) for path in (*named, _CERTIFICATES) if path and Path(path).is_file()), None)
+
+
+def missing_emulator() -> MachineError:
+    return missing_package("The emulator qemu-user", "qemu-user-static")
+
+
+def missing_keyring() -> MachineError:
+    return missing_package("Debian's archive keyring", "debian-archive-keyring")
+
+
+def check_namespaces() -> MachineError | None:
+    command = ["unshare", "--user", "--map-root-user", "--mount", "mount", "-t", "tmpfs", "tmpfs", "/proc"]
+    result = run_program(command)
+    if result.returncode == 0:
+        return None
+    return MachineError(
+        f"This machine does not allow user namespaces, which the sandbox needs ({result.stderr.strip()})",
+        "Set the sysctl user.max_user_namespaces above 0 and, where they exist, "
+        "kernel.unprivileged_userns_clone=1 and kernel.apparmor_restrict_unprivileged_userns=0. "
+        "A container must be allowed to make namespaces.",
+    )
+
+
+def check_machine() -> list[FarmError]:
+    """All that stands between this machine and a build for the default target."""
+    missing = [program for program in DEBIAN_PACKAGES if not shutil.which(program)]
+    problems: list[FarmError] = [
+        missing_package(f"The program {program}", DEBIAN_PACKAGES[program]) for program in missing
+    ]
+    if not DEBIAN_KEYRING.is_file():
+        problems.append(missing_keyring())
+    if {"setpriv", "unshare", "mount"}.isdisjoint(missing):
+        if "armv7l" not in runnable_architectures():
+            problems.append(missing_emulator())
+        if problem := check_namespaces():
+            problems.append(problem)
+    return problems

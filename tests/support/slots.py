@@ -1,0 +1,59 @@
+"""A slot for tests, with a stand-in for the master's side of it."""
+
+import hashlib
+import os
+import shutil
+from pathlib import Path
+
+from packaging.utils import parse_wheel_filename
+
+from wheelfarm_common.builds import WheelFile
+from wheelfarm_common.targets import BUILT_IN_TARGETS
+from wheelfarm_slave.slot import Slot
+
+NATIVE = BUILT_IN_TARGETS[f"bookworm-{os.uname().machine}"]
+
+
+class LocalFarm:
+    def __init__(self):
+        self.stages = []
+        self._published = {}
+
+    def publish(self, path, runtime_packages=()):
+        content = path.read_bytes()
+        wheel = WheelFile(
+            path.name, hashlib.sha256(content).hexdigest(), len(content), tuple(runtime_packages)
+        )
+        self._published[wheel] = path
+        return wheel
+
+    def progress(self, stage):
+        self.stages.append(stage)
+
+    def wheels(self, project):
+        return tuple(wheel for wheel in self._published if parse_wheel_filename(wheel.filename)[0] == project)
+
+    def fetch(self, wheel, destination):
+        shutil.copyfile(self._published[wheel], destination)
+
+
+def shared_cache():
+    return Path(os.environ["WHEELFARM_CACHE"])
+
+
+def make_slot(folder, **fields):
+    """A slot whose workspace, output and log are in the folder. Any field can be given instead."""
+    for name in ("workspace", "output"):
+        (folder / name).mkdir(parents=True)
+    defaults = {
+        "slave": "test-slave",
+        "cache": shared_cache(),
+        "workspace": folder / "workspace",
+        "output": folder / "output",
+        "log": folder / "build.log",
+        "cores": 2,
+        "memory_mb": 4096,
+        "cache_limit_mb": 100_000,
+        "farm": LocalFarm(),
+    }
+    return Slot(**defaults | fields)
