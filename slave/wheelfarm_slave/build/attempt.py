@@ -135,7 +135,7 @@ class Attempt:
     def try_build(
         self, recipe: Recipe, *, provided: Collection[str] = (), mounts: Sequence[Mount] = ()
     ) -> Trial:
-        """Run `pip wheel` once on a clean source tree. `provided` names requirements that Debian stands in for."""
+        """Run `pip wheel` once on a clean source tree. Debian stands in for the `provided` requirements."""
         before = dict(self.timings)
         for _ in range(MAX_REQUIREMENT_ROUNDS):
             prepared = self.prepare(recipe, provided)

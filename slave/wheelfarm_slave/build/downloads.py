@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import requests
 import urllib3
@@ -102,7 +102,7 @@ class Downloads:
         is_upstream = (ours.scheme, ours.hostname, ours.port) == (theirs.scheme, theirs.hostname, theirs.port)
         if ours.username is None or theirs.username is not None or not is_upstream:
             return None
-        return requests.utils.unquote(ours.username), requests.utils.unquote(ours.password or "")
+        return unquote(ours.username), unquote(ours.password or "")
 
 
 def _chunks(response: requests.Response, limit: int, *, decode: bool) -> Iterator[bytes]:

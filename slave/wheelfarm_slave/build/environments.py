@@ -1,4 +1,4 @@
-"""Build environments. Each wheel is installed and byte-compiled once, as a layer; an environment is a stack."""
+"""Build environments. A wheel is installed and byte-compiled once, as a layer, and layers are stacked."""
 
 import json
 from dataclasses import dataclass

@@ -24,7 +24,7 @@ class InvalidBuildSystemError(BuildError):
 class UrlRequirementError(BuildError):
     def __init__(self, requirement: str) -> None:
         super().__init__(
-            f"The build requirement {requirement} names a URL, and the farm takes packages only from its index",
+            f"The build requirement {requirement} names a URL, and the farm uses only its index",
             "Ask the project to depend on a published release.",
         )
         self.requirement = requirement

@@ -1,7 +1,6 @@
 """A project's simple page, in HTML or JSON, as the files that a target could use."""
 
 import json
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -81,14 +80,14 @@ def _identify(project: str, filename: str, target: Target) -> tuple[Version, tup
     raise ValueError("not a file of this project for this target")
 
 
-def _files(page: Page) -> Iterator[Any]:
+def _files(page: Page) -> list[Any]:
     """Each file in the shape of the JSON API."""
     try:
         if page.is_json:
-            return iter(json.loads(page.text)["files"])
+            return list(json.loads(page.text)["files"])
         links = _Links()
         links.feed(page.text)
-        return iter(links.files)
+        return links.files
     except (ValueError, TypeError, KeyError, RecursionError, AssertionError):
         raise DownloadError(f"{page.url} is not a page of a simple index", "Check upstream's URL.") from None
 

@@ -16,7 +16,7 @@ from wheelfarm_slave.slot import Slot
 def prefetch(order: BuildOrder, slot: Slot) -> None:
     """Put the order's sdist, root, layers and environment in the cache. No code of the package runs.
 
-    It writes in the slot's workspace but not in its log. A failure is left for the attempt to meet and report.
+    It writes in the slot's workspace but not in its log. A failure is left for the attempt to report.
     """
     with (
         suppress(FarmError),

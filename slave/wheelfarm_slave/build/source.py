@@ -6,7 +6,7 @@ import lzma
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -58,6 +58,9 @@ class _Member:
     read: Callable[[], bytes]
 
 
+_Members = Generator[_Member, None, None]
+
+
 def archive_suffix(path: Path) -> str:
     """The format, by content: old releases have all kinds of names."""
     with path.open("rb") as file:
@@ -99,12 +102,12 @@ def _top_folder(names: list[str]) -> str:
     return top if all(name.startswith(top) for name in names) else ""
 
 
-def _members(path: Path) -> Any:
+def _members(path: Path) -> _Members:
     suffix = archive_suffix(path)
     return _zip_members(path) if suffix == ".zip" else _tar_members(path, _OPENERS.get(suffix, open))
 
 
-def _zip_members(path: Path) -> Iterator[_Member]:
+def _zip_members(path: Path) -> _Members:
     with path.open("rb") as file, zipfile.ZipFile(_bounded(file, MAX_NAME_BYTES)) as archive:
         for info in archive.infolist():
 
@@ -117,7 +120,7 @@ def _zip_members(path: Path) -> Iterator[_Member]:
             yield _Member(info.filename.removeprefix("./"), info.file_size, modified, not info.is_dir(), read)
 
 
-def _tar_members(path: Path, opener: Callable[..., Any]) -> Iterator[_Member]:
+def _tar_members(path: Path, opener: Callable[..., Any]) -> _Members:
     with (
         opener(path, "rb") as file,
         tarfile.open(fileobj=_bounded(file, MAX_READ_BYTES), mode="r:") as archive,

@@ -44,7 +44,7 @@ def _ask_for_requirements(plan: dict[str, Any]) -> None:
 
 
 def _is_met(plan: dict[str, Any], text: Any) -> bool:
-    """Whether the environment plainly has the requirement. Markers, extras and URLs are the slave's to judge."""
+    """Whether the environment plainly has the requirement. The slave judges markers, extras and URLs."""
     if text in plan["requirements"]:
         return True
     sys.path.insert(0, plan["pip"])

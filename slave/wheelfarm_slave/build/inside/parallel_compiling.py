@@ -44,7 +44,9 @@ def _run_side_by_side(compiler: Any, steps: list[tuple[Any, ...]], jobs: int) ->
 
     Threads would be lighter, but qemu-user can hang when a process that has threads forks.
     """
-    waiting, running, failed = list(steps), dict[int, tuple[Any, ...]](), []
+    waiting = list(steps)
+    running: dict[int, tuple[Any, ...]] = {}
+    failed: list[tuple[Any, ...]] = []
     while running or (waiting and not failed):
         if waiting and not failed and len(running) < jobs:
             step = waiting.pop(0)
