@@ -1,0 +1,112 @@
+"""What the rules find in a log, most telling first."""
+
+import functools
+import io
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from wheelfarm_common.builds import Diagnosis
+from wheelfarm_common.diagnosis.lines import lines_with
+from wheelfarm_common.diagnosis.rulebook import Rule, rules
+from wheelfarm_common.outcomes import Reason
+from wheelfarm_common.text import one_line, without_credentials
+
+MAX_SUBJECTS_PER_RULE = 32
+MAX_EVIDENCE_LINES = 5
+
+_QUOTES = str.maketrans(dict.fromkeys('\u2018\u2019\u201c\u201d`"', "'"))
+# What pip says about any build, and what the farm says, tell nothing about this one.
+_CHATTER = re.compile(
+    r"wheelfarm: |(?:Found|Skipping) link|Link requires a different|File '|raise |pip\._|\[?notice"
+    r"|(?:copying|creating|adding|writing|removing|reading|byte-compiling|installing|running) \S"
+    r"|warning: (?:no|manifest_maker)\b|note: This|hint: See|(?:error: )?(?:subprocess-exited|metadata-gener)"
+)
+_PROBE = re.compile(
+    r"(?:\S*/)?(?:conftest|_configtest|CMakeTmp/\S+|CMakeScratch/\S+|tmp\w{8}(?:/\S+)?)\.c\w{0,2}:"
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: Rule
+    subject: str | None
+    evidence: tuple[str, ...]
+    is_probe: bool = False
+    """Seen only where a build tests what the system has, so that it may have done no harm."""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """Equal for the same trouble in two tries, whose temporary folders differ."""
+        return self.rule.name, re.sub(r"/\S*(?:tmp|pip-)\S*", "", self.subject or "")
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        summary, advice = (
+            text.replace("{subject}", self.subject or "") for text in (self.rule.summary, self.rule.advice)
+        )
+        is_name = self.subject is not None and " " not in self.subject
+        return Diagnosis(self.rule.reason, summary, advice, self.evidence, self.subject if is_name else None)
+
+
+class Findings:
+    """Collects findings line by line, keeping a bounded number."""
+
+    def __init__(self) -> None:
+        self._by_rule: dict[str, dict[str | None, Finding]] = {}
+
+    def read(self, line: str, triggers: Iterable[str]) -> None:
+        line = line.strip()
+        plain = line.translate(_QUOTES)
+        if _CHATTER.match(plain):
+            return
+        triggered = {rule.name: rule for trigger in triggers for rule in rules_by_trigger().get(trigger, ())}
+        for rule in triggered.values():
+            if found := rule.match(plain):
+                subject = found.groupdict().get("subject")
+                self._add(rule, subject and one_line(without_credentials(subject), 300), line)
+
+    def _add(self, rule: Rule, subject: str | None, line: str) -> None:
+        subjects = self._by_rule.setdefault(rule.name, {})
+        finding = subjects.pop(subject, None) or Finding(rule, subject, (), is_probe=True)
+        if finding.is_probe and not _PROBE.match(line):
+            finding = Finding(rule, subject, ())
+        if len(finding.evidence) < MAX_EVIDENCE_LINES:
+            shown = one_line(without_credentials(line))
+            finding = replace(finding, evidence=tuple(dict.fromkeys([*finding.evidence, shown])))
+        subjects[subject] = finding
+        if len(subjects) > MAX_SUBJECTS_PER_RULE:
+            del subjects[next(iter(subjects))]
+
+    def ranked(self) -> tuple[Finding, ...]:
+        """In the rules' order. Within a rule the latest comes first, since a build stops at what is fatal."""
+        found = [each for rule in rules() for each in reversed(self._by_rule.get(rule.name, {}).values())]
+        return tuple(sorted(found, key=lambda each: (each.rule.reason is Reason.UNKNOWN, each.is_probe)))
+
+
+@functools.cache
+def rules_by_trigger() -> dict[str, list[Rule]]:
+    table: dict[str, list[Rule]] = {}
+    for rule in rules():
+        for trigger in rule.triggers:
+            table.setdefault(trigger, []).append(rule)
+    return table
+
+
+def find(text: str) -> tuple[Finding, ...]:
+    """The findings in the log of one try."""
+    findings = Findings()
+    for line, triggers in lines_with(rules_by_trigger(), io.StringIO(text)):
+        findings.read(line, triggers)
+    return findings.ranked()
+
+
+def explain(findings: tuple[Finding, ...]) -> Diagnosis:
+    """The diagnosis of a build that is known to have failed."""
+    if findings:
+        return findings[0].diagnosis
+    return Diagnosis(
+        Reason.UNKNOWN,
+        "No rule recognises a cause in the log.",
+        "Read the log from its end. It has to be pip's verbose log, made with -v or --log.",
+    )

@@ -1,0 +1,77 @@
+"""The rules, loaded from the TOML files beside this module.
+
+A rule applies to a line that holds one of its `triggers` and matches one of its `patterns`, whatever
+the case. Triggers are plain text, which is what keeps a long log quick to read. Before matching, a line
+loses its timestamp and indent, and every kind of quotation mark becomes an apostrophe.
+
+Of the rules that apply, the earliest gives the diagnosis: files count in the order of their names.
+"""
+
+import functools
+import re
+import tomllib
+from dataclasses import dataclass
+from enum import StrEnum
+from importlib import resources
+
+from wheelfarm_common.outcomes import Reason
+from wheelfarm_common.records import from_json
+
+_SHORTHANDS = {
+    "<name>": r"(?<![\w.+-])(?P<subject>[a-z_](?:[\w.+-]{0,80}[\w+])?)(?![\w+])",
+    "<path>": r"(?<![\w.+/-])(?P<subject>[\w.+/-]{1,200})",
+}
+
+
+class Lack(StrEnum):
+    """The kind of thing that a rule's subject is, when the build went without it."""
+
+    HEADER = "header"
+    LIBRARY = "library"
+    PKG_CONFIG = "pkg-config"
+    CMAKE_PACKAGE = "cmake-package"
+    PROGRAM = "program"
+    FILE = "file"
+    SOFTWARE = "software"
+    """A name in prose, which may be any of the above."""
+    WORDS = "words"
+    """A whole sentence, which may hold such names."""
+    MODULE = "module"
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    reason: Reason
+    summary: str
+    """A sentence, in which {subject} stands for what the pattern captured."""
+    advice: str
+    triggers: tuple[str, ...]
+    patterns: tuple[str, ...]
+    unless: str | None = None
+    """A pattern for lines that the rule leaves alone."""
+    lack: Lack | None = None
+
+    @functools.cached_property
+    def expressions(self) -> tuple[re.Pattern[str], ...]:
+        return tuple(
+            re.compile(re.sub("<name>|<path>", lambda word: _SHORTHANDS[word[0]], pattern), re.IGNORECASE)
+            for pattern in self.patterns
+        )
+
+    def match(self, line: str) -> re.Match[str] | None:
+        for expression in self.expressions:
+            if found := expression.search(line):
+                return None if self.unless and re.search(self.unless, line, re.IGNORECASE) else found
+        return None
+
+
+@functools.cache
+def rules() -> tuple[Rule, ...]:
+    files = sorted((resources.files(__package__) / "rules").iterdir(), key=lambda file: file.name)
+    return tuple(
+        from_json(Rule, {"name": name, **fields})
+        for file in files
+        if file.name.endswith(".toml")
+        for name, fields in tomllib.loads(file.read_text(encoding="utf-8")).items()
+    )

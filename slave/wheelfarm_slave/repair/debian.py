@@ -1,0 +1,192 @@
+"""From something that a build lacks to the Debian packages that may supply it, best first."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol
+
+from wheelfarm_common.diagnosis.rulebook import Lack
+from wheelfarm_common.recipes import DEBIAN_PACKAGE, Recipe
+from wheelfarm_slave.repair.contents import DebianFile
+from wheelfarm_slave.repair.knowledge import knowledge
+
+MAX_CANDIDATES = 3
+
+_MAX_HOLDERS_OFF_PATH = 3
+"""More packages than this with a header of one name, and it is a common name like config.h."""
+_NAME = re.compile(r"[a-z0-9_][a-z0-9_.+/-]*", re.IGNORECASE)
+_FOREIGN = re.compile(
+    r"^(?:python3?-|pypy|golang-|librust-|libghc-|lib(?:32|64|x32)|android-|linux-headers)|-cross$|mingw|wasi"
+)
+
+
+class Index(Protocol):
+    def named(self, pattern: str) -> list[DebianFile]: ...
+
+    def has_package(self, package: str) -> bool: ...
+
+
+class Suppliers:
+    """Each candidate is a recipe: the package, and a search path if its file lies off the compiler's."""
+
+    def __init__(self, index: Index, triplet: str) -> None:
+        self._index = index
+        self._include_folders = ("/usr/include", f"/usr/include/{triplet}")
+        self._library_folders = (f"/usr/lib/{triplet}", "/usr/lib")
+
+    def of(self, lack: Lack, subject: str) -> list[Recipe]:
+        searches: dict[Lack, tuple[Callable[[str], Iterator[Recipe]], ...]] = {
+            Lack.HEADER: (self._customary, self._header),
+            Lack.LIBRARY: (self._customary, self._library, self._development_package),
+            Lack.PKG_CONFIG: (self._pkg_config, self._cmake_package, self._software),
+            Lack.CMAKE_PACKAGE: (self._customary, self._cmake_package, self._software),
+            Lack.PROGRAM: (self._customary, self._program),
+            Lack.FILE: (self._file,),
+            Lack.SOFTWARE: (self._software,),
+            Lack.WORDS: (self._words,),
+        }
+        if lack is not Lack.WORDS and not _NAME.fullmatch(subject.lstrip("/")):
+            return []
+        found: list[Recipe] = []
+        for candidate in itertools.chain.from_iterable(search(subject) for search in searches.get(lack, ())):
+            if candidate not in found:
+                found.append(candidate)
+            if len(found) == MAX_CANDIDATES:
+                break
+        return found
+
+    def has_package(self, package: str) -> bool:
+        """Whether the archive has it, and it is of use to a native build with the farm's own Python."""
+        return not _FOREIGN.search(package) and self._index.has_package(package)
+
+    def _customary(self, name: str) -> Iterator[Recipe]:
+        if packages := knowledge().customary_packages.get(name.lower()):
+            yield Recipe(debian_packages=packages)
+
+    def _header(self, header: str) -> Iterator[Recipe]:
+        files = [file for file in self._named(header) if file.path.endswith(f"/{header}")]
+        is_common = len({file.package for file in files}) > _MAX_HOLDERS_OFF_PATH
+        for file in _ranked(files, header, self._include_folders):
+            folder = file.path.removesuffix(f"/{header}")
+            if folder in self._include_folders:
+                yield _supply(file)
+            elif not is_common or _distance(file.package, header) < 2:
+                yield _supply(file, CPATH=folder)
+
+    def _library(self, name: str) -> Iterator[Recipe]:
+        """By a linker's name for it, such as ssl, or by its file's name."""
+        is_filename = re.search(r"\.(?:a|so[.\d]*)$", name)
+        for filename in [name] if is_filename else [f"lib{name}.so", f"lib{name}.a"]:
+            for file in _ranked(self._named(filename), filename, self._library_folders):
+                folder = file.path.rpartition("/")[0]
+                yield _supply(file) if folder in self._library_folders else _supply(file, LIBRARY_PATH=folder)
+
+    def _pkg_config(self, module: str) -> Iterator[Recipe]:
+        folders = tuple(f"{folder}/pkgconfig" for folder in (*self._library_folders, "/usr/share"))
+        files = _ranked(self._named(f"{module}.pc"), f"{module}.pc", folders)
+        if len(files) > 1:
+            yield from self._customary(module)
+        for file in files:
+            folder = file.path.rpartition("/")[0]
+            yield _supply(file) if folder in folders else _supply(file, PKG_CONFIG_PATH=folder)
+
+    def _cmake_package(self, name: str) -> Iterator[Recipe]:
+        files = self._named(f"{name}config.cmake") + self._named(f"{name}-config.cmake")
+        return map(_supply, _ranked(files, name, ()))
+
+    def _program(self, name: str) -> Iterator[Recipe]:
+        # The second form is a program behind an alternative, such as mpicc.openmpi.
+        files = self._named(name) or self._named(f"{name}.*")
+        return (_supply(file) for file in _ranked(files, name, ("/usr/bin",)) if "bin/" in file.path)
+
+    def _file(self, path: str) -> Iterator[Recipe]:
+        return (_supply(file) for file in self._named(path) if file.path == path)
+
+    def _development_package(self, name: str) -> Iterator[Recipe]:
+        stem = re.sub(r"^lib|(?:-devel|-dev|\.so[.\d]*)$", "", name.lower()).replace("_", "-")
+        for each in dict.fromkeys([stem, stem.rstrip("0123456789.-")]):
+            for package in (f"lib{each}-dev", f"{each}-dev"):
+                if self.has_package(package):
+                    yield Recipe(debian_packages=(package,))
+
+    def _software(self, name: str, *, is_guess: bool = False) -> Iterator[Recipe]:
+        """By a name in prose, which may be that of a header, a program, a library or a package."""
+        lowered = name.lower()
+        stem = re.sub(r"^lib|(?:-devel|-dev)$", "", lowered)
+        if lowered in knowledge().ordinary_words:
+            return
+        yield from self._customary(lowered)
+        if lowered.endswith((".h", ".hpp")):
+            yield from self._header(name)
+            return
+        if lowered.endswith("config"):
+            yield from self._program(name)
+        if lowered.endswith("-dev") and DEBIAN_PACKAGE.fullmatch(lowered) and not _FOREIGN.search(lowered):
+            yield Recipe(debian_packages=(lowered,))
+        yield from self._customary(stem)
+        yield from self._development_package(name)
+        found = itertools.chain(
+            self._pkg_config(lowered),
+            self._pkg_config(f"lib{stem}"),
+            self._library(lowered if ".so" in lowered else stem),
+            self._pkg_config(f"{stem}-[0-9]*"),
+            self._header(f"{stem}.h"),
+            self._program(lowered) if not is_guess or self.has_package(lowered) else (),
+        )
+        yield from (each for each in found if not (is_guess and each.environment))
+
+    def _words(self, sentence: str) -> Iterator[Recipe]:
+        """The best supplier of each name that a sentence may hold, and then all of those together."""
+        words = [
+            word.rstrip("./-") for word in _NAME.findall(re.sub(r"\S+://\S+|(?<![\w.])/\S+", "", sentence))
+        ]
+        names = [word for word in words if len(word) > 2 and word.lower() not in knowledge().ordinary_words]
+        names.sort(key=lambda word: not re.search(r"^lib|-dev$|\.h$|config$", word))
+        # A family's members are named after it, as in "Boost: python, thread".
+        members = (self._development_package(f"{words[0]}-{word}") for word in words[1:20])
+        searches = [*members, *(self._software(name, is_guess=True) for name in dict.fromkeys(names[:20]))]
+        best = [candidate for search in searches for candidate in itertools.islice(search, 1)]
+        packages = tuple(dict.fromkeys(package for each in best for package in each.debian_packages))
+        yield from best[: MAX_CANDIDATES - 1]
+        if packages:
+            yield Recipe(debian_packages=packages)
+
+    def _named(self, path: str) -> list[DebianFile]:
+        files = self._index.named(path.rpartition("/")[2].lower())
+        return [file for file in files if not _FOREIGN.search(file.package)]
+
+
+def _supply(file: DebianFile, **environment: str) -> Recipe:
+    return Recipe(debian_packages=(file.package,), environment=environment)
+
+
+def _ranked(files: Iterable[DebianFile], name: str, search_path: tuple[str, ...]) -> list[DebianFile]:
+    """One file for each package: those on the search path first, then by how well the package's name fits."""
+
+    def rank(file: DebianFile) -> tuple[bool, int, int, int, str]:
+        on_path = any(file.path.lower() == f"{folder}/{name}".lower() for folder in search_path)
+        return (
+            not on_path,
+            _distance(file.package, name),
+            file.path.count("/"),
+            len(file.package),
+            file.package,
+        )
+
+    best: dict[str, DebianFile] = {}
+    for file in sorted(files, key=rank):
+        best.setdefault(file.package, file)
+    return list(best.values())
+
+
+def _distance(package: str, name: str) -> int:
+    """0 for a package named after the file or its folder, 1 for one whose name starts so, and else 2."""
+    stem = _stem(package.removesuffix("-dev"))
+    parts = [_stem(part.partition(".")[0]) for part in name.split("/")]
+    if stem in parts:
+        return 0
+    return 1 if any(len(part) > 2 and stem.startswith(part) for part in parts) else 2
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"^lib|[^a-z]", "", name.lower())

@@ -1,0 +1,26 @@
+"""Noticing a build that passed only by leaving out an extension that it could not compile."""
+
+import re
+from collections.abc import Sequence
+
+from wheelfarm_common.diagnosis.findings import Finding, find
+from wheelfarm_common.outcomes import Reason
+
+_STARTED = re.compile(r"""building ['"]([\w./]+)['"] extension""")
+_SIGNS_OF_FAILURE = ("error", "cannot find -l", "undefined reference", "Error compiling")
+_COMPILER_RULES = ("missing-header", "missing-library", "cython-3")
+
+
+def fallback_findings(log: str, binaries: Sequence[str]) -> tuple[Finding, ...]:
+    """What kept an extension out of a wheel with those ELF files. Empty when none is missing."""
+    if not any(sign in log for sign in _SIGNS_OF_FAILURE):
+        return ()
+    built = {path.rpartition("/")[2].partition(".")[0] for path in binaries}
+    started = {re.split(r"[./]", name)[-1] for name in _STARTED.findall(log)}
+    if binaries and started <= built:
+        return ()
+    findings = find(log)
+    has_failed = any(
+        each.rule.reason is Reason.COMPILE_ERROR or each.rule.name in _COMPILER_RULES for each in findings
+    )
+    return findings if has_failed else ()

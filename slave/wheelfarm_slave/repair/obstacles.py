@@ -1,0 +1,58 @@
+"""Diagnoses for what stops a try from outside its log: a limit, or an error before or after pip."""
+
+from wheelfarm_common.builds import Diagnosis
+from wheelfarm_common.errors import FarmError, InvalidWheelError
+from wheelfarm_common.outcomes import Reason
+from wheelfarm_common.text import one_line, without_credentials
+from wheelfarm_common.wheels.checks import WrongMachineError, WrongReleaseError
+from wheelfarm_slave.build import errors
+from wheelfarm_slave.roots.apt import UnknownPackageError
+from wheelfarm_slave.sandbox.ceilings import Exceeded
+
+_REASONS: dict[type[FarmError], Reason] = {
+    errors.DownloadError: Reason.DOWNLOAD_FAILED,
+    errors.CorruptArchiveError: Reason.INCOMPLETE_SDIST,
+    errors.InvalidBuildSystemError: Reason.INCOMPATIBLE_BUILD_TOOL,
+    errors.UrlRequirementError: Reason.MISSING_BUILD_REQUIREMENT,
+    errors.UnsatisfiableError: Reason.MISSING_BUILD_REQUIREMENT,
+    UnknownPackageError: Reason.MISSING_SYSTEM_PACKAGE,
+    WrongReleaseError: Reason.METADATA_MISMATCH,
+    WrongMachineError: Reason.UNSUPPORTED_ARCHITECTURE,
+    InvalidWheelError: Reason.INVALID_WHEEL,
+}
+
+LIMITS = {
+    Exceeded.TIME: Diagnosis(
+        Reason.TIMEOUT,
+        "The build ran out of time.",
+        "Raise WHEELFARM_BUILD_TIMEOUT, or set timeout in a recipe.",
+    ),
+    Exceeded.MEMORY: Diagnosis(
+        Reason.OUT_OF_MEMORY,
+        "The build ran out of memory.",
+        "Build it on a slave with more memory, or set memory_mb in a recipe.",
+    ),
+    Exceeded.PROCESSES: Diagnosis(
+        Reason.UNKNOWN,
+        "The build passed its limit of processes.",
+        "If it is only very parallel, lower its number of jobs through the environment in a recipe.",
+    ),
+    Exceeded.DISK: Diagnosis(
+        Reason.UNKNOWN,
+        "The build passed its limit of disk space.",
+        "Raise the limit if it really needs more.",
+    ),
+}
+
+
+def diagnose_error(error: FarmError) -> Diagnosis:
+    reason = next((reason for kind, reason in _REASONS.items() if isinstance(error, kind)), Reason.UNKNOWN)
+    summary = one_line(without_credentials(error.cause)).rstrip(".") + "."
+    advice = error.remedy or "Use another release, or report it to the project."
+    return Diagnosis(reason, summary, one_line(without_credentials(advice)), evidence=(summary,))
+
+
+def diagnose_refusal(project: str, why: str) -> Diagnosis:
+    summary = one_line(f"The build requirement {project} has no wheel for the target, and got none: {why}")
+    advice = f"See why with `wheelfarm show {project}`. Once it builds, requeue this release."
+    return Diagnosis(Reason.MISSING_BUILD_REQUIREMENT, summary, advice, (summary,), project)

@@ -1,0 +1,79 @@
+"""Which repairs a failed try calls for, most promising first."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from wheelfarm_common.diagnosis.findings import Finding
+from wheelfarm_common.diagnosis.rulebook import Lack
+from wheelfarm_common.outcomes import Reason
+from wheelfarm_common.recipes import Recipe
+from wheelfarm_slave.repair.changes import Repair
+from wheelfarm_slave.repair.debian import Suppliers
+from wheelfarm_slave.repair.knowledge import knowledge
+from wheelfarm_slave.repair.outcome import Outcome
+
+_FINDINGS_PER_RULE = 3
+_HINTS_MAY_HELP = (
+    Reason.UNKNOWN,
+    Reason.MISSING_SYSTEM_PACKAGE,
+    Reason.INCOMPLETE_SDIST,
+    Reason.NEEDS_NETWORK,
+)
+_APT_COMMAND = re.compile(r"\bapt(?:-get|itude)? +(?:-\S+ +)*install((?:[ \t]+[\w.+-]+|[ \t]*\\\r?\n)+)")
+
+
+def project_of(requirement: str) -> str:
+    return canonicalize_name(Requirement(requirement).name)
+
+
+def tools_provided(recipe: Recipe) -> set[str]:
+    """The build requirements that the recipe's Debian packages stand in for."""
+    tools = {
+        name for name, package in knowledge().tools_from_debian.items() if package in recipe.debian_packages
+    }
+    return tools - set(map(project_of, recipe.build_requirements))
+
+
+def stand_ins(needs: tuple[str, ...]) -> tuple[str, ...]:
+    tools = knowledge().tools_from_debian
+    return tuple(tools[name] for name in map(project_of, needs) if name in tools)
+
+
+def propose(outcome: Outcome, suppliers: Suppliers, instructions: Callable[[], str]) -> Iterator[Repair]:
+    """`instructions` gives the text in which the sdist tells people how to build it."""
+    if packages := stand_ins(outcome.needs):
+        yield Repair(Recipe(debian_packages=packages), "A build tool has no wheel for the target")
+    takes_hints = (
+        not outcome.wheels and outcome.diagnosis is not None and outcome.diagnosis.reason in _HINTS_MAY_HELP
+    )
+    for rule, findings in itertools.groupby(outcome.findings, key=lambda finding: finding.rule):
+        is_hint = rule.reason is Reason.UNKNOWN
+        if takes_hints or not is_hint:
+            for finding in itertools.islice(findings, _FINDINGS_PER_RULE):
+                for change in _changes(finding, suppliers):
+                    yield Repair(
+                        change, finding.diagnosis.summary, finding, is_hint or rule.lack is Lack.WORDS
+                    )
+    if takes_hints and (packages := _recommended_packages(instructions(), suppliers)):
+        why = "The sdist's instructions name Debian packages"
+        yield Repair(Recipe(debian_packages=packages), why, is_guess=True)
+
+
+def _changes(finding: Finding, suppliers: Suppliers) -> Iterator[Recipe]:
+    yield from knowledge().remedies.get(finding.rule.name, ())
+    if finding.subject is None or finding.rule.lack is None:
+        return
+    if finding.rule.lack is not Lack.MODULE:
+        yield from suppliers.of(finding.rule.lack, finding.subject)
+    elif project := knowledge().projects_by_import.get(finding.subject):
+        yield Recipe(build_requirements=(project,))
+
+
+def _recommended_packages(instructions: str, suppliers: Suppliers) -> tuple[str, ...]:
+    names = [word for words in _APT_COMMAND.findall(instructions) for word in words.split()]
+    wanted = [name for name in dict.fromkeys(names) if name.endswith("-dev") and suppliers.has_package(name)]
+    return tuple(wanted[:12])

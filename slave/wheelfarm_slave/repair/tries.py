@@ -1,0 +1,118 @@
+"""One try with one recipe: build, verify, and say how it ended."""
+
+import itertools
+import time
+from dataclasses import replace
+
+from wheelfarm_common.builds import MAX_WHEELS_PER_BUILD, Diagnosis
+from wheelfarm_common.diagnosis.findings import explain, find
+from wheelfarm_common.errors import InvalidWheelError
+from wheelfarm_common.outcomes import Reason
+from wheelfarm_common.recipes import Recipe
+from wheelfarm_common.text import one_line
+from wheelfarm_slave.build.attempt import Attempt, Trial
+from wheelfarm_slave.build.errors import BuildError, CorruptArchiveError, DownloadError, NoWheelError
+from wheelfarm_slave.repair.changes import whole_recipe
+from wheelfarm_slave.repair.crates import crate_mounts
+from wheelfarm_slave.repair.fallback import fallback_findings
+from wheelfarm_slave.repair.obstacles import LIMITS, diagnose_error, diagnose_refusal
+from wheelfarm_slave.repair.outcome import BuiltWheel, Outcome
+from wheelfarm_slave.repair.proposals import project_of, tools_provided
+from wheelfarm_slave.roots.apt import UnknownPackageError
+from wheelfarm_slave.sandbox.ceilings import Exceeded
+from wheelfarm_slave.verify.loading import CeilingError
+from wheelfarm_slave.verify.verification import Verification, verify
+
+
+class Tries:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._numbers = itertools.count(1)
+
+    def run(self, learned: Recipe) -> Outcome:
+        """Try with the operator's recipe and what has been learned beyond it."""
+        attempt, started = self._attempt, time.monotonic()
+        attempt.log.note(f"Try {next(self._numbers)}")
+        outcome = self._build(whole_recipe(attempt.order.recipe, learned, attempt.order.version))
+        if not outcome.has_run and outcome.diagnosis:
+            attempt.log.note(outcome.diagnosis.summary)
+        return replace(outcome, seconds=time.monotonic() - started)
+
+    def _build(self, recipe: Recipe) -> Outcome:
+        attempt = self._attempt
+        if attempt.remaining() <= 0:
+            return Outcome(diagnosis=LIMITS[Exceeded.TIME], is_final=True)
+        try:
+            is_offline = "CARGO_NET_OFFLINE" in recipe.environment
+            mounts = crate_mounts(attempt, attempt.roots.build(recipe.debian_packages)) if is_offline else []
+            trial = attempt.try_build(recipe, provided=tools_provided(recipe), mounts=mounts)
+            outcome = self._judge(trial, recipe)
+        except NoWheelError as error:
+            return self._lacking(error.requirements)
+        except InvalidWheelError as error:
+            return Outcome(diagnosis=diagnose_error(error))
+        except (BuildError, UnknownPackageError) as error:
+            is_final = isinstance(error, DownloadError | CorruptArchiveError)
+            return Outcome(diagnosis=diagnose_error(error), has_run=False, is_final=is_final)
+        return replace(
+            outcome, build_requirements=trial.build_requirements, debian_packages=trial.debian_packages
+        )
+
+    def _lacking(self, needs: tuple[str, ...]) -> Outcome:
+        refused = {project_of(text): why for text, why in self._attempt.order.refused_requirements.items()}
+        project = next((name for name in map(project_of, needs) if name in refused), None)
+        diagnosis = diagnose_refusal(project, refused[project]) if project else None
+        return Outcome(diagnosis=diagnosis, needs=needs, has_run=False)
+
+    def _judge(self, trial: Trial, recipe: Recipe) -> Outcome:
+        if trial.exceeded:
+            return Outcome(diagnosis=LIMITS[trial.exceeded], is_final=True)
+        log = self._attempt.log.read(trial.log_start, trial.log_end)
+        if not trial.wheels:
+            # A build has no network, so a download that fails in it would fail on every attempt.
+            findings = tuple(each for each in find(log) if each.rule.reason is not Reason.DOWNLOAD_FAILED)
+            return Outcome(diagnosis=explain(findings), findings=findings)
+        try:
+            return self._judge_wheels(trial, self._verify(trial, recipe), log)
+        except CeilingError as error:
+            return Outcome(diagnosis=LIMITS[error.exceeded], is_final=True)
+        except InvalidWheelError as error:
+            diagnosis = diagnose_error(error)
+            self._attempt.log.note(diagnosis.summary)
+            # An extension that fails quietly can leave the wheel with nothing in it.
+            return Outcome(diagnosis=diagnosis, findings=fallback_findings(log, ()))
+
+    def _verify(self, trial: Trial, recipe: Recipe) -> list[Verification]:
+        attempt, started = self._attempt, time.monotonic()
+        if len(trial.wheels) > MAX_WHEELS_PER_BUILD:
+            raise InvalidWheelError(f"The build made more than {MAX_WHEELS_PER_BUILD} wheels")
+        attempt.slot.farm.progress("verifying")
+        packages = recipe.debian_packages
+        try:
+            return [verify(wheel, attempt, packages, trial.build_requirements) for wheel in trial.wheels]
+        finally:
+            attempt.timings["verify"] = attempt.timings.get("verify", 0) + time.monotonic() - started
+
+    def _judge_wheels(self, trial: Trial, verified: list[Verification], log: str) -> Outcome:
+        if failures := [one_line(line) for each in verified for line in each.failures]:
+            self._attempt.log.note("\n".join(f"cannot load {line}" for line in failures[:10]))
+            findings = find("\n".join(failures))
+            diagnosis = Diagnosis(
+                Reason.IMPORT_ERROR,
+                one_line(f"The wheel does not load on a clean system: {failures[0]}"),
+                findings[0].diagnosis.advice
+                if findings
+                else "Use another release, or report it to the project.",
+                tuple(failures[:5]),
+                findings[0].diagnosis.subject if findings else None,
+            )
+            return Outcome(diagnosis=diagnosis, findings=findings)
+        wheels = tuple(
+            BuiltWheel(path, each.runtime_packages, each.checked.requires_python, len(each.checked.binaries))
+            for path, each in zip(trial.wheels, verified, strict=True)
+        )
+        findings = fallback_findings(log, [path for each in verified for path in each.checked.binaries])
+        if findings:
+            self._attempt.log.note("The build passed, but left out an extension that did not compile.")
+        warnings = tuple(one_line(warning) for each in verified for warning in each.warnings)
+        return Outcome(wheels, explain(findings) if findings else None, findings, warnings=warnings)

@@ -1,0 +1,103 @@
+"""Running the probe over a wheel's binaries, and reading what it says."""
+
+import secrets
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from wheelfarm_common.text import one_line
+from wheelfarm_slave.build.attempt import Attempt
+from wheelfarm_slave.roots.root import Root
+from wheelfarm_slave.sandbox.ceilings import Exceeded
+from wheelfarm_slave.sandbox.sandbox import Ending, Mount, capture
+from wheelfarm_slave.verify.binaries import Binary
+
+STEP_SECONDS = 120
+
+_SITE = "/opt/wheel"
+_PROBE = Mount(Path(__file__).with_name("probe.py"), "/opt/probe.py")
+_CRASHES = (signal.SIGILL, signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGABRT, signal.SIGTRAP)
+
+
+class Result(StrEnum):
+    STARTED = "started"
+    LOADED = "loaded"
+    LACKS = "lacks"
+    """A Python dependency, which an installer would bring."""
+    OBJECTS = "objects"
+    """To the hardware, usually."""
+    BROKEN = "broken"
+
+
+@dataclass(frozen=True)
+class Load:
+    result: Result
+    detail: str = ""
+
+
+class CeilingError(Exception):
+    """Loading ran into one of the build's limits."""
+
+    def __init__(self, exceeded: Exceeded) -> None:
+        super().__init__(exceeded)
+        self.exceeded = exceeded
+
+
+def load(binaries: Sequence[Binary], folder: Path, root: Root, attempt: Attempt) -> dict[Binary, Load]:
+    """How each binary fares. A module that ends the interpreter costs one more run, for those after it."""
+    pending = [_linking_step(binary) for binary in binaries]
+    pending += dict.fromkeys(f"import:{binary.module}" for binary in binaries if binary.module)
+    loads: dict[str, Load] = {}
+    while pending:
+        loads |= _run_probe(pending, folder, root, attempt)
+        pending = [step for step in pending if step not in loads]
+    return {
+        binary: _combine(loads[_linking_step(binary)], loads.get(f"import:{binary.module}"))
+        for binary in binaries
+    }
+
+
+def _linking_step(binary: Binary) -> str:
+    return f"{'program' if binary.is_program else 'link'}:{binary.path}"
+
+
+def _combine(linked: Load, imported: Load | None) -> Load:
+    """An import that works is proof enough. One that stops early can't excuse a missing symbol."""
+    if imported is None or (linked.result is Result.BROKEN and imported.result is not Result.LOADED):
+        return linked
+    return imported
+
+
+def _run_probe(steps: list[str], folder: Path, root: Root, attempt: Attempt) -> dict[str, Load]:
+    """The results of at least one step."""
+    marker = secrets.token_hex(8)
+    ending, output = capture(
+        root,
+        ["/usr/bin/python3", "-I", "-B", _PROBE.destination, marker, _SITE, str(STEP_SECONDS), *steps],
+        mounts=[Mount(folder, _SITE), _PROBE],
+        directory="/tmp",
+        ceilings=attempt.limits(),
+        scratch=attempt.slot.workspace,
+    )
+    if ending.exceeded:
+        raise CeilingError(ending.exceeded)
+    loads = {}
+    for line in output.split("\n"):
+        match line.split("\t"):
+            case [first, step, result, detail] if (
+                first == marker and step in steps and result in list(Result)
+            ):
+                loads[step] = Load(Result(result), one_line(detail.replace(f"{_SITE}/", "")))
+    unfinished = {step: _sudden_end(ending) for step, each in loads.items() if each.result is Result.STARTED}
+    return (loads | unfinished) or {steps[0]: Load(Result.BROKEN, one_line(output[-500:]))}
+
+
+def _sudden_end(ending: Ending) -> Load:
+    number = ending.exit_status - 128
+    if number in _CRASHES:
+        return Load(Result.BROKEN, f"the interpreter crashed with {signal.Signals(number).name}")
+    if number == signal.SIGALRM:
+        return Load(Result.OBJECTS, f"it was still starting after {STEP_SECONDS} seconds")
+    return Load(Result.OBJECTS, f"it ended the interpreter with exit status {ending.exit_status}")
