@@ -1,0 +1,1 @@
+"""Following the upstream index: reading its pages, recording its releases and queueing their jobs."""

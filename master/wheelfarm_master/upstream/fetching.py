@@ -1,0 +1,120 @@
+"""Fetching a project's page, given what the farm already knows of it."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from urllib.parse import quote
+
+from sqlalchemy import Connection, text
+
+from wheelfarm_master.upstream.client import Answer, Client, shared_client
+from wheelfarm_master.upstream.errors import UpstreamError
+from wheelfarm_master.upstream.listing import Listing
+from wheelfarm_master.upstream.project_page import Page, parse_html_page, parse_json_page, read_count
+
+MAX_PAGE_BYTES = 64 * 2**20
+PAGE_TIMEOUT = 60
+# No cache holds a page for this long. A serial that stays lower means that upstream counts anew.
+_LONGEST_STALENESS = timedelta(hours=24)
+
+
+@dataclass(frozen=True)
+class Known:
+    """What the catalogue held just before a fetch."""
+
+    name: str
+    asked_at: datetime
+    """By the database's clock, which orders the fetches of all processes."""
+    polled_at: datetime | None = None
+    is_listed: bool = False
+    serial: int | None = None
+    validators: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Fetched:
+    known: Known
+    page: Page | None = None
+    """None when the project is unchanged or missing."""
+    is_missing: bool = False
+    serial: int | None = None
+    validators: dict[str, str] = field(default_factory=dict)
+    is_news: bool = False
+    """Upstream has just announced a change, so the newest release is fresh even to a first look."""
+
+    def is_behind(self, serial: int | None) -> bool:
+        return self.serial is not None and serial is not None and self.serial < serial
+
+    @property
+    def is_stale(self) -> bool:
+        """Older than what is recorded. Believing it would undo yanks and delete new releases."""
+        known = self.known
+        recent = known.polled_at is not None and known.asked_at - known.polled_at < _LONGEST_STALENESS
+        return recent and self.is_behind(known.serial)
+
+
+_KNOWN = text("""
+    SELECT asked.name, clock_timestamp(), polled_at, source IS NOT NULL AND NOT deleted,
+           CASE WHEN source = :source THEN serial END,
+           coalesce(CASE WHEN source = :source THEN validators END, '{}')
+    FROM unnest(CAST(:names AS text[])) WITH ORDINALITY AS asked(name, place)
+    LEFT JOIN projects ON projects.name = asked.name ORDER BY place
+""")
+
+_WITNESSES = text(
+    "SELECT name FROM projects WHERE source = :source AND NOT deleted AND name <> :name LIMIT 3"
+)
+
+
+def look_up(connection: Connection, client: Client, names: Sequence[str]) -> list[Known]:
+    """Serials and validators count only for the upstream that gave them."""
+    return [Known(*row) for row in connection.execute(_KNOWN, {"names": list(names), "source": client.url})]
+
+
+def _page_url(client: Client, name: str) -> str:
+    return f"{client.url}{quote(name, safe='')}/"
+
+
+def fetch_page(client: Client, known: Known, timeout: float, announced: int | None = None) -> Fetched:
+    """Ask for the page. If a cache answers with less than a serial already seen, ask once past it."""
+
+    def read(answer: Answer) -> Fetched:
+        if answer.is_missing:
+            return Fetched(known, is_missing=True)
+        serial = read_count(answer.response.headers.get("X-PyPI-Last-Serial"))
+        if answer.is_unchanged:
+            if not known.validators:
+                raise UpstreamError(url, "HTTP 304 for a page that the farm has not seen")
+            return Fetched(known, serial=serial or known.serial, validators=known.validators)
+        parse = parse_json_page if answer.is_json else parse_html_page
+        page = parse(known.name, answer.response.url, answer.chunks())
+        return Fetched(known, page, serial=page.serial or serial, validators=answer.validators)
+
+    url = _page_url(client, known.name)
+    fetched = client.get(url, read, max_bytes=MAX_PAGE_BYTES, timeout=timeout, headers=known.validators)
+    if fetched.is_behind(announced) or fetched.is_stale:
+        uncached = {"Cache-Control": "no-cache", "Pragma": "no-cache"}
+        with contextlib.suppress(UpstreamError):
+            fetched = client.get(url, read, max_bytes=MAX_PAGE_BYTES, timeout=timeout, headers=uncached)
+    # Where only the root page has serials, the page is taken to be as new as the root says.
+    return fetched if fetched.serial is not None else replace(fetched, serial=announced)
+
+
+def witnesses(connection: Connection, client: Client, name: str) -> list[str]:
+    """Other projects that this upstream is known to have."""
+    return list(connection.scalars(_WITNESSES, {"source": client.url, "name": name}))
+
+
+def confirm_deletion(client: Client, name: str, others: Sequence[str], timeout: float) -> None:
+    """A broken proxy says 404 to everything. A project is deleted only if something else is there."""
+    if not any(
+        client.has(url, timeout) for url in (*(_page_url(client, each) for each in others), client.url)
+    ):
+        raise UpstreamError(_page_url(client, name), "HTTP 404, as for every other page")
+
+
+def fetch_listing(upstream: str, name: str, timeout: float = PAGE_TIMEOUT) -> Listing | None:
+    """A project's listing, or None if upstream has none, without the database. The name is normalised."""
+    page = fetch_page(shared_client(upstream), Known(name, datetime.now(UTC)), timeout).page
+    return page.listing if page else None

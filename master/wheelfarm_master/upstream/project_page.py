@@ -1,0 +1,176 @@
+"""A project's simple page, in JSON or HTML, as a Listing. A bad entry is left out and spoils no other."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote, unquote, urljoin
+
+from packaging.utils import canonicalize_name
+
+from wheelfarm_common.records import LARGEST_INTEGER
+from wheelfarm_common.text import one_line
+from wheelfarm_master.upstream.errors import BadAnswerError, OversizedError
+from wheelfarm_master.upstream.filenames import is_distribution, parse_filename
+from wheelfarm_master.upstream.html_stream import LinkReader
+from wheelfarm_master.upstream.json_stream import stream_list
+from wheelfarm_master.upstream.listing import STATUSES, ListedFile, Listing
+
+MAX_FILES = 100_000
+_MAX_URL_LENGTH = 4096
+_DIGESTS = {
+    name: re.compile(f"[0-9a-fA-F]{{{hashlib.new(name, usedforsecurity=False).digest_size * 2}}}")
+    for name in ("md5", "sha1", "sha224", "sha256", "sha384", "sha512")
+}
+_WEB_URL = re.compile(r"(https?://)(?:[^/?#]*@)?([\w.:\[\]-]+(?:[/?][^#]*)?)(?:#.*)?", re.ASCII | re.I)
+_PLAIN_URL = re.compile(r"[\w!#$%&()*+,./:;=?@\[\]~-]*", re.ASCII)
+_PLAIN_SPECIFIER = re.compile(r"[!-~]{1,200}")
+
+
+@dataclass(frozen=True)
+class Page:
+    listing: Listing
+    serial: int | None = None
+    is_whole: bool = True
+
+
+def read_count(value: object) -> int | None:
+    """A size or a serial, from JSON or from a header."""
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,18}", value):
+        return int(value)
+    return value if type(value) is int and 0 <= value <= LARGEST_INTEGER else None
+
+
+def parse_json_page(name: str, url: str, chunks: Iterable[str]) -> Page:
+    members: dict[str, Any] = dict.fromkeys(("meta", "name", "project-status"))
+    files = _files(name, url, stream_list(chunks, "files", members))
+    meta, status = _table(members["meta"]), _table(members["project-status"])
+    _check_api_version(meta.get("api-version"))
+    if isinstance(members["name"], str) and canonicalize_name(members["name"]) != name:
+        raise BadAnswerError("the answer is another project's page")
+    # Early adopters of project status put it under `meta`.
+    state = status.get("status") or status.get("state") or meta.get("project-status")
+    reason = status.get("reason") or meta.get("project-status-reason")
+    return Page(_listing(name, files, state, reason), read_count(meta.get("_last-serial")))
+
+
+def parse_html_page(name: str, url: str, chunks: Iterable[str]) -> Page:
+    reader = LinkReader(max_tags=6 * MAX_FILES)
+    files = _files(name, url, (_entry(link, reader.base) for link in reader.links(chunks)))
+    _check_api_version(reader.meta.get("pypi:repository-version"))
+    status, reason = reader.meta.get("pypi:project-status"), reader.meta.get("pypi:project-status-reason")
+    return Page(_listing(name, files, status, reason), is_whole=reader.is_whole)
+
+
+def _check_api_version(version: object) -> None:
+    if version and str(version).partition(".")[0] != "1":
+        raise BadAnswerError(f"it speaks version {str(version)[:20]} of the simple API, not version 1")
+
+
+def _listing(name: str, files: tuple[ListedFile, ...], status: Any, reason: object) -> Listing:
+    return Listing(
+        name,
+        () if status == "quarantined" else files,
+        status if status in STATUSES else "active",
+        _text(reason),
+    )
+
+
+def _entry(link: dict[str, str], base: str) -> dict[str, Any]:
+    """An HTML link, in the shape of a JSON page's entry."""
+    address, _, fragment = link["href"].strip().partition("#")
+    metadata = link.get("data-core-metadata", link.get("data-dist-info-metadata", "false"))
+    return {
+        "filename": unquote(address.partition("?")[0].rpartition("/")[2]),
+        "url": _join(base, address),
+        "hashes": dict(pair.partition("=")[::2] for pair in fragment.split("&")),
+        "size": link.get("data-size"),
+        "upload-time": link.get("data-upload-time"),
+        "requires-python": link.get("data-requires-python"),
+        "yanked": link.get("data-yanked") or "data-yanked" in link,
+        "core-metadata": metadata != "false" and dict([metadata.partition("=")[::2]]),
+        "provenance": link.get("data-provenance"),
+    }
+
+
+def _files(name: str, page_url: str, entries: Iterable[Any]) -> tuple[ListedFile, ...]:
+    files: dict[str, ListedFile] = {}
+    folders: dict[str, str] = {}
+    for count, entry in enumerate(entries, 1):
+        if count > MAX_FILES:
+            raise OversizedError(f"it lists more than {MAX_FILES:,} files")
+        filename = _table(entry).get("filename")
+        if not isinstance(filename, str) or not is_distribution(filename) or filename in files:
+            continue
+        if url := _url(entry.get("url"), page_url, folders):
+            metadata = entry.get("core-metadata", entry.get("dist-info-metadata"))
+            yanked = entry.get("yanked")
+            files[filename] = ListedFile(
+                filename,
+                url,
+                _hashes(entry.get("hashes")),
+                read_count(entry.get("size")),
+                _time(entry.get("upload-time")),
+                _text(entry.get("requires-python")),
+                (_text(yanked) or "") if yanked else None,
+                _hashes(metadata) if metadata or metadata == {} else None,
+                _url(entry.get("provenance"), page_url, folders),
+                *parse_filename(filename, name),
+            )
+    return tuple(files.values())
+
+
+def _join(base: str, address: str) -> str:
+    try:
+        return urljoin(base, address)
+    except ValueError:
+        return ""
+
+
+def _url(value: object, page_url: str, folders: dict[str, str]) -> str | None:
+    """An absolute web address, without credentials or fragment. `folders` remembers resolved prefixes."""
+    if not isinstance(value, str) or not 0 < len(value) <= _MAX_URL_LENGTH:
+        return None
+    if not _PLAIN_URL.fullmatch(value):
+        value = quote(value, safe="!#$%&()*+,/:;=?@[]", errors="replace")
+    if not value.startswith(("https://", "http://")):
+        folder, slash, rest = value.rpartition("/")
+        if slash and "?" not in folder and "#" not in folder:
+            if folder not in folders:
+                folders.clear()
+                folders[folder] = _join(page_url, folder + slash)
+            value = folders[folder] + rest
+        else:
+            value = _join(page_url, value)
+    match = _WEB_URL.fullmatch(value)
+    return match[1] + match[2] if match else None
+
+
+def _table(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _text(value: object) -> str | None:
+    if not isinstance(value, str):
+        return None
+    return value if _PLAIN_SPECIFIER.fullmatch(value) else one_line(value) or None
+
+
+def _hashes(value: object) -> dict[str, str]:
+    return {
+        name: digest.lower()
+        for name, digest in _table(value).items()
+        if name in _DIGESTS and isinstance(digest, str) and _DIGESTS[name].fullmatch(digest)
+    }
+
+
+def _time(value: Any) -> str | None:
+    try:
+        moment = datetime.fromisoformat(value)
+        if moment.tzinfo:
+            moment = moment.astimezone(UTC).replace(tzinfo=None)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return moment.isoformat() + "Z" if moment.year >= 1970 else None

@@ -1,0 +1,183 @@
+"""Recording fetched pages: listings, releases and the jobs that follow, many projects in one transaction."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from packaging.version import Version
+from sqlalchemy import Connection, Row, text
+
+from wheelfarm_master.database.events import Channel
+from wheelfarm_master.queue.jobs import NewJob, add_jobs
+from wheelfarm_master.settings.model import Settings
+from wheelfarm_master.upstream.changes import believed_listing, changed_versions
+from wheelfarm_master.upstream.fetching import Fetched
+from wheelfarm_master.upstream.following import RecordedProject, WatchAll, interest_in, wanted_jobs
+from wheelfarm_master.upstream.job_reviews import review_jobs
+from wheelfarm_master.upstream.listing import ListedRelease, Listing
+from wheelfarm_master.upstream.releases import (
+    ReleaseRow,
+    add_projects,
+    mark_deleted,
+    read_releases,
+    write_releases,
+)
+from wheelfarm_master.upstream.stored import pack, unpack
+from wheelfarm_master.upstream.wishes import read_watch_all
+
+# In the order of their names, so that two writers never wait for each other.
+_LOCK = text("""
+    SELECT id, name, watched_targets, deleted, polled_at, CASE WHEN source = :source THEN serial END AS serial
+    FROM projects WHERE name = ANY(:names) ORDER BY name FOR NO KEY UPDATE
+""")
+
+_READ_LISTINGS = text("SELECT project_id, content FROM listings WHERE project_id = ANY(:ids)")
+
+_CONFIRM = text("""
+    UPDATE projects
+    SET polled_at = greatest(polled_at, asked_at), source = coalesce(new.source, projects.source),
+        serial = new.serial, validators = new.validators, deleted = new.deleted
+    FROM json_to_recordset(:rows) AS new(id bigint, asked_at timestamptz, source text, serial bigint,
+                                         validators jsonb, deleted boolean)
+    WHERE projects.id = new.id AND projects.id = ANY(:ids)
+""")
+
+_WRITE_LISTINGS = text("""
+    WITH new AS (
+        SELECT * FROM unnest(CAST(:ids AS bigint[]), CAST(:names AS text[]), CAST(:contents AS bytea[]),
+                             CAST(:statuses AS text[]), CAST(:reasons AS text[]))
+                      AS new(id, name, content, status, reason)
+    ), stored AS (
+        INSERT INTO listings SELECT id, content FROM new
+        ON CONFLICT (project_id) DO UPDATE SET content = excluded.content
+    ), marked AS (
+        UPDATE projects SET status = new.status, status_reason = reason FROM new
+        WHERE projects.id = new.id AND projects.id = ANY(:ids)
+          AND (projects.status, status_reason) IS DISTINCT FROM (new.status, reason)
+    )
+    SELECT pg_notify(:channel, name) FROM new
+""")
+
+
+@dataclass(frozen=True)
+class _Change:
+    project: Row[Any]
+    previous: Listing | None
+    listing: Listing
+    versions: set[Version]
+    is_news: bool
+
+
+@dataclass(frozen=True)
+class Recorded:
+    changed: int = 0
+    """Projects whose listing has changed."""
+    jobs: int = 0
+
+
+def record_pages(
+    connection: Connection, settings: Settings, source: str, pages: Sequence[Fetched]
+) -> Recorded:
+    """Record what upstream has answered. An answer that a newer one has overtaken is dropped."""
+    by_name = {fetched.known.name: fetched for fetched in pages if not fetched.is_stale}
+    add_projects(connection, [name for name, fetched in by_name.items() if fetched.page])
+    locked = connection.execute(_LOCK, {"names": list(by_name), "source": source}).all()
+    current = [(row, by_name[row.name]) for row in locked if not _is_overtaken(row, by_name[row.name])]
+    compared = [row.id for row, fetched in current if fetched.page or fetched.is_missing]
+    contents = {row.project_id: row.content for row in connection.execute(_READ_LISTINGS, {"ids": compared})}
+    confirmations, changes = [], []
+    for project, fetched in current:
+        previous = unpack(contents[project.id]) if project.id in contents else None
+        listing, confirmation = _judge(project, previous, fetched, source)
+        confirmations.append(confirmation)
+        if listing and (listing != previous or confirmation["deleted"] != project.deleted):
+            versions = changed_versions(previous, listing)
+            changes.append(_Change(project, previous, listing, versions, fetched.is_news))
+    connection.execute(_CONFIRM, {"rows": json.dumps(confirmations), "ids": [row.id for row, _ in current]})
+    if not changes:
+        return Recorded()
+    _write_listings(connection, changes)
+    return Recorded(len(changes), _follow_changes(connection, settings, changes))
+
+
+def _is_overtaken(project: Row[Any], fetched: Fetched) -> bool:
+    """Whether another process has since recorded an answer that is at least as new."""
+    if project.polled_at == fetched.known.polled_at:
+        return False
+    if fetched.serial is not None and project.serial not in (None, fetched.serial):
+        return fetched.is_behind(project.serial)
+    return bool(project.polled_at > fetched.known.asked_at)
+
+
+def _judge(
+    project: Row[Any], previous: Listing | None, fetched: Fetched, source: str
+) -> tuple[Listing | None, dict[str, Any]]:
+    """The listing to hold, if the answer bears on it, and the project's new columns."""
+    columns = {
+        "id": project.id,
+        "asked_at": fetched.known.asked_at.isoformat(),
+        "serial": project.serial,
+        "deleted": project.deleted,
+    }
+    confirmed = columns | {"source": source, "serial": fetched.serial, "validators": fetched.validators}
+    if fetched.page:
+        listing = believed_listing(previous, fetched.page)
+        # A doubted page leaves no validators, so the next poll fetches it whole.
+        return listing, confirmed | {"deleted": False} if listing is fetched.page.listing else columns
+    if not fetched.is_missing:
+        return None, confirmed
+    # The status stays: malware is quarantined first and deleted later.
+    return previous and replace(previous, files=()), columns | {"deleted": previous is not None}
+
+
+def _write_listings(connection: Connection, changes: Sequence[_Change]) -> None:
+    values = {
+        "ids": [change.project.id for change in changes],
+        "names": [change.project.name for change in changes],
+        "contents": [pack(change.listing) for change in changes],
+        "statuses": [change.listing.status for change in changes],
+        "reasons": [change.listing.status_reason for change in changes],
+    }
+    connection.execute(_WRITE_LISTINGS, values | {"channel": Channel.PROJECT.value})
+
+
+def _follow_changes(connection: Connection, settings: Settings, changes: Sequence[_Change]) -> int:
+    """Bring releases and jobs in line with the new listings, and count the jobs added."""
+    everything = read_watch_all(connection)
+    rows = read_releases(connection, [change.project.id for change in changes])
+    listed, gone, touched = [], [], []
+    for change in changes:
+        project_id, releases = change.project.id, change.listing.releases
+        touched += [row.id for version, row in rows[project_id].items() if version in change.versions]
+        if not change.listing.is_quarantined:
+            gone += [row.id for version, row in rows[project_id].items() if version not in releases]
+        listed += [
+            (project_id, release, _is_later(release, change, everything))
+            for version, release in releases.items()
+            if version in change.versions
+        ]
+    write_releases(connection, rows, listed)
+    mark_deleted(connection, gone)
+    review_jobs(connection, touched, {each.project.id: each.listing for each in changes}, settings.targets)
+    jobs = [job for each in changes for job in _jobs(each, rows[each.project.id], everything, settings)]
+    return add_jobs(connection, jobs)
+
+
+def _is_later(release: ListedRelease, change: _Change, everything: WatchAll | None) -> bool:
+    """Whether a release that is seen for the first time came out while the farm was following."""
+    if change.previous is not None:
+        return bool(everything or change.project.watched_targets)
+    released_at = release.released_at
+    return everything is not None and released_at is not None and released_at.timestamp() >= everything.since
+
+
+def _jobs(
+    change: _Change, rows: dict[Version, ReleaseRow], everything: WatchAll | None, settings: Settings
+) -> list[NewJob]:
+    project = RecordedProject(change.project.id, change.listing, {each: row.id for each, row in rows.items()})
+    interest = interest_in(project, change.project.watched_targets, everything, settings.targets, ())
+    fresh = {version for version, row in rows.items() if row.followed and version in change.versions}
+    return list(
+        wanted_jobs(project, replace(interest, fresh=fresh, in_demand=interest.in_demand or change.is_news))
+    )

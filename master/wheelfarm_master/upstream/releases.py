@@ -1,0 +1,108 @@
+"""The rows of `releases`, kept in step with listings."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from packaging.version import Version
+from sqlalchemy import Connection, insert, text, update
+
+from wheelfarm_master.database.tables.catalogue import releases
+from wheelfarm_master.upstream.filenames import read_version
+from wheelfarm_master.upstream.listing import ListedRelease
+
+
+class ReleaseRow(NamedTuple):
+    id: int
+    version: str
+    followed: bool
+
+
+ReleaseRows = defaultdict[int, dict[Version, ReleaseRow]]
+"""By project id. Equal versions have one row, whatever their spelling."""
+
+_ADD_PROJECTS = text("""
+    INSERT INTO projects (name)
+    SELECT name FROM unnest(CAST(:names AS text[])) AS new(name)
+    WHERE NOT EXISTS (SELECT FROM projects WHERE projects.name = new.name)
+    ORDER BY name ON CONFLICT DO NOTHING
+""")
+
+_LOCK_PROJECT = text("SELECT id FROM projects WHERE name = :name FOR NO KEY UPDATE")
+
+_READ = text("SELECT project_id, id, version, followed FROM releases WHERE project_id = ANY(:projects)")
+
+_WRITE = text("""
+    INSERT INTO releases
+        (project_id, version, released_at, requires_python, sdist, upstream_yank, followed, listed)
+    SELECT *, true FROM json_to_recordset(:rows) AS new(
+        project_id bigint, version text, released_at timestamptz, requires_python text, sdist jsonb,
+        yank text, followed boolean)
+    ON CONFLICT (project_id, version) DO UPDATE
+    SET released_at = excluded.released_at, requires_python = excluded.requires_python,
+        sdist = excluded.sdist, upstream_yank = excluded.upstream_yank, listed = true, deleted = false
+    RETURNING project_id, id, version, followed
+""")
+
+_MARK_DELETED = text("UPDATE releases SET deleted = true WHERE id = ANY(:ids) AND listed AND NOT deleted")
+
+
+def add_projects(connection: Connection, names: Sequence[str]) -> None:
+    if names:
+        connection.execute(_ADD_PROJECTS, {"names": list(names)})
+
+
+def _collect(rows: ReleaseRows, found: Any) -> ReleaseRows:
+    for project_id, release_id, spelling, followed in found.all():
+        if version := read_version(spelling):
+            rows[project_id][version] = ReleaseRow(release_id, spelling, followed)
+    return rows
+
+
+def read_releases(connection: Connection, project_ids: Collection[int]) -> ReleaseRows:
+    return _collect(defaultdict(dict), connection.execute(_READ, {"projects": list(project_ids)}))
+
+
+def write_releases(
+    connection: Connection, rows: ReleaseRows, listed: Sequence[tuple[int, ListedRelease, bool]]
+) -> None:
+    """Add or update (project id, release, whether a new row is followed), and bring `rows` up to date."""
+    values = []
+    for project_id, release, followed in listed:
+        row, sdist, released_at = rows[project_id].get(release.version), release.sdist, release.released_at
+        values.append(
+            {
+                "project_id": project_id,
+                "version": row.version if row else str(release.version),
+                "released_at": released_at and released_at.isoformat(),
+                "requires_python": release.requires_python,
+                "sdist": sdist and {"filename": sdist.filename, "url": sdist.url, "hashes": sdist.hashes},
+                "yank": release.yank,
+                "followed": followed,
+            }
+        )
+    if values:
+        _collect(rows, connection.execute(_WRITE, {"rows": json.dumps(values)}))
+
+
+def mark_deleted(connection: Connection, release_ids: Sequence[int]) -> None:
+    if release_ids:
+        connection.execute(_MARK_DELETED, {"ids": list(release_ids)})
+
+
+def ensure_release(connection: Connection, name: str, version: Version) -> tuple[int, int]:
+    """The ids of a project and its release, which upstream need not know. The name is normalised."""
+    add_projects(connection, [name])
+    project_id: int = connection.execute(_LOCK_PROJECT, {"name": name}).scalar_one()
+    if row := read_releases(connection, [project_id])[project_id].get(version):
+        return project_id, row.id
+    new = insert(releases).values(project_id=project_id, version=str(version)).returning(releases.c.id)
+    return project_id, connection.execute(new).scalar_one()
+
+
+def pin_release(connection: Connection, release_id: int) -> None:
+    """Note that this exact version was asked for, so that a yank does not stop its build."""
+    connection.execute(
+        update(releases).where(releases.c.id == release_id, ~releases.c.pinned).values(pinned=True)
+    )
