@@ -1,0 +1,100 @@
+"""Waiting for jobs, and showing how they go: live rows on a terminal, plain lines in a pipe."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from wheelfarm_common.outcomes import State
+from wheelfarm_master.cli.job_lines import JobLines
+from wheelfarm_master.database.connections import OUTAGES
+from wheelfarm_master.database.leadership import master_is_running
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.queue.results import JobResult, results_of
+from wheelfarm_master.reports.problems import find_problems
+from wheelfarm_master.reports.status import farm_status
+
+POLL_SECONDS = 0.04
+_STALL_SECONDS = 3
+"""How long queued jobs must stand still before the farm is asked why. A new slave connects within it."""
+_STALLS = ("no-master", "paused", "no-slave", "no-large-slave", "slave-paused", "slave-set-aside")
+
+
+@contextlib.contextmanager
+def _display(farm: Farm) -> Iterator[JobLines]:
+    if sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
+        # Importing rich is slow, and a pipe has no use for it.
+        from wheelfarm_master.cli.job_rows import JobRows
+
+        with JobRows(farm.logs) as rows:
+            yield rows
+    else:
+        yield JobLines()
+
+
+def wait_for_results(
+    farm: Farm, results: Sequence[JobResult], check: Callable[[], object] | None = None
+) -> list[JobResult]:
+    """The same jobs once all have ended. `check` is called meanwhile, and raises to end the wait."""
+    jobs = {job.job_id: job for job in results if job.job_id is not None and not job.state.is_final}
+    if jobs:
+        with _display(farm) as display:
+            _Wait(farm, jobs, display).run(check)
+    return [job if job.job_id is None else jobs.get(job.job_id, job) for job in results]
+
+
+def explain_stall(farm: Farm, jobs: Sequence[JobResult]) -> list[str]:
+    """Why these jobs won't start, if anything is in their way."""
+    targets = {job.target for job in jobs if job.state in (State.QUEUED, State.WAITING)}
+    if not targets:
+        return []
+    with farm.database.connect() as connection:
+        status = farm_status(connection, farm.settings)
+    stranded = tuple(each for each in status.stranded if each.target in targets and status.master_running)
+    slaves = tuple(slave for slave in status.slaves if stranded and targets.intersection(slave.targets))
+    problems = find_problems(replace(status, stranded=stranded, slaves=slaves))
+    return [f"{problem.cause} {problem.remedy}" for problem in problems if problem.kind in _STALLS]
+
+
+class _Wait:
+    def __init__(self, farm: Farm, jobs: dict[int, JobResult], display: JobLines) -> None:
+        self._farm = farm
+        self._jobs = jobs
+        self._display = display
+        self._notes: list[str] = []
+        self._next_inquiry = time.monotonic() + _STALL_SECONDS
+
+    def run(self, check: Callable[[], object] | None) -> None:
+        if check is None:
+            with self._farm.database.connect() as connection:
+                if not master_is_running(connection):
+                    self._next_inquiry = 0
+        while open_ids := [job_id for job_id, job in self._jobs.items() if not job.state.is_final]:
+            began = time.monotonic()
+            try:
+                self._look(open_ids)
+            except OUTAGES:
+                self._say(["The database is away. Waiting for it."])
+            if not all(job.state.is_final for job in self._jobs.values()):
+                # Watching thousands of jobs must leave the database to the farm.
+                pause = max(POLL_SECONDS, min(3 * (time.monotonic() - began), 1))
+                if check:
+                    check()
+                time.sleep(pause)
+
+    def _look(self, open_ids: list[int]) -> None:
+        with self._farm.database.connect() as connection:
+            self._jobs.update(zip(open_ids, results_of(connection, open_ids), strict=True))
+        jobs = list(self._jobs.values())
+        self._display.show(jobs)
+        if time.monotonic() >= self._next_inquiry:
+            self._say(explain_stall(self._farm, jobs))
+            self._next_inquiry = time.monotonic() + _STALL_SECONDS
+
+    def _say(self, notes: list[str]) -> None:
+        for note in notes:
+            if note not in self._notes:
+                self._display.note(note)
+        self._notes = notes

@@ -1,0 +1,1 @@
+"""The kinds of file that `-r` takes, one module each."""

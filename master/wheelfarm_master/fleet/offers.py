@@ -1,0 +1,129 @@
+"""What a target can have of each project: upstream's files and the farm's wheels, merged."""
+
+import contextlib
+import functools
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import NormalizedName, parse_wheel_filename
+from packaging.version import Version
+from sqlalchemy import text
+
+from wheelfarm_common.targets import Target
+from wheelfarm_master.fleet.background import Background
+from wheelfarm_master.fleet.manifest import Want
+from wheelfarm_master.fleet.resolver import UnavailableError
+from wheelfarm_master.fleet.sources import Sources
+from wheelfarm_master.fleet.upstream_wheels import Metadata
+from wheelfarm_master.index.offers import QUARANTINED, yank_reason
+from wheelfarm_master.upstream.choice import best_wheel, candidates
+from wheelfarm_master.upstream.errors import UpstreamError
+from wheelfarm_master.upstream.listing import ListedFile, ListedRelease, Listing
+
+_RECORDED = text("""
+    SELECT releases.version, operator_yank, upstream_yank, releases.deleted OR projects.deleted AS deleted,
+           filename, outranks_rebuild, wheels.requires_python, dependencies
+    FROM projects JOIN releases ON releases.project_id = projects.id
+    LEFT JOIN wheels ON wheels.release_id = releases.id AND target = :target
+                    AND removed_at IS NULL AND NOT armv6_copy
+    WHERE name = :name AND status <> :quarantined AND (filename IS NOT NULL OR operator_yank IS NOT NULL)
+    ORDER BY build_number, wheels.id
+""")
+
+
+@dataclass(frozen=True)
+class _Project:
+    listing: Listing
+    built: dict[Version, Metadata]
+    """From the newest farm wheel of each release."""
+
+
+class TargetOffers:
+    """A snapshot: make a new one once more wheels are built."""
+
+    def __init__(
+        self,
+        sources: Sources,
+        target: Target,
+        forced: Collection[str],
+        passed_over: Collection[tuple[str, Version]],
+        exhausted: Collection[str],
+    ) -> None:
+        """Of `forced` projects only farm wheels count, and of `exhausted` ones only releases with a wheel.
+
+        The `passed_over` releases come last.
+        """
+        self._sources = sources
+        self._target = target
+        self._forced = forced
+        self._passed_over = passed_over
+        self._exhausted = exhausted
+        self._projects = Background(self._load)
+        self._guesses = Background(self._fetch_ahead)
+        self._candidates = functools.cache(self._find_candidates)
+
+    def expect(self, wants: Iterable[Want]) -> None:
+        for want in wants:
+            self._guesses.start((want.name, want.specifier))
+
+    def versions(self, name: NormalizedName, specifier: SpecifierSet) -> Iterator[Version]:
+        may_build = name not in self._exhausted
+        with _unavailable_on_error(name):
+            for release in self._candidates(name, specifier, specifier.prereleases):
+                metadata = self._metadata(name, release)
+                # Not every index lists Requires-Python, so the wheel has the last word.
+                if self._target.allows_python(metadata.requires_python) if metadata else may_build:
+                    yield release.version
+
+    def dependencies(self, name: NormalizedName, version: Version) -> Sequence[str] | None:
+        metadata = self._metadata(name, self._projects.result(name).listing.releases[version])
+        return metadata.dependencies if metadata else None
+
+    def _fetch_ahead(self, want: tuple[NormalizedName, SpecifierSet]) -> None:
+        next(self.versions(*want), None)
+
+    def _find_candidates(
+        self, name: NormalizedName, specifier: SpecifierSet, _prereleases: bool | None
+    ) -> list[ListedRelease]:
+        """The last argument is for the cache, since specifiers compare equal without regard to it."""
+        found = candidates(self._projects.result(name).listing, specifier, self._target)
+        return sorted(found, key=lambda release: (name, release.version) in self._passed_over)
+
+    def _metadata(self, name: NormalizedName, release: ListedRelease) -> Metadata | None:
+        if built := self._projects.result(name).built.get(release.version):
+            return built
+        wheel = None if name in self._forced else best_wheel(release, self._target)
+        return self._sources.wheels.metadata.result(wheel) if wheel else None
+
+    def _load(self, name: NormalizedName) -> _Project:
+        project = self._sources.projects.result(name)
+        values = {"name": name, "target": self._target.name, "quarantined": QUARANTINED}
+        with self._sources.farm.database.connect() as connection:
+            rows = connection.execute(_RECORDED, values).all()
+        yanks = {Version(row.version): row.operator_yank for row in rows if row.operator_yank is not None}
+        files = [
+            replace(file, yank=yanks[file.version]) if file.version in yanks else file
+            for file in (project.listing.files if project else ())
+        ]
+        built = {}
+        for row in (row for row in rows if row.filename):
+            _, version, _, tags = parse_wheel_filename(row.filename)
+            yank = yank_reason(
+                operator_yank=row.operator_yank,
+                upstream_yank=row.upstream_yank,
+                deleted=row.deleted,
+                outranks_rebuild=row.outranks_rebuild,
+            )
+            files.append(ListedFile(row.filename, url="", yank=yank, version=version, tags=tags))
+            built[version] = Metadata(row.requires_python, tuple(row.dependencies))
+        return _Project(Listing(name, tuple(files)), built)
+
+
+@contextlib.contextmanager
+def _unavailable_on_error(name: NormalizedName) -> Iterator[None]:
+    """An outage is no reason to settle for older releases."""
+    try:
+        yield
+    except UpstreamError as error:
+        raise UnavailableError(name, error) from None

@@ -1,0 +1,111 @@
+"""Turning a manifest into jobs, or in a dry run into what those jobs would be."""
+
+from dataclasses import dataclass, field
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import NormalizedName
+from packaging.version import Version
+
+from wheelfarm_common.builds import Diagnosis
+from wheelfarm_common.errors import FarmError
+from wheelfarm_common.outcomes import Reason, State
+from wheelfarm_common.targets import Target
+from wheelfarm_master.fleet.background import Background
+from wheelfarm_master.fleet.manifest import Manifest
+from wheelfarm_master.fleet.sources import Sources
+from wheelfarm_master.queue.jobs import NO_SDIST
+from wheelfarm_master.queue.matching import NoMatchError, matching_jobs
+from wheelfarm_master.queue.requests import queue_release, request_release
+from wheelfarm_master.queue.results import JobResult, results_of
+from wheelfarm_master.specs import Spec
+from wheelfarm_master.upstream.choice import choose_release, initial_state
+from wheelfarm_master.upstream.errors import UnknownProjectError, UpstreamError
+from wheelfarm_master.upstream.listing import ListedRelease
+from wheelfarm_master.upstream.releases import pin_release
+
+
+@dataclass
+class Order:
+    sources: Sources
+    manifest: Manifest
+    forced: bool
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    outages: dict[str, FarmError] = field(default_factory=dict)
+    """By project, why upstream could not be asked."""
+
+    def place(self) -> list[JobResult]:
+        """A result for each release and target, in the order asked. One bad spec doesn't stop the rest."""
+        asked = [
+            (spec, target.name) for target in self.manifest.targets for spec in self.manifest.specs(target)
+        ]
+        results = Background(self._place_spec).map(asked)
+        return list(
+            {(each.name, each.version or each.diagnosis, each.target): each for each in results}.values()
+        )
+
+    def place_release(
+        self, name: NormalizedName, version: Version, target: Target, *, forced: bool
+    ) -> JobResult:
+        """The job of a release that has been chosen. It may be one that only the farm has."""
+        project = self.sources.projects.result(name)
+        release = project.listing.releases.get(version) if project else None
+        if project is None or release is None:
+            return self._existing(name, version, target) or self.unmatched(name, target, NO_SDIST.summary)
+        if self.sources.dry_run:
+            return self._preview(name, release, target, forced)
+        if release.yank is not None:
+            # Only an exact pin chooses a yanked release, and the poller must not cancel its build.
+            with self.sources.farm.database.begin() as connection:
+                pin_release(connection, project.release_ids[version])
+        return queue_release(self.sources.farm, project, version, target, forced=forced)
+
+    def unmatched(self, name: NormalizedName, target: Target, summary: str) -> JobResult:
+        is_known = self.sources.projects.result(name) is not None
+        advice = (
+            "Loosen the requirement, or choose other releases."
+            if is_known
+            else str(UnknownProjectError(name))
+        )
+        diagnosis = Diagnosis(Reason.NO_SDIST, summary, advice)
+        return JobResult(None, name, None, target.name, State.FAILED, Reason.NO_SDIST, diagnosis=diagnosis)
+
+    def unreachable(self, name: NormalizedName, target: Target, error: FarmError) -> JobResult:
+        self.outages[name] = error
+        return JobResult(
+            None, name, None, target.name, State.FAILED, Reason.DOWNLOAD_FAILED, note=error.cause
+        )
+
+    def _place_spec(self, asked: tuple[Spec, str]) -> JobResult:
+        spec, target = asked[0], self.sources.farm.settings.target(asked[1])
+        try:
+            if not self.sources.dry_run:
+                return request_release(self.sources.farm, spec, target, forced=self.forced)
+            project = self.sources.projects.result(spec.name)
+        except UpstreamError as error:
+            return self.unreachable(spec.name, target, error)
+        if release := project and choose_release(project.listing, spec.specifier, target):
+            return self._preview(spec.name, release, target, self.forced)
+        return self.unmatched(spec.name, target, f"No release that {target.name} can use meets {spec}.")
+
+    def _preview(
+        self, name: NormalizedName, release: ListedRelease, target: Target, forced: bool
+    ) -> JobResult:
+        existing = self._existing(name, release.version, target)
+        if existing and not (forced and existing.state is State.UPSTREAM):
+            return existing
+        state = initial_state(release, target, forced)
+        if state is State.FAILED:
+            return JobResult(
+                None, name, str(release.version), target.name, state, Reason.NO_SDIST, (), NO_SDIST
+            )
+        return JobResult(None, name, str(release.version), target.name, state, note="dry run")
+
+    def _existing(self, name: NormalizedName, version: Version, target: Target) -> JobResult | None:
+        with self.sources.farm.database.connect() as connection:
+            try:
+                jobs = matching_jobs(connection, Spec(name, SpecifierSet(f"=={version}")), [target.name])
+            except NoMatchError:
+                return None
+            ids = [job.job_id for job in jobs if job.version == version]
+            return next(iter(results_of(connection, ids)), None)
