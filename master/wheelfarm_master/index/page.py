@@ -1,0 +1,118 @@
+"""What a project's page says: the farm's wheels for one target, merged with upstream's files."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from wheelfarm_master.index.offers import QUARANTINED, file_path, is_withdrawn, yank_reason
+from wheelfarm_master.upstream.listing import ListedFile
+
+
+class FarmWheel(NamedTuple):
+    id: int
+    target: str
+    filename: str
+    sha256: str
+    size: int
+    metadata_sha256: str
+    requires_python: str | None
+    upload_time: str
+    removed: bool
+    outranks_rebuild: bool
+    version: str
+    operator_yank: str | None
+    upstream_yank: str | None
+    release_deleted: bool
+
+
+@dataclass(frozen=True)
+class Project:
+    """All that the farm knows which bears on a project's pages."""
+
+    name: str
+    wheels: tuple[FarmWheel, ...] = ()
+    """Withdrawn ones too."""
+    upstream_files: tuple[ListedFile, ...] = ()
+    """Empty when merging is off."""
+    operator_yanks: dict[Version, str] = dataclasses.field(default_factory=dict)
+    watched_targets: tuple[str, ...] = ()
+    status: str = "active"
+    status_reason: str | None = None
+    deleted: bool = False
+
+    @property
+    def offered_wheels(self) -> list[FarmWheel]:
+        status = self.status
+        return [each for each in self.wheels if not is_withdrawn(removed=each.removed, project_status=status)]
+
+    def concerns(self, target: str) -> bool:
+        """Whether the farm has a stake in this page. If not, the page only repeats upstream's."""
+        has_wheels = any(wheel.target == target for wheel in self.wheels)
+        return has_wheels or target in self.watched_targets or bool(self.operator_yanks)
+
+
+@dataclass(frozen=True)
+class ProjectPage:
+    name: str
+    status: str
+    status_reason: str | None
+    versions: tuple[str, ...] = ()
+    farm_files: tuple[ListedFile, ...] = ()
+    """Their URLs are relative to the site's root."""
+    upstream_files: tuple[ListedFile, ...] = ()
+
+
+def page_of(project: Project, target: str) -> ProjectPage | None:
+    """The page for one target, or None when the farm knows nothing to put on it."""
+    if project.status == QUARANTINED:
+        return ProjectPage(project.name, project.status, project.status_reason)
+    # A name that the farm has used stands for those bytes for ever, even once they are removed.
+    taken = {wheel.filename for wheel in project.wheels if wheel.target == target}
+    if not taken and not project.upstream_files:
+        return None
+    wheels = [wheel for wheel in project.offered_wheels if wheel.target == target]
+    merged = [file for file in project.upstream_files if file.filename not in taken]
+    if project.operator_yanks:
+        merged = [_with_operator_yank(file, project.operator_yanks) for file in merged]
+    return ProjectPage(
+        project.name,
+        project.status,
+        project.status_reason,
+        _versions(wheels, merged),
+        tuple(_listed(wheel, project.deleted) for wheel in wheels),
+        tuple(merged),
+    )
+
+
+def _with_operator_yank(file: ListedFile, yanks: dict[Version, str]) -> ListedFile:
+    return dataclasses.replace(file, yank=yanks[file.version]) if file.version in yanks else file
+
+
+def _versions(wheels: list[FarmWheel], merged: list[ListedFile]) -> tuple[str, ...]:
+    """Oldest first. Equal versions, such as 1.0 and 1.0.0, are listed once."""
+    upstreams = {file.version for file in merged if file.version is not None}
+    spellings = {version: str(version) for version in upstreams}
+    for spelling in sorted({wheel.version for wheel in wheels}.difference(spellings.values())):
+        spellings.setdefault(Version(spelling), spelling)
+    return tuple(spellings[version] for version in sorted(spellings))
+
+
+def _listed(wheel: FarmWheel, project_deleted: bool) -> ListedFile:
+    yank = yank_reason(
+        operator_yank=wheel.operator_yank,
+        upstream_yank=wheel.upstream_yank,
+        deleted=project_deleted or wheel.release_deleted,
+        outranks_rebuild=wheel.outranks_rebuild,
+    )
+    return ListedFile(
+        wheel.filename,
+        file_path(wheel.sha256, wheel.filename),
+        {"sha256": wheel.sha256},
+        wheel.size,
+        wheel.upload_time,
+        wheel.requires_python,
+        yank,
+        {"sha256": wheel.metadata_sha256},
+    )

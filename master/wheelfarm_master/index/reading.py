@@ -1,0 +1,130 @@
+"""The index's queries."""
+
+from collections import defaultdict
+from datetime import datetime
+from typing import NamedTuple
+
+from packaging.version import Version
+from sqlalchemy import Connection, Engine, exists, func, null, or_, select
+
+from wheelfarm_master.database.tables.catalogue import projects, releases
+from wheelfarm_master.database.tables.wheels import wheels
+from wheelfarm_master.index.offers import QUARANTINED
+from wheelfarm_master.index.page import FarmWheel, Project
+from wheelfarm_master.upstream.stored import stored_listing
+
+_IS_OFFERED = wheels.c.removed_at.is_(None) & (projects.c.status != QUARANTINED)
+
+# The projects for which `Project.concerns` holds on some target.
+_IS_EXPORTED = or_(
+    exists().where(wheels.c.project_id == projects.c.id),
+    func.cardinality(projects.c.watched_targets) > 0,
+    exists().where(releases.c.project_id == projects.c.id, releases.c.operator_yank.is_not(None)),
+)
+
+_FARM_WHEELS = select(
+    wheels.c.id,
+    wheels.c.target,
+    wheels.c.filename,
+    wheels.c.sha256,
+    wheels.c.size,
+    wheels.c.metadata_sha256,
+    wheels.c.requires_python,
+    func.to_char(func.timezone("UTC", wheels.c.published_at), 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'),
+    wheels.c.removed_at.is_not(None),
+    wheels.c.outranks_rebuild,
+    releases.c.version,
+    releases.c.operator_yank,
+    releases.c.upstream_yank,
+    releases.c.deleted,
+).join_from(wheels, releases, wheels.c.release_id == releases.c.id)
+
+
+class ServedWheel(NamedTuple):
+    published_at: datetime
+    metadata_sha256: str
+    metadata_file: bytes | None
+
+
+def snapshot(database: Engine) -> Connection:
+    """A connection whose queries all see the same moment, so that a page never mixes two."""
+    return database.execution_options(isolation_level="REPEATABLE READ").connect()
+
+
+def read_project(connection: Connection, name: str, *, target: str | None, merge: bool) -> Project | None:
+    """The project with its wheels for one target, or for all."""
+    row = connection.execute(select(projects).where(projects.c.name == name)).one_or_none()
+    if row is None:
+        return None
+    own = _FARM_WHEELS.where(wheels.c.project_id == row.id, releases.c.project_id == row.id)
+    if target is not None:
+        own = own.where(wheels.c.target == target)
+    yanks = select(releases.c.version, releases.c.operator_yank).where(
+        releases.c.project_id == row.id, releases.c.operator_yank.is_not(None)
+    )
+    listing = stored_listing(connection, row.id) if merge else None
+    return Project(
+        name,
+        tuple(map(FarmWheel._make, connection.execute(own.order_by(wheels.c.id)).all())),
+        listing.files if listing else (),
+        {Version(version): reason for version, reason in connection.execute(yanks)},
+        tuple(row.watched_targets),
+        row.status,
+        row.status_reason,
+        row.deleted,
+    )
+
+
+def listed_names(connection: Connection, target: str) -> list[str]:
+    """The projects on a target's root page: those with a wheel on offer."""
+    has_wheel = exists().where(wheels.c.project_id == projects.c.id, wheels.c.target == target, _IS_OFFERED)
+    return list(connection.scalars(select(projects.c.name).where(has_wheel).order_by(projects.c.name)))
+
+
+def find_wheel(
+    connection: Connection, sha256: str, filename: str, *, with_metadata: bool
+) -> ServedWheel | None:
+    """The wheel at a URL, while any target offers it."""
+    query = (
+        select(
+            wheels.c.published_at,
+            wheels.c.metadata_sha256,
+            wheels.c.metadata_file if with_metadata else null(),
+        )
+        .join_from(wheels, projects, wheels.c.project_id == projects.c.id)
+        .where(wheels.c.sha256 == sha256, wheels.c.filename == filename, _IS_OFFERED)
+    )
+    row = connection.execute(query.order_by(wheels.c.id).limit(1)).first()
+    return None if row is None else ServedWheel(*row)
+
+
+def metadata_file(connection: Connection, wheel: FarmWheel) -> bytes:
+    return bytes(
+        connection.execute(select(wheels.c.metadata_file).where(wheels.c.id == wheel.id)).scalar_one()
+    )
+
+
+def exported_names(connection: Connection, after: str, limit: int) -> list[str]:
+    query = select(projects.c.name).where(projects.c.name > after, _IS_EXPORTED)
+    return list(connection.scalars(query.order_by(projects.c.name).limit(limit)))
+
+
+def exported_among(connection: Connection, names: list[str]) -> set[str]:
+    query = select(projects.c.name).where(projects.c.name.in_([*filter(str.isascii, names)]), _IS_EXPORTED)
+    return set(connection.scalars(query))
+
+
+def filenames_by_hash(connection: Connection, hashes: list[str]) -> dict[str, set[str]]:
+    query = select(wheels.c.sha256, wheels.c.filename).where(
+        wheels.c.sha256.in_([*filter(str.isascii, hashes)])
+    )
+    found = defaultdict(set)
+    for sha256, filename in connection.execute(query):
+        found[sha256].add(filename)
+    return dict(found)
+
+
+def never_polled(connection: Connection) -> list[str]:
+    """Projects with wheels that upstream has not been asked about, as after an import."""
+    has_wheel = exists().where(wheels.c.project_id == projects.c.id)
+    return list(connection.scalars(select(projects.c.name).where(projects.c.polled_at.is_(None), has_wheel)))

@@ -1,0 +1,95 @@
+"""The one renderer: a page of the simple API as HTML or JSON, for the web process and the export alike."""
+
+import gzip
+import json
+from collections.abc import Sequence
+from enum import StrEnum
+from html import escape
+from typing import Any
+
+from wheelfarm_master.index.page import ProjectPage
+from wheelfarm_master.upstream.listing import ListedFile
+
+API_VERSION = "1.4"
+
+
+class Form(StrEnum):
+    HTML = "html"
+    JSON = "json"
+
+
+def render_root(names: Sequence[str], form: Form) -> bytes:
+    if form is Form.JSON:
+        return _json({"projects": [{"name": name} for name in names]})
+    links = [f'<a href="{name}/">{name}</a><br>' for name in map(escape, names)]
+    return _html("Simple index", {}, links)
+
+
+def render_project(page: ProjectPage, form: Form, site_root: str) -> bytes:
+    """`site_root` leads from the page up to the site's root, so that the site works under any prefix."""
+    located = [(file, site_root + file.url) for file in page.farm_files]
+    located += [(file, file.url) for file in page.upstream_files]
+    if form is Form.JSON:
+        status = {"status": page.status} | ({"reason": page.status_reason} if page.status_reason else {})
+        files = [_entry(file, url) for file, url in located]
+        return _json({"name": page.name, "project-status": status, "versions": page.versions, "files": files})
+    facts = {"project-status": page.status, "project-status-reason": page.status_reason}
+    return _html(f"Links for {page.name}", facts, [_link(file, url) for file, url in located])
+
+
+def compress(body: bytes) -> bytes:
+    """The same body always gives the same bytes. Pages are mostly hashes, so more effort gains little."""
+    return gzip.compress(body, compresslevel=1, mtime=0)
+
+
+def _json(content: dict[str, Any]) -> bytes:
+    return json.dumps({"meta": {"api-version": API_VERSION}} | content, separators=(",", ":")).encode()
+
+
+def _entry(file: ListedFile, url: str) -> dict[str, Any]:
+    entry: dict[str, Any] = {
+        "filename": file.filename,
+        "url": url,
+        "hashes": file.hashes,
+        "requires-python": file.requires_python,
+        "yanked": file.yank is not None and (file.yank or True),
+        # The older key, dist-info-metadata, is left out: it crashes the pip that bookworm ships.
+        "core-metadata": file.metadata_hashes is not None and (file.metadata_hashes or True),
+    }
+    if file.size is not None:
+        entry["size"] = file.size
+    if file.upload_time:
+        entry["upload-time"] = file.upload_time
+    if file.provenance:
+        entry["provenance"] = file.provenance
+    return entry
+
+
+def _html(title: str, facts: dict[str, str | None], links: list[str]) -> bytes:
+    facts = {"repository-version": API_VERSION} | facts
+    head = [f'<meta name="pypi:{key}" content="{escape(value)}">' for key, value in facts.items() if value]
+    lines = ["<!DOCTYPE html>", '<html lang="en">', "<head>", '<meta charset="utf-8">', *head]
+    lines += [f"<title>{escape(title)}</title>", "</head>", "<body>", f"<h1>{escape(title)}</h1>"]
+    return "\n".join([*lines, *links, "</body>", "</html>", ""]).encode(errors="replace")
+
+
+def _link(file: ListedFile, url: str) -> str:
+    if file.hashes:
+        url += f"#{_one_hash(file.hashes)}"
+    attributes = f'href="{escape(url)}"'
+    if file.requires_python:
+        attributes += f' data-requires-python="{escape(file.requires_python)}"'
+    if file.yank is not None:
+        attributes += f' data-yanked="{escape(file.yank)}"'
+    if file.metadata_hashes is not None:
+        digest = escape(_one_hash(file.metadata_hashes)) if file.metadata_hashes else "true"
+        attributes += f' data-core-metadata="{digest}" data-dist-info-metadata="{digest}"'
+    if file.provenance:
+        attributes += f' data-provenance="{escape(file.provenance)}"'
+    return f"<a {attributes}>{escape(file.filename)}</a><br>"
+
+
+def _one_hash(hashes: dict[str, str]) -> str:
+    """HTML has room for a single hash. Failing sha256, the longest digest is the strongest."""
+    name = "sha256" if "sha256" in hashes else max(hashes, key=lambda name: len(hashes[name]))
+    return f"{name}={hashes[name]}"

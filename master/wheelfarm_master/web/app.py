@@ -1,0 +1,99 @@
+"""The site as an ASGI application: the index's routes, and the pages for people behind them."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Iterator
+from urllib.parse import parse_qs, quote
+
+from packaging.utils import canonicalize_name
+from sqlalchemy import select
+from starlette.datastructures import Headers
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from wheelfarm_master.downloads.counter import DownloadCounter
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.index.mounts import Mount, mounts_of
+from wheelfarm_master.pages.app import pages_app
+from wheelfarm_master.specs import MAX_NAME_LENGTH
+from wheelfarm_master.web.files import Files
+from wheelfarm_master.web.outages import AWAY, patiently
+from wheelfarm_master.web.revisions import Revisions
+from wheelfarm_master.web.simple import SimpleIndex
+
+_SIMPLE = re.compile(r"/(?P<mount>(?:(?!project/)[^/]+/)??simple)(?P<rest>/.*)?", re.DOTALL)
+_PROJECT = re.compile(rf"/(?P<name>[A-Za-z0-9](?:[\w.-]{{0,{MAX_NAME_LENGTH - 2}}}[A-Za-z0-9])?)/?", re.ASCII)
+_FILE = re.compile(r"/files/(?P<sha256>[0-9a-f]{64})/(?P<name>[\w.!+-]{1,255})", re.ASCII)
+_UNCACHED = {"cache-control": "no-store"}
+
+
+@contextlib.contextmanager
+def open_site(farm: Farm) -> Iterator[ASGIApp]:
+    with DownloadCounter(farm) as counter, contextlib.closing(Revisions(farm.database)) as revisions:
+        yield _Site(farm, counter, revisions)
+
+
+class _Site:
+    def __init__(self, farm: Farm, counter: DownloadCounter, revisions: Revisions) -> None:
+        self._farm = farm
+        self._counter = counter
+        self._mounts = {mount.path: mount for mount in mounts_of(farm.settings)}
+        self._index = SimpleIndex(farm, revisions)
+        self._files = Files(farm, counter.count)
+        self._pages = pages_app(farm)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            responder = await self._route(scope)
+        except AWAY:
+            text = "The farm's database is away. Try again shortly.\n"
+            responder = PlainTextResponse(text, 503, _UNCACHED | {"retry-after": "2"})
+        await responder(scope, receive, send)
+
+    async def _route(self, scope: Scope) -> ASGIApp:
+        path = scope["path"]
+        simple, file = _SIMPLE.fullmatch(path), _FILE.fullmatch(path)
+        if not (simple or file or path == "/healthz"):
+            return self._pages
+        if scope["method"] not in ("GET", "HEAD"):
+            return PlainTextResponse("The index is read-only.\n", 405, {"allow": "GET, HEAD"})
+        if file:
+            return await self._files.respond(
+                scope["method"], Headers(scope=scope), file["sha256"], file["name"]
+            )
+        if not simple:
+            await patiently(lambda: asyncio.to_thread(self._ping), patience=0)
+            return PlainTextResponse("ok\n", headers=_UNCACHED)
+        if simple["mount"] not in self._mounts:
+            targets = ", ".join(self._farm.settings.targets)
+            return PlainTextResponse(f"The farm has no such target. It has {targets}.\n", 404)
+        return await self._simple(scope, self._mounts[simple["mount"]], simple["rest"] or "")
+
+    async def _simple(self, scope: Scope, mount: Mount, rest: str) -> Response:
+        query = scope["query_string"].decode("latin-1")
+        if not rest:
+            return _moved("simple/", query)
+        name = ""
+        if rest != "/":
+            if not (project := _PROJECT.fullmatch(rest)):
+                return PlainTextResponse("That is not a project's name.\n", 404)
+            name = canonicalize_name(project["name"])
+            if rest != f"/{name}/":
+                return _moved(f"../{name}/" if rest.endswith("/") else f"{name}/", query)
+            if scope["method"] == "GET":
+                self._counter.count_lookup(name)
+        request = Headers(scope=scope)
+        # A browser can't set Accept, so ?format= stands in for it. A + that was typed arrives as a space.
+        formats = parse_qs(query).get("format") if query else None
+        accept = formats[0].replace(" ", "+") if formats else ",".join(request.getlist("accept"))
+        return await self._index.respond(request, accept, mount, name)
+
+    def _ping(self) -> None:
+        with self._farm.database.connect() as connection:
+            connection.execute(select(1))
+
+
+def _moved(location: str, query: str) -> Response:
+    """A relative redirect, which is right under any host name and path prefix."""
+    return RedirectResponse(f"{location}?{quote(query, safe='%&=+/')}" if query else location, 301)

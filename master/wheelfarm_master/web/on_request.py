@@ -1,0 +1,103 @@
+"""Build on request: following a project because a client asked for it, within the operator's bounds."""
+
+import fnmatch
+import functools
+import logging
+import time
+from collections import OrderedDict
+
+from packaging.utils import canonicalize_name
+from sqlalchemy import Connection, func, select
+
+from wheelfarm_common.outcomes import State
+from wheelfarm_master.database.tables.catalogue import projects
+from wheelfarm_master.database.tables.queue import jobs
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.settings.model import Settings
+from wheelfarm_master.upstream.watching import watch_project
+from wheelfarm_master.upstream.wishes import read_watch_all
+from wheelfarm_master.web.errands import Errands
+
+_log = logging.getLogger(__name__)
+_HOUR = 3600
+_REST_SECONDS = 10
+_QUIET_SECONDS = 60
+
+
+def is_allowed(name: str, settings: Settings) -> bool:
+    """The deny list wins, and an empty allow list allows all. Patterns may use any spelling of a name."""
+
+    def matches(patterns: tuple[str, ...]) -> bool:
+        return any(fnmatch.fnmatchcase(name, canonicalize_name(pattern)) for pattern in patterns)
+
+    return not matches(settings.request_deny) and (
+        not settings.request_allow or matches(settings.request_allow)
+    )
+
+
+class Allowance:
+    """The requests that were taken up in the last hour. Each counts once, however often it comes."""
+
+    def __init__(self, per_hour: int) -> None:
+        self._per_hour = per_hour
+        self._taken: OrderedDict[tuple[str, str], float] = OrderedDict()
+
+    def take(self, request: tuple[str, str], now: float) -> bool:
+        while self._taken and next(iter(self._taken.values())) <= now - _HOUR:
+            self._taken.popitem(last=False)
+        if len(self._taken) < self._per_hour:
+            self._taken.setdefault(request, now)
+        return request in self._taken
+
+
+class BuildOnRequest:
+    def __init__(self, farm: Farm) -> None:
+        self._farm = farm
+        self._allowance = Allowance(farm.settings.requests_per_hour)
+        # One at a time, so that each request sees the jobs and the allowance that the last one left.
+        self._errands = Errands(threads=1, rest=_REST_SECONDS)
+        self._quiet_until = 0.0
+
+    def consider(self, name: str, target: str) -> None:
+        """Take note of a request for a project that is not watched on this target. It never waits."""
+        settings = self._farm.settings
+        if settings.build_on_request and is_allowed(name, settings):
+            work = functools.partial(self._follow, name, target)
+            self._errands.start((name, target), work, f"{name} was requested, and is not followed")
+
+    def _follow(self, name: str, target: str) -> None:
+        settings = self._farm.settings
+        with self._farm.database.connect() as connection:
+            everything = read_watch_all(connection)
+            if (everything and target in everything.targets) or _is_watched(connection, name, target):
+                return
+            queue_is_full = _urgent_jobs(connection, settings) >= settings.request_queue_limit
+        if queue_is_full:
+            self._decline(name, "request_queue_limit")
+        elif not self._allowance.take((name, target), time.monotonic()):
+            self._decline(name, "requests_per_hour")
+        else:
+            watch_project(self._farm, name, [target])
+            _log.info("Following %s for %s, on request", name, target)
+
+    def _decline(self, name: str, bound: str) -> None:
+        # Clients choose how often this happens, so they must not be able to fill the log with it.
+        if time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + _QUIET_SECONDS
+            _log.warning("Declining requests to build, such as for %s: %s is reached", name, bound)
+
+
+def _is_watched(connection: Connection, name: str, target: str) -> bool:
+    return target in (connection.scalar(select(projects.c.watched_targets).filter_by(name=name)) or ())
+
+
+def _urgent_jobs(connection: Connection, settings: Settings) -> int:
+    """The queued jobs that a requested build would wait for, counted no further than the limit."""
+    ahead = select(jobs.c.id).where(
+        jobs.c.state == State.QUEUED.value,
+        jobs.c.target.in_(list(settings.targets)),
+        jobs.c.priority < int(Priority.BACKLOG),
+    )
+    counted = select(func.count()).select_from(ahead.limit(settings.request_queue_limit).subquery())
+    return connection.execute(counted).scalar_one()

@@ -1,0 +1,105 @@
+"""The web process: its socket, its HTTP server, and what it tells systemd and the rest of the farm."""
+
+import asyncio
+import contextlib
+import errno
+import logging
+import socket
+from collections.abc import Iterator
+
+import uvicorn
+
+from wheelfarm_common.addresses import Address
+from wheelfarm_common.errors import FarmError, UsageError
+from wheelfarm_common.service import notify
+from wheelfarm_master.database.state import read_state, write_state
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.web.app import open_site
+from wheelfarm_master.web.outages import AWAY
+
+_log = logging.getLogger(__name__)
+_STATE_KEY = "web"
+_TICKS_PER_SECOND = 10
+
+
+def bind(address: Address) -> socket.socket:
+    """A listening socket. Clients that come before the server is ready wait in its backlog."""
+    family = socket.AF_INET6 if address.is_ipv6 else socket.AF_INET
+    remedy = "with --http HOST:PORT or WHEELFARM_HTTP."
+    try:
+        return socket.create_server((address.host, address.port), family=family, backlog=2048)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise FarmError(
+                f"Can't serve HTTP on {address}: the port is already in use",
+                f"Stop the program that has it, or choose another port {remedy}",
+            ) from None
+        cause = (error.strerror or str(error)).partition(" (while")[0]
+        raise UsageError(
+            f"Can't serve HTTP on {address}: {cause}",
+            f"Choose an address of this machine and a port above 1023 {remedy}",
+        ) from None
+
+
+def serve(farm: Farm, listener: socket.socket) -> None:
+    """Answer requests until SIGINT or SIGTERM."""
+    address = Address(farm.settings.http.host, listener.getsockname()[1])
+    with open_site(farm) as site, _advertised(farm, f"http://{address.from_this_machine}/"):
+        config = uvicorn.Config(
+            site,
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            log_level=logging.ERROR,
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=3,
+        )
+        _Server(config, address).run([listener])
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, address: Address) -> None:
+        super().__init__(config)
+        self._address = address
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        _log.info("Serving the index at http://%s/simple/", self._address)
+        notify("READY=1")
+
+    async def on_tick(self, counter: int) -> bool:
+        # The watchdog asks whether the loop turns. A database outage is no reason to be restarted.
+        if counter % _TICKS_PER_SECOND == 0:
+            notify("WATCHDOG=1")
+        return await super().on_tick(counter)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        notify("STOPPING=1")
+        # Cutting off a download or a live log is part of stopping, and not worth a traceback.
+        logging.getLogger("uvicorn.error").addFilter(_is_not_cancellation)
+        await super().shutdown(sockets)
+
+    def handle_exit(self, sig: int, frame: object) -> None:
+        """Stop cleanly. Uvicorn would raise the signal again, which systemd counts as a failure."""
+        self.force_exit = self.should_exit
+        self.should_exit = True
+
+
+def _is_not_cancellation(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+
+
+@contextlib.contextmanager
+def _advertised(farm: Farm, url: str) -> Iterator[None]:
+    """Keep this process's address where commands can find it and show it."""
+    with farm.database.begin() as connection:
+        write_state(connection, _STATE_KEY, {"url": url})
+    try:
+        yield
+    finally:
+        with contextlib.suppress(*AWAY), farm.database.begin() as connection:
+            if read_state(connection, _STATE_KEY) == {"url": url}:
+                write_state(connection, _STATE_KEY, None)

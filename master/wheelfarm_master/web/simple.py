@@ -1,0 +1,102 @@
+"""The simple API's pages over HTTP."""
+
+import functools
+import itertools
+
+from starlette.datastructures import Headers
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+
+from wheelfarm_common.text import without_credentials
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.index import reading
+from wheelfarm_master.index.mounts import Mount
+from wheelfarm_master.index.pacing import Pace
+from wheelfarm_master.index.page import page_of
+from wheelfarm_master.index.render import render_project, render_root
+from wheelfarm_master.web.freshness import Freshness
+from wheelfarm_master.web.negotiation import MEDIA_TYPES, accepts_gzip, already_has, choose_media_type
+from wheelfarm_master.web.on_request import BuildOnRequest
+from wheelfarm_master.web.outages import AWAY, PATIENCE, patiently
+from wheelfarm_master.web.page_cache import PageCache, Rendered, Variant
+from wheelfarm_master.web.revisions import Revisions
+
+# A cache may keep a page but must ask before each use, or a wheel that was just built would be missed.
+_REVALIDATE = {"cache-control": "max-age=0, must-revalidate"}
+_PAGE_HEADERS = _REVALIDATE | {
+    "vary": "Accept, Accept-Encoding",
+    "content-security-policy": "default-src 'none'",
+    "x-content-type-options": "nosniff",
+}
+
+
+class SimpleIndex:
+    def __init__(self, farm: Farm, revisions: Revisions) -> None:
+        self._farm = farm
+        self._revisions = revisions
+        self._cache = PageCache()
+        self._freshness = Freshness(farm)
+        self._on_request = BuildOnRequest(farm)
+        self._root_paces: dict[Variant, Pace] = {}
+        self._root_revisions = map(str, itertools.count())
+        self._root_revision: dict[Variant, str] = {}
+
+    async def respond(self, request: Headers, accept: str, mount: Mount, project: str) -> Response:
+        """The page of a project by its normalised name, or the root page when that is empty."""
+        media_type = choose_media_type(accept)
+        if media_type is None:
+            return PlainTextResponse(f"This index offers {', '.join(MEDIA_TYPES)}.\n", 406, _PAGE_HEADERS)
+        variant = Variant(mount, project, media_type, accepts_gzip(request.get("accept-encoding", "")))
+        held = self._cache.latest(variant)
+        look_up = self._project_page if project else self._root_page
+        try:
+            page = await patiently(lambda: look_up(variant), 0 if held else PATIENCE)
+        except AWAY:
+            if held is None:
+                raise
+            page = held.page
+        if page is None:
+            return self._elsewhere(project)
+        headers = _PAGE_HEADERS | {"etag": page.etag}
+        if already_has(request.get("if-none-match", ""), page.etag):
+            return Response(status_code=304, headers=headers)
+        if variant.compressed:
+            headers["content-encoding"] = "gzip"
+        return Response(page.body, headers=headers, media_type=media_type)
+
+    def _elsewhere(self, project: str) -> Response:
+        settings = self._farm.settings
+        if not settings.merge_upstream:
+            return PlainTextResponse(f"The farm has no wheels of {project}.\n", 404, _REVALIDATE)
+        return RedirectResponse(f"{without_credentials(settings.upstream)}{project}/", 302, _REVALIDATE)
+
+    async def _project_page(self, variant: Variant) -> Rendered | None:
+        revision = await self._revisions.of(variant.project)
+        if revision is None or variant.mount.target not in revision.watched_targets:
+            self._on_request.consider(variant.project, variant.mount.target)
+        if revision and await self._freshness.refresh_if_stale(variant.project, revision.upstream_age):
+            revision = await self._revisions.of(variant.project)
+        if revision is None:
+            return None
+        return await self._cache.get(
+            variant, revision.digest, functools.partial(self._render_project, variant)
+        )
+
+    def _render_project(self, variant: Variant) -> bytes | None:
+        mount, merge = variant.mount, self._farm.settings.merge_upstream
+        with reading.snapshot(self._farm.database) as connection:
+            project = reading.read_project(connection, variant.project, target=mount.target, merge=merge)
+        if project is None or (page := page_of(project, mount.target)) is None:
+            return None
+        return render_project(page, MEDIA_TYPES[variant.media_type], mount.site_root)
+
+    async def _root_page(self, variant: Variant) -> Rendered | None:
+        pace = self._root_paces.setdefault(variant, Pace())
+        if pace.is_due:
+            self._root_revision[variant] = next(self._root_revisions)
+
+        def render() -> bytes:
+            with pace.working(), self._farm.database.connect() as connection:
+                names = reading.listed_names(connection, variant.mount.target)
+                return render_root(names, MEDIA_TYPES[variant.media_type])
+
+        return await self._cache.get(variant, self._root_revision[variant], render)

@@ -1,0 +1,121 @@
+"""pip, uv, Poetry and PDM, set up as docs/clients.md says, resolve, lock and install through the index."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.support.clients import clients  # noqa: F401
+from tests.support.site import publish, rebuild, serving
+from tests.support.upstream import upstream  # noqa: F401
+from tests.support.wheels import make_wheel
+
+MANUAL = Path(__file__).parents[2] / "docs" / "clients.md"
+PYPROJECT = """\
+[project]
+name = "device"
+version = "1"
+requires-python = ">=3.11"
+dependencies = []
+
+[tool.poetry]
+package-mode = false
+
+"""
+
+# How each one writes a lock file, where adding a dependency doesn't, and how it installs from one.
+LOCKING = {"pip": "pip lock spidev"}
+INSTALLING = {
+    "pip": "pip install --require-hashes -r pylock.toml",
+    "uv": "uv sync --frozen",
+    "Poetry": "poetry install",
+    "PDM": "pdm sync",
+}
+
+
+class Device:
+    """A project folder with a virtual environment, and none of this machine's configuration."""
+
+    def __init__(self, folder, programs, client, index_url):
+        self.folder, self.programs = folder, programs
+        section = MANUAL.read_text().split(f"\n## {client}\n")[1]
+        set_up, self.documented_command = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)[:2]
+        set_up = re.sub(r'http://farm\.example[^\s"]+', index_url, set_up).replace(
+            "farm.example", "127.0.0.1"
+        )
+        folder.mkdir()
+        # The machine's own pip.conf may name further indexes, which this blanks.
+        (folder / "pip.conf").write_text(
+            f"{set_up}extra-index-url =\nfind-links =\n" if client == "pip" else ""
+        )
+        (folder / "pyproject.toml").write_text(PYPROJECT + ("" if client == "pip" else set_up))
+        self.wipe()
+
+    def wipe(self):
+        """Forget what was installed and downloaded."""
+        shutil.rmtree(self.folder / "home", ignore_errors=True)
+        venv.create(self.folder / ".venv", clear=True, symlinks=True)
+
+    def run(self, command):
+        program, *arguments = shlex.split(command)
+        if program == "pip":
+            arguments = ["--python", ".venv/bin/python", *arguments]
+        variables = {
+            "PATH": f"{self.folder}/.venv/bin:{os.defpath}",
+            "HOME": str(self.folder / "home"),
+            "VIRTUAL_ENV": str(self.folder / ".venv"),
+            "PIP_CONFIG_FILE": str(self.folder / "pip.conf"),
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+            "PDM_CHECK_UPDATE": "0",
+            "UV_PYTHON_DOWNLOADS": "never",
+            "PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring",
+        }
+        done = subprocess.run(
+            [self.programs / program, *arguments],
+            cwd=self.folder,
+            env=variables,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    def installed(self):
+        script = "import spidev, mixed, unknown; print(spidev.build, mixed.__version__, unknown.__version__)"
+        return subprocess.check_output([self.folder / ".venv/bin/python", "-c", script], text=True).split()
+
+
+def spidev(build):
+    return {"files": {"spidev.py": f"build = {build!r}\n"}, "dependencies": ["mixed", "unknown"]}
+
+
+@pytest.mark.parametrize("client", INSTALLING)
+def test_one_url_is_enough_and_a_lock_outlasts_a_rebuild(client, clients, upstream, farm, tmp_path):  # noqa: F811
+    # The farm's wheel is the only way to install spidev, and upstream has the newest release of mixed.
+    upstream.add("spidev-1.0.tar.gz", b"This can't be built.")
+    upstream.add("mixed-1.0.tar.gz")
+    upstream.add(make_wheel(tmp_path, "mixed", "2.0"))
+    upstream.add(make_wheel(tmp_path, "mixed", "3.0"), yank="Broken")
+    upstream.add(make_wheel(tmp_path, "unknown", "4.0"))
+    publish(farm, "spidev", **spidev("first"))
+    publish(farm, "mixed")
+    with serving(farm) as site:
+        index_url = f"{site.url}bookworm-x86_64/simple/"
+        device = Device(tmp_path / "device", clients, client, index_url)
+        device.run(device.documented_command)
+        assert device.installed() == ["first", "2.0", "4.0"]
+        if client in LOCKING:
+            device.run(LOCKING[client])
+
+        rebuild(farm, "spidev", **spidev("second"))
+        device.wipe()
+        device.run(INSTALLING[client])
+        assert device.installed() == ["first", "2.0", "4.0"]
+
+        newcomer = Device(tmp_path / "newcomer", clients, client, index_url)
+        newcomer.run(newcomer.documented_command)
+        assert newcomer.installed() == ["second", "2.0", "4.0"]

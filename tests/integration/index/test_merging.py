@@ -1,0 +1,128 @@
+"""One URL is enough: upstream's files and changes on the farm's pages."""
+
+import pytest
+from sqlalchemy import text
+
+from tests.support.site import JSON, publish, serving
+from tests.support.wheels import make_wheel
+from wheelfarm_master.farm import open_farm
+from wheelfarm_master.settings.loading import load_settings
+from wheelfarm_master.specs import Spec
+from wheelfarm_master.store.withdrawals import set_yank
+
+WHEEL = "sample-1.0-py3-none-any.whl"
+SDIST = "sample-1.0.tar.gz"
+
+
+def pass_poll_interval(farm):
+    with farm.database.begin() as connection:
+        connection.execute(text("UPDATE projects SET polled_at = polled_at - interval '61 seconds'"))
+
+
+@pytest.fixture
+def sample(farm, upstream, site):
+    """A release whose sdist is upstream's and whose wheel is the farm's. This is the wheel's URL."""
+    upstream.add(SDIST)
+    publish(farm)
+    return site.files("sample")[WHEEL]["url"]
+
+
+def test_a_page_has_upstreams_files_and_the_farm_keeps_a_shared_filename(farm, upstream, site, tmp_path):
+    stored = publish(farm)
+    upstream.add(WHEEL, b"other bytes")
+    newer = upstream.add(make_wheel(tmp_path, version="2.0"), requires_python=">=3.12")
+    files = site.files("sample")
+    assert [entry["filename"] for entry in site.page("sample")["files"]] == [WHEEL, newer.filename]
+    assert files[WHEEL]["hashes"] == {"sha256": stored.name}
+    merged = files[newer.filename]
+    assert (merged["url"], merged["hashes"]) == (newer.url, {"sha256": newer.sha256})
+    assert (merged["size"], merged["requires-python"]) == (len(newer.content), ">=3.12")
+    assert merged["core-metadata"]
+    assert merged["upload-time"]
+    assert site.page("sample")["versions"] == ["1.0", "2.0"]
+
+
+def test_upstream_is_asked_once_for_each_poll_interval(farm, upstream, site, sample):
+    upstream.add("sample-2.0.tar.gz")
+    assert site.page("sample")["versions"] == ["1.0"]
+    pass_poll_interval(farm)
+    assert site.page("sample")["versions"] == site.page("sample")["versions"] == ["1.0", "2.0"]
+    assert upstream.page_requests() == ["sample", "sample"]
+
+
+def test_a_project_that_upstream_never_had_is_not_yanked_nor_asked_for_at_each_request(farm, upstream, site):
+    publish(farm)
+    assert site.yanks("sample") == site.yanks("sample") == {WHEEL: False}
+    assert upstream.page_requests() == ["sample"]
+
+
+@pytest.mark.parametrize("fault", [503, "empty", "stall"])
+def test_while_upstream_is_down_the_page_is_what_the_farm_knows(farm, upstream, site, sample, fault):
+    known = site.page("sample")
+    upstream.fail(fault)
+    pass_poll_interval(farm)
+    assert site.page("sample") == site.page("sample") == known
+    assert len(upstream.page_requests()) > 1
+
+
+def test_upstreams_yank_comes_and_goes_and_an_operators_outlasts_it(farm, upstream, site, sample):
+    def yanks():
+        pass_poll_interval(farm)
+        return site.yanks("sample")
+
+    upstream.yank("sample", "1.0", "<b>broken</b>")
+    assert yanks() == {WHEEL: "<b>broken</b>", SDIST: "<b>broken</b>"}
+    upstream.unyank("sample", "1.0")
+    assert yanks() == {WHEEL: False, SDIST: False}
+    upstream.yank("sample", "1.0")
+    assert yanks() == {WHEEL: True, SDIST: True}
+    with farm.database.begin() as connection:
+        set_yank(connection, Spec.parse("sample==1.0"), "ours")
+    upstream.unyank("sample", "1.0")
+    assert yanks() == {WHEEL: "ours", SDIST: "ours"}
+
+
+@pytest.mark.parametrize("version", ["1.0", None])
+def test_a_deletion_upstream_yanks_the_wheel_and_keeps_its_url(farm, upstream, site, sample, version):
+    upstream.add("sample-2.0.tar.gz")
+    upstream.delete("sample", version)
+    pass_poll_interval(farm)
+    survivors = {"sample-2.0.tar.gz": False} if version else {}
+    assert site.yanks("sample") == {WHEEL: "Deleted upstream"} | survivors
+    assert site.get(sample).status_code == 200
+
+
+def test_quarantine_withdraws_every_file_until_it_is_lifted(farm, upstream, site, sample):
+    upstream.set_status("sample", "quarantined", "Malware")
+    pass_poll_interval(farm)
+    page = site.page("sample")
+    assert (page["project-status"], page["files"]) == ({"status": "quarantined", "reason": "Malware"}, [])
+    assert site.get(sample).status_code == 404
+    upstream.set_status("sample", "active")
+    pass_poll_interval(farm)
+    assert site.yanks("sample") == {WHEEL: False, SDIST: False}
+    assert site.get(sample).status_code == 200
+
+
+@pytest.mark.parametrize("farm", [{"MERGE_UPSTREAM": "false"}], indirect=True)
+def test_with_merging_off_the_index_has_only_the_farms_wheels(upstream, site, sample):
+    upstream.add("other-1.0.tar.gz")
+    assert list(site.files("sample")) == [WHEEL]
+    assert site.get("simple/other/").status_code == 404
+    assert upstream.requests == []
+
+
+def test_an_unknown_project_goes_upstream_and_credentials_go_nowhere(environment, upstream, caplog):
+    environment["WHEELFARM_UPSTREAM"] = upstream.require_login("farmer", "s3cret")
+    upstream.add(SDIST)
+    with open_farm(load_settings(environment)) as farm, serving(farm) as site:
+        publish(farm)
+        redirect = site.get("simple/other/")
+        assert (redirect.status_code, redirect.headers["Location"]) == (302, f"{upstream.url}other/")
+        pages = site.get("simple/sample/").text + site.get("simple/sample/", accept=JSON).text
+        upstream.fail(403)
+        pass_poll_interval(farm)
+        site.page("sample")
+    assert SDIST in pages
+    assert "served from what the farm knows" in caplog.text
+    assert "s3cret" not in pages + caplog.text
