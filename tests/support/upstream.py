@@ -92,6 +92,10 @@ class MockUpstream(Contents):
         path = f"/simple/{project}/" if project else "/simple/$"
         self.fail(self.answer(Request("GET", path.rstrip("$"), {"Accept": JSON})), path, times)
 
+    def prepare_root(self):
+        """Render the root page ahead of a timed request, as a real index's cache has."""
+        self.answer(Request("GET", "/simple/", {"Accept": JSON}))
+
     def page_requests(self):
         """The projects whose pages were asked for, in order."""
         paths = (request.path.split("/") for request in list(self.requests))

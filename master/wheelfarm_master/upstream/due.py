@@ -21,7 +21,7 @@ class Scope(Enum):
     IN_USE = """id IN (SELECT project_id FROM wheels WHERE removed_at IS NULL
                        UNION SELECT project_id FROM jobs WHERE state = 'queued'
                        UNION SELECT project_id FROM jobs WHERE state IN ('waiting', 'building'))"""
-    LISTED = "source IS NOT NULL"
+    LISTED = "source IS NOT NULL OR id IN (SELECT project_id FROM wheels WHERE removed_at IS NULL)"
 
 
 # Those that have failed come last, so that a run of bad pages never hides the good ones.

@@ -166,10 +166,13 @@ def _follow_changes(connection: Connection, settings: Settings, changes: Sequenc
 
 def _is_later(release: ListedRelease, change: _Change, everything: WatchAll | None) -> bool:
     """Whether a release that is seen for the first time came out while the farm was following."""
-    if change.previous is not None:
-        return bool(everything or change.project.watched_targets)
-    released_at = release.released_at
-    return everything is not None and released_at is not None and released_at.timestamp() >= everything.since
+    if not everything and not change.project.watched_targets:
+        return False
+    if change.previous and change.previous.files:
+        return True
+    # With no earlier files to compare, only the upload time tells a new release from a long history.
+    since = everything.since if everything else change.project.polled_at.timestamp()
+    return release.released_at is not None and release.released_at.timestamp() >= since
 
 
 def _jobs(

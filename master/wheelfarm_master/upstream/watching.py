@@ -84,11 +84,11 @@ def watch_all(connection: Connection, targets: Sequence[str], *, older: bool = F
     return after
 
 
-def unwatch_all(connection: Connection, targets: Sequence[str]) -> tuple[str, ...]:
-    """Stop following everything on these targets, or on all if none is named. Returns those it stopped."""
+def unwatch_all(connection: Connection, targets: Sequence[str]) -> bool:
+    """Stop following everything on these targets, or on all if none is named. False if it was not on."""
     before = read_watch_all(connection)
     if before is None:
-        return ()
+        return False
     remaining = tuple(name for name in before.targets if targets and name not in targets)
     if remaining:
         write_state(connection, WATCH_ALL, to_json(replace(before, targets=remaining)))
@@ -96,4 +96,4 @@ def unwatch_all(connection: Connection, targets: Sequence[str]) -> tuple[str, ..
         for key in (WATCH_ALL, BACKFILL, ROOT):
             write_state(connection, key, None)
         connection.execute(delete(due_projects))
-    return tuple(name for name in before.targets if name not in remaining)
+    return remaining != before.targets
