@@ -13,6 +13,8 @@ from wheelfarm_master.database.cluster import USER, PrivateCluster
 from wheelfarm_master.farm import open_farm
 from wheelfarm_master.settings.loading import load_settings
 
+pytest_plugins = ["tests.support.upstream"]
+
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -66,7 +68,9 @@ def environment(tmp_path, new_database):
 
 
 @pytest.fixture
-def farm(environment):
+def farm(environment, request):
     """That farm, open in this process. Change `environment` in a fixture that comes first."""
+    if "upstream" in request.fixturenames:
+        request.getfixturevalue("upstream")
     with open_farm(load_settings(environment)) as opened:
         yield opened

@@ -120,4 +120,5 @@ _SCALARS: dict[type, Reader] = {
     int: _count,
     float: _number,
     bool: lambda value: _expect(value, bool, "true or false"),
+    bytes: lambda value: _expect(value, bytes, "a binary frame"),
 }

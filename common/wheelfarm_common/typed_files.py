@@ -20,7 +20,7 @@ _MARKS = (
 )
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, *, errors: str = "strict") -> str:
     """A file's text with plain newlines, from UTF-8 or from any encoding with a byte order mark."""
     try:
         with path.open("rb") as file:
@@ -31,7 +31,7 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path} is larger than {MAX_TYPED_FILE_BYTES >> 20} MiB", "Split it.")
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
     try:
-        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        return data.decode(encoding, errors).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}, line {line}, is not valid text", "Save the file as UTF-8.") from None

@@ -40,6 +40,7 @@ class PrivateCluster:
 
     def __init__(self, home: Path) -> None:
         self._home = home
+        self._has_left = False
         self.data = home / "postgres"
 
     def __enter__(self) -> "PrivateCluster":
@@ -68,10 +69,12 @@ class PrivateCluster:
     def revive(self) -> None:
         """Start the server again, if it has stopped under its users."""
         with self._exclusively():
-            self._start()
+            if not self._has_left:
+                self._start()
 
     def _leave(self) -> None:
         with self._exclusively():
+            self._has_left = True
             try:
                 fcntl.flock(self._users, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if self.data.exists():

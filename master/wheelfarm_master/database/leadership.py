@@ -10,21 +10,31 @@ from wheelfarm_master.database.connections import OUTAGES
 from wheelfarm_master.database.events import detached
 
 _MASTER_LOCK = 0x77660002
+_TEMPORARY = "wheelfarm build"
+
+
+_HOLDER = text(f"""
+    SELECT coalesce(application_name, '') FROM pg_locks
+    JOIN pg_database ON pg_database.oid = database LEFT JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND objid = {_MASTER_LOCK} AND granted
+      AND pg_database.datname = current_database()
+""")
 
 
 def master_is_running(connection: Connection) -> bool:
-    held = text("""
-        SELECT EXISTS (
-            SELECT FROM pg_locks JOIN pg_database ON pg_database.oid = database
-            WHERE locktype = 'advisory' AND objid = :key AND granted AND datname = current_database())
-    """)
-    return bool(connection.scalar(held, {"key": _MASTER_LOCK}))
+    return connection.scalar(_HOLDER) is not None
+
+
+def master_is_temporary(connection: Connection) -> bool:
+    """Whether the master in charge belongs to a `build` command, and ends with it."""
+    return bool(connection.scalar(_HOLDER) == _TEMPORARY)
 
 
 class Leadership:
     """The lock lasts as long as its connection, so a master that dies gives it up."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, *, temporary: bool = False) -> None:
+        self._name = _TEMPORARY if temporary else "wheelfarm master"
         self._engine = engine
         self._link: Any = None
         self._held = False
@@ -37,7 +47,8 @@ class Leadership:
                 # The server must notice a master whose machine has vanished.
                 self._link.cursor().execute(
                     "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5;"
-                    " SET tcp_keepalives_count = 3"
+                    " SET tcp_keepalives_count = 3; SET application_name = %s",
+                    [self._name],
                 )
             cursor = self._link.cursor()
             cursor.execute("SELECT true" if self._held else f"SELECT pg_try_advisory_lock({_MASTER_LOCK})")

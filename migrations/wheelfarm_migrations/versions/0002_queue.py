@@ -13,6 +13,7 @@ CREATE TABLE slaves (
     revoked boolean NOT NULL DEFAULT false,
     draining boolean NOT NULL DEFAULT false,
     set_aside text,
+    disputed_jobs bigint[],
     connected boolean NOT NULL DEFAULT false,
     seen_at timestamptz,
     targets text[] NOT NULL DEFAULT '{}',

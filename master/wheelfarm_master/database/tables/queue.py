@@ -14,7 +14,7 @@ from sqlalchemy import (
     text,
     true,
 )
-from sqlalchemy.dialects.postgresql import JSONB
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from wheelfarm_master.database.tables.base import flag, identity, metadata, moment, stamp, words
 
@@ -28,6 +28,8 @@ slaves = Table(
     flag("draining"),
     # Why the master gives it no work, after it failed where others did not.
     Column("set_aside", Text),
+    # The jobs that other slaves now try. If they all fail there too, it was not at fault.
+    Column("disputed_jobs", ARRAY(BigInteger)),
     flag("connected"),
     moment("seen_at"),
     words("targets"),

@@ -1,0 +1,32 @@
+"""This machine's cores and memory, and how many builds they allow."""
+
+import os
+from pathlib import Path
+
+from wheelfarm_common.messages import MAX_SLOTS
+
+_SLOT_MEMORY_MB = 1536
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def memory_figure_mb(name: str) -> int:
+    """A line of /proc/meminfo, such as MemAvailable."""
+    figures = dict(line.split(":", 1) for line in Path("/proc/meminfo").read_text().splitlines())
+    return int(figures[name].split()[0]) // 1024
+
+
+def build_memory_mb() -> int:
+    """What builds may use together, leaving a tenth for the system and the slave."""
+    total = memory_figure_mb("MemTotal")
+    for file in map(Path, _CONTAINER_LIMITS):
+        if os.access(file, os.R_OK) and (limit := file.read_text().strip()).isdecimal():
+            total = min(total, int(limit) // 2**20)
+    return total * 9 // 10
+
+
+def default_slots(memory_mb: int) -> int:
+    return max(1, min(cores(), memory_mb // _SLOT_MEMORY_MB, MAX_SLOTS))

@@ -1,0 +1,96 @@
+"""`wheelfarm doctor`: is this machine ready to run a farm?"""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+
+import click
+from sqlalchemy import text
+
+from wheelfarm_common.errors import FarmError
+from wheelfarm_common.text import without_credentials
+from wheelfarm_master.cli.shared import json_option, say, say_json
+from wheelfarm_master.farm import open_farm
+from wheelfarm_master.recipes import read_sections, recipe_files
+from wheelfarm_master.settings.loading import load_settings
+from wheelfarm_master.settings.model import Settings
+from wheelfarm_master.upstream.fetching import fetch_listing
+
+
+def _database(settings: Settings) -> str:
+    with open_farm(settings) as farm, farm.database.connect() as connection:
+        version = str(connection.scalar(text("SHOW server_version"))).split()[0]
+    return f"PostgreSQL {version}, {'external' if settings.database_url else 'a private cluster'}"
+
+
+def _disk(settings: Settings) -> str:
+    existing = next(folder for folder in (settings.home, *settings.home.parents) if folder.exists())
+    free_mb = shutil.disk_usage(existing).free // 2**20
+    if free_mb < settings.min_free_mb:
+        raise FarmError(f"Only {free_mb} MiB are free for {settings.home}", "Make room, or run `prune`.")
+    return f"{free_mb / 1024:.1f} GiB free for {settings.home}"
+
+
+def _upstream(settings: Settings) -> str:
+    if fetch_listing(settings.upstream, "pip") is None:
+        return f"{settings.upstream} answers, but has no pip, which builds need"
+    return f"{settings.upstream} answers"
+
+
+def _recipes(settings: Settings) -> str:
+    files = recipe_files(settings)
+    for file in files:
+        read_sections(file, settings)
+    return f"{len(files)} in {settings.home / 'recipes'}"
+
+
+def _builds(settings: Settings) -> str:
+    """The slave knows what it needs, and the master never imports it, so this asks its command."""
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", "wheelfarm_slave", "doctor"], capture_output=True, text=True
+    )
+    if done.returncode:
+        raise FarmError(done.stderr.strip().removeprefix("Error: "))
+    runnable = [
+        name for name, target in settings.targets.items() if target.architecture in done.stdout.split()
+    ]
+    if settings.default_target not in runnable:
+        raise FarmError(
+            f"This machine can't run {settings.default_target}",
+            "Install the emulator with `sudo apt install qemu-user-static`, or enroll a slave that can.",
+        )
+    return f"this machine can build for {', '.join(runnable)}"
+
+
+_CHECKS: dict[str, Callable[[Settings], str]] = {
+    "database": _database,
+    "disk": _disk,
+    "upstream": _upstream,
+    "recipes": _recipes,
+    "builds": _builds,
+}
+
+
+@click.command()
+@json_option
+def doctor(as_json: bool) -> int:
+    """Check the settings, the database, the disk, upstream, the recipes and the sandbox.
+
+    \b
+    Example:
+      wheelfarm doctor
+    """
+    settings = load_settings()
+    findings = []
+    for name, check in _CHECKS.items():
+        try:
+            passed, detail = True, check(settings)
+        except (FarmError, OSError) as error:
+            passed, detail = False, str(error)
+        findings.append({"check": name, "ok": passed, "detail": without_credentials(detail)})
+        if not as_json:
+            say(f"{'ok' if passed else 'PROBLEM':<8}{name}: {detail}")
+    if as_json:
+        say_json(findings)
+    return int(not all(finding["ok"] for finding in findings))

@@ -1,0 +1,95 @@
+"""Claiming jobs for the slaves that have room, and writing each as an order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from sqlalchemy import Connection
+
+from wheelfarm_common.builds import BuildOrder, Diagnosis
+from wheelfarm_common.errors import UsageError
+from wheelfarm_common.outcomes import Reason, State
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.queue.claims import Capacity, Claim, Job, claim_job, next_job
+from wheelfarm_master.queue.endings import end_attempt
+from wheelfarm_master.queue.jobs import NO_SDIST
+from wheelfarm_master.queue.verdicts import Verdict, failed
+from wheelfarm_master.recipes import operator_recipe
+from wheelfarm_master.settings.model import Settings
+
+
+@dataclass(frozen=True)
+class Vacancy:
+    slave: str
+    instance: str
+    capacity: Capacity
+
+
+@dataclass(frozen=True)
+class Assignment:
+    claim: Claim
+    order: BuildOrder
+
+    @property
+    def min_memory_mb(self) -> int:
+        return max(self.claim.job.min_memory_mb, self.order.recipe.memory_mb or 0)
+
+
+def write_order(settings: Settings, job: Job) -> BuildOrder | Diagnosis:
+    """The order for a job, or why there can be none."""
+    if job.sdist is None:
+        return NO_SDIST
+    try:
+        recipe = operator_recipe(settings, job.project, job.version, job.target)
+    except UsageError as error:
+        summary = f"The project's recipe can't be used. {error.cause}."
+        return Diagnosis(Reason.UNKNOWN, summary, f"{error.remedy} Then requeue.", subject="recipe")
+    limits = settings.limits
+    return BuildOrder(
+        project=job.project,
+        version=job.version,
+        target=settings.target(job.target),
+        sdist=job.sdist,
+        upstream=settings.upstream,
+        released=job.released,
+        recipe=recipe,
+        learned=job.learned,
+        limits=replace(limits, timeout=recipe.timeout or limits.timeout),
+        refused_requirements=job.refused_requirements,
+    )
+
+
+class Assigner:
+    def __init__(self, farm: Farm) -> None:
+        self._farm = farm
+        self._claims = 0
+
+    def fill(self, vacancies: Sequence[Vacancy]) -> list[Assignment | None]:
+        """One job for each vacancy, where there is one. A single commit covers them all."""
+        exhausted: set[Capacity] = set()
+        filled: list[Assignment | None] = []
+        with self._farm.database.begin() as connection:
+            for vacancy in vacancies:
+                filled.append(None if vacancy.capacity in exhausted else self._fill_one(connection, vacancy))
+                if filled[-1] is None:
+                    exhausted.add(vacancy.capacity)
+        return filled
+
+    def _fill_one(self, connection: Connection, vacancy: Vacancy) -> Assignment | None:
+        while claim := claim_job(connection, vacancy.slave, vacancy.instance, vacancy.capacity, self._claims):
+            self._claims += 1
+            order = write_order(self._farm.settings, claim.job)
+            if isinstance(order, Diagnosis):
+                end_attempt(connection, claim, failed(order))
+                continue
+            assignment = Assignment(claim, order)
+            if assignment.min_memory_mb <= vacancy.capacity.memory_mb:
+                return assignment
+            too_large = Verdict("returned", State.QUEUED, min_memory_mb=assignment.min_memory_mb)
+            end_attempt(connection, claim, too_large, remark="its recipe asks for more memory")
+        return None
+
+    def foresee(self, capacity: Capacity) -> BuildOrder | None:
+        with self._farm.database.connect() as connection:
+            job = next_job(connection, capacity)
+        order = job and write_order(self._farm.settings, job)
+        return order if isinstance(order, BuildOrder) else None

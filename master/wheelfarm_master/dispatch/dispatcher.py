@@ -1,0 +1,213 @@
+"""The master's loop: pushing jobs to slaves with room, and keeping memory and database in step."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import shutil
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection
+
+from wheelfarm_common import messages
+from wheelfarm_common.addresses import Address
+from wheelfarm_common.outcomes import State
+from wheelfarm_master.database.events import Channel, Listener
+from wheelfarm_master.database.state import write_state
+from wheelfarm_master.dispatch.assignments import Assigner, Assignment
+from wheelfarm_master.dispatch.blocking import Blocking
+from wheelfarm_master.dispatch.presence import Presence, mark_all_absent, record_presence
+from wheelfarm_master.dispatch.sessions import Lease, Session
+from wheelfarm_master.dispatch.spool import clear_spool
+from wheelfarm_master.dispatch.suspicion import FailureRuns, acquit_slaves, set_aside
+from wheelfarm_master.dispatch.switchboard import Switchboard
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.queue.claims import Claim, Job, running_attempts, running_claims
+from wheelfarm_master.queue.counts import fold_counts
+from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.waiting import wake_waiting_jobs
+from wheelfarm_master.slaves import Enrolment, read_roster
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the database says, where the loop's memory may be behind it."""
+
+    roster: dict[str, Enrolment]
+    ended: set[int]
+    unknown: list[Claim]
+
+
+def survey(connection: Connection, known: set[int], seen: Sequence[Presence]) -> Survey:
+    record_presence(connection, seen)
+    wake_waiting_jobs(connection)
+    fold_counts(connection)
+    for name in acquit_slaves(connection):
+        log.info("%s takes jobs again: what it failed fails elsewhere too", name)
+    running = running_attempts(connection)
+    unknown = running_claims(connection, attempts=list(running - known)) if running - known else {}
+    return Survey(read_roster(connection), known - running, [claim for claim, _ in unknown.values()])
+
+
+class Dispatcher:
+    def __init__(self, farm: Farm, spawn: Callable[[Coroutine[Any, Any, None]], object]) -> None:
+        self._farm = farm
+        self._spawn = spawn
+        self._blocking = Blocking(farm.database)
+        self._board = Switchboard(farm, self._blocking, self._spawn, self._attempt_ended)
+        self._assigner = Assigner(farm)
+        self._failures = FailureRuns()
+        self._paused: str | None = None
+        self._awake_since = time.monotonic()
+
+    async def start(self, listen: Address) -> Address:
+        await self._blocking.query(self._take_office)
+        await self._reconcile()
+        clear_spool(self._farm.files.spool, self._board.leases.running)
+        bound = self._board.channel.bind(listen)
+        for work in (
+            self._board.channel.keep_gate,
+            self._board.listen,
+            self._assign,
+            self._sweep,
+            self._watch,
+        ):
+            self._spawn(work())
+        return bound
+
+    def shut_down(self) -> None:
+        self._board.leases.shut_down()
+        self._blocking.shut_down()
+        self._board.channel.close()
+
+    @staticmethod
+    def _take_office(connection: Connection) -> None:
+        mark_all_absent(connection)
+        write_state(connection, "paused", None)
+
+    async def _watch(self) -> None:
+        loop = asyncio.get_running_loop()
+        events = {Channel.QUEUE: self._board.room, Channel.CONTROL: self._board.news}
+        with Listener(
+            self._farm.database,
+            list(events),
+            lambda channel, _: loop.call_soon_threadsafe(events[channel].set),
+        ):
+            await asyncio.Future()
+
+    async def _assign(self) -> None:
+        board = self._board
+        while True:
+            await board.room.wait()
+            board.room.clear()
+            idle = [each for each in board.sessions.values() if each.has_room and board.takes_jobs(each)]
+            if self._paused or not idle:
+                continue
+            idle.sort(key=lambda session: (len(session.leases), -session.hello.memory_mb))
+            filled = await self._blocking.patiently(
+                functools.partial(self._assigner.fill, [session.vacancy for session in idle])
+            )
+            for session, assignment in zip(idle, filled, strict=True):
+                if assignment:
+                    self._hand_over(session, assignment)
+                    board.room.set()
+
+    def _hand_over(self, session: Session, assignment: Assignment) -> None:
+        claim, memory_mb = assignment.claim, max(session.share_mb, assignment.min_memory_mb)
+        lease = self._board.leases.open(claim, memory_mb)
+        lease.hand_to(session)
+        session.foretold = False
+        if self._board.send(session, messages.Assign(claim.attempt, assignment.order, memory_mb)):
+            log.info("%s builds %s", session.name, _title(claim.job))
+        else:
+            self._board.leases.post(lease, messages.HandBack(claim.attempt, "it never reached its slave"))
+
+    def _attempt_ended(self, lease: Lease) -> None:
+        claim, verdict = lease.intake.claim, lease.intake.verdict
+        if session := self._board.sessions.get(claim.slave):
+            session.leases.pop(claim.attempt, None)
+        self._board.room.set()
+        if verdict is None:
+            return
+        reason = f" ({verdict.diagnosis.reason})" if verdict.diagnosis else ""
+        log.info("%s: %s%s on %s", _title(claim.job), verdict.outcome, reason, claim.slave)
+        if verdict.state is State.WAITING or claim.job.priority is Priority.REQUIREMENT:
+            self._board.news.set()
+        if (run := self._failures.note(claim, verdict)) and self._others_can_build(claim.slave, run):
+            log.warning("%s is set aside: it has failed %d projects in a row", claim.slave, len(run))
+            self._failures.forget(claim.slave)
+            self._spawn(self._blocking.query(lambda connection: set_aside(connection, claim.slave, run)))
+
+    def _others_can_build(self, slave: str, jobs: Sequence[Job]) -> bool:
+        others = [each for each in self._board.sessions.values() if each.name != slave]
+        offered = {name for each in others if self._board.takes_jobs(each) for name in each.capacity.targets}
+        return all(job.target in offered for job in jobs)
+
+    async def _sweep(self) -> None:
+        lease = self._farm.settings.lease
+        period = min(1, lease / 10)
+        while True:
+            began = time.monotonic()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._board.news.wait(), period)
+            self._board.news.clear()
+            await self._reconcile()
+            await self._mind_disk()
+            await self._foretell()
+            # After an outage of its own, the master gives every slave one full lease to be heard.
+            now = time.monotonic()
+            if now - began > period + lease / 2:
+                self._awake_since = now
+            if now - lease > max(self._awake_since, self._blocking.last_outage):
+                self._expire(now - lease)
+            self._board.room.set()
+            await asyncio.sleep(0.05)
+
+    async def _reconcile(self) -> None:
+        board = self._board
+        known, seen = set(board.leases.running), list(board.unrecorded.values())
+        board.unrecorded.clear()
+        found = await self._blocking.query(lambda connection: survey(connection, known, seen))
+        board.adopt_roster(found.roster)
+        board.leases.close_ended(found.ended)
+        for claim in found.unknown:
+            board.leases.open(claim)
+
+    def _expire(self, silent_since: float) -> None:
+        self._board.leases.expire(silent_since)
+        for session in list(self._board.sessions.values()):
+            if session.heard < silent_since:
+                self._board.send(session, messages.Refusal("It was silent for a whole lease"))
+
+    async def _mind_disk(self) -> None:
+        settings, fault = self._farm.settings, self._board.leases.disk_fault
+        paused = None
+        if shutil.disk_usage(self._farm.files.spool).free < settings.min_free_mb * 2**20:
+            paused = (
+                f"the master's disk has under {settings.min_free_mb} MiB free; make room in {settings.home}"
+            )
+        elif fault and fault[0] > time.monotonic() - 2:
+            paused = f"the master can't write to its disk ({fault[1]}); make room in {settings.home}"
+        if paused != self._paused:
+            self._paused = paused
+            log.warning("The farm %s", f"is paused: {paused}" if paused else "goes on")
+            await self._blocking.query(lambda connection: write_state(connection, "paused", paused))
+
+    async def _foretell(self) -> None:
+        """Tell the slave that has been busy the longest what it is likely to build next."""
+        board, a_while_ago = self._board, time.monotonic() - 0.5
+        busy = [each for each in board.sessions.values() if each.leases and not each.has_room]
+        started = {each: min(lease.since for lease in each.leases.values()) for each in busy}
+        session = min(filter(board.takes_jobs, busy), key=started.__getitem__, default=None)
+        if session and not session.foretold and started[session] < a_while_ago:
+            order = await self._blocking.patiently(lambda: self._assigner.foresee(session.capacity))
+            session.foretold = order is not None and board.send(session, messages.Upcoming(order))
+
+
+def _title(job: Job) -> str:
+    return f"{job.project} {job.version} for {job.target}"

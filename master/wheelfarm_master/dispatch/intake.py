@@ -1,0 +1,183 @@
+"""Taking in one attempt's messages, in order. This is plain blocking code, run in the master's pool.
+
+Any step may fail halfway and be run again, after an outage of the database or a full disk.
+"""
+
+import contextlib
+from dataclasses import dataclass, replace
+
+from wheelfarm_common import messages
+from wheelfarm_common.builds import MAX_WHEELS_PER_BUILD, BuildReport, Diagnosis
+from wheelfarm_common.errors import FarmError, InvalidWheelError, ProtocolError
+from wheelfarm_common.outcomes import Reason, State
+from wheelfarm_common.text import one_line
+from wheelfarm_common.wheels.checks import check_wheel
+from wheelfarm_master.database.connections import OUTAGES
+from wheelfarm_master.dispatch.presence import largest_memory
+from wheelfarm_master.dispatch.spool import IncomingLog, IncomingWheel
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.queue import endings, verdicts
+from wheelfarm_master.queue.claims import Claim
+from wheelfarm_master.queue.requests import request_needs
+from wheelfarm_master.queue.verdicts import Verdict
+from wheelfarm_master.queue.waiting import start_waiting
+from wheelfarm_master.store.publishing import Candidate, Destination, publish_build
+
+# A job that is handed back again lets others go first, so that it can't block the queue's head.
+_HAND_BACK_DELAY = 5
+
+
+@dataclass(frozen=True)
+class Resume:
+    """The slave has connected again, and asks how much of the log is stored."""
+
+
+@dataclass(frozen=True)
+class Lose:
+    """The master gives up on the attempt, and counts that against the job."""
+
+    cause: str
+
+
+@dataclass(frozen=True)
+class Close:
+    """The attempt was ended elsewhere."""
+
+
+Step = messages.AttemptMessage | Resume | Lose | Close
+
+
+class Intake:
+    def __init__(self, farm: Farm, claim: Claim, memory_mb: int) -> None:
+        self._farm = farm
+        self.claim = claim
+        self.memory_mb = memory_mb
+        self._log = IncomingLog(farm, claim.attempt)
+        self._uploads: dict[str, IncomingWheel] = {}
+        self.ended = False
+        self.verdict: Verdict | None = None
+        """Set once this intake itself has ended the attempt."""
+
+    def take(self, step: Step) -> messages.MasterMessage | None:
+        attempt = self.claim.attempt
+        match step:
+            case messages.WheelChunk():
+                if step.sha256 not in self._uploads:
+                    raise ProtocolError("A chunk came for a wheel that was not offered")
+                offset = self._uploads[step.sha256].add(step.offset, step.data)
+                return messages.WheelStored(attempt, step.sha256, offset)
+            case messages.LogChunk():
+                return messages.LogStored(attempt, self._log.add(step.offset, step.data))
+            case messages.Offer():
+                return messages.WheelStored(attempt, step.sha256, self._offer(step).received)
+            case messages.Progress():
+                with contextlib.suppress(*OUTAGES), self._farm.database.begin() as connection:
+                    endings.record_stage(connection, attempt, one_line(step.stage, 200))
+                return None
+            case Resume():
+                return messages.LogStored(attempt, self._log.resume())
+            case messages.Finish():
+                return self._finish(step)
+            case messages.HandBack():
+                return self._hand_back(step.cause)
+            case Lose():
+                self._log.resume()
+                self._end(verdicts.after_loss(self.claim.job, step.cause), remark=one_line(step.cause))
+        self.close()
+        return messages.Superseded(attempt)
+
+    def close(self, *, keep_uploads: bool = False) -> None:
+        self.ended = True
+        while self._uploads:
+            self._uploads.popitem()[1].close(keep=keep_uploads)
+
+    def _offer(self, offer: messages.Offer) -> IncomingWheel:
+        if offer.sha256 not in self._uploads:
+            if len(self._uploads) == MAX_WHEELS_PER_BUILD:
+                raise ProtocolError(f"A build makes at most {MAX_WHEELS_PER_BUILD} wheels")
+            self._uploads[offer.sha256] = IncomingWheel(self._farm, offer)
+        return self._uploads[offer.sha256]
+
+    def _hand_back(self, cause: str) -> messages.MasterMessage:
+        with self._farm.database.connect() as connection:
+            again = endings.was_returned_before(connection, self.claim.job)
+        self._log.resume()
+        self._end(replace(verdicts.RETURNED, delay=_HAND_BACK_DELAY * again), remark=one_line(cause))
+        self.close()
+        return messages.Accepted(self.claim.attempt)
+
+    def _finish(self, finish: messages.Finish) -> messages.MasterMessage:
+        if finish.log_size != self._log.received:
+            raise ProtocolError("A result came before the whole of its log")
+        report = finish.report
+        if report.state is State.BUILT:
+            self._finish_built(report)
+        elif report.state is State.WAITING:
+            self._finish_waiting(report)
+        elif report.diagnosis:
+            self._finish_failed(report, report.diagnosis)
+        accepted = self.verdict is not None
+        if not accepted:
+            # The commit of an earlier try may have gone through just as the connection broke.
+            with self._farm.database.connect() as connection:
+                accepted = endings.has_reported(connection, self.claim.slave, self.claim.attempt)
+        self.close()
+        return messages.Accepted(self.claim.attempt) if accepted else messages.Superseded(self.claim.attempt)
+
+    def _finish_built(self, report: BuildReport) -> None:
+        job = self.claim.job
+        target = self._farm.settings.target(job.target)
+        if len({wheel.filename for wheel in report.wheels}) < len(report.wheels):
+            raise ProtocolError("A result names one wheel twice")
+        built = []
+        for wheel in report.wheels:
+            upload = self._uploads.get(wheel.sha256)
+            if not (upload and upload.is_complete):
+                raise ProtocolError("A result came before the whole of its wheel")
+            if not upload.is_intact:
+                self._end(verdicts.after_loss(job, "its wheel did not have the hash that it named"), report)
+                return
+            try:
+                checked = check_wheel(
+                    upload.path,
+                    filename=wheel.filename,
+                    project=job.project,
+                    version=job.version,
+                    target=target,
+                )
+            except InvalidWheelError as error:
+                summary = f"The master refused the wheel. {one_line(error.cause)}"
+                self._end(verdicts.failed(Diagnosis(Reason.INVALID_WHEEL, summary, error.remedy)), report)
+                return
+            built.append(
+                Candidate(upload.path, wheel.filename, wheel.sha256, checked, wheel.runtime_packages)
+            )
+        destination = Destination(job.project_id, job.release_id, job.project, target)
+        with self._farm.database.begin() as connection:
+            if ended := endings.end_attempt(connection, self.claim, verdicts.BUILT, report, self._log.stored):
+                publish_build(self._farm, connection, destination, built, self.claim.attempt)
+        self.verdict = verdicts.BUILT if ended else None
+
+    def _finish_waiting(self, report: BuildReport) -> None:
+        try:
+            wanted = request_needs(self._farm, self.claim.job, report.needs)
+        except FarmError as error:
+            self._finish_failed(report, Diagnosis(Reason.DOWNLOAD_FAILED, error.cause, error.remedy))
+            return
+        with self._farm.database.connect() as connection:
+            verdict = start_waiting(connection, self.claim.job, wanted)
+            if endings.end_attempt(connection, self.claim, verdict, report, self._log.stored):
+                connection.commit()
+                self.verdict = verdict
+
+    def _finish_failed(self, report: BuildReport, diagnosis: Diagnosis) -> None:
+        largest = 0
+        if diagnosis.reason is Reason.OUT_OF_MEMORY:
+            with self._farm.database.connect() as connection:
+                largest = largest_memory(connection, self.claim.job.target)
+        self._end(verdicts.after_failure(self.claim.job, diagnosis, self.memory_mb, largest), report)
+
+    def _end(self, verdict: Verdict, report: BuildReport | None = None, remark: str | None = None) -> None:
+        with self._farm.database.begin() as connection:
+            ended = endings.end_attempt(connection, self.claim, verdict, report, self._log.stored, remark)
+        self.verdict = verdict if ended else None

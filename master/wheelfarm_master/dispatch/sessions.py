@@ -1,0 +1,93 @@
+"""The master's memory of who is connected, and of who holds which attempt. Only its loop changes these."""
+
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+from wheelfarm_common.errors import ProtocolError
+from wheelfarm_common.messages import Hello, Vitals
+from wheelfarm_master.dispatch.assignments import Vacancy
+from wheelfarm_master.dispatch.intake import Intake, Step
+from wheelfarm_master.dispatch.presence import Presence
+from wheelfarm_master.queue.claims import Capacity
+from wheelfarm_master.settings.model import Settings
+
+MAX_UNANSWERED = 64
+"""Messages about one attempt that a slave may have on their way."""
+
+
+def offered_capacity(hello: Hello, settings: Settings) -> Capacity:
+    targets = [
+        target.name
+        for target in settings.targets.values()
+        if target.architecture in hello.architectures and (not hello.targets or target.name in hello.targets)
+    ]
+    return Capacity(tuple(targets), hello.memory_mb)
+
+
+@dataclass(eq=False)
+class Session:
+    """One connection of one slave."""
+
+    route: bytes
+    key: str
+    name: str
+    hello: Hello
+    capacity: Capacity
+    vitals: Vitals
+    heard: float = field(default_factory=time.monotonic)
+    welcomed: bool = False
+    closed: bool = False
+    leases: dict[int, "Lease"] = field(default_factory=dict)
+    open_questions: int = 0
+    foretold: bool = False
+    """Whether it has had a hint of its next job, since it was given the last one."""
+
+    @property
+    def share_mb(self) -> int:
+        """The memory of one slot. A job that is known to be large takes more."""
+        return self.hello.memory_mb // self.hello.slots
+
+    @property
+    def has_room(self) -> bool:
+        if not self.welcomed or self.vitals.paused or len(self.leases) >= self.hello.slots:
+            return False
+        reserved = sum(lease.intake.memory_mb for lease in self.leases.values())
+        return reserved + self.share_mb <= self.hello.memory_mb
+
+    @property
+    def vacancy(self) -> Vacancy:
+        return Vacancy(self.name, self.hello.instance, self.capacity)
+
+    @property
+    def presence(self) -> Presence:
+        capacity, slots = self.capacity, self.hello.slots
+        return Presence(self.name, not self.closed, capacity.targets, slots, capacity.memory_mb, self.vitals)
+
+
+@dataclass(eq=False)
+class Lease:
+    """A running attempt, and the steps that its intake has yet to take."""
+
+    intake: Intake
+    holder: Session | None = None
+    """None for an attempt from before this master's start, until its slave comes back."""
+    since: float = field(default_factory=time.monotonic)
+    inbox: deque[tuple[Session | None, Step]] = field(default_factory=deque)
+    draining: bool = False
+
+    @property
+    def attempt(self) -> int:
+        return self.intake.claim.attempt
+
+    @property
+    def heard(self) -> float:
+        return max(self.since, self.holder.heard if self.holder else 0)
+
+    def hand_to(self, session: Session) -> None:
+        self.holder = session
+        session.leases[self.attempt] = self
+
+    def check_pace(self) -> None:
+        if len(self.inbox) >= MAX_UNANSWERED:
+            raise ProtocolError(f"More than {MAX_UNANSWERED} messages came without waiting for an answer")

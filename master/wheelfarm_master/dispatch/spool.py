@@ -1,0 +1,97 @@
+"""Logs and wheels on their way in. Both arrive by offset, so both resume, and no byte is written twice."""
+
+import errno
+import hashlib
+import os
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+
+from wheelfarm_common.durable import sync
+from wheelfarm_common.errors import ProtocolError
+from wheelfarm_common.messages import Offer
+from wheelfarm_master.farm import Farm
+
+# A slave cuts a log to the limit itself, and adds a few lines of its own.
+_LOG_SLACK_BYTES = 2**20
+
+
+def _new_part(received: int, offset: int, data: bytes) -> bytes:
+    if offset > received:
+        raise ProtocolError(f"A chunk starts at {offset}, but only {received} bytes have come")
+    return data[received - offset :]
+
+
+class IncomingLog:
+    def __init__(self, farm: Farm, attempt: int) -> None:
+        self._logs = farm.logs
+        self._attempt = attempt
+        self._limit = farm.settings.limits.log_bytes + _LOG_SLACK_BYTES
+        self.received = 0
+
+    def resume(self) -> int:
+        """Take up from the file, which an earlier master may have written and not flushed."""
+        if size := self._logs.size(self._attempt):
+            sync(self._logs.path(self._attempt))
+        self.received = max(size, self.received)
+        return self.received
+
+    def add(self, offset: int, data: bytes) -> int:
+        new = _new_part(self.received, offset, data)
+        if kept := new[: max(self._limit - self.received, 0)]:
+            self._logs.write(self._attempt, self.received, kept)
+        self.received += len(new)
+        return self.received
+
+    @property
+    def stored(self) -> int:
+        return min(self.received, self._limit)
+
+
+class IncomingWheel:
+    def __init__(self, farm: Farm, offer: Offer) -> None:
+        self.offer = offer
+        self.path = farm.files.spool / f"{offer.attempt}-{offer.sha256}-{offer.size}"
+        self._digest = hashlib.sha256()
+        self.received = 0
+        if self.path.exists():
+            with self.path.open("rb") as file:
+                self._digest = hashlib.file_digest(file, "sha256")
+                self.received = file.tell()
+        # The database may share the disk, and must keep room to record the pause.
+        reserve = farm.settings.min_free_mb * 2**20 // 2
+        if offer.size - self.received > max(shutil.disk_usage(farm.files.spool).free - reserve, 0):
+            raise OSError(errno.ENOSPC, f"No room for a wheel of {offer.size} bytes")
+        self._descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o644)
+
+    def add(self, offset: int, data: bytes) -> int:
+        if offset + len(data) > self.offer.size:
+            raise ProtocolError("A chunk goes past the size that was offered")
+        new = memoryview(_new_part(self.received, offset, data))
+        while new:
+            written = os.pwrite(self._descriptor, new, self.received)
+            self._digest.update(new[:written])
+            self.received += written
+            new = new[written:]
+        return self.received
+
+    @property
+    def is_complete(self) -> bool:
+        return self.received == self.offer.size
+
+    @property
+    def is_intact(self) -> bool:
+        return self._digest.hexdigest() == self.offer.sha256
+
+    def close(self, *, keep: bool) -> None:
+        os.close(self._descriptor)
+        if not keep:
+            self.path.unlink(missing_ok=True)
+
+
+def clear_spool(spool: Path, running: Collection[int]) -> None:
+    """Remove what a crash left of attempts that have since ended."""
+    for path in spool.glob("[0-9]*-*"):
+        attempt = path.name.partition("-")[0]
+        if attempt.isdecimal() and int(attempt) not in running:
+            path.unlink(missing_ok=True)

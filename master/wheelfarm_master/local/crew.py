@@ -1,0 +1,61 @@
+"""This machine's own slaves. They are enrolled and connected like any other."""
+
+from wheelfarm_common.addresses import Address
+from wheelfarm_common.durable import write_private
+from wheelfarm_common.enrolment import SlaveConfig
+from wheelfarm_common.errors import UsageError
+from wheelfarm_common.hardware import build_memory_mb, default_slots
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.local.children import Child, stop_all
+from wheelfarm_master.master import Master
+from wheelfarm_master.slaves import KeyPair, enroll, master_keys
+
+
+class Crew:
+    """Starts the slaves once the master listens, and again if it comes to listen elsewhere."""
+
+    def __init__(self, farm: Farm, master: Master, count: int, *, quiet: bool = False) -> None:
+        self._farm = farm
+        self._master = master
+        self._quiet = quiet
+        self._address: Address | None = None
+        self._children: list[Child] = []
+        self.names = [f"local-{number}" for number in range(1, count + 1)]
+
+    def __enter__(self) -> "Crew":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        stop_all(self._children)
+
+    def tend(self) -> None:
+        self._master.check()
+        address = self._master.address
+        if address and address != self._address:
+            stop_all(self._children)
+            self._address, self._children = address, []
+            for name in self.names:
+                self._children.append(self._start(name, address))
+        for child in self._children:
+            child.tend()
+
+    def _start(self, name: str, address: Address) -> Child:
+        settings = self._farm.settings
+        master_key = master_keys(settings.home).public
+        file = settings.home / "keys" / f"{name}.toml"
+        try:
+            # The same key finds the results that the slave kept through a crash.
+            keys = KeyPair.of_secret(SlaveConfig.read(file).secret_key)
+        except UsageError:
+            keys = KeyPair.generate()
+        memory_mb = max(build_memory_mb() // len(self.names), 256)
+        slots = max(default_slots(build_memory_mb()) // len(self.names), 1)
+        masters = (str(address.from_this_machine),)
+        config = SlaveConfig(name, masters, master_key, keys.public, keys.secret, (), slots, memory_mb)
+        write_private(file, config.as_toml().encode())
+        with self._farm.database.begin() as connection:
+            enroll(connection, name, keys.public, replace=True)
+        arguments = ["--config", str(file), *(["--quiet"] if self._quiet else [])]
+        return Child(
+            f"The slave {name}", "wheelfarm_slave", arguments, {"WHEELFARM_CACHE": str(settings.cache)}
+        )

@@ -1,0 +1,86 @@
+"""A farm for the duration of one command, when none is running."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Collection, Iterator
+
+from sqlalchemy import select
+
+from wheelfarm_common.addresses import Address
+from wheelfarm_common.errors import FarmError
+from wheelfarm_common.targets import Target
+from wheelfarm_master.database.connections import OUTAGES
+from wheelfarm_master.database.leadership import master_is_running, master_is_temporary
+from wheelfarm_master.database.state import read_state
+from wheelfarm_master.database.tables.queue import slaves
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.local.crew import Crew
+from wheelfarm_master.master import Master
+
+_CHECK_SECONDS = 0.25
+
+
+class BorrowedFarm:
+    """The running farm for as long as there is one, and otherwise one of this command's own."""
+
+    def __init__(self, farm: Farm, targets: Collection[str], stack: contextlib.ExitStack) -> None:
+        self._farm = farm
+        self._targets = set(targets)
+        self._stack = stack
+        self._crew: Crew | None = None
+        self._next_check = 0.0
+        self._patience_ends = 0.0
+
+    def check(self) -> None:
+        """Call this while waiting. It raises a FarmError when the farm can't go on."""
+        if self._crew:
+            self._crew.tend()
+        if time.monotonic() < self._next_check:
+            return
+        self._next_check = time.monotonic() + _CHECK_SECONDS
+        with contextlib.suppress(*OUTAGES):
+            if self._crew:
+                self._check_own(self._crew)
+            elif self._is_unattended():
+                self._start_own()
+
+    def _is_unattended(self) -> bool:
+        with self._farm.database.connect() as connection:
+            if not master_is_running(connection):
+                return time.monotonic() >= self._patience_ends
+            # A lasting master that vanishes is probably restarting, and its slaves expect it back.
+            lasting = not master_is_temporary(connection)
+        self._patience_ends = time.monotonic() + lasting * self._farm.settings.lease
+        return False
+
+    def _start_own(self) -> None:
+        # The command's own progress and `check` say all that this master would.
+        logging.getLogger("wheelfarm_master").setLevel(logging.ERROR)
+        master = self._stack.enter_context(Master(self._farm, Address("127.0.0.1", 0), temporary=True))
+        self._crew = self._stack.enter_context(Crew(self._farm, master, 1, quiet=True))
+        master.settled.wait()
+        self._crew.tend()
+
+    def _check_own(self, crew: Crew) -> None:
+        with self._farm.database.connect() as connection:
+            slave = connection.execute(select(slaves).filter_by(name=crew.names[0], connected=True)).first()
+            paused = read_state(connection, "paused")
+        if paused:
+            raise FarmError(f"The farm is paused: {paused}", "The jobs stay queued.")
+        if slave and slave.vitals and slave.vitals["paused"]:
+            raise FarmError(f"This machine can't build: {slave.vitals['paused']}", "The jobs stay queued.")
+        if slave and (missing := self._targets - set(slave.targets)):
+            raise FarmError(
+                f"This machine can't run {', '.join(sorted(missing))}",
+                "Install the emulator with `sudo apt install qemu-user-static`, or run a farm with a slave "
+                "that can. `wheelfarm doctor` checks the set-up.",
+            )
+
+
+@contextlib.contextmanager
+def ensure_running(farm: Farm, targets: Collection[Target]) -> Iterator[BorrowedFarm]:
+    with contextlib.ExitStack() as stack:
+        borrowed = BorrowedFarm(farm, [target.name for target in targets], stack)
+        borrowed.check()
+        yield borrowed

@@ -1,0 +1,154 @@
+"""Taking the next job from the queue, as a new attempt."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Row, text
+
+from wheelfarm_common.builds import Sdist
+from wheelfarm_common.recipes import Recipe
+from wheelfarm_common.records import from_json
+from wheelfarm_master.queue.jobs import Priority
+
+BACKLOG_SHARE = 8
+"""One claim in this many takes from the backlog ahead of fresh releases, so that it never starves."""
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """What a slave can take."""
+
+    targets: tuple[str, ...]
+    memory_mb: int
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    project_id: int
+    release_id: int
+    project: str
+    version: str
+    target: str
+    priority: Priority
+    retries: int
+    min_memory_mb: int
+    sdist: Sdist | None
+    released: int | None
+    learned: Recipe
+    refused_requirements: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Claim:
+    attempt: int
+    slave: str
+    job: Job
+
+
+# One index probe for each target, whatever the length of the queue.
+_NEXT = """
+    SELECT head.id FROM unnest(CAST(:targets AS text[])) AS offered(target), LATERAL (
+        SELECT id, priority, turn FROM jobs
+        WHERE state = 'queued' AND target = offered.target AND priority BETWEEN :first AND :last
+          AND min_memory_mb <= :memory_mb AND coalesce(not_before <= now(), true)
+        ORDER BY priority, turn, id LIMIT 1 {locking}
+    ) AS head
+    ORDER BY priority, turn, id LIMIT 1
+"""
+
+_DESCRIBE = """
+    SELECT job.*, releases.version, releases.sdist,
+           CAST(extract(epoch FROM releases.released_at) AS bigint) AS released,
+           (SELECT name FROM projects WHERE id = job.project_id) AS project,
+           coalesce(
+               (SELECT report -> 'learned' FROM attempts
+                WHERE job_id = job.id AND outcome = 'waiting' ORDER BY started_at DESC LIMIT 1),
+               (SELECT recipe FROM lessons WHERE project_id = job.project_id AND target = job.target)
+           ) AS learned,
+           (SELECT json_object_agg(requirement, refusal) FROM needs
+            WHERE job_id = job.id AND refusal IS NOT NULL) AS refused
+    FROM job JOIN releases ON releases.id = job.release_id
+"""
+
+_COLUMNS = "jobs.id, project_id, release_id, target, priority, retries, min_memory_mb"
+
+_CLAIM = text(f"""
+    WITH claimed AS (
+        UPDATE jobs SET state = 'building', not_before = NULL
+        WHERE id = ({_NEXT.format(locking="FOR UPDATE SKIP LOCKED")}) RETURNING {_COLUMNS}
+    ), attempt AS (
+        INSERT INTO attempts (job_id, slave, instance) SELECT id, :slave, :instance FROM claimed RETURNING id
+    ), job AS (SELECT claimed.*, attempt.id AS attempt FROM claimed, attempt)
+    {_DESCRIBE}
+""")
+
+_PEEK = text(f"WITH job AS (SELECT {_COLUMNS} FROM jobs WHERE id = ({_NEXT.format(locking='')})) {_DESCRIBE}")
+
+_RUNNING = text(f"""
+    WITH job AS (
+        SELECT {_COLUMNS}, attempts.id AS attempt, slave, instance
+        FROM attempts JOIN jobs ON jobs.id = job_id
+        WHERE outcome = 'running' AND (slave = :slave OR attempts.id = ANY(CAST(:attempts AS bigint[])))
+    ) {_DESCRIBE}
+""")
+
+_IN_ORDER = ((Priority.OPERATOR, Priority.BACKLOG),)
+_BACKLOG_FIRST = (
+    (Priority.OPERATOR, Priority.REQUIREMENT),
+    (Priority.BACKLOG, Priority.BACKLOG),
+    (Priority.FRESH, Priority.FRESH),
+)
+
+
+def claim_job(
+    connection: Connection, slave: str, instance: str, capacity: Capacity, claims_so_far: int = 0
+) -> Claim | None:
+    backlog_turn = claims_so_far % BACKLOG_SHARE == BACKLOG_SHARE - 1
+    for first, last in _BACKLOG_FIRST if backlog_turn else _IN_ORDER:
+        values = _bounds(capacity, first, last) | {"slave": slave, "instance": instance}
+        if row := connection.execute(_CLAIM, values).first():
+            return Claim(row.attempt, slave, _job(row))
+    return None
+
+
+def next_job(connection: Connection, capacity: Capacity) -> Job | None:
+    """The job that a claim would take, left in the queue."""
+    row = connection.execute(_PEEK, _bounds(capacity, *_IN_ORDER[0])).first()
+    return _job(row) if row else None
+
+
+def running_claims(
+    connection: Connection, *, slave: str | None = None, attempts: Sequence[int] = ()
+) -> dict[int, tuple[Claim, str]]:
+    """A slave's running attempts, or those with the given ids, each with the instance that took it."""
+    rows = connection.execute(_RUNNING, {"slave": slave, "attempts": list(attempts)})
+    return {row.attempt: (Claim(row.attempt, row.slave, _job(row)), row.instance) for row in rows}
+
+
+def running_attempts(connection: Connection) -> set[int]:
+    return set(connection.scalars(text("SELECT id FROM attempts WHERE outcome = 'running'")))
+
+
+def _bounds(capacity: Capacity, first: Priority, last: Priority) -> dict[str, object]:
+    targets = list(capacity.targets)
+    return {"targets": targets, "memory_mb": capacity.memory_mb, "first": int(first), "last": int(last)}
+
+
+def _job(row: Row[Any]) -> Job:
+    return Job(
+        id=row.id,
+        project_id=row.project_id,
+        release_id=row.release_id,
+        project=row.project,
+        version=row.version,
+        target=row.target,
+        priority=Priority(row.priority),
+        retries=row.retries,
+        min_memory_mb=row.min_memory_mb,
+        sdist=row.sdist and from_json(Sdist, row.sdist),
+        released=row.released and max(row.released, 0),
+        learned=from_json(Recipe, row.learned or {}),
+        refused_requirements=row.refused or {},
+    )

@@ -1,0 +1,138 @@
+"""An operator's decisions about jobs: cancel, skip, unskip and requeue.
+
+Each returns the jobs that it touched. Roll the transaction back to see what one would do.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, func, insert, or_, select, text, update
+from sqlalchemy.dialects import postgresql
+
+from wheelfarm_common.errors import FarmError
+from wheelfarm_common.outcomes import Reason, State
+from wheelfarm_master.database.events import Channel, announce
+from wheelfarm_master.database.tables.catalogue import projects, releases
+from wheelfarm_master.database.tables.queue import attempts, jobs, skips
+from wheelfarm_master.queue.jobs import NewJob, Priority, renew_jobs
+from wheelfarm_master.queue.matching import matching_jobs, matching_releases
+from wheelfarm_master.specs import Spec
+
+
+def end_open_jobs(connection: Connection, job_ids: Sequence[int], state: State, note: str) -> list[int]:
+    """Give these jobs a final state, unless they have one, and stop their running attempts."""
+    ended = connection.scalars(
+        update(jobs)
+        .where(jobs.c.id.in_(job_ids), jobs.c.finished_at.is_(None))
+        .values(state=state.value, note=note, finished_at=func.now())
+        .returning(jobs.c.id)
+    ).all()
+    connection.execute(
+        update(attempts)
+        .where(attempts.c.job_id.in_(ended), attempts.c.outcome == "running")
+        .values(outcome="cancelled", finished_at=func.now(), stage=None)
+    )
+    announce(connection, Channel.CONTROL)
+    return list(ended)
+
+
+def cancel(connection: Connection, spec: Spec, targets: Collection[str]) -> list[int]:
+    matched = [job.job_id for job in matching_jobs(connection, spec, targets)]
+    ended = end_open_jobs(connection, matched, State.SKIPPED, "cancelled")
+    if not ended:
+        raise FarmError(f"No job of {spec} is queued, waiting or building", f"See `wheelfarm show '{spec}'`.")
+    return ended
+
+
+_NEWEST_OF_SAME_RELEASES = text("""
+    SELECT new.id FROM unnest(CAST(:ids AS bigint[])) WITH ORDINALITY AS given(id, place)
+    JOIN jobs AS old USING (id)
+    JOIN jobs AS new ON (new.release_id, new.target) = (old.release_id, old.target) AND new.newest
+    ORDER BY place
+""")
+
+
+def requeue(connection: Connection, job_ids: Sequence[int], priority: Priority) -> list[int]:
+    """Follow each finished job with a new one, which inherits `forced`. Skips still hold."""
+    newest_first = releases.c.released_at.desc().nulls_last()
+    turn = func.row_number().over(partition_by=(jobs.c.project_id, jobs.c.target), order_by=newest_first) - 1
+    rows = connection.execute(
+        select(jobs, releases.c.sdist.is_not(None).label("has_sdist"), turn.label("new_turn"))
+        .join(releases, releases.c.id == jobs.c.release_id)
+        .where(jobs.c.id.in_(job_ids))
+    )
+    new = []
+    for row in rows:
+        if row.state == State.UPSTREAM and not row.forced:
+            continue
+        state = State.QUEUED if row.has_sdist else State.FAILED
+        new.append(
+            NewJob(row.project_id, row.release_id, row.target, priority, state, row.new_turn, row.forced)
+        )
+    renew_jobs(connection, new)
+    return list(connection.scalars(_NEWEST_OF_SAME_RELEASES, {"ids": list(job_ids)}))
+
+
+def failed_jobs(connection: Connection, reason: Reason | None, targets: Collection[str]) -> list[int]:
+    """Failures that another build might mend. A release without an sdist is not one, unless asked for."""
+    query = select(jobs.c.id).where(jobs.c.newest, jobs.c.state == State.FAILED.value)
+    query = query.where(jobs.c.reason == reason.value if reason else jobs.c.reason != Reason.NO_SDIST.value)
+    if targets:
+        query = query.where(jobs.c.target.in_(targets))
+    return list(connection.scalars(query.order_by(jobs.c.project_id, jobs.c.id)))
+
+
+def _scope(connection: Connection, spec: Spec) -> tuple[int, list[int | None]]:
+    """A spec's project and releases, where None is every release. A bare name may be new to the farm."""
+    if spec.specifier:
+        matched = matching_releases(connection, spec)
+        return matched[0].project_id, [release.release_id for release in matched]
+    connection.execute(postgresql.insert(projects).values(name=spec.name).on_conflict_do_nothing())
+    return connection.execute(select(projects.c.id).filter_by(name=spec.name)).scalar_one(), [None]
+
+
+def _jobs_in_scope(
+    connection: Connection, project_id: int, release_ids: list[int | None], targets: Collection[str]
+) -> list[Row[Any]]:
+    query = select(jobs.c.id, jobs.c.state, jobs.c.note).where(jobs.c.project_id == project_id, jobs.c.newest)
+    if release_ids != [None]:
+        query = query.where(jobs.c.release_id.in_(release_ids))
+    if targets:
+        query = query.where(jobs.c.target.in_(targets))
+    return list(connection.execute(query.order_by(jobs.c.id)))
+
+
+def skip(connection: Connection, spec: Spec, targets: Collection[str], reason: str) -> list[int]:
+    """Stop building what matches. Published wheels stay."""
+    project_id, release_ids = _scope(connection, spec)
+    rules = [
+        {"project_id": project_id, "release_id": release_id, "target": target, "reason": reason}
+        for release_id in release_ids
+        for target in (targets if targets else (None,))
+    ]
+    connection.execute(insert(skips), rules)
+    in_scope = _jobs_in_scope(connection, project_id, release_ids, targets)
+    ended = end_open_jobs(connection, [job.id for job in in_scope], State.SKIPPED, reason)
+    # A new job is born skipped, and the failure stays on record behind it.
+    unbuilt = [job.id for job in in_scope if job.state in (State.FAILED, State.SKIPPED)]
+    return ended + requeue(connection, unbuilt, Priority.BACKLOG)
+
+
+def unskip(connection: Connection, spec: Spec, targets: Collection[str]) -> list[int]:
+    """Lift the skips that match, and queue what they held back."""
+    project_id, release_ids = _scope(connection, spec)
+    within, covering = [skips.c.project_id == project_id], [skips.c.project_id == project_id]
+    if spec.specifier:
+        within.append(skips.c.release_id.in_(release_ids))
+        covering.append(or_(within[-1], skips.c.release_id.is_(None)))
+    if targets:
+        within.append(skips.c.target.in_(targets))
+        covering.append(or_(within[-1], skips.c.target.is_(None)))
+    lifted = set(connection.scalars(delete(skips).where(*within).returning(skips.c.reason)))
+    if connection.scalar(select(func.count()).where(*covering)):
+        raise FarmError(f"A wider skip covers {spec}", f"Lift it with `wheelfarm unskip {spec.name}`.")
+    if not lifted:
+        raise FarmError(f"{spec} is not skipped", "To build a cancelled job, use `wheelfarm requeue`.")
+    in_scope = _jobs_in_scope(connection, project_id, release_ids, targets)
+    held = [job.id for job in in_scope if job.state == State.SKIPPED and job.note in lifted]
+    return requeue(connection, held, Priority.OPERATOR if len(held) <= 10 else Priority.BACKLOG)

@@ -1,0 +1,110 @@
+"""Asking for a release: by an operator's spec, or as another job's build requirement."""
+
+from collections.abc import Sequence
+
+from packaging.version import Version
+from sqlalchemy import select
+
+from wheelfarm_common.builds import Diagnosis
+from wheelfarm_common.errors import UsageError
+from wheelfarm_common.outcomes import Reason, State
+from wheelfarm_common.targets import Target
+from wheelfarm_master.database.tables.queue import jobs
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.queue.claims import Job
+from wheelfarm_master.queue.jobs import NewJob, Priority, promote_jobs, renew_jobs
+from wheelfarm_master.queue.results import JobResult, results_of
+from wheelfarm_master.queue.waiting import MAX_NEEDS, Need
+from wheelfarm_master.recipes import operator_recipe
+from wheelfarm_master.specs import Spec
+from wheelfarm_master.upstream.choice import choose_release, initial_state, is_pin
+from wheelfarm_master.upstream.errors import UnknownProjectError
+from wheelfarm_master.upstream.listing import Listing
+from wheelfarm_master.upstream.refresh import RecordedProject, refresh_project
+from wheelfarm_master.upstream.releases import pin_release
+
+
+def request_release(
+    farm: Farm, spec: Spec, target: Target, *, forced: bool = False, priority: Priority = Priority.OPERATOR
+) -> JobResult:
+    """Queue the release that a spec means, or report the result that it already has."""
+    try:
+        project = refresh_project(farm, spec.name)
+    except UnknownProjectError:
+        return _nothing(spec, target, f"Upstream has no project named {spec.name}.", "Check the spelling.")
+    release = choose_release(project.listing, spec.specifier, target)
+    if release is None:
+        return _nothing(spec, target, *_why_no_match(spec, project.listing, target))
+    pinned = is_pin(spec.specifier)
+    return queue_release(
+        farm, project, release.version, target, forced=forced, pinned=pinned, priority=priority
+    )
+
+
+def _nothing(spec: Spec, target: Target, summary: str, advice: str) -> JobResult:
+    diagnosis = Diagnosis(Reason.NO_SDIST, summary, advice)
+    return JobResult(None, spec.name, None, target.name, State.FAILED, Reason.NO_SDIST, diagnosis=diagnosis)
+
+
+def _why_no_match(spec: Spec, listing: Listing, target: Target) -> tuple[str, str]:
+    if listing.is_quarantined:
+        return f"Upstream has quarantined {spec.name}.", "Don't install it."
+    newest = ", ".join(str(version) for version in list(listing.releases)[:5])
+    advice = f"Choose another release. The newest are {newest}." if newest else "Check the spelling."
+    matches = [each for each in listing.releases.values() if spec.specifier.contains(each.version, True)]
+    if not matches:
+        return f"Upstream has no release that matches {spec}.", advice
+    if all(each.yank is not None for each in matches):
+        return f"Every release that matches {spec} is yanked.", "To build one anyway, pin it with ==."
+    if not any(target.allows_python(each.requires_python) for each in matches):
+        needed = matches[0].requires_python
+        return f"{spec} needs Python {needed}, and {target.name} has {target.python}.", advice
+    return f"No release that matches {spec} has an sdist, or a wheel for {target.name}.", advice
+
+
+def _is_open_question(state: State, reason: str | None, would_be: State) -> bool:
+    """Whether a finished job settles nothing for this request, because no build was behind it."""
+    unbuilt = state is State.UPSTREAM or reason == Reason.NO_SDIST
+    return state is State.SKIPPED or (unbuilt and would_be is not state)
+
+
+def queue_release(
+    farm: Farm,
+    project: RecordedProject,
+    version: Version,
+    target: Target,
+    *,
+    forced: bool = False,
+    pinned: bool = False,
+    priority: Priority = Priority.OPERATOR,
+) -> JobResult:
+    """Queue a chosen release, or report the result that it already has."""
+    # A broken recipe is reported now, to the one who can mend it.
+    operator_recipe(farm.settings, project.listing.name, str(version), target.name)
+    state = initial_state(project.listing.releases[version], target, forced)
+    new = NewJob(project.id, project.release_ids[version], target.name, priority, state, forced=forced)
+    newest = select(jobs.c.id, jobs.c.state, jobs.c.reason).filter_by(
+        release_id=new.release_id, target=target.name, newest=True
+    )
+    with farm.database.begin() as connection:
+        if pinned:
+            pin_release(connection, new.release_id)
+        job = connection.execute(newest.with_for_update(key_share=True)).first()
+        if job is None or _is_open_question(State(job.state), job.reason, state):
+            renew_jobs(connection, [new])
+        else:
+            promote_jobs(connection, [new])
+        return results_of(connection, [connection.execute(newest).one().id])[0]
+
+
+def request_needs(farm: Farm, job: Job, requirements: Sequence[str]) -> list[Need]:
+    """Queue the builds that a job waits for."""
+    target = farm.settings.target(job.target)
+    needs = []
+    for text in requirements[: MAX_NEEDS + 1]:
+        try:
+            job_id = request_release(farm, Spec.parse(text), target, priority=Priority.REQUIREMENT).job_id
+        except UsageError:
+            job_id = None
+        needs.append(Need(text[:1000], job_id))
+    return needs

@@ -1,0 +1,5 @@
+"""`python -m wheelfarm_slave` is the `wheelfarm-slave` command."""
+
+from wheelfarm_slave.main import main
+
+main()

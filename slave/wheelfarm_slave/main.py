@@ -1,0 +1,103 @@
+"""The `wheelfarm-slave` command."""
+
+import argparse
+import logging
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from wheelfarm_common import __version__
+from wheelfarm_common.enrolment import SlaveConfig
+from wheelfarm_common.errors import FarmError, UsageError
+from wheelfarm_common.folders import default_cache
+from wheelfarm_common.service import start_logging
+from wheelfarm_common.targets import BUILT_IN_TARGETS
+from wheelfarm_common.text import printable, without_credentials
+from wheelfarm_slave.sandbox.machine import check_machine, runnable_architectures
+
+
+def parser() -> argparse.ArgumentParser:
+    main_parser = argparse.ArgumentParser(
+        prog="wheelfarm-slave",
+        description="Build wheels for a master, until SIGINT or SIGTERM.",
+        epilog="Example: wheelfarm-slave --config pi-1.toml",
+    )
+    main_parser.add_argument("--config", type=Path, metavar="FILE", help="the file that `enroll` wrote")
+    main_parser.add_argument("--quiet", action="store_true", help="log only errors")
+    main_parser.add_argument("--version", action="version", version=f"wheelfarm-slave, version {__version__}")
+    commands = main_parser.add_subparsers(dest="subcommand", metavar="[COMMAND]")
+    commands.add_parser(
+        "doctor",
+        help="check that this machine can build, and print the architectures that it can run",
+        epilog="Example: wheelfarm-slave doctor",
+    )
+    run = commands.add_parser(
+        "run",
+        help="run a command as a device would: in a target's root, with pip, the network and no compiler",
+        epilog="Example: wheelfarm-slave run -- python3 -c 'import platform; print(platform.machine())'",
+    )
+    run.add_argument("--target", choices=BUILT_IN_TARGETS, default="bookworm-armv7l", metavar="TARGET")
+    run.add_argument("--folder", type=Path, metavar="DIR", help="a folder to start in, which it may write to")
+    run.add_argument("--apt", action="append", default=[], metavar="PACKAGE", help="a Debian package to add")
+    run.add_argument("command", nargs="+", metavar="COMMAND")
+    return main_parser
+
+
+def _cache(configured: Path | None = None) -> Path:
+    chosen = os.environ.get("WHEELFARM_CACHE") or configured or default_cache()
+    return Path(chosen).expanduser().absolute()
+
+
+def _require_machine() -> None:
+    if problems := check_machine():
+        raise FarmError("\n".join(map(str, problems)))
+
+
+def _serve(arguments: argparse.Namespace) -> int:
+    from wheelfarm_slave.service.loop import Slave
+
+    if arguments.config is None:
+        raise UsageError("No config was given", "Pass --config with the file that `wheelfarm enroll` wrote.")
+    config = SlaveConfig.read(arguments.config)
+    start_logging(config.name, logging.ERROR if arguments.quiet else logging.INFO)
+    if arguments.config.stat().st_mode & 0o004:
+        logging.warning("Every user can read the key in %s. Run chmod 600 on it.", arguments.config)
+    _require_machine()
+    configured = arguments.config.parent / Path(config.cache).expanduser() if config.cache else None
+    Slave(config, _cache(configured)).run()
+    return 0
+
+
+def _doctor(_arguments: argparse.Namespace) -> int:
+    _require_machine()
+    print(" ".join(runnable_architectures()))
+    return 0
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from wheelfarm_slave.build.device import run_on_device
+
+    _require_machine()
+    if arguments.folder and not arguments.folder.is_dir():
+        raise UsageError(f"There is no folder {arguments.folder}", "Make it, or choose another --folder.")
+    with tempfile.TemporaryDirectory() as scratch:
+        return run_on_device(
+            BUILT_IN_TARGETS[arguments.target],
+            _cache(),
+            arguments.command,
+            debian_packages=arguments.apt,
+            folder=(arguments.folder or Path(scratch)).absolute(),
+        )
+
+
+def main() -> None:
+    arguments = parser().parse_args()
+    try:
+        status = {None: _serve, "doctor": _doctor, "run": _run}[arguments.subcommand](arguments)
+    except FarmError as error:
+        print(f"Error: {without_credentials(printable(str(error)))}", file=sys.stderr)
+        status = error.exit_status
+    except KeyboardInterrupt:
+        status = 130
+    sys.exit(status)

@@ -1,0 +1,108 @@
+"""The slave's one loop, which waits on the link and on its workers."""
+
+import secrets
+import signal
+import time
+from pathlib import Path
+
+import zmq
+
+from wheelfarm_common import hardware, messages
+from wheelfarm_common.enrolment import SlaveConfig
+from wheelfarm_common.service import notify
+from wheelfarm_slave.sandbox.machine import runnable_architectures
+from wheelfarm_slave.service.attempts import Attempts
+from wheelfarm_slave.service.link import Link
+from wheelfarm_slave.service.vitals import read_vitals
+
+_TICK_MILLISECONDS = 100
+_PARTING_SECONDS = 3
+
+
+class Slave:
+    def __init__(self, config: SlaveConfig, cache: Path) -> None:
+        self._config = config
+        self._cache = cache
+        self._instance = secrets.token_hex(8)
+        self._architectures = runnable_architectures()
+        self._memory_mb = config.memory_mb or hardware.build_memory_mb()
+        self._link = Link(config, self._hello)
+        self._attempts = Attempts(config, cache, self._memory_mb, self._link.send)
+        self._stopping = False
+        self._next_heartbeat = 0.0
+        self._told_fault: str | None = None
+
+    def run(self) -> None:
+        """Work until SIGINT or SIGTERM, then hand running jobs back at once."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._stop)
+        notify("READY=1")
+        try:
+            while not self._stopping:
+                self._turn()
+            notify("STOPPING=1")
+            deadline = time.monotonic() + _PARTING_SECONDS
+            while time.monotonic() < deadline and self._has_loose_ends():
+                self._turn()
+            self._link.send(messages.Goodbye())
+        finally:
+            self._attempts.close()
+            self._link.close()
+
+    def _stop(self, *_: object) -> None:
+        self._stopping = True
+
+    def _has_loose_ends(self) -> bool:
+        return bool(self._attempts.workers or (self._attempts.held and self._link.is_up))
+
+    def _turn(self) -> None:
+        for message in self._link.receive():
+            self._attempts.obey(message)
+            if isinstance(message, messages.Welcome):
+                self._next_heartbeat = 0
+        if self._stopping:
+            self._attempts.hand_back("its slave stopped")
+        self._attempts.advance()
+        # A pause is told before the job goes back, or the master would hand it straight over again.
+        self._beat()
+        if self._link.is_up:
+            self._attempts.deliver()
+        self._wait()
+
+    def _wait(self) -> None:
+        poller = zmq.Poller()
+        talking = [worker for worker in self._attempts.workers if not worker.has_hung_up]
+        for source in (*self._link.sockets, *(worker.pipe.fileno() for worker in talking)):
+            poller.register(source, zmq.POLLIN)
+        if not poller.sockets:
+            time.sleep(_TICK_MILLISECONDS / 1000)
+            return
+        ready = dict(poller.poll(_TICK_MILLISECONDS))
+        for worker in talking:
+            if worker.pipe.fileno() in ready:
+                self._attempts.hear(worker)
+
+    @property
+    def _fault(self) -> str | None:
+        return "It is stopping." if self._stopping else self._attempts.fault
+
+    def _beat(self) -> None:
+        if time.monotonic() >= self._next_heartbeat or self._fault != self._told_fault:
+            self._next_heartbeat = time.monotonic() + min(self._link.lease / 6, 5)
+            self._told_fault = self._fault
+            self._link.send(messages.Heartbeat(self._vitals()))
+            notify("WATCHDOG=1")
+
+    def _vitals(self) -> messages.Vitals:
+        return read_vitals(self._cache, self._config.min_free_mb, self._fault)
+
+    def _hello(self) -> messages.Hello:
+        return messages.Hello(
+            instance=self._instance,
+            architectures=self._architectures,
+            slots=self._config.slots or hardware.default_slots(self._memory_mb),
+            memory_mb=self._memory_mb,
+            targets=self._config.targets,
+            attempts=tuple(self._attempts.held),
+            vitals=self._vitals(),
+        )

@@ -1,0 +1,188 @@
+"""A master in this process, and slaves that speak the real protocol but build nothing."""
+
+import contextlib
+import hashlib
+import tempfile
+import threading
+from pathlib import Path
+
+import zmq
+from packaging.version import Version
+from sqlalchemy import select, update
+
+from tests.support.commands import wait_for
+from tests.support.wheels import make_wheel
+from wheelfarm_common import messages
+from wheelfarm_common.addresses import Address
+from wheelfarm_common.builds import BuildReport, Diagnosis, Sdist, WheelFile
+from wheelfarm_common.enrolment import SlaveConfig
+from wheelfarm_common.outcomes import State
+from wheelfarm_common.records import to_json
+from wheelfarm_common.targets import ARCHITECTURES
+from wheelfarm_master.database.tables.catalogue import releases
+from wheelfarm_master.database.tables.queue import jobs
+from wheelfarm_master.master import Master
+from wheelfarm_master.queue.jobs import NewJob, Priority, renew_jobs
+from wheelfarm_master.queue.results import results_of
+from wheelfarm_master.slaves import KeyPair, enroll, master_keys
+from wheelfarm_master.upstream.releases import ensure_release
+
+
+@contextlib.contextmanager
+def running_master(farm, port=0):
+    """A serving master without a poller. `master.address` is where it listens."""
+    with Master(farm, Address("127.0.0.1", port)) as master:
+        wait_for(lambda: master.check() or master.address, interval=0.005)
+        yield master
+        master.check()
+
+
+def enrol(farm, name, *addresses, **fields):
+    keys = KeyPair.generate()
+    with farm.database.begin() as connection:
+        enroll(connection, name, keys.public, replace=True)
+    master_key = master_keys(farm.settings.home).public
+    return SlaveConfig(name, tuple(map(str, addresses)), master_key, keys.public, keys.secret, **fields)
+
+
+def queue_job(farm, name, version="1.0", *, target=None, priority=Priority.OPERATOR, turn=0):
+    """Queue a made-up release without asking upstream, and return its job's id."""
+    target = target or farm.settings.default_target
+    sdist = Sdist(f"{name}-{version}.tar.gz", f"http://127.0.0.1:1/{name}-{version}.tar.gz")
+    with farm.database.begin() as connection:
+        project_id, release_id = ensure_release(connection, name, Version(version))
+        connection.execute(update(releases).filter_by(id=release_id).values(sdist=to_json(sdist)))
+        renew_jobs(connection, [NewJob(project_id, release_id, target, priority, turn=turn)])
+        return connection.scalar(
+            select(jobs.c.id).filter_by(release_id=release_id, target=target, newest=True)
+        )
+
+
+def result_of(farm, job_id):
+    with farm.database.connect() as connection:
+        return results_of(connection, [job_id])[0]
+
+
+def wait_for_state(farm, job_id, *states):
+    return wait_for(lambda: (found := result_of(farm, job_id)).state in states and found, interval=0.02)
+
+
+def wheel_file(path, **fields):
+    data = path.read_bytes()
+    return WheelFile(path.name, hashlib.sha256(data).hexdigest(), len(data), **fields)
+
+
+class FakeSlave:
+    """Does only what the test tells it to, and sends no heartbeat unless asked."""
+
+    def __init__(self, config):
+        self.config = config
+        self.socket = None
+        self._unread = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.hang_up()
+
+    def hang_up(self):
+        if self.socket:
+            self.socket.close(linger=0)
+        self.socket, self._unread = None, []
+
+    def dial(self):
+        self.hang_up()
+        self.socket = zmq.Context.instance().socket(zmq.DEALER)
+        self.socket.curve_serverkey = self.config.master_key.encode()
+        self.socket.curve_publickey = self.config.public_key.encode()
+        self.socket.curve_secretkey = self.config.secret_key.encode()
+        self.socket.connect(f"tcp://{self.config.masters[0]}")
+
+    def connect(self, **fields):
+        """Say hello until the master, which may not know the key yet, says welcome."""
+        hello = {"instance": "first", "architectures": tuple(ARCHITECTURES), "slots": 1, "memory_mb": 1024}
+
+        def is_answered():
+            self.dial()
+            self.send(messages.Hello(**hello | fields))
+            return self.socket.poll(1000)
+
+        wait_for(is_answered)
+        self.expect(messages.Welcome)
+        return self
+
+    def send(self, message):
+        self.socket.send_multipart(messages.encode(message))
+
+    def poll(self, kinds, seconds):
+        """The first message of these kinds, or None when nothing more comes. Others stay unread."""
+        while not (found := [each for each in self._unread if isinstance(each, kinds)]):
+            if not self.socket.poll(seconds * 1000):
+                return None
+            self._unread.append(messages.parse_master_message(self.socket.recv_multipart()))
+        self._unread.remove(found[0])
+        return found[0]
+
+    def expect(self, kinds):
+        message = self.poll(kinds, 30)
+        assert message, f"no {kinds} came, only {self._unread}"
+        return message
+
+    def take(self):
+        return self.expect(messages.Assign)
+
+    def upload(self, attempt, path, **fields):
+        wheel, data = wheel_file(path, **fields), path.read_bytes()
+        self.send(messages.Offer(attempt, wheel.sha256, wheel.size))
+        offset = self.expect(messages.WheelStored).offset
+        while offset < wheel.size:
+            self.send(
+                messages.WheelChunk(attempt, wheel.sha256, offset, data[offset:][: messages.CHUNK_BYTES])
+            )
+            offset = self.expect(messages.WheelStored).offset
+        return wheel
+
+    def finish(self, attempt, report, log=b""):
+        """Send a whole log and a report, and return the master's answer."""
+        if log:
+            self.send(messages.LogChunk(attempt, 0, log))
+        self.send(messages.Finish(attempt, report, len(log)))
+        return self.expect(messages.Accepted | messages.Superseded | messages.Refusal)
+
+    def succeed(self, assign, path=None, *, runtime_packages=(), **report):
+        """Deliver the wheel at `path`, or a made-up pure one."""
+        with tempfile.TemporaryDirectory() as folder:
+            path = path or make_wheel(Path(folder), assign.order.project, assign.order.version)
+            wheel = self.upload(assign.attempt, path, runtime_packages=runtime_packages)
+        return self.finish(assign.attempt, BuildReport(State.BUILT, (wheel,), **report), b"built\n")
+
+    def fail(self, assign, reason):
+        diagnosis = Diagnosis(reason, "It did not build.", "Mend it.", ("error: it did not build",))
+        report = BuildReport(State.FAILED, diagnosis=diagnosis)
+        return self.finish(assign.attempt, report, b"error: it did not build\n")
+
+    def wait_for_needs(self, assign, *needs):
+        return self.finish(assign.attempt, BuildReport(State.WAITING, needs=needs))
+
+
+@contextlib.contextmanager
+def answering_slave(farm, master, answer=FakeSlave.succeed, *, name="fake", **hello):
+    """A fake slave in a thread, which calls `answer(slave, assign)` for each job."""
+    stopping = threading.Event()
+
+    def serve():
+        while not stopping.is_set():
+            if assign := slave.poll(messages.Assign, 0.1):
+                answer(slave, assign)
+            slave.send(messages.Heartbeat(messages.Vitals()))
+            slave.poll(messages.Pulse, 1)
+
+    with FakeSlave(enrol(farm, name, master.address)).connect(**hello) as slave:
+        thread = threading.Thread(target=serve)
+        thread.start()
+        try:
+            yield slave
+        finally:
+            stopping.set()
+            thread.join()
