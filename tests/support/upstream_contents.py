@@ -13,7 +13,8 @@ from urllib.parse import quote
 
 from packaging.utils import canonicalize_name
 
-_NAME_AND_VERSION = re.compile(r"(.+?)-v?(\d[^-]*?)(?:-.*|\.tar\.\w+|\.tgz|\.zip)")
+_SDIST = re.compile(r"(.+)-v?(\d.*)\.(?:tar\.\w+|tgz|zip)")
+_BUILT = re.compile(r"([^-]+)-(\d[^-]*)-.*")
 _GENERATED = re.compile(r"generated-(\d{7})")
 _LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)
 
@@ -79,7 +80,7 @@ class Contents:
             content = source.read_bytes() if isinstance(source, Path) else filename.encode()
         if metadata is None and filename.endswith(".whl"):
             metadata = _wheel_metadata(content)
-        match = _NAME_AND_VERSION.fullmatch(filename)
+        match = _SDIST.fullmatch(filename) or _BUILT.fullmatch(filename)
         url = f"{self.origin}/files/{quote(filename)}"
         uploaded = uploaded or datetime.now(UTC)
         file = MockFile(filename, match and match[2], url, content, uploaded, metadata=metadata, **fields)

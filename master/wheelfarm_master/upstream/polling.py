@@ -135,10 +135,10 @@ class _Poll:
         while self._fetch_some(urgent=True, deadline=float("inf")):
             pass
         deadline = time.monotonic() + max(self._farm.settings.poll_interval, _SHORTEST_ROUND)
-        while time.monotonic() < deadline and not self._must_end:
-            if not self._backfill_some() and not self._fetch_some(urgent=False, deadline=deadline):
-                return not self._must_end
-        return False
+        while self._backfill_some() or self._fetch_some(urgent=False, deadline=deadline):
+            if self._must_end or time.monotonic() > deadline:
+                return False
+        return not self._must_end
 
     def _backfill_some(self) -> bool:
         with self._farm.database.begin() as connection:
