@@ -184,13 +184,14 @@ def _conclude(order: Order, results: Sequence[JobResult], call: _Call) -> bool:
         if packages and len(own) > 1:
             (tell if call.as_json else say)(f"For all of these, on {target.name}: {apt_line(packages)}")
     _tell_failures(order, results, call.as_json)
-    if call.with_deps and (unbuilt := [result for result in results if not result.state.is_final]):
-        tell(f"Note: The dependencies of {counted(len(unbuilt), 'release')} are unknown until it is built.")
+    if call.with_deps and not all(result.state.is_final for result in results):
+        remedy = "A real run adds them." if call.dry_run else "Run this again later, or add --wait."
+        tell(f"Note: The dependencies of what is not built yet are unknown. {remedy}")
     if call.dry_run:
         tell("This was a dry run: nothing has been queued or copied.")
     else:
         _tell_all("Note", explain_stall(order.sources.farm, results))
-    if count := len(order.manifest.problems):
+    if (count := len(order.manifest.problems)) and results:
         tell(f"Error: {counted(count, 'requirement')} left out, as said at the start.")
     return not problems
 

@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from packaging.utils import parse_wheel_filename
+from packaging.tags import Tag
+from packaging.utils import BuildTag, parse_wheel_filename
+from packaging.version import Version
 from sqlalchemy import select
 
-from wheelfarm_common.errors import FarmError, MachineError
+from wheelfarm_common.errors import FarmError, InvalidWheelError, MachineError
 from wheelfarm_common.targets import Target
 from wheelfarm_common.wheels.checks import check_wheel
 from wheelfarm_master.database.tables.wheels import wheels
 from wheelfarm_master.farm import Farm
+from wheelfarm_master.fleet.piwheels_records import piwheels_record
 from wheelfarm_master.store.files import hash_file
 from wheelfarm_master.store.outside import publish_wheel
 
@@ -61,16 +64,20 @@ def _import(farm: Farm, path: Path, target: Target, dry_run: bool) -> tuple[Outc
     try:
         if original := _original_of(path):
             return Outcome.SKIPPED, f"an alias of {original}"
-        if path.is_dir():
-            return Outcome.REFUSED, "The folder can't be read. Check its owner."
-        project, version, _, tags = parse_wheel_filename(path.name)
-        if target.rank(tags) is None:
-            tag = "-".join(path.stem.split("-")[-3:])
-            return Outcome.SKIPPED, f"for another ABI or platform, {tag}"
-        publish = _would_publish if dry_run else publish_wheel
-        is_new = publish(farm, path, filename=path.name, project=project, version=str(version), target=target)
-    except ValueError:
-        return Outcome.REFUSED, "Its name is not a wheel's filename, such as name-1.0-py3-none-any.whl."
+        if not path.is_file():
+            return Outcome.REFUSED, "It is neither a file nor a folder that can be read. Check its owner."
+        project, version, _, tags = _parse(path.name)
+        record = piwheels_record(path)
+        if mismatch := _mismatch(tags, record.builder_abi, target):
+            return Outcome.SKIPPED, mismatch
+        release = {"filename": path.name, "project": project, "version": str(version)}
+        if dry_run:
+            check_wheel(path, target=target, **release)
+            is_new = _is_new(farm, path, target)
+        else:
+            is_new = publish_wheel(
+                farm, path, target=target, runtime_packages=record.apt_dependencies, **release
+            )
     except (PermissionError, FileNotFoundError) as error:
         return Outcome.REFUSED, f"{error.filename}: {error.strerror}. Check the path and its owner."
     except MachineError:
@@ -78,6 +85,24 @@ def _import(farm: Farm, path: Path, target: Target, dry_run: bool) -> tuple[Outc
     except FarmError as error:
         return Outcome.REFUSED, str(error)
     return Outcome.IMPORTED if is_new else Outcome.PRESENT, None
+
+
+def _parse(filename: str) -> tuple[str, Version, BuildTag, frozenset[Tag]]:
+    try:
+        return parse_wheel_filename(filename)
+    except ValueError:
+        raise InvalidWheelError(
+            "This is not a wheel's filename", "Name it like a-1.0-py3-none-any.whl."
+        ) from None
+
+
+def _mismatch(tags: frozenset[Tag], builder_abi: str | None, target: Target) -> str | None:
+    if target.rank(tags) is None:
+        return f"for another ABI or platform, {min(map(str, tags))}"
+    is_compiled = all(tag.platform != "any" for tag in tags)
+    if is_compiled and builder_abi not in (None, "none", target.abi):
+        return f"built on a system with another ABI, {builder_abi}"
+    return None
 
 
 def _original_of(path: Path) -> str | None:
@@ -89,12 +114,9 @@ def _original_of(path: Path) -> str | None:
     return twin.name if twin != path and twin.is_file() and filecmp.cmp(path, twin, shallow=False) else None
 
 
-def _would_publish(
-    farm: Farm, path: Path, *, filename: str, project: str, version: str, target: Target
-) -> bool:
-    check_wheel(path, filename=filename, project=project, version=version, target=target)
+def _is_new(farm: Farm, path: Path, target: Target) -> bool:
     with farm.database.connect() as connection:
-        query = select(wheels.c.sha256, wheels.c.removed_at).filter_by(target=target.name, filename=filename)
+        query = select(wheels.c.sha256, wheels.c.removed_at).filter_by(target=target.name, filename=path.name)
         taken = connection.execute(query).first()
     if taken and (taken.removed_at or taken.sha256 != hash_file(path)):
         raise FarmError(f"{target.name} has already used this filename", "Give the wheel a build tag.")
