@@ -10,14 +10,10 @@ from packaging.utils import canonicalize_name
 
 from wheelfarm_master.downloads.tally import Tally
 
-_FORMATS = (
-    # deploy/nginx: $time_iso8601 $request_method $status $uri
-    re.compile(r"(?P<time>\d{4}-\d\d-\d\dT[\d:]{8}[+-]\d\d:\d\d) GET (?P<status>\d{3}) (?P<path>\S+)"),
-    # combined. nginx escapes a client's quotes, so the first one opens the request.
-    re.compile(
-        r'[^"]*\[(?P<time>\d\d/\w{3}/\d{4}:[\d:]{8} [+-]\d{4})\] '
-        r'"GET (?P<path>[^ "]+) HTTP/[\d.]+" (?P<status>\d{3})\b'
-    ),
+# The combined format, with or without the address. nginx escapes a client's quotes, so the first is its own.
+_REQUEST = re.compile(
+    r'[^"]*\[(?P<time>\d\d/\w{3}/\d{4}:[\d:]{8} [+-]\d{4})\] '
+    r'"GET (?P<path>[^ "]+) HTTP/[\d.]+" (?P<status>\d{3})\b'
 )
 _FILE = re.compile(r"/files/([0-9a-f]{64})/([^/]{1,240}\.whl)\Z")
 _PAGE = re.compile(r"/simple/([A-Za-z0-9._-]{1,200})/(?:index\.[\w.]+)?\Z")
@@ -27,11 +23,10 @@ _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct",
 @functools.lru_cache(maxsize=64)
 def _utc_day(time: str) -> date | None:
     try:
-        if time[2] == "/":
-            # strptime would read the month in the machine's language, and nginx always writes English.
-            month = _MONTHS.index(time[3:6]) + 1
-            time = f"{time[7:11]}-{month:02}-{time[:2]}T{time[12:20]}{time[21:]}"
-        return datetime.fromisoformat(time).astimezone(UTC).date()
+        # strptime would read the month in the machine's language, and nginx always writes English.
+        month = _MONTHS.index(time[3:6]) + 1
+        moment = datetime.fromisoformat(f"{time[7:11]}-{month:02}-{time[:2]}T{time[12:20]}{time[21:]}")
+        return moment.astimezone(UTC).date()
     except (ValueError, OverflowError):
         return None
 
@@ -40,8 +35,7 @@ def tally_lines(lines: Iterable[bytes]) -> Tally:
     """Whole downloads of wheels, and requests for index pages. Any other line is passed over."""
     tally = Tally()
     for line in lines:
-        text = line.decode(errors="replace")
-        request = next((found for pattern in _FORMATS if (found := pattern.match(text))), None)
+        request = _REQUEST.match(line.decode(errors="replace"))
         if request is None or (day := _utc_day(request["time"])) is None:
             continue
         path = unquote(request["path"].partition("?")[0])

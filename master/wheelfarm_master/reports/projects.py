@@ -1,0 +1,121 @@
+"""A project: its releases, and the wheels that the farm offers for them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from packaging.version import Version
+from sqlalchemy import Connection, text
+
+from wheelfarm_master.index.offers import file_path, is_withdrawn, yank_reason
+
+_PROJECT = text("""
+    SELECT id, name, summary, status, status_reason, deleted,
+           coalesce(recent_downloads, 0), coalesce(all_downloads, 0)
+    FROM projects LEFT JOIN demand ON project_id = id WHERE name = :name
+""")
+
+_RELEASES = text("""
+    SELECT id, version, released_at, operator_yank, upstream_yank, deleted
+    FROM releases WHERE project_id = :id
+""")
+
+_WHEELS = text("""
+    SELECT release_id, target, filename, sha256, size, requires_python, runtime_packages, dependencies,
+           build_number, outranks_rebuild
+    FROM wheels
+    WHERE project_id = :id AND release_id = ANY(CAST(:releases AS bigint[])) AND removed_at IS NULL
+    ORDER BY build_number DESC, armv6_copy, filename
+""")
+
+_SKIP_REASONS = text("""
+    SELECT release_id, coalesce(note, 'binary only') AS reason FROM jobs
+    WHERE project_id = :id AND newest AND target = :target AND (state = 'skipped' OR reason = 'no-sdist')
+""")
+
+_DOWNLOAD_COUNTS = text("""
+    SELECT '[' || coalesce(string_agg(
+        concat('[', to_json(name), ',', coalesce(recent_downloads, 0), ',', coalesce(all_downloads, 0), ']'),
+        ',' ORDER BY name
+    ), '') || ']'
+    FROM projects LEFT JOIN demand ON project_id = id
+""")
+
+
+@dataclass(frozen=True)
+class ProjectReport:
+    id: int
+    name: str
+    summary: str | None
+    status: str
+    status_reason: str | None
+    deleted: bool
+    recent_downloads: int
+    all_downloads: int
+
+    @property
+    def is_withdrawn(self) -> bool:
+        return is_withdrawn(removed=False, project_status=self.status)
+
+
+class ReleaseReport(NamedTuple):
+    id: int
+    version: Version
+    released_at: datetime | None
+    yank: str | None
+
+
+class OfferedWheel(NamedTuple):
+    release_id: int
+    target: str
+    filename: str
+    sha256: str
+    size: int
+    requires_python: str | None
+    runtime_packages: list[str]
+    dependencies: list[str]
+    build_number: int
+    outranks_rebuild: bool
+
+    @property
+    def path(self) -> str:
+        return file_path(self.sha256, self.filename)
+
+
+def find_project(connection: Connection, name: str) -> ProjectReport | None:
+    row = connection.execute(_PROJECT, {"name": name}).first()
+    return None if row is None else ProjectReport(*row)
+
+
+def releases_of(connection: Connection, project: ProjectReport) -> list[ReleaseReport]:
+    """Newest first."""
+    found = []
+    for number, version, released_at, ours, theirs, deleted in connection.execute(
+        _RELEASES, {"id": project.id}
+    ):
+        is_gone = deleted or project.deleted
+        yank = yank_reason(operator_yank=ours, upstream_yank=theirs, deleted=is_gone, outranks_rebuild=False)
+        found.append(ReleaseReport(number, Version(version), released_at, yank))
+    return sorted(found, key=lambda release: release.version, reverse=True)
+
+
+def offered_wheels(
+    connection: Connection, project: ProjectReport, releases: Collection[int]
+) -> list[OfferedWheel]:
+    """The wheels of these releases, newest build first."""
+    if project.is_withdrawn:
+        return []
+    rows = connection.execute(_WHEELS, {"id": project.id, "releases": list(releases)})
+    return list(map(OfferedWheel._make, rows.all()))
+
+
+def skip_reasons(connection: Connection, project: ProjectReport, target: str) -> dict[int, str]:
+    """Why the farm does not build a release, by the release's id."""
+    rows = connection.execute(_SKIP_REASONS, {"id": project.id, "target": target})
+    return {row.release_id: row.reason for row in rows}
+
+
+def download_counts_json(connection: Connection) -> str:
+    """Every project's name, recent downloads and all downloads. Postgres writes it: it may have a million."""
+    return str(connection.scalar(_DOWNLOAD_COUNTS))
