@@ -72,7 +72,7 @@ class Attempt:
         self._downloads = self._resources.enter_context(closing(Downloads(order.upstream)))
         cache = self._resources.enter_context(Cache(slot.cache, slot.cache_limit_mb))
         self.roots = Roots(order.target, cache, self._announce)
-        self._environments = Environments(self.roots, order.upstream, self._downloads, slot.farm)
+        self.environments = Environments(self.roots, order.upstream, self._downloads, slot.farm)
 
     def __enter__(self) -> "Attempt":
         order = self.order
@@ -112,7 +112,7 @@ class Attempt:
     def requirement_layers(self, requirements: Sequence[str]) -> tuple[Path, ...]:
         """Layers that put the requirements' wheels into any root's environment."""
         with self._stage("environment", is_charged=False):
-            return self._environments.prepare(Wish(tuple(requirements))).layers
+            return self.environments.prepare(Wish(tuple(requirements))).layers
 
     def prepare(self, recipe: Recipe, provided: Collection[str] = ()) -> Preparation:
         """Bring all that a try needs into the cache, without running any of the package's code."""
@@ -125,8 +125,8 @@ class Attempt:
         before = (self.order.released or source.modified) if recipe.period_tools else None
         wish = Wish(tuple(dict.fromkeys(requirements)), recipe.constraints, tuple(sorted(provided)), before)
         with self._stage("environment", is_charged=False):
-            environment = self._environments.prepare(wish)
-            layers = (*environment.layers, self._environments.pip())
+            environment = self.environments.prepare(wish)
+            layers = (*environment.layers, self.environments.pip())
         with self._stage("root", is_charged=False):
             root = self.roots.build([*recipe.debian_packages, *environment.runtime_packages])
             toolbox = with_native_tools(self.roots, root, recipe.environment)
@@ -174,13 +174,14 @@ class Attempt:
             own = run.prepare(
                 workspace / "compiled", prepared.wish.requirements, prepared.environment.versions
             )
+            run.bound_ninja(prepared.toolbox.root)
         with self._stage("build", is_charged=True):
             ending = sandbox.run(
                 prepared.toolbox.root,
                 run.command(prepared.toolbox.python),
                 output=self.log.write,
                 mounts=[*own, *mounts],
-                environment=build_variables(self.slot, run.source, recipe.environment),
+                environment=build_variables(self.slot, self.order.target, run.source, recipe.environment),
                 directory="/build",
                 ceilings=self.limits(),
                 scratch=workspace,

@@ -33,12 +33,7 @@ def run_on_device(
     is writable, has the same path as on the host, and is where the command starts. The command can reach
     whatever this machine can, so this is no place for a stranger's code.
     """
-    mounts = [Mount(path, str(path)) for path in _NAME_SERVICE_FILES if path.exists()]
-    environment = {name: os.environ[name] for name in _PASSED_VARIABLES if name in os.environ}
-    environment["PIP_DISABLE_PIP_VERSION_CHECK"] = "1"
-    if bundle := machine.certificate_bundle():
-        mounts.append(Mount(bundle, _CERTIFICATES))
-        environment |= {"PIP_CERT": _CERTIFICATES, "SSL_CERT_FILE": _CERTIFICATES}
+    mounts, environment = network_access()
     if folder:
         mounts.append(Mount(folder, str(folder.resolve()), writable=True))
     with Cache(cache) as held:
@@ -53,3 +48,14 @@ def run_on_device(
             network=True,
             changes_mb=_CHANGES_MB,
         ).exit_status
+
+
+def network_access() -> tuple[list[Mount], dict[str, str]]:
+    """The mounts and variables with which pip in a root reaches what this machine reaches."""
+    mounts = [Mount(path, str(path)) for path in _NAME_SERVICE_FILES if path.exists()]
+    environment = {name: os.environ[name] for name in _PASSED_VARIABLES if name in os.environ}
+    environment["PIP_DISABLE_PIP_VERSION_CHECK"] = "1"
+    if bundle := machine.certificate_bundle():
+        mounts.append(Mount(bundle, _CERTIFICATES))
+        environment |= {"PIP_CERT": _CERTIFICATES, "SSL_CERT_FILE": _CERTIFICATES}
+    return mounts, environment

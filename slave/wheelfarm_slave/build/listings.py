@@ -87,6 +87,8 @@ def _files(page: Page) -> list[Any]:
             return list(json.loads(page.text)["files"])
         links = _Links()
         links.feed(page.text)
+        if not links.has_markup:
+            raise ValueError("garbage must not pass for a project without files")
         return links.files
     except (ValueError, TypeError, KeyError, RecursionError, AssertionError):
         raise DownloadError(f"{page.url} is not a page of a simple index", "Check upstream's URL.") from None
@@ -96,9 +98,11 @@ class _Links(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.files: list[dict[str, Any]] = []
+        self.has_markup = False
         self._base = ""
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        self.has_markup = True
         attributes = dict(attrs)
         href = attributes.get("href")
         if tag == "base" and href:

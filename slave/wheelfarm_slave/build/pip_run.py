@@ -9,12 +9,13 @@ from pathlib import Path
 
 from wheelfarm_common.builds import MAX_WHEELS_PER_BUILD, BuildOrder
 from wheelfarm_common.errors import InvalidWheelError
+from wheelfarm_common.targets import Target
 from wheelfarm_common.text import one_line
 from wheelfarm_slave.build.build_system import requirement_list
 from wheelfarm_slave.build.environments import PIP_PREFIX
 from wheelfarm_slave.build.installation import site_packages
 from wheelfarm_slave.build.source import MAX_READ_BYTES, Source
-from wheelfarm_slave.roots.root import ENVIRONMENT
+from wheelfarm_slave.roots.root import ENVIRONMENT, Root
 from wheelfarm_slave.sandbox.isolation import SEARCH_PATH, Mount
 from wheelfarm_slave.slot import Slot
 
@@ -22,6 +23,8 @@ SOURCE_FOLDER = "/build/source"
 MEMORY_MB_PER_JOB = 700
 _PROGRAMS = "/opt/wheelfarm"
 _PLAN = "/build/farm/plan.json"
+_WRAPPERS = "/build/farm/bin"
+_NINJA = "/usr/bin/ninja"
 _WANTED = "wanted.json"
 _JOB_VARIABLES = ("CMAKE_BUILD_PARALLEL_LEVEL", "CARGO_BUILD_JOBS", "NPY_NUM_BUILD_JOBS", "MAX_JOBS")
 
@@ -38,14 +41,14 @@ def pip_arguments(order: BuildOrder) -> list[str]:
     ]
 
 
-def build_variables(slot: Slot, source: Source, recipe: Mapping[str, str]) -> dict[str, str]:
+def build_variables(slot: Slot, target: Target, source: Source, recipe: Mapping[str, str]) -> dict[str, str]:
     """A build's environment. The recipe's variables come last, and its WHEELFARM_JOBS sets every count."""
     asked = recipe.get("WHEELFARM_JOBS", "")
     jobs = str(
         max(1, int(asked) if asked.isdecimal() else min(slot.cores, slot.memory_mb // MEMORY_MB_PER_JOB))
     )
     return {
-        "PATH": f"/usr/lib/ccache:{SEARCH_PATH}",
+        "PATH": f"{_WRAPPERS}:/usr/lib/ccache:{SEARCH_PATH}",
         "TMPDIR": "/build/tmp",
         "COLUMNS": "200",
         "PYTHONUNBUFFERED": "1",
@@ -58,8 +61,16 @@ def build_variables(slot: Slot, source: Source, recipe: Mapping[str, str]) -> di
         "MAKEFLAGS": f"-j{jobs}",
         **dict.fromkeys(_JOB_VARIABLES, jobs),
         **recipe,
+        **linker_flags(target, recipe),
         "WHEELFARM_JOBS": jobs,
     }
+
+
+def linker_flags(target: Target, recipe: Mapping[str, str]) -> dict[str, str]:
+    """Some linkers for 32-bit ARM align segments to 4 KiB, and a Pi 5 has pages of 16 KiB."""
+    if target.machine.debian != "armhf":
+        return {}
+    return {"LDFLAGS": f"-Wl,-z,max-page-size=16384 {recipe.get('LDFLAGS', '')}".strip()}
 
 
 @dataclass(frozen=True)
@@ -93,6 +104,14 @@ class PipRun:
             Mount(self.folder / "wheels", "/wheels", writable=True),
             Mount(compiled, "/compiled", writable=True),
         ]
+
+    def bound_ninja(self, root: Root) -> None:
+        """ninja takes its number of jobs from the machine's cores, and from no variable."""
+        if root.resolve(_NINJA):
+            wrapper = self.folder / _WRAPPERS[1:] / "ninja"
+            wrapper.parent.mkdir()
+            wrapper.write_text(f'#!/bin/sh\nexec {_NINJA} -j "${{WHEELFARM_JOBS:-1}}" "$@"\n')
+            wrapper.chmod(0o755)
 
     def command(self, python: str) -> list[str]:
         return [python, "-IS", f"{_PROGRAMS}/run_pip.py", _PLAN, *pip_arguments(self.order)]

@@ -1,7 +1,7 @@
 """The compiler proper, the assembler and the linker of an emulated root, swapped for their cross builds.
 
-The root's own gcc driver stays, and with it the target's defaults, headers and libraries. The swap is kept only
-if the versions match and a probe comes out the same, byte for byte.
+The root's own gcc driver stays, and with it the target's defaults, headers and libraries. The swap is kept
+only if the versions match and a probe comes out the same, byte for byte.
 """
 
 import re
@@ -11,7 +11,7 @@ from pathlib import Path
 from wheelfarm_slave.roots.apt import UnknownPackageError
 from wheelfarm_slave.roots.root import Root
 from wheelfarm_slave.roots.roots import Roots
-from wheelfarm_slave.roots.transplanting import copy_file, transplant
+from wheelfarm_slave.roots.transplanting import UnfitError, copy_file, transplant
 from wheelfarm_slave.sandbox.sandbox import Mount, capture
 
 _COMPILERS = ("cc1", "cc1plus", "f951", "lto1")
@@ -45,22 +45,22 @@ def toolchain_versions(root: Root) -> dict[str, str]:
 
 
 def same_source(version: str, other: str) -> bool:
-    """Whether two Debian versions differ at most by a rebuild or a stable update, which the probe then judges."""
+    """Whether two Debian versions differ at most by a rebuild or a stable update. The probe judges those."""
     suffixes = r"(cross\d+|\+b\d+|\+deb\d+u\d+)+$"
     return re.sub(suffixes, "", version) == re.sub(suffixes, "", other)
 
 
-def make_cross_layer(twin: Roots, root: Root, layer: Path) -> str | None:
-    """Fill the layer. If it must not be used, the result says why."""
+def make_cross_layer(twin: Roots, root: Root, layer: Path) -> None:
+    """Fill the layer with stand-ins for the build root's compilers, or raise UnfitError."""
     triplet = root.target.machine.triplet
     wanted = {f"{name}-{triplet}": version for name, version in toolchain_versions(root).items()}
     try:
-        donor = twin.runtime([*wanted, "patchelf"])
+        donor = twin.runtime(wanted)
     except UnknownPackageError:
-        return "the archive has no cross build of them"
+        raise UnfitError("the archive has no cross build of them") from None
     for name, version in wanted.items():
         if not same_source(version, donor.packages[name]):
-            return f"{name} is at {donor.packages[name]}, and the root has {version}"
+            raise UnfitError(f"{name} is at {donor.packages[name]}, and the root has {version}")
     major = next(name for name in wanted if name.startswith("gcc-")).split("-")[1]
     swaps = {f"/usr/bin/{triplet}-{name}": f"/usr/bin/{triplet}-{name}" for name in _BINUTILS}
     for base in ("/usr/lib", "/usr/libexec"):
@@ -71,12 +71,11 @@ def make_cross_layer(twin: Roots, root: Root, layer: Path) -> str | None:
     present = {
         path: cross for own, cross in swaps.items() if (path := root.resolve(own)) and donor.resolve(cross)
     }
-    transplant(donor, present, layer, "compilers")
+    transplant(donor, present, layer, "cross")
     _link_headers(layer, triplet, major)
     expected = _probe(root, layer.parent)
     if expected is None or expected != _probe(root.with_layers(layer), layer.parent):
-        return "the cross build gives different code"
-    return None
+        raise UnfitError("the cross build gives different code")
 
 
 def _link_headers(layer: Path, triplet: str, major: str) -> None:

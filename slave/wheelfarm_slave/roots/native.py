@@ -7,18 +7,20 @@ and runs, still see only the target.
 
 import os
 import shutil
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from wheelfarm_common.text import one_line
 from wheelfarm_slave.roots.cache import cache_key
 from wheelfarm_slave.roots.cross_compilers import make_cross_layer, toolchain_versions
 from wheelfarm_slave.roots.root import Root
 from wheelfarm_slave.roots.roots import Roots
 from wheelfarm_slave.roots.sources import archive_key
-from wheelfarm_slave.roots.transplanting import NATIVE_PREFIX, transplant
+from wheelfarm_slave.roots.transplanting import NATIVE_PREFIX, UnfitError, transplant
 from wheelfarm_slave.sandbox.programs import remove_tree
+from wheelfarm_slave.sandbox.sandbox import capture
 
 SWITCH = "WHEELFARM_NATIVE_TOOLS"
 """A recipe that sets this variable to 0 gets a wholly emulated build."""
@@ -30,6 +32,8 @@ _PORTABLE_PROGRAMS = (
 )
 _PYTHON = f"{NATIVE_PREFIX}/bin/python3"
 _REFUSAL = "refusal"
+_TOOLS = "pip and the shell"
+_COMPILERS = "the compilers"
 
 
 @dataclass(frozen=True)
@@ -46,32 +50,51 @@ def with_native_tools(roots: Roots, root: Root, environment: Mapping[str, str]) 
     twin = roots.twin
     if twin is None or environment.get(SWITCH) == "0":
         return Toolbox(root)
-    pair = [archive_key(roots.target), archive_key(twin.target)]
-    tools = roots.cache.entry("native", cache_key(pair, _PORTABLE_PROGRAMS), partial(_make_tools, twin))
-    compilers = roots.cache.entry(
-        "native", cache_key(pair, toolchain_versions(root)), partial(_make_compilers, twin, root)
-    )
-    if (compilers / _REFUSAL).exists():
-        remark = f"the compilers are emulated, since {(compilers / _REFUSAL).read_text()}"
-        return Toolbox(root.with_layers(tools), _PYTHON, remark)
-    remark = "pip, the shell and cross builds of the root's compilers run natively"
-    return Toolbox(root.with_layers(tools, compilers / "layer"), _PYTHON, remark)
+    archives = [archive_key(roots.target), archive_key(twin.target)]
+    toolbox, remarks = Toolbox(root), []
+    for what, versions, make in (
+        (_TOOLS, _PORTABLE_PROGRAMS, _make_tools_layer),
+        (_COMPILERS, toolchain_versions(root), make_cross_layer),
+    ):
+        key = cache_key(archives, what, versions)
+        content = roots.cache.entry("native-tools", key, partial(_make_or_refuse, make, what, twin, root))
+        if (content / _REFUSAL).exists():
+            remarks.append(f"{what} are emulated, since {(content / _REFUSAL).read_text()}")
+        else:
+            remarks.append(f"{what} run natively")
+            python = _PYTHON if what == _TOOLS else toolbox.python
+            toolbox = Toolbox(toolbox.root.with_layers(content / "layer"), python)
+    return replace(toolbox, remark="; ".join(remarks))
 
 
-def _make_tools(twin: Roots, layer: Path) -> None:
-    donor = twin.runtime(["ccache", "make", "patchelf"])
+def _make_or_refuse(
+    make: Callable[[Roots, Root, Path], None], what: str, twin: Roots, root: Root, content: Path
+) -> None:
+    """A refusal is cached too, or every build would try again."""
+    twin.progress(f"setting up {what} to run natively for {root.target.name}")
+    (content / "layer").mkdir()
+    try:
+        make(twin, root, content / "layer")
+    except UnfitError as refusal:
+        remove_tree(content / "layer")
+        (content / _REFUSAL).write_text(str(refusal))
+
+
+def _make_tools_layer(twin: Roots, root: Root, layer: Path) -> None:
+    donor = twin.runtime(["ccache", "make"])
     programs = {f"/usr/bin/{name}": f"/usr/bin/{name}" for name in _PORTABLE_PROGRAMS}
     transplant(donor, {**programs, _PYTHON: "/usr/bin/python3"}, layer, "tools")
     library = f"lib/python{twin.target.python_minor}"
     for folder in donor.folders[::-1]:
         if (folder / "usr" / library).is_dir():
+            copy = layer / NATIVE_PREFIX[1:] / library
             shutil.copytree(
-                folder / "usr" / library,
-                layer / NATIVE_PREFIX[1:] / library,
-                copy_function=_link_over,
-                ignore=_links,
-                dirs_exist_ok=True,
+                folder / "usr" / library, copy, copy_function=_link_over, ignore=_links, dirs_exist_ok=True
             )
+    trial = f"{_PYTHON} -ISc 'import bz2, hashlib, lzma, ssl' && ccache --version && make --version"
+    ending, output = capture(root.with_layers(layer), ["sh", "-c", trial], scratch=layer.parent)
+    if ending.exit_status:
+        raise UnfitError(f"the native ones do not start: {one_line(output)}")
 
 
 def _links(folder: str, names: list[str]) -> list[str]:
@@ -86,11 +109,3 @@ def _links(folder: str, names: list[str]) -> list[str]:
 def _link_over(source: str, destination: str) -> None:
     Path(destination).unlink(missing_ok=True)
     os.link(Path(source).resolve(), destination)
-
-
-def _make_compilers(twin: Roots, root: Root, content: Path) -> None:
-    twin.progress(f"setting up native compilers for {root.target.name}")
-    (content / "layer").mkdir()
-    if refusal := make_cross_layer(twin, root, content / "layer"):
-        remove_tree(content / "layer")
-        (content / _REFUSAL).write_text(refusal)

@@ -21,7 +21,19 @@ RUNTIME_PACKAGES = (
     *("grep", "gzip", "hostname", "libc-bin", "mawk", "sed", "tar"),
 )
 """Python, and those of Debian's essential packages that have a use without an init system."""
-BUILD_PACKAGES = ("python3-dev", "gcc", "g++", "make", "pkg-config", "patch", "ccache")
+BUILD_PACKAGES = (
+    "python3-dev",
+    "gcc",
+    "g++",
+    "make",
+    "pkg-config",
+    "ccache",
+    "patch",
+    "perl-base",
+    "bzip2",
+    "xz-utils",
+)
+"""The compiler and its companions. Some are essential packages, which others use without saying so."""
 
 
 class Roots:

@@ -16,19 +16,30 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-# What a backend imports only once a hook runs, and so would import again in each of them.
+# What build tools import only once a hook runs, and so would import again in each of them.
+_SETUPTOOLS_COMMANDS = (
+    *("egg_info", "dist_info", "bdist_wheel", "build", "build_py", "build_ext"),
+    *("install", "install_lib", "install_scripts", "install_egg_info"),
+)
 _LATE_IMPORTS = {
     "setuptools": (
-        *("setuptools.command.egg_info", "setuptools.command.dist_info", "setuptools.command.bdist_wheel"),
-        *("setuptools.command.build", "setuptools.command.build_py", "setuptools.command.build_ext"),
+        *(f"setuptools.command.{name}" for name in _SETUPTOOLS_COMMANDS),
         *(
-            "setuptools.command.install",
-            "setuptools.command.install_lib",
-            "setuptools.command.install_scripts",
+            "setuptools.compat.py310",
+            "setuptools.config.pyprojecttoml",
+            "setuptools.config._validate_pyproject",
         ),
-        "setuptools.command.install_egg_info",
     ),
-    "hatchling": ("hatchling.builders.wheel",),
+    "hatchling": (
+        *("hatchling.builders.wheel", "hatchling.metadata.core", "hatchling.plugin.manager"),
+        *("packaging.requirements", "importlib.metadata"),
+    ),
+    "poetry": ("poetry.core.poetry", "poetry.core.json", "poetry.core.packages.project_package"),
+}
+# The same for tools that a backend calls, by project.
+_LATE_TOOL_IMPORTS = {
+    "cython": ("Cython.Build.Dependencies", "Cython.Compiler.CythonScope", "concurrent.futures.process"),
+    "setuptools-scm": ("setuptools_scm",),
 }
 
 
@@ -39,7 +50,7 @@ def main() -> None:
     parallel_compiling = importlib.import_module("parallel_compiling")
     del sys.path[0], sys.modules["parallel_compiling"]
     if plan["backend"]:
-        _import_backend(plan["backend"])
+        _import_tools(plan["backend"], plan["versions"])
     parallel_compiling.install(int(os.environ["WHEELFARM_JOBS"]))
     scripts: dict[str, types.CodeType] = {}
     while True:
@@ -63,10 +74,11 @@ def main() -> None:
             connection.sendall(str(status if status >= 0 else 128 - status).encode())
 
 
-def _import_backend(module: str) -> None:
-    # A failure comes again in the hook, where pip reports it.
-    with suppress(Exception):
-        for name in (module, *_LATE_IMPORTS.get(module.partition(".")[0], ())):
+def _import_tools(backend: str, projects: list[str]) -> None:
+    late = [name for project in projects for name in _LATE_TOOL_IMPORTS.get(project, ())]
+    for name in (backend, *_LATE_IMPORTS.get(backend.partition(".")[0], ()), *late):
+        # Other versions have other modules. A failure that matters comes again in the hook.
+        with suppress(Exception):
             importlib.import_module(name)
     sys.stdout.flush()
     sys.stderr.flush()
