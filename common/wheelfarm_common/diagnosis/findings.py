@@ -15,10 +15,11 @@ from wheelfarm_common.text import one_line, without_credentials
 MAX_SUBJECTS_PER_RULE = 32
 MAX_EVIDENCE_LINES = 5
 
-_QUOTES = str.maketrans(dict.fromkeys('\u2018\u2019\u201c\u201d`"', "'"))
+QUOTES = str.maketrans(dict.fromkeys('\u2018\u2019\u201c\u201d`"', "'"))
 # What pip says about any build, and what the farm says, tell nothing about this one.
 _CHATTER = re.compile(
-    r"wheelfarm: |(?:Found|Skipping) link|Link requires a different|File '|raise |pip\._|\[?notice"
+    r"wheelfarm: |(?:Found|Skipping) link|Link requires a different|File '|raise "
+    r"|pip\._|Exception information|\[?notice"
     r"|(?:copying|creating|adding|writing|removing|reading|byte-compiling|installing|running) \S"
     r"|warning: (?:no|manifest_maker)\b|note: This|hint: See|(?:error: )?(?:subprocess-exited|metadata-gener)"
 )
@@ -57,7 +58,7 @@ class Findings:
 
     def read(self, line: str, triggers: Iterable[str]) -> None:
         line = line.strip()
-        plain = line.translate(_QUOTES)
+        plain = line.translate(QUOTES)
         if _CHATTER.match(plain):
             return
         triggered = {rule.name: rule for trigger in triggers for rule in rules_by_trigger().get(trigger, ())}

@@ -37,7 +37,7 @@ def diagnose_log(log: IO[str]) -> Diagnosis | None:
     passed = False
     for line, triggers in lines_with(_TRIGGERS | rules_by_trigger().keys(), log):
         if _FINISHED.match(line):
-            findings, verdict, passed = Findings(), None, True
+            verdict, passed = None, True
         elif _NEW_TRY.match(line):
             diagnosis = explain(findings.ranked())
             earlier[diagnosis.reason] = diagnosis
@@ -46,6 +46,8 @@ def diagnose_log(log: IO[str]) -> Diagnosis | None:
             verdict = Diagnosis(Reason(stated[1]), one_line(stated[2]), evidence=(one_line(line),))
             passed = False
         else:
+            if passed and line.startswith(("Collecting ", "Processing ")):
+                findings = Findings()  # Another run of pip starts.
             passed = bool(_SATISFIED.match(line)) or (passed and not _UNFINISHED.match(line))
             findings.read(line, triggers)
     if passed:

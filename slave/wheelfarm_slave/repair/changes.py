@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+from wheelfarm_common.builds import BuildOrder
 from wheelfarm_common.diagnosis.findings import Finding
 from wheelfarm_common.recipes import Recipe
+from wheelfarm_slave.repair.knowledge import knowledge
 
 _SEPARATORS = {
     "CFLAGS": " ",
@@ -42,7 +44,11 @@ def describe(recipe: Recipe) -> str:
 
 
 def apply(recipe: Recipe, change: Recipe) -> Recipe:
-    """Like `recipe | change`, but flags and search paths add up."""
+    """Like `recipe | change`, but flags and search paths add up, and a tool's wheel replaces Debian's."""
+    replaced = {knowledge().tools_from_debian.get(name) for name in change.build_requirements}
+    recipe = replace(
+        recipe, debian_packages=tuple(name for name in recipe.debian_packages if name not in replaced)
+    )
     environment = dict(change.environment)
     for name, separator in _SEPARATORS.items():
         if name in environment and name in recipe.environment:
@@ -52,12 +58,14 @@ def apply(recipe: Recipe, change: Recipe) -> Recipe:
     return recipe | replace(change, environment=environment)
 
 
-def whole_recipe(operators: Recipe, learned: Recipe, version: str) -> Recipe:
+def whole_recipe(order: BuildOrder, learned: Recipe) -> Recipe:
     """What a try runs with. The operator's values win, and `{version}` in a learned one is the release's."""
     environment = {
-        name: value.replace("{version}", version)
+        name: value.replace("{version}", order.version)
         for name, value in learned.environment.items()
-        if name in _SEPARATORS or name not in operators.environment
+        if name in _SEPARATORS or name not in order.recipe.environment
     }
     defaults = {name: flags for name, flags in _PYTHON_FLAGS.items() if name in environment}
-    return apply(Recipe(environment=defaults) | operators, replace(learned, environment=environment))
+    recipe = apply(Recipe(environment=defaults) | order.recipe, Recipe(environment=environment))
+    recipe |= replace(learned, environment={})
+    return recipe | Recipe(constraints=knowledge().oldest_tools) if recipe.period_tools else recipe

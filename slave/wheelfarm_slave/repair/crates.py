@@ -24,7 +24,8 @@ from wheelfarm_slave.sandbox.sandbox import Mount, capture
 
 MAX_CRATES = 2000
 MAX_MANIFESTS = 50
-INDEX_VARIABLE = "WHEELFARM_CRATE_INDEX"
+INDEX_VARIABLE = "CARGO_REGISTRIES_MIRROR_INDEX"
+"""As cargo spells the address of a registry called `mirror`. Without it, cargo uses its usual registry."""
 
 _CRATE = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_+-]{0,63}")
 _VERSION = re.compile(r"[A-Za-z0-9 .,*^~<>=+-]{1,100}")
@@ -83,7 +84,7 @@ def _vendor(folder: Path, manifest: str, index: str | None, root: Root, attempt:
         "Cargo.toml": manifest,
         "src/lib.rs": "",
         "offline/config.toml": f'{_REPLACEMENT}directory = "/opt/crates"\n',
-        ".cargo/config.toml": f"{_REPLACEMENT}registry = {json.dumps(f'sparse+{index}')}\n" if index else "",
+        ".cargo/config.toml": f"{_REPLACEMENT}registry = {json.dumps(index)}\n" if index else "",
     }
     for name, text in files.items():
         (folder / name).parent.mkdir(exist_ok=True)

@@ -130,7 +130,7 @@ class Suppliers:
             self._pkg_config(f"lib{stem}"),
             self._library(lowered if ".so" in lowered else stem),
             self._pkg_config(f"{stem}-[0-9]*"),
-            self._header(f"{stem}.h"),
+            (each for each in self._header(f"{stem}.h") if not each.environment),
             self._program(lowered) if not is_guess or self.has_package(lowered) else (),
         )
         yield from (each for each in found if not (is_guess and each.environment))

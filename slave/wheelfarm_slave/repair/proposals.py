@@ -47,12 +47,15 @@ def propose(outcome: Outcome, suppliers: Suppliers, instructions: Callable[[], s
     """`instructions` gives the text in which the sdist tells people how to build it."""
     if packages := stand_ins(outcome.needs):
         yield Repair(Recipe(debian_packages=packages), "A build tool has no wheel for the target")
+    if outcome.diagnosis and outcome.diagnosis.reason is Reason.OUT_OF_MEMORY:
+        yield Repair(Recipe(environment={"WHEELFARM_JOBS": "1"}), outcome.diagnosis.summary)
+        return
     takes_hints = (
         not outcome.wheels and outcome.diagnosis is not None and outcome.diagnosis.reason in _HINTS_MAY_HELP
     )
     for rule, findings in itertools.groupby(outcome.findings, key=lambda finding: finding.rule):
         is_hint = rule.reason is Reason.UNKNOWN
-        if takes_hints or not is_hint:
+        if takes_hints or not is_hint or rule.name in knowledge().remedies:
             for finding in itertools.islice(findings, _FINDINGS_PER_RULE):
                 for change in _changes(finding, suppliers):
                     yield Repair(
@@ -69,8 +72,15 @@ def _changes(finding: Finding, suppliers: Suppliers) -> Iterator[Recipe]:
         return
     if finding.rule.lack is not Lack.MODULE:
         yield from suppliers.of(finding.rule.lack, finding.subject)
-    elif project := knowledge().projects_by_import.get(finding.subject):
+    elif project := _curated_project(finding.subject):
         yield Recipe(build_requirements=(project,))
+
+
+def _curated_project(name: str) -> str | None:
+    """By the name of a module, or by its own name where a build script tries to install it."""
+    projects = knowledge().projects_by_import
+    by_own_name = {canonicalize_name(project): project for project in projects.values()}
+    return projects.get(name) or by_own_name.get(canonicalize_name(name))
 
 
 def _recommended_packages(instructions: str, suppliers: Suppliers) -> tuple[str, ...]:

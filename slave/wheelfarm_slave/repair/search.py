@@ -17,6 +17,7 @@ _LONGEST_TRY_TO_REPEAT = 600
 _OLDER_TOOLS_MAY_HELP = frozenset(Reason) - {
     Reason.MISSING_SYSTEM_PACKAGE,
     Reason.NEEDS_NETWORK,
+    Reason.OUT_OF_MEMORY,
     Reason.REFUSES_TO_BUILD,
     Reason.UNSUPPORTED_ARCHITECTURE,
     Reason.UNSUPPORTED_PYTHON,
@@ -149,6 +150,8 @@ def _helped(repair: Repair, before: Outcome, after: Outcome) -> bool:
         return True
     if not after.has_run:
         return False
+    if after.diagnosis and after.diagnosis.reason is Reason.OUT_OF_MEMORY:
+        return True  # It got far enough to need a larger slave, and the report has to say so.
     if repair.cause is None or repair.is_guess:
         return not before.has_run or bool(_keys(after) - _keys(before))
     return repair.cause.key not in _keys(after)

@@ -33,7 +33,7 @@ class Tries:
         """Try with the operator's recipe and what has been learned beyond it."""
         attempt, started = self._attempt, time.monotonic()
         attempt.log.note(f"Try {next(self._numbers)}")
-        outcome = self._build(whole_recipe(attempt.order.recipe, learned, attempt.order.version))
+        outcome = self._build(whole_recipe(attempt.order, learned))
         if not outcome.has_run and outcome.diagnosis:
             attempt.log.note(outcome.diagnosis.summary)
         return replace(outcome, seconds=time.monotonic() - started)
@@ -66,7 +66,8 @@ class Tries:
 
     def _judge(self, trial: Trial, recipe: Recipe) -> Outcome:
         if trial.exceeded:
-            return Outcome(diagnosis=LIMITS[trial.exceeded], is_final=True)
+            may_run_serially = trial.exceeded is Exceeded.MEMORY and self._attempt.slot.cores > 1
+            return Outcome(diagnosis=LIMITS[trial.exceeded], is_final=not may_run_serially)
         log = self._attempt.log.read(trial.log_start, trial.log_end)
         if not trial.wheels:
             # A build has no network, so a download that fails in it would fail on every attempt.

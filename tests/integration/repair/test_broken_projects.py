@@ -1,0 +1,115 @@
+"""Each rule meets a project that is really broken in its way, and repairs it or gives the reason."""
+
+import pytest
+
+from tests.support.projects import PACKAGES
+from wheelfarm_common.diagnosis.findings import find
+from wheelfarm_common.diagnosis.logs import diagnose_log
+from wheelfarm_common.diagnosis.rulebook import rules
+from wheelfarm_common.outcomes import State
+from wheelfarm_slave.repair.changes import describe
+
+YAML = "Debian's libyaml-dev"
+LINKED = "LDFLAGS=-Wl,--push-state,--no-as-needed,{},--pop-state"
+REPAIRED = {
+    "setuptools-2to3": "setuptools<58",
+    "setuptools-pkg-resources": "the build requirement setuptools, setuptools<81",
+    "setuptools-feature": "setuptools<46",
+    "setuptools-strictness": "setuptools<66",
+    "setuptools-internals": "setuptools<71",
+    "wheel-internals": "the build requirement wheel, wheel<0.38",
+    "project-table": "setuptools<61",
+    "cython-3": "Cython<3",
+    "numpy-2": "numpy<2",
+    "cmake-4": "CMAKE_POLICY_VERSION_MINIMUM=3.5",
+    "cmake-too-old": "the build requirement cmake",
+    "version-from-repository": "SETUPTOOLS_SCM_PRETEND_VERSION={version}, PBR_VERSION={version}, "
+    "PDM_BUILD_SCM_VERSION={version}, POETRY_DYNAMIC_VERSIONING_BYPASS={version}",
+    "missing-module": "the build requirement six",
+    "missing-cython": "the build requirement Cython",
+    "missing-generated-source": "the build requirement Cython",
+    "make-failed": "WHEELFARM_JOBS=1",
+    "missing-python-header": "the build requirement pybind11",
+    "stale-cython-output": "the build requirement Cython, Cython<3, CYTHON_FORCE_REGEN=1",
+    "missing-atomics": LINKED.format("-latomic"),
+    "unlinked-atomics": LINKED.format("-latomic"),
+    "missing-cpp-runtime": LINKED.format("-lstdc++"),
+    "common-symbols": "CFLAGS=-fcommon",
+    "missing-header": YAML,
+    "header-off-path": "Debian's libxml2-dev, CPATH=/usr/include/libxml2",
+    "several-headers": f"Debian's libffi-dev, {YAML}",
+    "missing-library": YAML,
+    "missing-fortran": "Debian's gfortran",
+    "missing-program": "Debian's m4",
+    "missing-pkg-config-module": YAML,
+    "missing-cmake-package": "Debian's libbz2-dev",
+    "missing-shared-library": "Debian's libyaml-0-2",
+    "missing-system-file": YAML,
+    "missing-autoconf-macro": "Debian's automake, Debian's libtool",
+    "missing-development-files": YAML,
+    "configure-failed": YAML,
+    "exception": YAML,
+    "absent-optional": YAML,
+    "complaint": YAML,
+    "instructions": YAML,
+    "warnings-as-errors": "CFLAGS=-w, CXXFLAGS=-w",
+    "lenient-compiler": "CFLAGS=-fpermissive, CXXFLAGS=-fpermissive -Wno-narrowing",
+    "older-cpp-standard": "CXXFLAGS=-std=gnu++14",
+    "implied-include": "CXXFLAGS=-include cstdint -include limits -include memory -include stdexcept",
+    "silent-fallback": YAML,
+}
+FAILING = {
+    "out-of-memory": "out-of-memory",
+    "metadata-mismatch": "metadata-mismatch",
+    "requires-python": "unsupported-python",
+    "refuses-to-build": "refuses-to-build",
+    "unsupported-platform": "unsupported-architecture",
+    "python-2-syntax": "unsupported-python",
+    "pip-internals": "incompatible-build-tool",
+    "removed-from-python": "unsupported-python",
+    "unsatisfied-requirement": "missing-build-requirement",
+    "old-python-api": "import-error",
+    "needs-network": "needs-network",
+    "unknown-header": "missing-system-package",
+    "missing-source-file": "incomplete-sdist",
+    "needs-a-pi": "unsupported-architecture",
+    "undefined-symbol": "import-error",
+    "compile-error": "compile-error",
+    "rust-too-old": "incompatible-build-tool",
+    "empty-wheel": "invalid-wheel",
+    "crashes": "import-error",
+    "wrong-entry-point": "import-error",
+}
+RULES = {rule.name for rule in rules()}
+
+
+def test_every_rule_that_a_project_can_trip_has_one():
+    # Two are pip's complaints about files, and Boost is too large a download for a test.
+    assert RULES - {folder.name for folder in (PACKAGES / "broken").iterdir()} == {
+        "download-failed",
+        "invalid-wheel",
+        "missing-boost-component",
+    }
+
+
+@pytest.mark.parametrize("project", REPAIRED)
+def test_a_project_is_repaired_with_just_what_it_needs(builder, project):
+    report = builder(project)
+    assert (report.state, describe(report.learned)) == (State.BUILT, REPAIRED[project])
+    assert not report.warnings
+    log = builder.slot.log.read_text()
+    assert all(sentence in log for sentence in report.repairs)
+    if project in RULES:
+        assert project in {each.rule.name for each in find(log.replace("wheelfarm: cannot load", ""))}
+    with builder.slot.log.open() as stream:
+        assert diagnose_log(stream) is None
+
+
+@pytest.mark.parametrize("project", FAILING)
+def test_a_project_that_nothing_repairs_fails_with_its_reason(builder, project):
+    report = builder(project)
+    assert (report.state, report.diagnosis.reason) == (State.FAILED, FAILING[project])
+    assert report.diagnosis.evidence and report.diagnosis.advice
+    assert not list(builder.slot.output.iterdir())
+    with builder.slot.log.open() as stream:
+        assert diagnose_log(stream).reason == FAILING[project]

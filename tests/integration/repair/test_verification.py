@@ -1,0 +1,68 @@
+"""What loading a wheel on a clean root proves, and what it excuses."""
+
+import hashlib
+
+import pytest
+
+from wheelfarm_common.outcomes import Reason, State
+from wheelfarm_common.targets import BUILT_IN_TARGETS
+from wheelfarm_common.wheels.checks import check_wheel
+
+ARMV7 = BUILT_IN_TARGETS["bookworm-armv7l"]
+
+
+def checked(builder, report, target):
+    name = report.wheels[0].filename
+    return check_wheel(
+        builder.slot.output / name, filename=name, project="broken", version="1.0", target=target
+    )
+
+
+@pytest.mark.parametrize("project", ["base", "ctypes-library"])
+def test_a_sound_wheel_is_delivered_with_nothing_to_add(builder, project):
+    report = builder(project)
+    (wheel,) = report.wheels
+    assert (wheel.runtime_packages, report.warnings, report.repairs) == ((), (), ())
+    assert hashlib.sha256((builder.slot.output / wheel.filename).read_bytes()).hexdigest() == wheel.sha256
+
+
+def test_runtime_packages_leave_out_what_python_brings(builder):
+    assert builder("several-headers").wheels[0].runtime_packages == ("libyaml-0-2",)
+
+
+def test_a_bundled_program_gets_its_libraries_too(builder):
+    assert builder("bundled-program").wheels[0].runtime_packages == ("libyaml-0-2",)
+
+
+@pytest.mark.parametrize(
+    ("project", "warning"),
+    [
+        ("objects-to-hardware", "RuntimeError: This is not a Raspberry Pi"),
+        ("exits", "exit status 1"),
+        ("lacks-dependency", "needs the Python module companion"),
+        ("hopeless-fallback", "An optional extension did not compile"),
+    ],
+)
+def test_a_good_wheel_with_a_reservation_is_published_with_a_warning(builder, project, warning):
+    report = builder(project)
+    assert report.state is State.BUILT
+    assert [warning in each for each in report.warnings] == [True]
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize(("project", "is_safe"), [("base", False), ("armv6", True)])
+def test_only_code_compiled_for_armv6_is_safe_for_it(builder, project, is_safe):
+    report = builder(project, ARMV7)
+    assert report.wheels[0].filename.endswith("-linux_armv7l.whl")
+    assert checked(builder, report, ARMV7).safe_for_armv6 is is_safe
+    assert not report.warnings
+
+
+@pytest.mark.emulated
+def test_code_for_another_processor_is_named_so(builder):
+    assert builder("x86-only", ARMV7).diagnosis.reason is Reason.UNSUPPORTED_ARCHITECTURE
+
+
+@pytest.mark.emulated
+def test_code_for_neon_is_compiled_for_it(builder):
+    assert builder("neon-disabled", ARMV7).learned.environment["CFLAGS"] == "-mfpu=neon"

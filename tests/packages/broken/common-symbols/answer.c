@@ -1,0 +1,3 @@
+int shared;
+
+long answer(void) { return 42 + shared; }

@@ -1,0 +1,3 @@
+#include <stdlib.h>
+
+long answer(void) { exit(1); }

@@ -1,0 +1,3 @@
+#include <libxml/xmlversion.h>
+
+long answer(void) { return LIBXML_VERSION ? 42 : 0; }

@@ -1,0 +1,3 @@
+AC_INIT([broken], [1.0])
+AC_PROG_LIBTOOL
+AC_OUTPUT

@@ -1,0 +1,3 @@
+#include <pybind11/detail/common.h>
+
+extern "C" long answer() { return 42; }

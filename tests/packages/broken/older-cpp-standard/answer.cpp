@@ -1,0 +1,1 @@
+extern "C" long answer() throw(int) { return 42; }

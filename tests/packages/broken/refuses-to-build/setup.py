@@ -1,0 +1,1 @@
+raise SystemExit("This package is deprecated. Use mended.")

@@ -1,0 +1,6 @@
+import collections
+
+from setuptools import setup
+
+print(collections.Mapping)
+setup(py_modules=["plain"])

@@ -1,0 +1,3 @@
+from setuptools import Feature, setup
+
+setup(py_modules=["plain"], features={"extra": Feature("Something optional", py_modules=["plain"])})

@@ -1,0 +1,4 @@
+from setuptools import setup
+from setuptools.extern import packaging
+
+setup(py_modules=["plain"], description=packaging.__name__)

@@ -1,0 +1,6 @@
+import time
+
+from setuptools import setup
+
+time.sleep(3600)
+setup(py_modules=["plain"])

@@ -1,0 +1,3 @@
+long nowhere(void);
+
+long answer(void) { return nowhere(); }

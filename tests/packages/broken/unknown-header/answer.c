@@ -1,0 +1,1 @@
+#include <no_debian_package_has_this.h>

@@ -1,0 +1,3 @@
+_Atomic struct wide { char bytes[32]; } counter;
+
+int main(void) { counter = (struct wide){{1}}; }

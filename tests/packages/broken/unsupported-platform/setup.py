@@ -1,0 +1,1 @@
+raise OSError("broken only works on Windows")

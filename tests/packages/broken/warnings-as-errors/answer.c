@@ -1,0 +1,4 @@
+long answer(void) {
+    int unused;
+    return 42;
+}

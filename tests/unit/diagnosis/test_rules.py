@@ -1,0 +1,47 @@
+"""Every rule, and every one of its patterns, against lines as tools print them."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from wheelfarm_common.diagnosis.findings import QUOTES, find
+from wheelfarm_common.diagnosis.rulebook import rules
+
+EXAMPLES = tomllib.loads(Path(__file__).with_name("examples.toml").read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("stamp", ["", "2021-09-10T13:01:37,049   "])
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_a_rule_gives_the_diagnosis_for_its_examples(name, stamp):
+    for example in EXAMPLES[name]:
+        line, _, subject = example.partition(" => ")
+        findings = find(f"{stamp}running build\n{stamp}{line}\n")
+        assert [each.rule.name for each in findings[:1]] == [name], line
+        diagnosis = findings[0].diagnosis
+        assert (diagnosis.subject, diagnosis.evidence) == (subject or None, (" ".join(line.split()),))
+        assert "{subject}" not in diagnosis.summary + diagnosis.advice
+
+
+@pytest.mark.parametrize("rule", rules(), ids=lambda rule: rule.name)
+def test_each_pattern_has_an_example(rule):
+    lines = [example.partition(" => ")[0].translate(QUOTES) for example in EXAMPLES[rule.name]]
+    assert [each.pattern for each in rule.expressions if not any(map(each.search, lines))] == []
+    assert all(trigger == trigger.lower() for trigger in rule.triggers)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "SetuptoolsDeprecationWarning: setup.py install is deprecated. Use build and pip instead.",
+        "warning: no files found matching 'README.md'",
+        "Link requires a different Python (3.11.2 not in: '>=3.12'): https://files.example/a.whl",
+        "copying src/MemoryError.py -> build/lib",
+        "a.c:2:9: warning: implicit declaration of function 'b' [-Wimplicit-function-declaration]",
+        "gcc -Werror=format-security -msse2 -c a.c",
+        "    raise RuntimeError('Python 3.6 or later is required')",
+        "wheelfarm: The header a.h is missing. Trying with Debian's liba-dev.",
+    ],
+)
+def test_ordinary_output_is_no_finding(line):
+    assert find(line) == ()

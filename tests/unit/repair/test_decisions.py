@@ -1,0 +1,89 @@
+"""The small decisions of repair and verification: recipes, fallbacks, crates and dependencies."""
+
+import tomllib
+
+import pytest
+
+from wheelfarm_common.builds import BuildOrder, Sdist
+from wheelfarm_common.diagnosis.rulebook import rules
+from wheelfarm_common.recipes import Recipe
+from wheelfarm_common.targets import BUILT_IN_TARGETS
+from wheelfarm_slave.repair.changes import apply, whole_recipe
+from wheelfarm_slave.repair.crates import Crate, manifest_for, wanted_crates
+from wheelfarm_slave.repair.fallback import fallback_findings
+from wheelfarm_slave.repair.knowledge import knowledge
+from wheelfarm_slave.verify.packages import dependency_closure
+
+ERROR = "a.c:1:1: fatal error: a.h: No such file or directory\n"
+
+
+def whole(operators, learned):
+    order = BuildOrder("a", "1.2", BUILT_IN_TARGETS["bookworm-armv7l"], Sdist("", ""), "", recipe=operators)
+    return whole_recipe(order, learned)
+
+
+def test_every_remedy_answers_a_rule():
+    assert knowledge().remedies.keys() <= {rule.name for rule in rules()}
+
+
+def test_flags_add_up_and_are_not_repeated():
+    common, quiet = Recipe(environment={"CFLAGS": "-fcommon"}), Recipe(environment={"CFLAGS": "-w"})
+    assert apply(apply(common, quiet), common).environment == {"CFLAGS": "-fcommon -w"}
+
+
+def test_a_learned_flag_keeps_the_optimisation():
+    assert whole(Recipe(), Recipe(environment={"CFLAGS": "-w"})).environment["CFLAGS"].startswith("-O2 ")
+
+
+def test_the_operators_values_win_and_the_version_is_filled_in():
+    operators = Recipe(environment={"CFLAGS": "-Os", "MODE": "theirs"})
+    learned = Recipe(environment={"CFLAGS": "-w", "MODE": "ours", "VERSION": "{version}"})
+    assert whole(operators, learned).environment == {"CFLAGS": "-Os -w", "MODE": "theirs", "VERSION": "1.2"}
+
+
+@pytest.mark.parametrize(
+    ("log", "binaries", "fell_back"),
+    [
+        (f"building 'a._fast' extension\n{ERROR}", [], True),
+        (f"building 'a.one' extension\nbuilding 'a.two' extension\n{ERROR}", ["a/one.abi3.so"], True),
+        (f"{ERROR}building 'a._fast' extension\n", ["a/_fast.abi3.so"], False),
+        ("copying a/errors.py -> build\n", [], False),
+    ],
+)
+def test_a_fallback_is_an_error_and_a_missing_extension(log, binaries, fell_back):
+    assert bool(fallback_findings(log, binaries)) is fell_back
+
+
+def test_a_lock_file_gives_exact_crates_and_nothing_else_reaches_cargo():
+    lock = """package = [
+        {name = "good", version = "1.2.3", source = "registry+https://elsewhere.example/index"},
+        {name = "own", version = "1.0.0"},
+        {name = "cloned", version = "1.0.0", source = "git+https://git.example/cloned"},
+        {name = 'a", git = "https://git.example', version = "1.0.0", source = "registry+x"},
+        7,
+    ]"""
+    crates = wanted_crates([lock], ['[dependencies]\nignored = "1"'])
+    assert list(tomllib.loads(manifest_for(crates))["dependencies"].values()) == [
+        {"package": "good", "version": "=1.2.3", "default-features": False, "features": []}
+    ]
+
+
+def test_without_a_lock_file_the_manifests_count():
+    manifest = """
+        [dependencies]
+        renamed = {package = "real", version = "2", features = ["fast", 'x"'], default-features = false}
+        local = {path = "../local", version = "1"}
+        [target.'cfg(unix)'.build-dependencies]
+        cc = "1"
+    """
+    assert wanted_crates(["not = toml ="], [manifest]) == [
+        Crate("cc", "1", (), True),
+        Crate("real", "2", ("fast",)),
+    ]
+
+
+def test_the_closure_follows_first_choices_only():
+    status = (
+        "Package: a\nPre-Depends: b (>= 1)\nDepends: c:any | d\n\nPackage: b\nDepends: a, e\n\nPackage: f\n"
+    )
+    assert dependency_closure(status, "a") == {"a", "b", "c", "e"}

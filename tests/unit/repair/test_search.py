@@ -1,0 +1,93 @@
+"""The search for a recipe, against builds that are plain functions from a recipe to a log."""
+
+from pathlib import Path
+
+from wheelfarm_common.diagnosis.findings import explain, find
+from wheelfarm_common.outcomes import Reason
+from wheelfarm_common.recipes import Recipe
+from wheelfarm_slave.repair.changes import Repair
+from wheelfarm_slave.repair.outcome import BuiltWheel, Outcome
+from wheelfarm_slave.repair.search import MAX_TRIES, Search
+
+WHEELS = (BuiltWheel(Path("a.whl"), binaries=1),)
+SYNTAX = "a.c:1:1: error: expected ';'"
+
+
+def lacking(*headers):
+    return "\n".join(f"a.c:1:1: fatal error: {header}.h: No such file or directory" for header in headers)
+
+
+def search(build, learned=()):
+    """`build` takes the set of Debian packages. A header a.h is in both `a-first` and `a-second`."""
+    tried = []
+
+    def run(recipe):
+        tried.append(recipe)
+        result = build(set(recipe.debian_packages))
+        if isinstance(result, Outcome):
+            return result
+        return Outcome(diagnosis=explain(find(result)), findings=find(result)) if result else Outcome(WHEELS)
+
+    def propose(outcome):
+        for finding in outcome.findings:
+            for rank in ("first", "second") if finding.rule.name == "missing-header" else ():
+                yield Repair(Recipe(debian_packages=(f"{finding.subject[:-2]}-{rank}",)), "Missing", finding)
+
+    return Search(run, propose, lambda sentence: None).find(Recipe(debian_packages=learned), Recipe()), tried
+
+
+def test_a_candidate_that_does_not_help_is_dropped_for_the_next():
+    step, tried = search(lambda packages: "" if "a-second" in packages else lacking("a"))
+    assert (step.recipe.debian_packages, len(tried)) == (("a-second",), 3)
+
+
+def test_a_candidate_with_the_wrong_header_of_that_name_is_backed_out_of():
+    step, _ = search(lambda packages: SYNTAX if "a-first" in packages else "" if packages else lacking("a"))
+    assert step.recipe == Recipe(debian_packages=("a-second",))
+
+
+def test_several_packages_in_a_row_take_one_try_each():
+    step, tried = search(lambda packages: lacking(*[x for x in "abc" if f"{x}-first" not in packages][:1]))
+    assert (step.recipe.debian_packages, len(tried)) == (("a-first", "b-first", "c-first"), 4)
+
+
+def test_a_package_that_only_silenced_a_harmless_error_is_not_kept():
+    def build(packages):
+        return "" if "a-first" in packages else lacking("a", *([] if "b-first" in packages else ["b"]))
+
+    assert search(build)[0].recipe.debian_packages == ("a-first",)
+
+
+def test_packages_that_were_missing_together_are_both_kept():
+    step, _ = search(lambda packages: lacking(*[x for x in "ab" if f"{x}-first" not in packages]))
+    assert set(step.recipe.debian_packages) == {"a-first", "b-first"}
+
+
+def test_the_search_is_bounded():
+    step, tried = search(lambda packages: lacking(f"h{len(packages)}"))
+    assert (len(tried), step.outcome.diagnosis.reason) == (MAX_TRIES, Reason.MISSING_SYSTEM_PACKAGE)
+
+
+def test_a_failure_is_that_of_the_try_that_got_furthest():
+    step, tried = search(lambda packages: SYNTAX if packages else lacking("a"))
+    assert (step.outcome.diagnosis.reason, step.recipe) == (Reason.COMPILE_ERROR, Recipe(("a-first",)))
+    assert sum(recipe.period_tools for recipe in tried) == 1
+
+
+def test_a_stale_recipe_does_not_colour_the_diagnosis():
+    step, _ = search(
+        lambda packages: SYNTAX if packages else "SyntaxError: invalid syntax", learned=("stale",)
+    )
+    assert (step.outcome.diagnosis.reason, step.recipe) == (Reason.UNSUPPORTED_PYTHON, Recipe())
+
+
+def test_a_wheel_without_its_extension_beats_a_repair_that_breaks_the_build():
+    findings = find(lacking("a"))
+    fallback = Outcome((BuiltWheel(Path("pure.whl")),), explain(findings), findings)
+    step, _ = search(lambda packages: SYNTAX if packages else fallback)
+    assert (step.outcome, step.recipe) == (fallback, Recipe())
+
+
+def test_waiting_keeps_what_was_learned_so_far():
+    step, _ = search(lambda packages: Outcome(needs=("tool",), has_run=False) if packages else lacking("a"))
+    assert (step.outcome.needs, step.recipe.debian_packages) == (("tool",), ("a-first",))
