@@ -80,7 +80,8 @@ class Client:
         self.url = without_credentials(upstream)
         self.stopping = stopping or threading.Event()
         self._session = make_session(upstream, retries=0)
-        self._session.headers["Accept"] = _ACCEPT
+        # Preparing each request anew would take a tenth of a first sync. Every URL is on upstream's host.
+        self._template = self._session.prepare_request(requests.Request("GET", self.url, {"Accept": _ACCEPT}))
         self._quiet_until = 0.0
 
     def get(
@@ -128,7 +129,10 @@ class Client:
         self, method: str, url: str, deadline: float, headers: dict[str, str] | None
     ) -> Iterator[requests.Response]:
         silence = max(0.01, min(deadline - time.monotonic(), SILENCE_SECONDS))
-        with self._session.request(method, url, headers=headers, stream=True, timeout=silence) as response:
+        request = self._template.copy()
+        request.method, request.url = method, url
+        request.headers.update(headers or {})
+        with self._session.send(request, stream=True, timeout=silence) as response:
             yield response
             # Reading a short body to its end keeps the connection for the next request.
             remaining = response.raw.length_remaining

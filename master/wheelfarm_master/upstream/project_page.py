@@ -18,7 +18,7 @@ from wheelfarm_master.upstream.html_stream import LinkReader
 from wheelfarm_master.upstream.json_stream import stream_list
 from wheelfarm_master.upstream.listing import STATUSES, ListedFile, Listing
 
-MAX_FILES = 100_000
+MAX_FILES = 50_000
 _MAX_URL_LENGTH = 4096
 _DIGESTS = {
     name: re.compile(f"[0-9a-fA-F]{{{hashlib.new(name, usedforsecurity=False).digest_size * 2}}}")

@@ -120,7 +120,8 @@ def _judge(
         "serial": project.serial,
         "deleted": project.deleted,
     }
-    confirmed = columns | {"source": source, "serial": fetched.serial, "validators": fetched.validators}
+    serial = project.serial if fetched.serial is None else fetched.serial
+    confirmed = columns | {"source": source, "serial": serial, "validators": fetched.validators}
     if fetched.page:
         listing = believed_listing(previous, fetched.page)
         # A doubted page leaves no validators, so the next poll fetches it whole.

@@ -22,6 +22,8 @@ class ReleaseRow(NamedTuple):
 ReleaseRows = defaultdict[int, dict[Version, ReleaseRow]]
 """By project id. Equal versions have one row, whatever their spelling."""
 
+_ROWS_PER_WRITE = 2000
+
 _ADD_PROJECTS = text("""
     INSERT INTO projects (name)
     SELECT name FROM unnest(CAST(:names AS text[])) AS new(name)
@@ -68,22 +70,22 @@ def write_releases(
     connection: Connection, rows: ReleaseRows, listed: Sequence[tuple[int, ListedRelease, bool]]
 ) -> None:
     """Add or update (project id, release, whether a new row is followed), and bring `rows` up to date."""
-    values = []
-    for project_id, release, followed in listed:
-        row, sdist, released_at = rows[project_id].get(release.version), release.sdist, release.released_at
-        values.append(
-            {
-                "project_id": project_id,
-                "version": row.version if row else str(release.version),
-                "released_at": released_at and released_at.isoformat(),
-                "requires_python": release.requires_python,
-                "sdist": sdist and {"filename": sdist.filename, "url": sdist.url, "hashes": sdist.hashes},
-                "yank": release.yank,
-                "followed": followed,
-            }
-        )
-    if values:
+    for start in range(0, len(listed), _ROWS_PER_WRITE):
+        values = [_columns(rows, *each) for each in listed[start : start + _ROWS_PER_WRITE]]
         _collect(rows, connection.execute(_WRITE, {"rows": json.dumps(values)}))
+
+
+def _columns(rows: ReleaseRows, project_id: int, release: ListedRelease, followed: bool) -> dict[str, object]:
+    row, sdist, released_at = rows[project_id].get(release.version), release.sdist, release.released_at
+    return {
+        "project_id": project_id,
+        "version": row.version if row else str(release.version),
+        "released_at": released_at and released_at.isoformat(),
+        "requires_python": release.requires_python,
+        "sdist": sdist and {"filename": sdist.filename, "url": sdist.url, "hashes": sdist.hashes},
+        "yank": release.yank,
+        "followed": followed,
+    }
 
 
 def mark_deleted(connection: Connection, release_ids: Sequence[int]) -> None:

@@ -105,7 +105,10 @@ def _compare(connection: Connection, state: RootState, answer: Answer) -> None:
         return
     connection.execute(text("ANALYZE root"))
     connection.execute(_DROP_UNLISTED)
-    connection.execute(_MARK_DUE, {"source": state.source, "urgent": state.projects > 0})
+    marked = connection.execute(_MARK_DUE, {"source": state.source, "urgent": state.projects > 0})
+    if marked.rowcount > _ROWS_PER_COPY:
+        # Until it knows the new size, the planner would sort the whole list to take a few rows.
+        connection.execute(text("ANALYZE due_projects"))
     seen = replace(state, projects=count, has_serials=has_serials, validators=answer.validators)
     write_state(connection, ROOT, to_json(seen))
 
