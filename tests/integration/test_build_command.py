@@ -11,8 +11,11 @@ from sqlalchemy import text
 
 from tests.support.commands import PROGRAMS, running, wait_for, wheelfarm
 from tests.support.records import HOSTILE, Records
+from wheelfarm_common.builds import Diagnosis
 from wheelfarm_common.errors import UsageError
 from wheelfarm_common.outcomes import Reason
+
+pytest_plugins = ["tests.support.workshop"]
 
 
 def count(farm, table):
@@ -61,6 +64,14 @@ def test_with_json_a_failure_is_explained_on_standard_error(workshop):
     run = workshop.run("add", "broken", "--wait", "--json")
     assert (run.status, run.states) == (1, ["broken 1.0 compile-error"])
     assert "error: it did not build" in run.stderr
+
+
+def test_a_failure_that_no_line_explains_shows_the_end_of_its_log(idle_workshop, farm):
+    idle_workshop.sdist("slow")
+    log = "".join(f"2026-01-02T03:04:05,678 compiling part {number}\n" for number in range(1000))
+    Records(farm).build("slow", diagnosis=Diagnosis(Reason.TIMEOUT, "It ran out of time."), log=log)
+    shown = idle_workshop.run("build", "slow").stdout
+    assert "| compiling part 999\n" in shown and "part 900" not in shown
 
 
 def test_an_unbuildable_line_gives_status_1_after_the_rest_is_built(workshop, tmp_path):

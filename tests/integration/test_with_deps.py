@@ -5,6 +5,8 @@ from wheelfarm_common.outcomes import Reason
 from wheelfarm_master.fleet.dependencies import MAX_BUILDS_PER_PROJECT
 from wheelfarm_master.store.files import hash_file
 
+pytest_plugins = ["tests.support.workshop"]
+
 
 def with_deps(workshop, *arguments):
     return workshop.run("build", "--with-deps", "--json", *arguments)
@@ -98,6 +100,7 @@ def test_imported_wheels_and_operators_yanks_count(workshop, tmp_path):
     workshop.wheel("lib", "1.0")
     workshop.wheel("lib", "2.0")
     assert with_deps(workshop, "private").states == ["lib 2.0 upstream", "private 1.0 built"]
+    assert workshop.run("build", "private>=1", "--json").states == ["private 1.0 built"]
     workshop.run("yank", "lib==2.0")
     assert with_deps(workshop, "private").states == ["lib 1.0 upstream", "private 1.0 built"]
 

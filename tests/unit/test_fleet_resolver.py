@@ -44,8 +44,15 @@ def chosen(*arguments):
 
 def test_markers_and_extras_of_dependencies_are_the_targets():
     needs = ["pi; platform_machine == 'armv7l'", "pc; platform_machine == 'x86_64'", "on; extra == 'A_b'"]
-    releases = {"app 1": [*needs, "off; extra == 'c'"], "pi 1": [], "pc 1": [], "on 1": [], "off 1": []}
+    releases = {
+        "app 1": [*needs, "off; extra == 'c'", "odd>=1.*; extra == 'c'"],
+        "pi 1": [],
+        "pc 1": [],
+        "on 1": [],
+        "off 1": [],
+    }
     assert chosen(["app[a.b]"], releases) == ["app 1", "on 1", "pi 1"]
+    assert solve(["app"], releases).problems == []
 
 
 def test_a_conflict_is_solved_by_an_older_release():

@@ -82,6 +82,7 @@ def test_markers_are_evaluated_for_each_target(read):
         "new; python_full_version >= '3.13.1'\n"
         "desktop; platform_machine == 'x86_64'\n"
         "windows @ https://files.example/w.zip ; os_name == 'nt'\n"
+        "./windows.whl ; os_name == 'nt'\n"
     )
     assert (specs(manifest), specs(manifest, NEWER_PI), manifest.problems) == (["old"], ["new"], [])
 
@@ -107,6 +108,8 @@ def test_included_files_are_found_beside_the_file_that_names_them(read, option):
         ("https://files.example/a-1.0.tar.gz", "URL"),
         ("./vendor/a", "local path"),
         ("a-1.0-py3-none-any.whl", "local path"),
+        ("requirements.txt", "Write -r before it"),
+        ("[section]", "not a requirement"),
         ("a=1.0", "not a requirement"),
         ("a\x1b[31m b", "not a requirement"),
         ("a; python_version ~= 'three'", "marker"),

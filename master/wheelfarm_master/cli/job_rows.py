@@ -1,7 +1,5 @@
 """Progress for a terminal: a live row for each running job, with the last line of its log."""
 
-import re
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -13,14 +11,11 @@ from rich.text import Text
 from wheelfarm_common.outcomes import State
 from wheelfarm_common.text import one_line, without_credentials
 from wheelfarm_master.cli.job_lines import JobLines, activity
+from wheelfarm_master.cli.log_tail import last_lines
 from wheelfarm_master.queue.results import JobResult
-from wheelfarm_master.reports.log_text import clean, read_bytes
 from wheelfarm_master.store.logs import LogStore
 
-_REDRAW_SECONDS = 0.1
 _MAX_ROWS = 8
-_TAIL_BYTES = 4096
-_TIMESTAMP = re.compile(r"^\d{4}-\d\d-\d\dT[\d:,]+")
 
 
 class JobRows(JobLines):
@@ -30,7 +25,6 @@ class JobRows(JobLines):
         self._console = Console(stderr=True)
         self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
         self._spinner = Spinner("dots" if self._console.encoding.startswith("utf") else "line", style="cyan")
-        self._drawn = 0.0
 
     def __enter__(self) -> "JobRows":
         self._live.start()
@@ -49,9 +43,7 @@ class JobRows(JobLines):
 
     def show(self, jobs: Sequence[JobResult]) -> None:
         super().show(jobs)
-        if time.monotonic() - self._drawn >= _REDRAW_SECONDS:
-            self._drawn = time.monotonic()
-            self._live.update(Group(*self._rows(jobs)), refresh=True)
+        self._live.update(Group(*self._rows(jobs)), refresh=True)
 
     def _rows(self, jobs: Sequence[JobResult]) -> Iterator[RenderableType]:
         active = [job for state in (State.BUILDING, State.WAITING) for job in jobs if job.state is state]
@@ -59,17 +51,10 @@ class JobRows(JobLines):
             release = (f"  {job.name} {job.version}", "bold")
             yield _row(release, f" {job.target}: {activity(job)} ", (self.elapsed(job), "cyan"))
             if job.state is State.BUILDING and job.attempt:
-                yield _row((f"    {self._last_line(job.attempt)}", "dim"))
+                yield _row("    ", ("".join(last_lines(self._logs, job.attempt, 1)), "dim"))
         counts = Counter(job.state for job in jobs)
         self._spinner.update(text=Text(", ".join(f"{counts[each]} {each}" for each in State if counts[each])))
         yield self._spinner
-
-    def _last_line(self, attempt: int) -> str:
-        start = max(self._logs.size(attempt) - _TAIL_BYTES, 0)
-        pieces = clean(read_bytes(self._logs.path(attempt), start, _TAIL_BYTES)).split("\n")
-        # A line that is cut at either end may hold half of a password.
-        lines = (one_line(_TIMESTAMP.sub("", line)) for line in reversed(pieces[bool(start) : -1]))
-        return next(filter(None, lines), "")
 
 
 def _row(*parts: str | tuple[str, str]) -> Text:

@@ -4,6 +4,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
@@ -19,6 +20,7 @@ MAX_REQUIREMENT_LENGTH = 10_000
 MAX_REQUIREMENTS = 10_000
 
 _ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
+_LISTS = (".txt", ".in", ".toml", ".lock")
 _VERSION_CONTROL = ("git+", "hg+", "svn+", "bzr+", "git@")
 
 
@@ -73,9 +75,10 @@ class Manifest:
         constraint: bool = False,
     ) -> None:
         """Take a requirement for the targets on which its marker holds, or record why it can't be taken."""
+        concerned = [each for each in targets or self.targets if not _is_ruled_out(text, each, extras)]
         with self.reporting(origin):
-            requirement = parse_requirement(text)
-            for target in self.targets if targets is None else targets:
+            for target in concerned:
+                requirement = parse_requirement(text)
                 if not applies(requirement.marker, target, extras):
                     continue
                 if requirement.url:
@@ -140,9 +143,21 @@ def parse_requirement(text: str) -> Requirement:
         ) from None
     if requirement.name.lower().endswith(_ARCHIVES):
         raise not_from_index(text, kind_of_location(start))
+    if requirement.name.endswith(_LISTS) and Path(requirement.name).is_file():
+        raise ValueError(f"{requirement.name} is a file. Write -r before it.")
     if len(requirement.name) > MAX_NAME_LENGTH:
         raise ValueError(f"A project's name may have at most {MAX_NAME_LENGTH} characters. Check the name.")
     return requirement
+
+
+def _is_ruled_out(text: str, target: Target, extras: Collection[str]) -> bool:
+    """A path for Windows, or a malformed dependency of an unused extra, is nobody's problem here."""
+    try:
+        return len(text) <= MAX_REQUIREMENT_LENGTH and not applies(
+            text.partition(";")[2].strip(), target, extras
+        )
+    except ValueError:
+        return False
 
 
 def kind_of_location(location: str) -> str:

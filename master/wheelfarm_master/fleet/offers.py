@@ -46,9 +46,9 @@ class TargetOffers:
         self,
         sources: Sources,
         target: Target,
-        forced: Collection[str],
-        passed_over: Collection[tuple[str, Version]],
-        exhausted: Collection[str],
+        forced: Collection[str] = (),
+        passed_over: Collection[tuple[str, Version]] = (),
+        exhausted: Collection[str] = (),
     ) -> None:
         """Of `forced` projects only farm wheels count, and of `exhausted` ones only releases with a wheel.
 

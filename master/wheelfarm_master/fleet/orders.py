@@ -12,6 +12,8 @@ from wheelfarm_common.outcomes import Reason, State
 from wheelfarm_common.targets import Target
 from wheelfarm_master.fleet.background import Background
 from wheelfarm_master.fleet.manifest import Manifest
+from wheelfarm_master.fleet.offers import TargetOffers
+from wheelfarm_master.fleet.resolver import UnavailableError
 from wheelfarm_master.fleet.sources import Sources
 from wheelfarm_master.queue.jobs import NO_SDIST
 from wheelfarm_master.queue.matching import NoMatchError, matching_jobs
@@ -21,7 +23,6 @@ from wheelfarm_master.specs import Spec
 from wheelfarm_master.upstream.choice import choose_release, initial_state
 from wheelfarm_master.upstream.errors import UnknownProjectError, UpstreamError
 from wheelfarm_master.upstream.listing import ListedRelease
-from wheelfarm_master.upstream.releases import pin_release
 
 
 @dataclass
@@ -54,11 +55,9 @@ class Order:
             return self._existing(name, version, target) or self.unmatched(name, target, NO_SDIST.summary)
         if self.sources.dry_run:
             return self._preview(name, release, target, forced)
-        if release.yank is not None:
-            # Only an exact pin chooses a yanked release, and the poller must not cancel its build.
-            with self.sources.farm.database.begin() as connection:
-                pin_release(connection, project.release_ids[version])
-        return queue_release(self.sources.farm, project, version, target, forced=forced)
+        # Only an exact pin chooses a yanked release.
+        pinned = release.yank is not None
+        return queue_release(self.sources.farm, project, version, target, forced=forced, pinned=pinned)
 
     def unmatched(self, name: NormalizedName, target: Target, summary: str) -> JobResult:
         is_known = self.sources.projects.result(name) is not None
@@ -79,11 +78,20 @@ class Order:
     def _place_spec(self, asked: tuple[Spec, str]) -> JobResult:
         spec, target = asked[0], self.sources.farm.settings.target(asked[1])
         try:
-            if not self.sources.dry_run:
-                return request_release(self.sources.farm, spec, target, forced=self.forced)
-            project = self.sources.projects.result(spec.name)
-        except UpstreamError as error:
+            result = self._request(spec, target)
+            return result if result.version else self._only_the_farms(spec, target) or result
+        except (UpstreamError, UnavailableError) as error:
             return self.unreachable(spec.name, target, error)
+
+    def _only_the_farms(self, spec: Spec, target: Target) -> JobResult | None:
+        """An imported release, which upstream need not know."""
+        version = next(TargetOffers(self.sources, target).versions(spec.name, spec.specifier), None)
+        return self._existing(spec.name, version, target) if version else None
+
+    def _request(self, spec: Spec, target: Target) -> JobResult:
+        if not self.sources.dry_run:
+            return request_release(self.sources.farm, spec, target, forced=self.forced)
+        project = self.sources.projects.result(spec.name)
         if release := project and choose_release(project.listing, spec.specifier, target):
             return self._preview(spec.name, release, target, self.forced)
         return self.unmatched(spec.name, target, f"No release that {target.name} can use meets {spec}.")

@@ -25,8 +25,7 @@ def read_files(manifest: Manifest, files: Sequence[Path], constraint_files: Sequ
     requirements = RequirementsReader(manifest)
     for path in files:
         text = read_requirements_text(path)
-        # Content decides, since files get renamed and piped. Rye's requirements files end in .lock.
-        if path.suffix == ".toml" or path.name in ("uv.lock", "poetry.lock") or _TOML_LINE.search(text):
+        if _is_toml(path, text):
             document = Document(path, text)
             _reader_of(document)(document, manifest)
         elif path.suffix in (".py", ".cfg", ".yml", ".yaml") or text.lstrip().startswith("{"):
@@ -37,6 +36,13 @@ def read_files(manifest: Manifest, files: Sequence[Path], constraint_files: Sequ
         requirements.read(path, read_requirements_text(path), constraint=True)
     _check_offered(manifest, "extra", manifest.extras)
     _check_offered(manifest, "group", manifest.groups)
+
+
+def _is_toml(path: Path, text: str) -> bool:
+    """Content decides where the name can't: files get piped, and Rye's requirements files end in .lock."""
+    if path.suffix == ".toml" or path.name in ("uv.lock", "poetry.lock"):
+        return True
+    return path.suffix not in (".txt", ".in") and bool(_TOML_LINE.search(text))
 
 
 def _reader_of(document: Document) -> Callable[[Document, Manifest], None]:

@@ -26,13 +26,12 @@ _Key = tuple[NormalizedName, frozenset[str]]
 _SAME_RELEASE = "its own extra"
 
 
-class UnavailableError(Exception):
+class UnavailableError(FarmError):
     """Nothing can be learned about a project now."""
 
     def __init__(self, name: NormalizedName, error: FarmError) -> None:
-        super().__init__(name, error)
+        super().__init__(error.cause, error.remedy)
         self.name = name
-        self.error = error
 
 
 class Offers(Protocol):
@@ -68,7 +67,7 @@ def resolve(manifest: Manifest, target: Target, offers: Offers) -> Resolution:
         except ResolutionImpossible as error:
             provider.give_up([cause.requirement for cause in error.causes])
         except UnavailableError as unavailable:
-            provider.unmet[unavailable.name] = unavailable.error
+            provider.unmet[unavailable.name] = unavailable
         except ResolutionTooDeep:
             raise FarmError(
                 f"No set of releases for {target.name} was found in {MAX_ROUNDS} steps",
