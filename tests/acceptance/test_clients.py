@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.clients import clients  # noqa: F401
+from tests.support.commands import PROGRAMS
 from tests.support.site import publish, rebuild, serving
-from tests.support.upstream import upstream  # noqa: F401
 from tests.support.wheels import make_wheel
 
 MANUAL = Path(__file__).parents[2] / "docs" / "clients.md"
@@ -25,6 +25,9 @@ dependencies = []
 
 [tool.poetry]
 package-mode = false
+
+[tool.pdm]
+distribution = false
 
 """
 
@@ -119,3 +122,30 @@ def test_one_url_is_enough_and_a_lock_outlasts_a_rebuild(client, clients, upstre
         newcomer = Device(tmp_path / "newcomer", clients, client, index_url)
         newcomer.run(newcomer.documented_command)
         assert newcomer.installed() == ["second", "2.0", "4.0"]
+
+
+@pytest.mark.emulated
+def test_debians_pip_installs_by_hash_inside_the_armv7_root(upstream, farm, environment, tmp_path):
+    options = {"tag": "cp311-cp311-linux_armv7l", "target": "bookworm-armv7l"}
+    upstream.add("SpiDev-1.0.tar.gz", b"This can't be built.")
+    unknown = upstream.add(make_wheel(tmp_path, "unknown"))
+    locked = publish(
+        farm, "SpiDev", files={"spidev.py": "build = 'first'"}, dependencies=["unknown"], **options
+    )
+    publish(farm, "SpiDev", build=1, files={"spidev.py": "build = 'second'"}, **options)
+    folder = tmp_path / "device"
+    folder.mkdir()
+    lock = f"spidev==1.0 --hash=sha256:{locked.name}\nunknown==1.0 --hash=sha256:{unknown.sha256}\n"
+    (folder / "requirements.txt").write_text(lock)
+    with serving(farm) as site:
+        script = f"""
+            export PIP_INDEX_URL={site.url}bookworm-armv7l/simple/
+            show() {{ python -c 'import platform, spidev; print(platform.machine(), spidev.build)'; }}
+            pip install --quiet --require-hashes -r requirements.txt && show
+            pip install --quiet --force-reinstall --only-binary :all: spidev && show
+        """
+        command = [PROGRAMS / "wheelfarm-slave", "run", "--target", "bookworm-armv7l", "--folder", folder]
+        done = subprocess.run(
+            [*command, "--", "sh", "-c", script], env=os.environ | environment, capture_output=True, text=True
+        )
+    assert done.stdout.splitlines() == ["armv7l first", "armv7l second"], done.stderr

@@ -5,6 +5,8 @@ import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from sqlalchemy import Connection
+
 from wheelfarm_common.errors import FarmError, UsageError
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index import reading
@@ -21,6 +23,8 @@ _BATCH = 500
 
 
 class Export:
+    """A thorough one reads every file. Otherwise a wheel or metadata file that is in place is trusted."""
+
     def __init__(self, farm: Farm, folder: Path, *, thorough: bool) -> None:
         self._farm = farm
         self._folder = ExportFolder(folder)
@@ -86,7 +90,7 @@ class Export:
                 return
             offered = {(wheel.sha256, wheel.filename): wheel for wheel in project.offered_wheels}
             for wheel in offered.values():
-                yield from self._wheel(wheel, reading.metadata_file(connection, wheel))
+                yield from self._wheel(connection, wheel)
         for mount in self._mounts:
             folder = f"{mount.path}/{name}"
             page = page_of(project, mount.target) if project.concerns(mount.target) else None
@@ -99,14 +103,17 @@ class Export:
             yield from self._folder.compare_absence(f"files/{sha256}/{filename}")
             yield from self._folder.compare_absence(f"files/{sha256}/{filename}.metadata")
 
-    def _wheel(self, wheel: FarmWheel, metadata_file: bytes) -> Iterator[Difference]:
+    def _wheel(self, connection: Connection, wheel: FarmWheel) -> Iterator[Difference]:
         name = f"files/{wheel.sha256}/{wheel.filename}"
         stored = self._farm.files.path(wheel.sha256)
         if stored.is_file():
             yield from self._folder.compare_wheel(name, stored, wheel.sha256, thorough=self._thorough)
         else:
             self.lost_wheels.add(wheel.filename)
-        yield from self._folder.compare_content(f"{name}.metadata", metadata_file)
+        if self._thorough or not self._folder.has_content(f"{name}.metadata"):
+            yield from self._folder.compare_content(
+                f"{name}.metadata", reading.metadata_file(connection, wheel)
+            )
 
     def _page(self, folder: str, form: Form, page: bytes) -> Iterator[Difference]:
         yield from self._folder.compare_content(f"{folder}/index.{form}.gz", compress(page))

@@ -55,6 +55,10 @@ class ExportFolder:
             for entry in found:
                 yield entry.name
 
+    def has_content(self, name: str) -> bool:
+        """Whether a file is there, and was not left empty by a power cut."""
+        return (self.root / name).is_file() and (self.root / name).stat().st_size > 0
+
     def compare_content(self, name: str, content: bytes) -> Iterator[Difference]:
         path = self.root / name
         if not path.is_file() or path.read_bytes() != content:

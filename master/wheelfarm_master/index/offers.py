@@ -1,13 +1,12 @@
 """How the index offers a farm wheel: where it is, and whether it is yanked or withdrawn."""
 
-from urllib.parse import quote
-
 QUARANTINED = "quarantined"
 
 
 def file_path(sha256: str, filename: str) -> str:
     """A wheel's URL below the site's root, without a leading slash."""
-    return f"files/{sha256}/{quote(filename, safe='!')}"
+    # Of the characters that a published filename may hold, only + is read as another by some servers.
+    return f"files/{sha256}/{filename.replace('+', '%2B')}"
 
 
 def is_withdrawn(*, removed: bool, project_status: str) -> bool:

@@ -1,6 +1,7 @@
 """What a project's page says: the farm's wheels for one target, merged with upstream's files."""
 
 import dataclasses
+import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -92,11 +93,12 @@ def _with_operator_yank(file: ListedFile, yanks: dict[Version, str]) -> ListedFi
 
 def _versions(wheels: list[FarmWheel], merged: list[ListedFile]) -> tuple[str, ...]:
     """Oldest first. Equal versions, such as 1.0 and 1.0.0, are listed once."""
-    upstreams = {file.version for file in merged if file.version is not None}
+    # Upstream's order is kept up to the sort, which is quick on what is nearly sorted.
+    upstreams = dict.fromkeys(file.version for file in merged if file.version is not None)
     spellings = {version: str(version) for version in upstreams}
     for spelling in sorted({wheel.version for wheel in wheels}.difference(spellings.values())):
         spellings.setdefault(Version(spelling), spelling)
-    return tuple(spellings[version] for version in sorted(spellings))
+    return tuple(spelling for _, spelling in sorted(spellings.items(), key=operator.itemgetter(0)))
 
 
 def _listed(wheel: FarmWheel, project_deleted: bool) -> ListedFile:

@@ -57,6 +57,8 @@ def read_project(connection: Connection, name: str, *, target: str | None, merge
     if row is None:
         return None
     own = _FARM_WHEELS.where(wheels.c.project_id == row.id, releases.c.project_id == row.id)
+    # PDM ignores build tags and takes the first of equal files, so the newest build has to come first.
+    own = own.order_by(wheels.c.build_number.desc(), wheels.c.id)
     if target is not None:
         own = own.where(wheels.c.target == target)
     yanks = select(releases.c.version, releases.c.operator_yank).where(
@@ -65,7 +67,7 @@ def read_project(connection: Connection, name: str, *, target: str | None, merge
     listing = stored_listing(connection, row.id) if merge else None
     return Project(
         name,
-        tuple(map(FarmWheel._make, connection.execute(own.order_by(wheels.c.id)).all())),
+        tuple(map(FarmWheel._make, connection.execute(own).all())),
         listing.files if listing else (),
         {Version(version): reason for version, reason in connection.execute(yanks)},
         tuple(row.watched_targets),

@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from enum import StrEnum
 from html import escape
-from typing import Any
+from json.encoder import encode_basestring_ascii as _string
 
 from wheelfarm_master.index.page import ProjectPage
 from wheelfarm_master.upstream.listing import ListedFile
@@ -20,21 +20,21 @@ class Form(StrEnum):
 
 def render_root(names: Sequence[str], form: Form) -> bytes:
     if form is Form.JSON:
-        return _json({"projects": [{"name": name} for name in names]})
+        return _json({}, "projects", [f'{{"name":{_string(name)}}}' for name in names])
     links = [f'<a href="{name}/">{name}</a><br>' for name in map(escape, names)]
     return _html("Simple index", {}, links)
 
 
 def render_project(page: ProjectPage, form: Form, site_root: str) -> bytes:
     """`site_root` leads from the page up to the site's root, so that the site works under any prefix."""
-    located = [(file, site_root + file.url) for file in page.farm_files]
-    located += [(file, file.url) for file in page.upstream_files]
+    render_file = _entry if form is Form.JSON else _link
+    files = [render_file(file, site_root + file.url) for file in page.farm_files]
+    files += [render_file(file, file.url) for file in page.upstream_files]
     if form is Form.JSON:
         status = {"status": page.status} | ({"reason": page.status_reason} if page.status_reason else {})
-        files = [_entry(file, url) for file, url in located]
-        return _json({"name": page.name, "project-status": status, "versions": page.versions, "files": files})
+        return _json({"name": page.name, "project-status": status, "versions": page.versions}, "files", files)
     facts = {"project-status": page.status, "project-status-reason": page.status_reason}
-    return _html(f"Links for {page.name}", facts, [_link(file, url) for file, url in located])
+    return _html(f"Links for {page.name}", facts, files)
 
 
 def compress(body: bytes) -> bytes:
@@ -42,27 +42,30 @@ def compress(body: bytes) -> bytes:
     return gzip.compress(body, compresslevel=1, mtime=0)
 
 
-def _json(content: dict[str, Any]) -> bytes:
-    return json.dumps({"meta": {"api-version": API_VERSION}} | content, separators=(",", ":")).encode()
+def _json(facts: dict[str, object], key: str, entries: list[str]) -> bytes:
+    """Entries come as text, since building a dictionary for each would double the time of a large page."""
+    opening = json.dumps({"meta": {"api-version": API_VERSION}} | facts, separators=(",", ":"))[:-1]
+    return f'{opening},"{key}":[{",".join(entries)}]}}'.encode()
 
 
-def _entry(file: ListedFile, url: str) -> dict[str, Any]:
-    entry: dict[str, Any] = {
-        "filename": file.filename,
-        "url": url,
-        "hashes": file.hashes,
-        "requires-python": file.requires_python,
-        "yanked": file.yank is not None and (file.yank or True),
+def _entry(file: ListedFile, url: str) -> str:
+    entry = f'{{"filename":{_string(file.filename)},"url":{_string(url)},"hashes":{_hashes(file.hashes)}'
+    entry += f',"requires-python":{_string(file.requires_python) if file.requires_python else "null"}'
+    entry += f',"yanked":{"false" if file.yank is None else _string(file.yank) if file.yank else "true"}'
+    if file.metadata_hashes is not None:
         # The older key, dist-info-metadata, is left out: it crashes the pip that bookworm ships.
-        "core-metadata": file.metadata_hashes is not None and (file.metadata_hashes or True),
-    }
+        entry += f',"core-metadata":{_hashes(file.metadata_hashes) if file.metadata_hashes else "true"}'
     if file.size is not None:
-        entry["size"] = file.size
+        entry += f',"size":{file.size:d}'
     if file.upload_time:
-        entry["upload-time"] = file.upload_time
+        entry += f',"upload-time":{_string(file.upload_time)}'
     if file.provenance:
-        entry["provenance"] = file.provenance
-    return entry
+        entry += f',"provenance":{_string(file.provenance)}'
+    return entry + "}"
+
+
+def _hashes(hashes: dict[str, str]) -> str:
+    return "{" + ",".join([f"{_string(name)}:{_string(digest)}" for name, digest in hashes.items()]) + "}"
 
 
 def _html(title: str, facts: dict[str, str | None], links: list[str]) -> bytes:

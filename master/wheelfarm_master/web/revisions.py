@@ -5,12 +5,11 @@ each request asks the database itself, and all that arrive during one query shar
 """
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import Engine
 
-from wheelfarm_master.database.events import detached
+from wheelfarm_master.web.loop_connection import LoopConnection
 
 # Postgres stamps each version of a row with the transaction that wrote it, in xmin. A digest of those
 # stamps changes with any write, whoever makes it, and no writer has to keep a counter.
@@ -39,16 +38,12 @@ class Revision(NamedTuple):
 
 class Revisions:
     def __init__(self, database: Engine) -> None:
-        self._database = database
-        self._link: Any = None
-        self._thread = ThreadPoolExecutor(1, "revisions")
+        self._connection = LoopConnection(database, _PREPARE)
         self._waiting: list[tuple[str, asyncio.Future[Revision | None]]] = []
         self._asking: asyncio.Task[None] | None = None
 
     def close(self) -> None:
-        self._thread.shutdown()
-        if self._link is not None:
-            self._link.close()
+        self._connection.close()
 
     async def of(self, name: str) -> Revision | None:
         """The project's revision as of some moment after this call, or None for an unknown project."""
@@ -61,22 +56,14 @@ class Revisions:
     async def _answer_all(self) -> None:
         while self._waiting:
             batch, self._waiting = self._waiting, []
-            query = asyncio.wrap_future(self._thread.submit(self._read, list({name for name, _ in batch})))
-            await asyncio.wait([query])
-            error = query.exception()
+            try:
+                rows = await self._connection.rows("EXECUTE revisions(%s)", list({name for name, _ in batch}))
+            except Exception as error:
+                for _, answer in batch:
+                    if not answer.cancelled():
+                        answer.set_exception(error)
+                continue
+            found = {name: Revision(*facts) for name, *facts in rows}
             for name, answer in batch:
-                if answer.cancelled():
-                    continue
-                if error:
-                    answer.set_exception(error)
-                else:
-                    answer.set_result(query.result().get(name))
-
-    def _read(self, names: list[str]) -> dict[str, Revision]:
-        if self._link is None or self._link.closed:
-            link = detached(self._database)
-            link.cursor().execute(_PREPARE)
-            self._link = link
-        with self._link.cursor() as cursor:
-            cursor.execute("EXECUTE revisions(%s)", (names,))
-            return {name: Revision(*facts) for name, *facts in cursor.fetchall()}
+                if not answer.cancelled():
+                    answer.set_result(found.get(name))

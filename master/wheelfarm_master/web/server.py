@@ -1,8 +1,8 @@
 """The web process: its socket, its HTTP server, and what it tells systemd and the rest of the farm."""
 
-import asyncio
 import contextlib
 import errno
+import gc
 import logging
 import socket
 from collections.abc import Iterator
@@ -55,8 +55,10 @@ def serve(farm: Farm, listener: socket.socket) -> None:
             access_log=False,
             server_header=False,
             timeout_keep_alive=75,
-            timeout_graceful_shutdown=3,
+            timeout_graceful_shutdown=2,
         )
+        # A large page makes enough objects to start full collections, which needn't walk the program itself.
+        gc.freeze()
         _Server(config, address).run([listener])
 
 
@@ -78,18 +80,14 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         notify("STOPPING=1")
-        # Cutting off a download or a live log is part of stopping, and not worth a traceback.
-        logging.getLogger("uvicorn.error").addFilter(_is_not_cancellation)
+        # Cutting off a download or a live log is part of stopping, and no error.
+        logging.getLogger("uvicorn.error").setLevel(logging.CRITICAL)
         await super().shutdown(sockets)
 
     def handle_exit(self, sig: int, frame: object) -> None:
         """Stop cleanly. Uvicorn would raise the signal again, which systemd counts as a failure."""
         self.force_exit = self.should_exit
         self.should_exit = True
-
-
-def _is_not_cancellation(record: logging.LogRecord) -> bool:
-    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 @contextlib.contextmanager

@@ -1,13 +1,12 @@
 import pytest
 
 from tests.support.site import serving
-from tests.support.upstream import upstream  # noqa: F401
 from wheelfarm_master.farm import open_farm
 from wheelfarm_master.settings.loading import load_settings
 
 
 @pytest.fixture
-def farm(request, environment, upstream):  # noqa: F811
+def farm(request, environment, upstream):
     """A farm on the mock upstream, with any variables that the test gives as its indirect parameter."""
     environment |= {f"WHEELFARM_{name}": value for name, value in getattr(request, "param", {}).items()}
     with open_farm(load_settings(environment)) as opened:

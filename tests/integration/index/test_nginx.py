@@ -4,6 +4,8 @@ import subprocess
 import sys
 from urllib.parse import urlsplit
 
+import requests
+
 from tests.support.commands import wait_for, wheelfarm
 from tests.support.nginx import nginx
 from tests.support.site import HTML, JSON, publish
@@ -58,6 +60,9 @@ def test_it_answers_as_the_web_process_does(farm, site, tmp_path):
         )
         assert b"Name: sample" in static.get(entry["url"] + ".metadata").content
         assert static.get("simple/sample").headers["Location"] == "/simple/sample/"
+        assert requests.get(f"{static.url}simple/SAMPLE", timeout=60).url == f"{static.url}simple/sample/"
+        assert requests.get(f"{static.url}simple/RPi._GPIO/", timeout=60).url.endswith("/simple/rpi-gpio/")
+        assert "Location" not in static.get("simple/sample%0a").headers
         assert static.get("simple/unknown/").status_code == 404
         assert static.get(".wheelfarm-export").status_code != 200
 

@@ -1,0 +1,141 @@
+"""Project pages: requests a second beside pypiserver and nginx, and the time for a huge page.
+
+Run from the repository's root: python -m benchmarks.pages
+"""
+
+import argparse
+import contextlib
+import itertools
+import re
+import statistics
+import subprocess
+import tempfile
+from pathlib import Path
+
+import requests
+from sqlalchemy import text
+
+from tests.support.clients import install_clients
+from tests.support.commands import free_port, wait_for
+from tests.support.nginx import nginx
+from tests.support.site import JSON, Site, publish, web_process
+from tests.support.upstream import MockUpstream
+from wheelfarm_master.farm import open_farm
+from wheelfarm_master.index.export import write_export
+from wheelfarm_master.settings.loading import load_settings
+from wheelfarm_master.upstream.refresh import refresh_project
+
+RELEASES_EACH = 5
+HUGE_RELEASES = 5000
+
+EVERY_PROJECT_IN_TURN = """
+number = 0
+request = function()
+    number = (number + 1) % {projects}
+    return wrk.format("GET", "/simple/project" .. number .. "/")
+end
+"""
+
+A_WHEEL_FOR_EACH_RELEASE = text("""
+    INSERT INTO wheels (project_id, release_id, target, filename, sha256, size, build_number,
+                        untagged_sha256, metadata_file, metadata_sha256, requires_python)
+    SELECT project_id, id, :target, 'huge-' || version || '-cp311-cp311-linux_armv7l.whl',
+           encode(sha256(int8send(id)), 'hex'), 100000, 0, '', 'Name: huge',
+           encode(sha256(int8send(-id)), 'hex'), '>=3.8'
+    FROM releases WHERE project_id = :project
+""")
+
+
+def pages_per_second(site, script, seconds, connections):
+    command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", "-s", script, site.url]
+    report = subprocess.check_output(command, text=True)
+    assert "Non-2xx" not in report, report
+    return float(re.search(r"Requests/sec:\s+([\d.]+)", report)[1])
+
+
+@contextlib.contextmanager
+def pypiserver(wheels):
+    """In its fastest set-up: cached, under waitress, and without hashes, whose reads empty its cache."""
+    port = free_port()
+    command = [install_clients() / "pypi-server", "run", "-i", "127.0.0.1", "-p", str(port)]
+    command += ["--backend", "cached-dir", "--hash-algo", "off", "--disable-fallback", wheels]
+    site = Site(f"http://127.0.0.1:{port}/")
+
+    def answers():
+        with contextlib.suppress(requests.ConnectionError):
+            return site.get("simple/").ok
+
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_for(answers)
+            yield site
+        finally:
+            process.terminate()
+
+
+def throughput(farm, upstream, web, folder, projects, seconds):
+    wheels = folder / "wheels"
+    wheels.mkdir()
+    for number, minor in itertools.product(range(projects), range(RELEASES_EACH)):
+        upstream.add(f"project{number}-1.{minor}.tar.gz")
+        stored = publish(farm, f"project{number}", f"1.{minor}")
+        (wheels / f"project{number}-1.{minor}-py3-none-any.whl").hardlink_to(stored)
+    for number in range(projects):
+        refresh_project(farm, f"project{number}")
+    write_export(farm, folder / "export")
+    script = folder / "requests.lua"
+    script.write_text(EVERY_PROJECT_IN_TURN.format(projects=projects))
+
+    with pypiserver(wheels) as baseline, nginx(folder / "nginx", folder / "export") as static:
+        sites = {"pypiserver": baseline, "wheelfarm web": web, "nginx on the export": static}
+        for site, number in itertools.product(sites.values(), range(projects)):
+            page = site.get(f"simple/project{number}/", accept_encoding="identity").text
+            assert page.count(".whl</a>") == RELEASES_EACH
+        for connections in (1, 32):
+            print(f"Project pages a second: {projects * RELEASES_EACH} wheels, {connections} at a time")
+            rates = {
+                name: pages_per_second(site, script, seconds, connections) for name, site in sites.items()
+            }
+            for name, rate in rates.items():
+                print(f"  {name:<28}{rate:9.0f}  {rate / rates['pypiserver']:6.1f}x")
+
+
+def milliseconds(site, path, accept):
+    return site.get(path, accept=accept).elapsed.total_seconds() * 1000
+
+
+def huge_page(farm, upstream, web):
+    for number in range(HUGE_RELEASES):
+        upstream.add(f"huge-1.{number}.tar.gz", requires_python=">=3.8")
+    values = {"project": refresh_project(farm, "huge").id, "target": farm.settings.default_target}
+    with farm.database.begin() as connection:
+        connection.execute(A_WHEEL_FOR_EACH_RELEASE, values)
+        connection.execute(text("ANALYZE"))
+    assert len(web.page("huge")["files"]) == 2 * HUGE_RELEASES
+    print(f"A page of {HUGE_RELEASES} releases, each with a farm wheel and an sdist: median ms, limit 200")
+    versions = (f"2.{number}" for number in itertools.count())
+    for form, accept in {"JSON": JSON, "HTML": "text/html"}.items():
+        changed, unchanged = [], []
+        for _ in range(7):
+            publish(farm, "huge", next(versions))
+            changed.append(milliseconds(web, "simple/huge/", accept))
+            unchanged.append(milliseconds(web, "simple/huge/", accept))
+        print(f"  {form + ', just changed':<28}{statistics.median(changed):9.0f}")
+        print(f"  {form + ', unchanged':<28}{statistics.median(unchanged):9.0f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--projects", type=int, default=200)
+    parser.add_argument("--seconds", type=int, default=3, help="for each load")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, MockUpstream() as upstream:
+        folder = Path(scratch)
+        environment = {"WHEELFARM_HOME": str(folder / "home"), "WHEELFARM_UPSTREAM": upstream.url}
+        with open_farm(load_settings(environment)) as farm, web_process(environment) as web:
+            throughput(farm, upstream, web, folder, options.projects, options.seconds)
+            huge_page(farm, upstream, web)
+
+
+if __name__ == "__main__":
+    main()
