@@ -13,7 +13,7 @@ from wheelfarm_master.database.cluster import USER, PrivateCluster
 from wheelfarm_master.farm import open_farm
 from wheelfarm_master.settings.loading import load_settings
 
-pytest_plugins = ["tests.support.upstream"]
+pytest_plugins = ["tests.support.upstream", "tests.support.workshop"]
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -43,10 +43,13 @@ def new_database(tmp_path_factory):
         def create(template="migrated"):
             name = f"farm{next(_database_numbers)}"
             with server.connect() as connection:
-                connection.execute(text(f"CREATE DATABASE {name} TEMPLATE {template}"))
+                connection.execute(text(f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY FILE_COPY"))
             return url(name)
 
         with server.connect() as connection:
+            # These databases never meet a power cut. The fault tests run a durable cluster of their own.
+            connection.execute(text("ALTER SYSTEM SET fsync = off"))
+            connection.execute(text("SELECT pg_reload_conf()"))
             connection.execute(text("CREATE DATABASE migrated"))
         variables = {"WHEELFARM_HOME": str(home), "WHEELFARM_DATABASE_URL": url("migrated")}
         with open_farm(load_settings(variables)):

@@ -29,10 +29,10 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wheelfarm(environment, *arguments, status=0, **options):
+def wheelfarm(environment, *arguments, status=0, prefix=(), **options):
     """Run `wheelfarm`, and check its exit status (unless that is None) and that it shows no traceback."""
     done = subprocess.run(
-        [PROGRAMS / "wheelfarm", *map(str, arguments)],
+        [*prefix, PROGRAMS / "wheelfarm", *map(str, arguments)],
         env=os.environ | environment,
         capture_output=True,
         text=True,
@@ -44,12 +44,12 @@ def wheelfarm(environment, *arguments, status=0, **options):
     return done
 
 
-def wheelfarm_json(environment, *arguments, status=0):
-    return json.loads(wheelfarm(environment, *arguments, "--json", status=status).stdout)
+def wheelfarm_json(environment, *arguments, **options):
+    return json.loads(wheelfarm(environment, *arguments, "--json", **options).stdout)
 
 
 @contextlib.contextmanager
-def running(environment, *arguments, program="wheelfarm", prefix=()):
+def running(environment, *arguments, program="wheelfarm", prefix=(), echo=True):
     """A command in the background. `process.output()` is what it has printed so far."""
     with tempfile.NamedTemporaryFile() as output:
         process = subprocess.Popen(
@@ -70,4 +70,5 @@ def running(environment, *arguments, program="wheelfarm", prefix=()):
                 process.wait(30)
             finally:
                 process.kill()
-                print(f"--- {program} {' '.join(map(str, arguments))}\n{process.output()[-6000:]}")
+                if echo:
+                    print(f"--- {program} {' '.join(map(str, arguments))}\n{process.output()[-6000:]}")

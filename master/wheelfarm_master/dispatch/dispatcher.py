@@ -43,8 +43,12 @@ class Survey:
     unknown: list[Claim]
 
 
-def survey(connection: Connection, known: set[int], seen: Sequence[Presence]) -> Survey:
+def survey(
+    connection: Connection, known: set[int], seen: Sequence[Presence], suspects: dict[str, list[Job]]
+) -> Survey:
     record_presence(connection, seen)
+    for name, failures in suspects.items():
+        set_aside(connection, name, failures)
     wake_waiting_jobs(connection)
     fold_counts(connection)
     for name in acquit_slaves(connection):
@@ -62,6 +66,7 @@ class Dispatcher:
         self._board = Switchboard(farm, self._blocking, self._spawn, self._attempt_ended)
         self._assigner = Assigner(farm)
         self._failures = FailureRuns()
+        self._suspects: dict[str, list[Job]] = {}
         self._paused: str | None = None
         self._awake_since = time.monotonic()
 
@@ -105,7 +110,7 @@ class Dispatcher:
         while True:
             await board.room.wait()
             board.room.clear()
-            idle = [each for each in board.sessions.values() if each.has_room and board.takes_jobs(each)]
+            idle = [each for each in board.sessions.values() if each.has_room and self._takes_jobs(each)]
             if self._paused or not idle:
                 continue
             idle.sort(key=lambda session: (len(session.leases), -session.hello.memory_mb))
@@ -141,11 +146,15 @@ class Dispatcher:
         if (run := self._failures.note(claim, verdict)) and self._others_can_build(claim.slave, run):
             log.warning("%s is set aside: it has failed %d projects in a row", claim.slave, len(run))
             self._failures.forget(claim.slave)
-            self._spawn(self._blocking.query(lambda connection: set_aside(connection, claim.slave, run)))
+            self._suspects[claim.slave] = run
+            self._board.news.set()
+
+    def _takes_jobs(self, session: Session) -> bool:
+        return self._board.takes_jobs(session) and session.name not in self._suspects
 
     def _others_can_build(self, slave: str, jobs: Sequence[Job]) -> bool:
         others = [each for each in self._board.sessions.values() if each.name != slave]
-        offered = {name for each in others if self._board.takes_jobs(each) for name in each.capacity.targets}
+        offered = {name for each in others if self._takes_jobs(each) for name in each.capacity.targets}
         return all(job.target in offered for job in jobs)
 
     async def _sweep(self) -> None:
@@ -172,7 +181,10 @@ class Dispatcher:
         board = self._board
         known, seen = set(board.leases.running), list(board.unrecorded.values())
         board.unrecorded.clear()
-        found = await self._blocking.query(lambda connection: survey(connection, known, seen))
+        suspects = dict(self._suspects)
+        found = await self._blocking.query(lambda connection: survey(connection, known, seen, suspects))
+        for name in suspects:
+            del self._suspects[name]
         board.adopt_roster(found.roster)
         board.leases.close_ended(found.ended)
         for claim in found.unknown:

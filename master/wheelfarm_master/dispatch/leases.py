@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 
 from wheelfarm_common.errors import MachineError, ProtocolError
-from wheelfarm_common.messages import MasterMessage, Refusal
+from wheelfarm_common.messages import MasterMessage, Refusal, Superseded
 from wheelfarm_master.database.connections import OUTAGES
 from wheelfarm_master.dispatch.intake import Close, Intake, Lose, Step
 from wheelfarm_master.dispatch.sessions import Lease, Session
@@ -115,6 +115,9 @@ class Leases:
     def _drained(self, lease: Lease, pause: float) -> None:
         if lease.intake.ended:
             del self.running[lease.attempt]
+            # A slave that connected again meanwhile has missed the answer that ended the attempt.
+            for sender in {sender for sender, _ in lease.inbox if sender}:
+                self._reply(sender, Superseded(lease.attempt))
             self._on_end(lease)
         elif pause:
             self._loop.call_later(pause, self._start_draining, lease)

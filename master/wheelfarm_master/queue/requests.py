@@ -31,22 +31,25 @@ def request_release(
     try:
         project = refresh_project(farm, spec.name)
     except UnknownProjectError:
-        return _nothing(spec, target, f"Upstream has no project named {spec.name}.", "Check the spelling.")
+        return no_match(spec, None, target)
     release = choose_release(project.listing, spec.specifier, target)
     if release is None:
-        return _nothing(spec, target, *_why_no_match(spec, project.listing, target))
+        return no_match(spec, project.listing, target)
     pinned = is_pin(spec.specifier)
     return queue_release(
         farm, project, release.version, target, forced=forced, pinned=pinned, priority=priority
     )
 
 
-def _nothing(spec: Spec, target: Target, summary: str, advice: str) -> JobResult:
-    diagnosis = Diagnosis(Reason.NO_SDIST, summary, advice)
+def no_match(spec: Spec, listing: Listing | None, target: Target) -> JobResult:
+    """The result for a spec that means no release. `listing` is None for an unknown project."""
+    diagnosis = Diagnosis(Reason.NO_SDIST, *_why_no_match(spec, listing, target))
     return JobResult(None, spec.name, None, target.name, State.FAILED, Reason.NO_SDIST, diagnosis=diagnosis)
 
 
-def _why_no_match(spec: Spec, listing: Listing, target: Target) -> tuple[str, str]:
+def _why_no_match(spec: Spec, listing: Listing | None, target: Target) -> tuple[str, str]:
+    if listing is None:
+        return f"Upstream has no project named {spec.name}.", "Check the spelling."
     if listing.is_quarantined:
         return f"Upstream has quarantined {spec.name}.", "Don't install it."
     newest = ", ".join(str(version) for version in list(listing.releases)[:5])

@@ -24,10 +24,14 @@ def build_number_of(filename: str) -> int:
     return min(build[0], 2**30) if build else 0
 
 
+def newest_build_number(published: Sequence[Published]) -> int:
+    return max((wheel.build_number for wheel in published if not wheel.removed), default=0)
+
+
 def is_repeat(hashes: Collection[str], published: Sequence[Published]) -> bool:
     """Whether these wheels, before tagging, are just what the newest published build holds."""
     live = [wheel for wheel in published if not wheel.removed and not wheel.armv6_copy]
-    newest = max((wheel.build_number for wheel in live), default=0)
+    newest = newest_build_number(published)
     return set(hashes) == {wheel.untagged_sha256 for wheel in live if wheel.build_number == newest}
 
 

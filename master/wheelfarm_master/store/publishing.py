@@ -19,6 +19,7 @@ from wheelfarm_master.store.builds import (
     Published,
     build_number_of,
     is_repeat,
+    newest_build_number,
     next_build_number,
     outranking_builds,
 )
@@ -70,16 +71,17 @@ def publish_build(
     target = destination.target
     rows = connection.execute(_PUBLISHED, {"release": destination.release_id, "target": target.name})
     published = [Published(*row) for row in rows]
-    if is_repeat([wheel.sha256 for wheel in built], published):
-        _restore(farm, built)
-        return
     names = [wheel.filename for wheel in built]
+    if is_repeat([wheel.sha256 for wheel in built], published):
+        # Nothing is added, but the bytes go back in case the store has lost or damaged them.
+        newest = newest_build_number(published)
+        for wheel, platform in _copies(built):
+            _store(farm, wheel, None if newest == build_number_of(wheel.filename) else newest, platform)
+        return
     number = next_build_number(names, published, _upstream_wheels(connection, destination, names[0]))
-    for wheel in built:
-        variants = [None, "linux_armv6l"] if wheel.checked.safe_for_armv6 else [None]
-        for platform in variants:
-            final = _store(farm, wheel, number, platform)
-            record_wheel(farm, connection, destination, final, wheel.sha256, attempt, bool(platform))
+    for wheel, platform in _copies(built):
+        final = _store(farm, wheel, number, platform)
+        record_wheel(farm, connection, destination, final, wheel.sha256, attempt, bool(platform))
     if displaced := outranking_builds(names, published, target):
         connection.execute(
             update(wheels)
@@ -89,10 +91,10 @@ def publish_build(
         )
 
 
-def _restore(farm: Farm, built: Sequence[Candidate]) -> None:
-    """Put an identical rebuild's bytes back, in case the store has lost or damaged them."""
-    for wheel in built:
-        farm.files.add(wheel.path, wheel.sha256)
+def _copies(built: Sequence[Candidate]) -> list[tuple[Candidate, str | None]]:
+    """Each wheel for its own platform, and again for ARMv6 where that is proven safe."""
+    own: list[tuple[Candidate, str | None]] = [(wheel, None) for wheel in built]
+    return own + [(wheel, "linux_armv6l") for wheel in built if wheel.checked.safe_for_armv6]
 
 
 def _upstream_wheels(connection: Connection, destination: Destination, filename: str) -> list[str]:

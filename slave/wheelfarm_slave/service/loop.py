@@ -94,7 +94,7 @@ class Slave:
             notify("WATCHDOG=1")
 
     def _vitals(self) -> messages.Vitals:
-        return read_vitals(self._cache, self._config.min_free_mb, self._fault)
+        return read_vitals(self._cache / "work", self._config.min_free_mb, self._fault)
 
     def _hello(self) -> messages.Hello:
         return messages.Hello(

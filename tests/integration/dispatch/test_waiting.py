@@ -1,0 +1,67 @@
+"""A job waits while the farm builds its build requirements."""
+
+import pytest
+
+from tests.support.slaves import queue_job, result_of, wait_for_state
+from wheelfarm_common.outcomes import Reason, State
+from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.requests import request_release
+from wheelfarm_master.specs import Spec
+
+
+@pytest.fixture
+def job(upstream, farm):
+    for name in ("app-1.0", "tool-1.0", "tool-2.0"):
+        upstream.add(f"{name}.tar.gz", b"sdist")
+    return request_release(farm, Spec.parse("app"), farm.settings.target()).job_id
+
+
+def test_the_requirement_is_built_first_and_then_the_job_goes_on(job, farm, connect):
+    queue_job(farm, "bystander", priority=Priority.FRESH)
+    slave = connect()
+    slave.wait_for_needs(slave.take(), "tool<2")
+    needed = slave.take()
+    assert (needed.order.project, needed.order.version) == ("tool", "1.0")
+    assert (result_of(farm, job).state, result_of(farm, job).note) == (State.WAITING, "needs tool<2")
+    slave.succeed(needed)
+    while result_of(farm, job).state is not State.BUILT:
+        slave.succeed(slave.take())
+
+
+def test_a_failed_requirement_ends_the_job_with_that_reason(job, farm, connect):
+    slave = connect()
+    slave.wait_for_needs(slave.take(), "tool")
+    slave.fail(slave.take(), Reason.COMPILE_ERROR)
+    again = slave.take()
+    assert again.order.refused_requirements == {"tool": "its own build ended as failed (compile-error)"}
+    slave.wait_for_needs(again, "tool")
+    result = result_of(farm, job)
+    assert result.reason is Reason.MISSING_BUILD_REQUIREMENT
+    assert "tool" in result.diagnosis.summary
+    assert "compile-error" in result.diagnosis.summary
+
+
+def test_a_cycle_ends(job, farm, connect):
+    slave = connect()
+    slave.wait_for_needs(slave.take(), "tool")
+    slave.wait_for_needs(slave.take(), "app")
+    tool = slave.take()
+    assert "cycle" in tool.order.refused_requirements["app"]
+    slave.wait_for_needs(tool, "app")
+    slave.wait_for_needs(slave.take(), "tool")
+    assert wait_for_state(farm, job, State.FAILED).reason is Reason.MISSING_BUILD_REQUIREMENT
+
+
+def test_a_requirement_that_upstream_lacks_is_refused(job, connect):
+    slave = connect()
+    slave.wait_for_needs(slave.take(), "tool>5")
+    assert "no release" in slave.take().order.refused_requirements["tool>5"]
+
+
+def test_a_slave_that_keeps_asking_for_what_was_built_is_not_humoured_for_ever(job, farm, connect):
+    slave = connect()
+    slave.wait_for_needs(slave.take(), "tool")
+    slave.succeed(slave.take())
+    for _ in range(2):
+        slave.wait_for_needs(slave.take(), "tool")
+    assert result_of(farm, job).reason is Reason.MISSING_BUILD_REQUIREMENT
