@@ -1,0 +1,14 @@
+"""Runs the benchmarks one after another: python -m benchmarks [NAME ...]"""
+
+import subprocess
+import sys
+
+ALL = ("latency", "builds", "queue", "dispatch", "upstream", "pages", "soak", "repairs")
+
+if unknown := set(sys.argv[1:]) - set(ALL):
+    sys.exit(f"There is no benchmark {min(unknown)}. Choose from: {', '.join(ALL)}.")
+statuses = []
+for name in sys.argv[1:] or ALL:
+    print(f"\n== {name}", flush=True)
+    statuses.append(subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]).returncode)
+sys.exit(any(statuses))
