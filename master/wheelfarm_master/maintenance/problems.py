@@ -1,0 +1,27 @@
+"""What a check finds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    MISSING_WHEEL = "missing-wheel"
+    DAMAGED_WHEEL = "damaged-wheel"
+    MISSING_LOG = "missing-log"
+    DAMAGED_LOG = "damaged-log"
+    LOGS_AHEAD = "logs-ahead"
+    JOB_WITHOUT_ATTEMPT = "job-without-attempt"
+    ATTEMPT_WITHOUT_JOB = "attempt-without-job"
+    JOB_WITHOUT_WHEEL = "job-without-wheel"
+    WRONG_COUNTS = "wrong-counts"
+    EXPORT_DIFFERS = "export-differs"
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: Kind
+    description: str
+    remedy: str
+    """What `mend` does, or what the operator can do when there is none."""
+    mend: Callable[[], object] | None = None

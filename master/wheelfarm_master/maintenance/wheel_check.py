@@ -1,0 +1,91 @@
+"""Whether the store holds every published wheel, byte for byte."""
+
+import errno
+import functools
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Row, select
+
+from wheelfarm_common.errors import FarmError
+from wheelfarm_master.database.tables.catalogue import projects, releases
+from wheelfarm_master.database.tables.wheels import wheels
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.maintenance.problems import Kind, Problem
+from wheelfarm_master.store.files import hash_file
+
+_BATCH = 1000
+_PUBLISHED = wheels.c.removed_at.is_(None)
+_FILES = select(wheels.c.sha256, wheels.c.size).where(_PUBLISHED).distinct().order_by(wheels.c.sha256)
+_OWNERS = (
+    select(wheels.c["filename", "target", "attempt_id"], projects.c.name, releases.c.version)
+    .join_from(wheels, projects, wheels.c.project_id == projects.c.id)
+    .join(releases, wheels.c.release_id == releases.c.id)
+    .where(_PUBLISHED)
+    .order_by(wheels.c.id)
+)
+
+
+def wheel_problems(farm: Farm, *, thorough: bool) -> Iterator[Problem]:
+    """A file is stored before its row is committed, so a row without its file is never a matter of timing."""
+    after = ""
+    while True:
+        with farm.database.connect() as connection:
+            files = connection.execute(_FILES.where(wheels.c.sha256 > after).limit(_BATCH)).all()
+        if not files:
+            return
+        for sha256, size in files:
+            if not _is_intact(farm.files.path(sha256), size, sha256 if thorough else None):
+                yield from _problem(farm, sha256, size)
+        after = files[-1].sha256
+
+
+def _is_intact(path: Path, size: int, sha256: str | None) -> bool:
+    try:
+        return path.is_file() and path.stat().st_size == size and (not sha256 or hash_file(path) == sha256)
+    except OSError as error:
+        # A worn card answers with EIO. Anything else, such as a refusal, says nothing about the file.
+        if error.errno in (errno.ENOENT, errno.EIO):
+            return False
+        raise
+
+
+def _problem(farm: Farm, sha256: str, size: int) -> Iterator[Problem]:
+    with farm.database.connect() as connection:
+        owners = connection.execute(_OWNERS.where(wheels.c.sha256 == sha256)).all()
+    if not owners:
+        return  # It was removed and pruned meanwhile.
+    stored = farm.files.path(sha256)
+    kind, state = (Kind.DAMAGED_WHEEL, "damaged") if stored.exists() else (Kind.MISSING_WHEEL, "missing")
+    targets = ", ".join(sorted({owner.target for owner in owners}))
+    description = f"{owners[0].filename} ({targets}) is {state}: {stored}"
+    export = farm.settings.export_dir
+    copies = [export / "files" / sha256 / owner.filename for owner in owners] if export else []
+    if good := next((copy for copy in copies if _is_intact(copy, size, sha256)), None):
+        mend = functools.partial(_restore, farm, good, sha256)
+        yield Problem(kind, description, "Restore it from the export's copy.", mend)
+    else:
+        yield Problem(kind, description, _advice(owners[0]))
+
+
+def _restore(farm: Farm, good: Path, sha256: str) -> None:
+    with tempfile.TemporaryDirectory(dir=farm.files.spool, prefix="repair-") as folder:
+        copy = Path(shutil.copyfile(good, Path(folder, "wheel")))
+        if hash_file(copy) != sha256:
+            raise FarmError(f"{good} changed while it was copied", "Run the check again.")
+        farm.files.path(sha256).unlink(missing_ok=True)
+        farm.files.add(copy, sha256)
+
+
+def _advice(owner: Row[Any]) -> str:
+    release = f"'{owner.name}=={owner.version}' --target {owner.target}"
+    rebuild = f", or try `wheelfarm requeue {release}`, which may give the same bytes" * bool(
+        owner.attempt_id
+    )
+    return (
+        f"Copy it from a backup, or `wheelfarm import` any good copy{rebuild}. "
+        f"Failing that, withdraw it with `wheelfarm remove {release}`, and requeue."
+    )
