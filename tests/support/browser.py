@@ -1,13 +1,16 @@
-"""Headless Chromium, and a web process for it to visit."""
+"""Visiting the pages: headless Chromium, a plain client, and servers for them."""
 
 import contextlib
 import os
 import shutil
+import socket
+import threading
 
 import requests
+import uvicorn
 from selenium import webdriver
 
-from tests.support.commands import free_port, running, wait_for
+from wheelfarm_master.pages.app import pages_app
 
 FLAGS = (
     "--headless",
@@ -41,16 +44,15 @@ def chromium():
 
 
 @contextlib.contextmanager
-def web_process(environment):
-    """`wheelfarm web`, once it answers. Yields its address, with no slash at the end."""
-    address = f"127.0.0.1:{free_port()}"
-
-    def answers():
-        assert process.poll() is None, process.output()
-        with contextlib.suppress(requests.ConnectionError):
-            return requests.get(f"http://{address}/healthz", timeout=30).ok
-
-    with running(environment, "web", "--http", address) as process:
-        wait_for(answers)
-        yield f"http://{address}"
-        assert "Traceback" not in process.output()
+def visitor(farm):
+    """The pages alone, served from this process. Yields a function that gets a path."""
+    server = uvicorn.Server(uvicorn.Config(pages_app(farm), lifespan="off", ws="none", log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        site = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield lambda path, **options: requests.get(site + path, timeout=60, **options)
+        finally:
+            server.should_exit = server.force_exit = True
+            thread.join()

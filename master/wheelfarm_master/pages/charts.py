@@ -1,5 +1,6 @@
 """The home page's charts, as bars that a template draws."""
 
+import functools
 from dataclasses import dataclass
 from datetime import date
 
@@ -21,11 +22,20 @@ class Chart:
     figure: str
     note: str
     bars: list[Bar]
+    style: str = ",.0f"
+    """The format of a bar's value."""
+
+    @functools.cached_property
+    def _top(self) -> float:
+        return max(bar.value + bar.failed for bar in self.bars)
+
+    @property
+    def peak(self) -> str:
+        return format(self._top, self.style)
 
     def height(self, value: float) -> float:
         """In hundredths of the chart. Anything above nothing can be seen."""
-        top = max(1, *(bar.value + bar.failed for bar in self.bars))
-        return round(max(97 * value / top, 1.5), 1) if value else 0
+        return round(max(97 * value / max(self._top, 1), 1.5), 1) if value else 0
 
 
 def _percent(rate: float | None) -> str:
@@ -51,7 +61,7 @@ def build_charts(periods: list[Period], queued: int) -> list[Chart]:
     whole = total(periods)
     return [
         Chart("Builds", f"{whole.builds:,}", span, builds),
-        Chart("Success rate", _percent(whole.success_rate), span, rates),
+        Chart("Success rate", _percent(whole.success_rate), span, rates, ".0%"),
         Chart("Queue depth", f"{queued:,}", "now", queue),
     ]
 

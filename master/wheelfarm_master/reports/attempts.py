@@ -26,6 +26,7 @@ class AttemptReport:
     slave: str
     outcome: str
     stage: str | None
+    """What it is doing or, once it has ended without a result, why."""
     report: BuildReport | None
     log_pruned: bool
     started_at: datetime

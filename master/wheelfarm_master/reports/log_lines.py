@@ -85,7 +85,7 @@ def _last_line_with(path: Path, needle: bytes) -> int | None:
         if needle in data:
             found = lines + data.count(b"\n", len(overlap), data.rfind(needle))
         lines += block.count(b"\n")
-        overlap = block[-len(needle) :].rpartition(b"\n")[2]
+        overlap = data[-len(needle) :].rpartition(b"\n")[2]
     return found
 
 

@@ -53,13 +53,7 @@ def _of_poll(status: FarmStatus) -> Iterator[Problem]:
     if poll and poll.error:
         cause = f"The last poll failed: {_clause(poll.error)}."
         yield Problem("poll-failed", cause, "Check upstream, and try it with `wheelfarm poll`.")
-    elif (
-        status.master_running
-        and poll
-        and poll.finished_at
-        and not poll.is_running
-        and seconds_since(poll.finished_at) > patience
-    ):
+    elif status.master_running and poll and poll.finished_at and seconds_since(poll.finished_at) > patience:
         yield Problem("poll-stale", f"The last poll ended {ago(poll.finished_at)}.", "Read the master's log.")
 
 

@@ -1,0 +1,142 @@
+"""Counting downloads, and what the farm does with the counts."""
+
+import dataclasses
+import threading
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from sqlalchemy import create_engine, select, text
+
+from tests.support.browser import visitor
+from tests.support.commands import wait_for
+from tests.support.records import MISSING_HEADER, Records
+from wheelfarm_master.database.tables.queue import jobs
+from wheelfarm_master.database.tables.usage import activity, demand, downloads
+from wheelfarm_master.downloads.access_log import count_access_log
+from wheelfarm_master.downloads.counter import DownloadCounter
+from wheelfarm_master.downloads.demand import age_demand
+from wheelfarm_master.downloads.samples import sample_activity
+from wheelfarm_master.downloads.upkeep import Upkeep, run_downloads
+from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.reports.activity import HOUR, periods, total
+
+
+@pytest.fixture
+def records(farm):
+    return Records(farm)
+
+
+def rows(farm, query):
+    with farm.database.connect() as connection:
+        return connection.execute(query).all()
+
+
+def line(wheel, days_ago=0):
+    time = datetime.now(UTC) - timedelta(days=days_ago)
+    return (
+        f'192.0.2.7 - - [{time:%d/%b/%Y:%T} +0000] "GET /files/{"/".join(wheel)} HTTP/1.1" 200 5 "-" "pip"\n'
+    )
+
+
+def with_log(farm, path):
+    return dataclasses.replace(farm, settings=dataclasses.replace(farm.settings, access_log=path))
+
+
+def test_the_counter_counts_a_shared_file_once_and_drops_what_is_unknown(farm, records):
+    wheel = records.wheel("pkg")
+    records.wheel("pkg", target="trixie-armv7l", sha256=wheel[0])
+    records.project("quiet")
+    with DownloadCounter(farm) as counter:
+        counter.count(*wheel)
+        wait_for(lambda: rows(farm, select(downloads)))
+        for each in (wheel, wheel, ("0" * 64, wheel[1]), (wheel[0], "a\0.whl")):
+            counter.count(*each)
+        counter.count_lookup("nobody")
+    with visitor(farm) as visit:
+        assert visit("/packages.json").json() == [["pkg", 3, 3], ["quiet", 0, 0]]
+
+
+def test_counts_are_kept_through_an_outage(farm, records):
+    engine = create_engine(farm.database.url)
+    counter = DownloadCounter(dataclasses.replace(farm, database=engine))
+    with engine.connect() as connection:
+        backend = connection.scalar(text("SELECT pg_backend_pid()"))
+    records.execute(text(f"SELECT pg_terminate_backend({backend}, 5000)"))
+    counter.count(*records.wheel("pkg"))
+    counter.flush()
+    assert rows(farm, select(downloads)) == []
+    counter.flush()
+    assert rows(farm, select(downloads.c["count"])) == [(1,)]
+    engine.dispose()
+
+
+def test_the_access_log_is_counted_once_across_a_crash_and_a_rotation(farm, records, tmp_path):
+    wheel, log = records.wheel("pkg"), tmp_path / "access.log"
+    log.write_text(line(wheel, 40) + line(wheel, 1))
+    with farm.database.connect() as connection:
+        assert count_access_log(connection, log)
+        connection.rollback()
+    Upkeep(with_log(farm, log), threading.Event()).run_once()
+    with log.open("a") as file:
+        file.write(line(wheel))
+    log.rename(tmp_path / "access.log.1")
+    log.write_text(line(wheel))
+    for _ in range(2):
+        Upkeep(with_log(farm, log), threading.Event()).run_once()
+    assert rows(farm, select(downloads.c["count"]).order_by(downloads.c.day)) == [(1,), (1,), (2,)]
+    assert rows(farm, select(demand.c.recent_downloads, demand.c.all_downloads)) == [(3, 4)]
+    assert "192.0.2.7" not in str(rows(farm, text("SELECT * FROM farm_state")))
+
+
+def test_an_unreadable_access_log_is_reported_once(farm, tmp_path, caplog):
+    upkeep = Upkeep(with_log(farm, tmp_path / "absent/access.log"), threading.Event())
+    upkeep.run_once()
+    upkeep.run_once()
+    assert caplog.text.count("access_log setting") == 1
+
+
+def test_demand_promotes_only_the_newest_releases_of_wanted_projects(farm, records):
+    wanted = [records.job("wanted", f"1.{9 - turn}", turn=turn) for turn in range(5)]
+    records.job("unwanted")
+    with DownloadCounter(farm) as counter:
+        counter.count_lookup("wanted")
+    stopping = threading.Event()
+    thread = threading.Thread(target=run_downloads, args=(farm, stopping))
+    thread.start()
+    try:
+        promoted = wait_for(
+            lambda: rows(farm, select(jobs.c.id).where(jobs.c.priority == Priority.FRESH.value))
+        )
+    finally:
+        stopping.set()
+        thread.join()
+    assert sorted(job for (job,) in promoted) == wanted[:3]
+
+
+def test_demand_fades_after_thirty_days(farm, records):
+    with DownloadCounter(farm) as counter:
+        counter.count(*records.wheel("pkg"))
+        counter.count_lookup("pkg")
+    figures = select(demand.c.recent_downloads, demand.c.recent_lookups, demand.c.all_downloads)
+    for days, expected in ((29, (1, 1, 1)), (1, (0, 0, 1))):
+        records.execute(
+            text(f"UPDATE downloads SET day = day - {days}; UPDATE lookups SET day = day - {days}")
+        )
+        records.state("demand_day", None)
+        with farm.database.begin() as connection:
+            age_demand(connection)
+        assert rows(farm, figures) == [expected]
+
+
+def test_sampling_activity_neither_loses_nor_repeats_a_build(farm, records):
+    for minutes in (0, 1, 2, 3, 200):
+        records.build(f"good{minutes}", at=datetime.now(UTC) - timedelta(minutes=minutes))
+    records.build("bad", diagnosis=MISSING_HEADER)
+    records.job("later")
+    for _ in range(3):
+        with farm.database.begin() as connection:
+            hours = periods(connection, HOUR, 6)
+            assert (total(hours).built, total(hours).failed) == (5, 1)
+            sample_activity(connection)
+    assert max(hour.queued or 0 for hour in hours) == 1
+    assert len(rows(farm, select(activity))) >= 3
