@@ -15,6 +15,7 @@ from pathlib import Path
 
 from sqlalchemy import text
 
+from benchmarks.figures import show
 from tests.support.upstream import MockUpstream
 from tests.support.upstream_contents import generated_name
 from wheelfarm_master.database.state import read_state, write_state
@@ -102,11 +103,6 @@ def steady_poll(projects):
         assert report.changed == CHANGED
         assert sorted(upstream.page_requests()) == changed
         return seconds, len(upstream.page_requests()), memory
-
-
-def show(what, figure, goal, is_met):
-    print(f"{what:<52} {figure:>14}   {'met' if is_met else 'MISSED':<6}  {goal}", flush=True)
-    return is_met
 
 
 def main():

@@ -1,5 +1,6 @@
 """Fetching many pages at once, and handing them over in batches of bounded size."""
 
+import contextlib
 import logging
 import queue
 import threading
@@ -29,8 +30,8 @@ class Batch:
     failures: dict[str, UpstreamError] = field(default_factory=dict)
 
 
-def crawl(farm: Farm, client: Client, due: Sequence[Due]) -> Generator[Batch, None, None]:
-    """Fetch these pages. Fetching goes on while the caller records a batch, and ends when it stops asking."""
+def crawl(farm: Farm, client: Client, due: Sequence[Due], deadline: float) -> Generator[Batch, None, None]:
+    """Fetch these pages while the caller records them. Past the deadline, no more are begun."""
     with farm.database.connect() as connection:
         waiting = deque(zip(due, look_up(connection, client, [each.name for each in due]), strict=True))
     # A short queue makes the fetchers wait for the recorder, which bounds the memory.
@@ -61,8 +62,19 @@ def crawl(farm: Farm, client: Client, due: Sequence[Due]) -> Generator[Batch, No
             if size := len(batch.pages) + len(batch.failures):
                 remaining -= size
                 yield batch
+            if time.monotonic() > deadline:
+                remaining -= _abandon(waiting)
     finally:
         ended.set()
+
+
+def _abandon(waiting: deque[tuple[Due, Known]]) -> int:
+    """Empty it and count what it held, one by one, since the fetchers are taking from it too."""
+    count = 0
+    with contextlib.suppress(IndexError):
+        while waiting.pop():
+            count += 1
+    return count
 
 
 def _fetch(farm: Farm, client: Client, wanted: Due, known: Known) -> Fetched | Exception:

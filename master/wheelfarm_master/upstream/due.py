@@ -19,6 +19,7 @@ class Scope(Enum):
 
     WATCHED = "watched_targets <> '{}'"
     IN_USE = """id IN (SELECT project_id FROM wheels WHERE removed_at IS NULL
+                       UNION SELECT project_id FROM releases WHERE operator_yank IS NOT NULL
                        UNION SELECT project_id FROM jobs WHERE state = 'queued'
                        UNION SELECT project_id FROM jobs WHERE state IN ('waiting', 'building'))"""
     LISTED = "source IS NOT NULL OR id IN (SELECT project_id FROM wheels WHERE removed_at IS NULL)"

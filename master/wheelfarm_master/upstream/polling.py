@@ -151,11 +151,11 @@ class _Poll:
             return False
         with self._farm.database.connect() as connection:
             due = take_due(connection, urgent, self._start, _PAGES_PER_TAKE)
-        with contextlib.closing(crawl(self._farm, self._client, due)) as batches:
+        with contextlib.closing(crawl(self._farm, self._client, due, deadline)) as batches:
             for batch in batches:
                 self._record(batch)
                 self._on_progress(self._report)
-                if self._must_end or time.monotonic() > deadline:
+                if self._must_end:
                     break
         return bool(due)
 

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, delete, select, text, update
 
 from wheelfarm_common.outcomes import State
 from wheelfarm_common.records import to_json
+from wheelfarm_master.database.events import Channel, announce
 from wheelfarm_master.database.state import write_state
 from wheelfarm_master.database.tables.catalogue import due_projects, projects, releases
 from wheelfarm_master.farm import Farm
@@ -49,6 +50,8 @@ def watch_project(
         record_pages(connection, farm.settings, client.url, [fetched])
         project_id = recorded_project(connection, name).id
         connection.execute(_WATCH, {"id": project_id, "targets": list(targets)})
+        # The static export has a page for each project that is watched by name.
+        announce(connection, Channel.PROJECT, name)
         if older:
             connection.execute(
                 update(releases).where(releases.c.project_id == project_id).values(followed=True)
@@ -65,7 +68,9 @@ def watch_project(
 def unwatch_project(connection: Connection, name: str, targets: Sequence[str]) -> bool:
     """Stop following it on these targets, or on all if none is named. False if it was not followed."""
     values = {"name": name, "targets": list(targets), "every": not targets}
-    return bool(connection.execute(_UNWATCH, values).rowcount)
+    if was_watched := bool(connection.execute(_UNWATCH, values).rowcount):
+        announce(connection, Channel.PROJECT, name)
+    return was_watched
 
 
 def watched_projects(connection: Connection) -> dict[str, list[str]]:

@@ -40,6 +40,7 @@ def upgrade() -> None:
             pinned boolean NOT NULL DEFAULT false,
             UNIQUE (project_id, version)
         );
+        CREATE INDEX releases_operator_yanked ON releases (project_id) WHERE operator_yank IS NOT NULL;
         CREATE TABLE due_projects (
             name text COLLATE "C" PRIMARY KEY,
             serial bigint,

@@ -12,7 +12,7 @@ from tests.support.upstream_catalogue import TARGET, jobs, poll_once, query
 from tests.support.upstream_contents import generated_name
 from wheelfarm_master.database.state import read_state
 from wheelfarm_master.queue.jobs import Priority
-from wheelfarm_master.upstream import backfill, polling
+from wheelfarm_master.upstream import backfill, crawling, polling
 from wheelfarm_master.upstream.watching import unwatch_all, watch_all
 
 COUNT = 12
@@ -140,6 +140,14 @@ def test_a_new_release_is_queued_while_the_first_sync_runs(upstream, farm, follo
     poll_once(farm, on_progress=on_progress)
     assert seen[:2] == [None, Priority.FRESH]
     assert len(jobs(farm)) == COUNT + 1
+
+
+def test_a_sync_of_many_rounds_fetches_no_page_twice(upstream, farm, following, monkeypatch):
+    upstream.generate(100, releases=1)
+    monkeypatch.setattr(polling, "_SHORTEST_ROUND", 0)
+    monkeypatch.setattr(crawling, "_BATCH_PAGES", 10)
+    poll_once(replace(farm, settings=replace(farm.settings, poll_interval=0)))
+    assert sorted(upstream.page_requests()) == list(map(generated_name, range(100)))
 
 
 def test_an_outage_ends_the_poll_early_and_loses_nothing(upstream, farm, following, monkeypatch):

@@ -69,6 +69,7 @@ releases = Table(
     # Asked for by exact version, so it is built even when yanked.
     flag("pinned"),
     UniqueConstraint("project_id", "version"),
+    Index("releases_operator_yanked", "project_id", postgresql_where=text("operator_yank IS NOT NULL")),
 )
 
 # The pages that a poll has yet to fetch. An interrupted poll goes on from here.
