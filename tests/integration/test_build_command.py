@@ -15,8 +15,6 @@ from wheelfarm_common.builds import Diagnosis
 from wheelfarm_common.errors import UsageError
 from wheelfarm_common.outcomes import Reason
 
-pytest_plugins = ["tests.support.workshop"]
-
 
 def count(farm, table):
     with farm.database.connect() as connection:

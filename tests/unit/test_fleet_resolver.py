@@ -80,6 +80,11 @@ def test_cycles_end():
     assert chosen(["a[x]"], {"a 1": ["b", "a[x]; extra == 'x'"], "b 1": ["a"]}) == ["a 1", "b 1"]
 
 
+def test_a_cycle_that_only_a_rejected_release_needed_is_dropped():
+    releases = {"a 2": ["x<2"], "a 1": [], "b 1": ["a<2"], "x 1": ["y<2"], "y 1": ["x"]}
+    assert chosen(["a", "b"], releases) == ["a 1", "b 1"]
+
+
 def test_every_release_without_a_wheel_is_found_in_one_pass():
     assert chosen(["a", "b"], {"a 1": ["c"], "b 1": None, "c 1": None}) == ["a 1", "b 1", "c 1"]
 

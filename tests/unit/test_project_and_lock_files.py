@@ -70,7 +70,9 @@ def test_content_decides_the_format_whatever_the_name_and_encoding(name, tmp_pat
     assert specs(read(tmp_path / "piped"), NEWER_PI)[-1] == specs(read(SAMPLES / name), NEWER_PI)[-1]
 
 
-def test_an_old_poetry_lock_alone_leaves_out_what_only_other_platforms_need(tmp_path):
+@pytest.mark.parametrize("beside", ["README", "pyproject.toml"])
+def test_an_old_poetry_lock_without_its_project_leaves_out_other_platforms(tmp_path, beside):
+    (tmp_path / beside).write_text('[project]\ndependencies = ["unrelated"]')
     (tmp_path / "poetry.lock").write_text((SAMPLES / "old/poetry.lock").read_text())
     found = specs(read(tmp_path / "poetry.lock"))
     assert {"web==3.0", "socks==1.7"} <= set(found) and not {"colours==0.4", "yaml==6.0"} & set(found)

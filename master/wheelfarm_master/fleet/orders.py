@@ -1,6 +1,6 @@
 """Turning a manifest into jobs, or in a dry run into what those jobs would be."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import NormalizedName
@@ -17,11 +17,11 @@ from wheelfarm_master.fleet.resolver import UnavailableError
 from wheelfarm_master.fleet.sources import Sources
 from wheelfarm_master.queue.jobs import NO_SDIST
 from wheelfarm_master.queue.matching import NoMatchError, matching_jobs
-from wheelfarm_master.queue.requests import queue_release, request_release
+from wheelfarm_master.queue.requests import no_match, queue_release, request_release
 from wheelfarm_master.queue.results import JobResult, results_of
 from wheelfarm_master.specs import Spec
 from wheelfarm_master.upstream.choice import choose_release, initial_state
-from wheelfarm_master.upstream.errors import UnknownProjectError, UpstreamError
+from wheelfarm_master.upstream.errors import UpstreamError
 from wheelfarm_master.upstream.listing import ListedRelease
 
 
@@ -60,14 +60,13 @@ class Order:
         return queue_release(self.sources.farm, project, version, target, forced=forced, pinned=pinned)
 
     def unmatched(self, name: NormalizedName, target: Target, summary: str) -> JobResult:
-        is_known = self.sources.projects.result(name) is not None
-        advice = (
-            "Loosen the requirement, or choose other releases."
-            if is_known
-            else str(UnknownProjectError(name))
-        )
-        diagnosis = Diagnosis(Reason.NO_SDIST, summary, advice)
-        return JobResult(None, name, None, target.name, State.FAILED, Reason.NO_SDIST, diagnosis=diagnosis)
+        project = self.sources.projects.result(name)
+        listing = project.listing if project else None
+        result = no_match(Spec(name, SpecifierSet()), listing, target)
+        advice = "Loosen one of these requirements."
+        if result.diagnosis and not (listing and choose_release(listing, SpecifierSet(), target)):
+            advice = f"{result.diagnosis.summary} {result.diagnosis.advice}"
+        return replace(result, diagnosis=Diagnosis(Reason.NO_SDIST, summary, advice))
 
     def unreachable(self, name: NormalizedName, target: Target, error: FarmError) -> JobResult:
         self.outages[name] = error
@@ -94,7 +93,7 @@ class Order:
         project = self.sources.projects.result(spec.name)
         if release := project and choose_release(project.listing, spec.specifier, target):
             return self._preview(spec.name, release, target, self.forced)
-        return self.unmatched(spec.name, target, f"No release that {target.name} can use meets {spec}.")
+        return no_match(spec, project.listing if project else None, target)
 
     def _preview(
         self, name: NormalizedName, release: ListedRelease, target: Target, forced: bool

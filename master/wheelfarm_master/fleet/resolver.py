@@ -12,7 +12,8 @@ from typing import Protocol
 from packaging.specifiers import SpecifierSet
 from packaging.utils import NormalizedName
 from packaging.version import Version
-from resolvelib import AbstractProvider, BaseReporter, ResolutionImpossible, ResolutionTooDeep, Resolver
+from resolvelib import AbstractProvider, BaseReporter, ResolutionImpossible, ResolutionTooDeep
+from resolvelib.resolvers import Resolution as Search
 from resolvelib.structs import RequirementInformation
 
 from wheelfarm_common.errors import FarmError
@@ -63,7 +64,7 @@ def resolve(manifest: Manifest, target: Target, offers: Offers) -> Resolution:
     while True:
         roots = provider.usable(manifest.wants[target.name])
         try:
-            pins = Resolver(provider, BaseReporter()).resolve(roots, max_rounds=MAX_ROUNDS).mapping.values()
+            state = Search(provider, BaseReporter()).resolve(roots, max_rounds=MAX_ROUNDS)
         except ResolutionImpossible as error:
             provider.give_up([cause.requirement for cause in error.causes])
         except UnavailableError as unavailable:
@@ -74,6 +75,7 @@ def resolve(manifest: Manifest, target: Target, offers: Offers) -> Resolution:
                 "Narrow the requirements with lower bounds, or name a lock file.",
             ) from None
         else:
+            pins = provider.needed(roots, state.mapping)
             problems = [problem for pin in pins for problem in provider.needs_of(pin).problems]
             chosen = {pin.name: pin.version for pin in pins}
             return Resolution(chosen, provider.unmet, list(dict.fromkeys(problems)))
@@ -129,6 +131,16 @@ class _Provider(AbstractProvider[Want, _Candidate, _Key]):
                 needs.add(text, f"{candidate.name} {candidate.version}", extras=candidate.extras)
             self._offers.expect(needs.wants[self._target.name])
         return self._needs[candidate]
+
+    def needed(self, roots: Sequence[Want], pins: Mapping[_Key, _Candidate]) -> list[_Candidate]:
+        """Without what a replaced pin left behind. resolvelib's own sweep never ends if that is a cycle."""
+        found: dict[_Key, _Candidate] = {}
+        pending = list(roots)
+        while pending:
+            if (key := self.identify(pending.pop())) not in found:
+                found[key] = pins[key]
+                pending += self.get_dependencies(pins[key])
+        return list(found.values())
 
     def identify(self, requirement_or_candidate: Want | _Candidate) -> _Key:
         return requirement_or_candidate.name, requirement_or_candidate.extras

@@ -48,7 +48,10 @@ def _read_graph(document: Document, tables: dict[Locked, Table], manifest: Manif
         with manifest.reporting(entry.origin):
             entry.edges = _edges(document, table)
     entries = list(tables)
-    roots = _declared_roots(document, manifest) or _guessed_roots(document, tables, manifest)
+    roots = _declared_roots(document, manifest)
+    # A project file that asks for what was never locked is not the one that the lock was made from.
+    if not roots or not _names([root.name for root in roots]) <= _names([entry.name for entry in entries]):
+        roots = _guessed_roots(document, tables, manifest)
     for target in manifest.targets:
         for entry in reachable(entries, roots, target):
             entry.pin(manifest, target)
