@@ -10,19 +10,20 @@ import re
 import statistics
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import requests
 from sqlalchemy import text
 
+from benchmarks.figures import show
+from benchmarks.scratch_farm import scratch_farm
 from tests.support.clients import install_clients
 from tests.support.commands import free_port, wait_for
 from tests.support.nginx import nginx
-from tests.support.site import JSON, Site, publish, web_process
+from tests.support.site import JSON, Site, kept_current, publish, web_process
 from tests.support.upstream import MockUpstream
-from wheelfarm_master.farm import open_farm
 from wheelfarm_master.index.export import write_export
-from wheelfarm_master.settings.loading import load_settings
 from wheelfarm_master.upstream.refresh import refresh_project
 
 RELEASES_EACH = 5
@@ -92,12 +93,32 @@ def throughput(farm, upstream, web, folder, projects, seconds):
             page = site.get(f"simple/project{number}/", accept_encoding="identity").text
             assert page.count(".whl</a>") == RELEASES_EACH
         for connections in (1, 32):
-            print(f"Project pages a second: {projects * RELEASES_EACH} wheels, {connections} at a time")
             rates = {
                 name: pages_per_second(site, script, seconds, connections) for name, site in sites.items()
             }
+            print(f"Project pages of {projects * RELEASES_EACH} wheels, {connections} at a time")
             for name, rate in rates.items():
-                print(f"  {name:<28}{rate:9.0f}  {rate / rates['pypiserver']:6.1f}x")
+                ratio = rate / rates["pypiserver"]
+                goal = (
+                    (", at least 5x", ratio >= 5)
+                    if name == "wheelfarm web" and connections > 1
+                    else ("", None)
+                )
+                show(f"  {name}", f"{rate:.0f} a second", f"{ratio:.1f}x pypiserver{goal[0]}", goal[1])
+        export_delay(farm, static, folder / "export")
+
+
+def export_delay(farm, static, export):
+    def delay(version):
+        publish(farm, "project0", version)
+        began = time.monotonic()
+        wait_for(lambda: version in static.page("project0")["versions"], interval=0.005)
+        return time.monotonic() - began
+
+    # The first of these fall into the exporter's opening comparison of the whole export.
+    with kept_current(farm, export):
+        worst = max(delay(f"2.{minor}") for minor in range(20))
+    show("wheel published to listed by nginx, at worst", f"{worst:.2f} s", "under 1 s", worst < 1)
 
 
 def milliseconds(site, path, accept):
@@ -112,7 +133,7 @@ def huge_page(farm, upstream, web):
         connection.execute(A_WHEEL_FOR_EACH_RELEASE, values)
         connection.execute(text("ANALYZE"))
     assert len(web.page("huge")["files"]) == 2 * HUGE_RELEASES
-    print(f"A page of {HUGE_RELEASES} releases, each with a farm wheel and an sdist: median ms, limit 200")
+    print(f"A page of {HUGE_RELEASES} releases, each with a farm wheel and an sdist")
     versions = (f"2.{number}" for number in itertools.count())
     for form, accept in {"JSON": JSON, "HTML": "text/html"}.items():
         changed, unchanged = [], []
@@ -120,8 +141,9 @@ def huge_page(farm, upstream, web):
             publish(farm, "huge", next(versions))
             changed.append(milliseconds(web, "simple/huge/", accept))
             unchanged.append(milliseconds(web, "simple/huge/", accept))
-        print(f"  {form + ', just changed':<28}{statistics.median(changed):9.0f}")
-        print(f"  {form + ', unchanged':<28}{statistics.median(unchanged):9.0f}")
+        for state, times in {"just changed": changed, "unchanged": unchanged}.items():
+            median = statistics.median(times)
+            show(f"  {form}, {state}", f"{median:.0f} ms", "under 200 ms", median < 200)
 
 
 def main():
@@ -129,12 +151,14 @@ def main():
     parser.add_argument("--projects", type=int, default=200)
     parser.add_argument("--seconds", type=int, default=3, help="for each load")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, MockUpstream() as upstream:
-        folder = Path(scratch)
-        environment = {"WHEELFARM_HOME": str(folder / "home"), "WHEELFARM_UPSTREAM": upstream.url}
-        with open_farm(load_settings(environment)) as farm, web_process(environment) as web:
-            throughput(farm, upstream, web, folder, options.projects, options.seconds)
-            huge_page(farm, upstream, web)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        MockUpstream() as upstream,
+        scratch_farm(WHEELFARM_UPSTREAM=upstream.url) as (farm, environment),
+        web_process(environment, echo=False) as web,
+    ):
+        throughput(farm, upstream, web, Path(folder), options.projects, options.seconds)
+        huge_page(farm, upstream, web)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """A farm's index as its clients see it, and wheels to put on it."""
 
 import contextlib
+import dataclasses
 import re
 import shutil
 import tempfile
@@ -16,10 +17,12 @@ from tests.support.commands import running, wait_for
 from tests.support.wheels import make_wheel
 from wheelfarm_common.addresses import Address
 from wheelfarm_common.wheels.checks import check_wheel
+from wheelfarm_master.index.exporter import keep_export_current
 from wheelfarm_master.store.files import hash_file
 from wheelfarm_master.store.outside import publish_wheel
 from wheelfarm_master.store.publishing import Candidate, Destination, publish_build
 from wheelfarm_master.web.app import open_site
+from wheelfarm_master.web.protocol import BoundedProtocol
 from wheelfarm_master.web.server import bind
 
 JSON = "application/vnd.pypi.simple.v1+json"
@@ -56,7 +59,7 @@ def serving(farm):
     """The site on a thread of this process, which starts sooner than the command does."""
     with bind(Address("127.0.0.1", 0)) as listener, open_site(farm) as site:
         options = {"interface": "asgi3", "lifespan": "off", "ws": "none", "log_config": None}
-        server = uvicorn.Server(uvicorn.Config(site, **options))
+        server = uvicorn.Server(uvicorn.Config(site, http=BoundedProtocol, **options))
         thread = threading.Thread(target=server.run, args=([listener],))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
         thread.start()
@@ -68,9 +71,9 @@ def serving(farm):
 
 
 @contextlib.contextmanager
-def web_process(environment):
+def web_process(environment, **options):
     """`wheelfarm web` on a free port. The process is the site's `process`."""
-    with running(environment, "web", "--http", "127.0.0.1:0") as process:
+    with running(environment, "web", "--http", "127.0.0.1:0", **options) as process:
 
         def announcement():
             assert process.poll() is None, process.output()
@@ -79,6 +82,20 @@ def web_process(environment):
         site = Site(wait_for(announcement)[1])
         site.process = process
         yield site
+
+
+@contextlib.contextmanager
+def kept_current(farm, export):
+    """The exporter, on a thread as in the master."""
+    exporting = dataclasses.replace(farm, settings=dataclasses.replace(farm.settings, export_dir=export))
+    stopping = threading.Event()
+    thread = threading.Thread(target=keep_export_current, args=(exporting, stopping))
+    thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        thread.join()
 
 
 def publish(farm, name="sample", version="1.0", target=None, **options):

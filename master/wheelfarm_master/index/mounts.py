@@ -1,12 +1,11 @@
 """Where each target's index stands in the site."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from wheelfarm_master.settings.model import Settings
 
 
-@dataclass(frozen=True)
-class Mount:
+class Mount(NamedTuple):
     path: str
     """Below the site's root, with no slash at either end."""
     target: str

@@ -8,7 +8,6 @@ from urllib.parse import parse_qs, quote
 
 from packaging.utils import canonicalize_name
 from sqlalchemy import select
-from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -59,9 +58,7 @@ class _Site:
         if scope["method"] not in ("GET", "HEAD"):
             return PlainTextResponse("The index is read-only.\n", 405, {"allow": "GET, HEAD"})
         if file:
-            return await self._files.respond(
-                scope["method"], Headers(scope=scope), file["sha256"], file["name"]
-            )
+            return await self._files.respond(scope["method"], _headers(scope), file["sha256"], file["name"])
         if not simple:
             await patiently(lambda: asyncio.to_thread(self._ping), patience=0)
             return PlainTextResponse("ok\n", headers=_UNCACHED)
@@ -83,15 +80,24 @@ class _Site:
                 return _moved(f"../{name}/" if rest.endswith("/") else f"{name}/", query)
             if scope["method"] == "GET":
                 self._counter.count_lookup(name)
-        request = Headers(scope=scope)
-        # A browser can't set Accept, so ?format= stands in for it. A + that was typed arrives as a space.
-        formats = parse_qs(query).get("format") if query else None
-        accept = formats[0].replace(" ", "+") if formats else ",".join(request.getlist("accept"))
-        return await self._index.respond(request, accept, mount, name)
+        request = _headers(scope)
+        if query and (formats := parse_qs(query).get("format")):
+            # A browser can't set Accept, so this stands in for it. A + that was typed arrives as a space.
+            request["accept"] = formats[0].replace(" ", "+")
+        return await self._index.respond(request, mount, name)
 
     def _ping(self) -> None:
         with self._farm.database.connect() as connection:
             connection.execute(select(1))
+
+
+def _headers(scope: Scope) -> dict[str, str]:
+    """A request's headers by their lower-case names. A header that is repeated is one list."""
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in scope["headers"]:
+        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+        headers[name] = f"{headers[name]},{value}" if name in headers else value
+    return headers
 
 
 def _moved(location: str, query: str) -> Response:

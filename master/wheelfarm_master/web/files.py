@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable
 from email.utils import formatdate
 
-from starlette.datastructures import Headers
 from starlette.responses import FileResponse, PlainTextResponse, Response
 
 from wheelfarm_master.farm import Farm
@@ -26,7 +25,7 @@ class Files:
         self._farm = farm
         self._count_download = count_download
 
-    async def respond(self, method: str, request: Headers, sha256: str, name: str) -> Response:
+    async def respond(self, method: str, request: dict[str, str], sha256: str, name: str) -> Response:
         filename = name.removesuffix(".metadata")
         wants_metadata = filename != name
         wheel = await patiently(lambda: asyncio.to_thread(self._find, sha256, filename, wants_metadata))

@@ -1,40 +1,15 @@
 """Rendered pages, each kept for as long as its project's revision stays the same."""
 
 import asyncio
-import hashlib
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from wheelfarm_master.index.mounts import Mount
-from wheelfarm_master.index.render import compress
+from wheelfarm_master.web.variants import Rendered, Variant
 
 _CAPACITY_BYTES = 64 * 2**20
-_OVERHEAD_BYTES = 1024
+_OVERHEAD_BYTES = 3072
 _CONCURRENT_RENDERS = 4
-
-
-class Variant(NamedTuple):
-    """One of the forms in which a page is sent."""
-
-    mount: Mount
-    project: str
-    """Empty for the root page."""
-    media_type: str
-    compressed: bool
-
-
-@dataclass(frozen=True)
-class Rendered:
-    body: bytes
-    etag: str
-
-    @classmethod
-    def of(cls, page: bytes, variant: Variant) -> "Rendered":
-        digest = hashlib.sha256(page)
-        digest.update(f"{variant.media_type} {variant.compressed}".encode())
-        return cls(compress(page) if variant.compressed else page, f'"{digest.hexdigest()[:32]}"')
 
 
 class Entry(NamedTuple):
@@ -44,7 +19,7 @@ class Entry(NamedTuple):
 
     @property
     def weight(self) -> int:
-        return _OVERHEAD_BYTES + (len(self.page.body) if self.page else 0)
+        return _OVERHEAD_BYTES + (len(self.page.whole.body) if self.page else 0)
 
 
 class PageCache:

@@ -16,6 +16,7 @@ from wheelfarm_master.database.state import read_state, write_state
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.web.app import open_site
 from wheelfarm_master.web.outages import AWAY
+from wheelfarm_master.web.protocol import BoundedProtocol
 
 _log = logging.getLogger(__name__)
 _STATE_KEY = "web"
@@ -48,6 +49,7 @@ def serve(farm: Farm, listener: socket.socket) -> None:
         config = uvicorn.Config(
             site,
             interface="asgi3",
+            http=BoundedProtocol,
             lifespan="off",
             ws="none",
             log_config=None,

@@ -3,7 +3,6 @@
 import functools
 import itertools
 
-from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from wheelfarm_common.text import without_credentials
@@ -17,16 +16,9 @@ from wheelfarm_master.web.freshness import Freshness
 from wheelfarm_master.web.negotiation import MEDIA_TYPES, accepts_gzip, already_has, choose_media_type
 from wheelfarm_master.web.on_request import BuildOnRequest
 from wheelfarm_master.web.outages import AWAY, PATIENCE, patiently
-from wheelfarm_master.web.page_cache import PageCache, Rendered, Variant
+from wheelfarm_master.web.page_cache import PageCache
 from wheelfarm_master.web.revisions import Revisions
-
-# A cache may keep a page but must ask before each use, or a wheel that was just built would be missed.
-_REVALIDATE = {"cache-control": "max-age=0, must-revalidate"}
-_PAGE_HEADERS = _REVALIDATE | {
-    "vary": "Accept, Accept-Encoding",
-    "content-security-policy": "default-src 'none'",
-    "x-content-type-options": "nosniff",
-}
+from wheelfarm_master.web.variants import PAGE_HEADERS, REVALIDATE, Rendered, Variant
 
 
 class SimpleIndex:
@@ -40,11 +32,11 @@ class SimpleIndex:
         self._root_revisions = map(str, itertools.count())
         self._root_revision: dict[Variant, str] = {}
 
-    async def respond(self, request: Headers, accept: str, mount: Mount, project: str) -> Response:
+    async def respond(self, request: dict[str, str], mount: Mount, project: str) -> Response:
         """The page of a project by its normalised name, or the root page when that is empty."""
-        media_type = choose_media_type(accept)
+        media_type = choose_media_type(request.get("accept", ""))
         if media_type is None:
-            return PlainTextResponse(f"This index offers {', '.join(MEDIA_TYPES)}.\n", 406, _PAGE_HEADERS)
+            return PlainTextResponse(f"This index offers {', '.join(MEDIA_TYPES)}.\n", 406, PAGE_HEADERS)
         variant = Variant(mount, project, media_type, accepts_gzip(request.get("accept-encoding", "")))
         held = self._cache.latest(variant)
         look_up = self._project_page if project else self._root_page
@@ -56,18 +48,14 @@ class SimpleIndex:
             page = held.page
         if page is None:
             return self._elsewhere(project)
-        headers = _PAGE_HEADERS | {"etag": page.etag}
-        if already_has(request.get("if-none-match", ""), page.etag):
-            return Response(status_code=304, headers=headers)
-        if variant.compressed:
-            headers["content-encoding"] = "gzip"
-        return Response(page.body, headers=headers, media_type=media_type)
+        is_held = "if-none-match" in request and already_has(request["if-none-match"], page.etag)
+        return page.not_modified if is_held else page.whole
 
     def _elsewhere(self, project: str) -> Response:
         settings = self._farm.settings
         if not settings.merge_upstream:
-            return PlainTextResponse(f"The farm has no wheels of {project}.\n", 404, _REVALIDATE)
-        return RedirectResponse(f"{without_credentials(settings.upstream)}{project}/", 302, _REVALIDATE)
+            return PlainTextResponse(f"The farm has no wheels of {project}.\n", 404, REVALIDATE)
+        return RedirectResponse(f"{without_credentials(settings.upstream)}{project}/", 302, REVALIDATE)
 
     async def _project_page(self, variant: Variant) -> Rendered | None:
         revision = await self._revisions.of(variant.project)

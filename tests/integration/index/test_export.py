@@ -1,21 +1,17 @@
 """The static export: writing it, checking it and keeping it current."""
 
-import contextlib
-import dataclasses
 import errno
 import os
 import shutil
-import threading
 from pathlib import Path
 
 import pytest
 from sqlalchemy import text
 
 from tests.support.commands import wait_for
-from tests.support.site import JSON, publish
+from tests.support.site import JSON, kept_current, publish
 from wheelfarm_common.errors import FarmError, UsageError
 from wheelfarm_master.index.export import export_differences, write_export
-from wheelfarm_master.index.exporter import keep_export_current
 from wheelfarm_master.specs import Spec
 from wheelfarm_master.store.withdrawals import remove_wheels, set_yank
 from wheelfarm_master.upstream.refresh import refresh_project
@@ -30,19 +26,6 @@ def export(tmp_path):
 
 def holds(path, words):
     return path.exists() and words in path.read_text()
-
-
-@contextlib.contextmanager
-def kept_current(farm, export):
-    exporting = dataclasses.replace(farm, settings=dataclasses.replace(farm.settings, export_dir=export))
-    stopping = threading.Event()
-    thread = threading.Thread(target=keep_export_current, args=(exporting, stopping))
-    thread.start()
-    try:
-        yield
-    finally:
-        stopping.set()
-        thread.join()
 
 
 def test_it_has_the_served_pages_and_hard_links_readable_by_all(farm, upstream, site, export):

@@ -3,6 +3,7 @@
 import pytest
 from sqlalchemy import text
 
+from tests.support.commands import wait_for
 from tests.support.site import JSON, publish, serving
 from tests.support.wheels import make_wheel
 from wheelfarm_master.farm import open_farm
@@ -123,6 +124,6 @@ def test_an_unknown_project_goes_upstream_and_credentials_go_nowhere(environment
         upstream.fail(403)
         pass_poll_interval(farm)
         site.page("sample")
+        wait_for(lambda: "served from what the farm knows" in caplog.text)
     assert SDIST in pages
-    assert "served from what the farm knows" in caplog.text
     assert "s3cret" not in pages + caplog.text

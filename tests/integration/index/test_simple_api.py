@@ -6,9 +6,12 @@ from datetime import UTC, datetime
 from urllib.parse import urljoin
 
 import pytest
+import requests
 from sqlalchemy import text
 
-from tests.support.site import HTML, JSON, publish, rebuild
+from tests.support.site import HTML, JSON, publish, rebuild, serving
+from tests.support.slaves import answering_slave, queue_job, running_master, wait_for_state
+from wheelfarm_common.outcomes import State
 from wheelfarm_master.specs import Spec
 from wheelfarm_master.store.withdrawals import remove_wheels
 
@@ -149,3 +152,33 @@ def test_a_change_is_on_the_page_once_it_commits_whatever_other_clients_are_doin
             done.append(True)
     for reader in readers:
         reader.result()
+
+
+def test_a_wheel_is_on_its_page_when_its_job_reads_built(farm, site):
+    publish(farm)
+    with running_master(farm) as master, answering_slave(farm, master):
+        for version in ("2.0", "3.0", "4.0"):
+            assert version not in site.page("sample")["versions"]
+            wait_for_state(farm, queue_job(farm, "sample", version), State.BUILT)
+            assert f"sample-{version}-py3-none-any.whl" in site.files("sample")
+
+
+def test_only_whole_downloads_are_counted(farm):
+    publish(farm)
+    with serving(farm) as site:
+        url = site.files("sample")[WHEEL]["url"]
+        site.get(url, if_none_match=site.get(url).headers["ETag"])
+        site.get(url, "HEAD")
+        site.get(url, range="bytes=-22")
+        site.get(url + ".metadata")
+    with farm.database.connect() as connection:
+        assert connection.execute(text("SELECT all_downloads, recent_lookups FROM demand")).all() == [(1, 1)]
+
+
+def test_the_size_limit_is_for_each_request_and_not_for_a_connection(site):
+    with requests.Session() as session:
+        answers = [
+            session.get(f"{site.url}simple/", headers={"Padding": "x" * size}, timeout=60).status_code
+            for size in (40_000, 40_000, 65_536)
+        ]
+    assert answers == [200, 200, 400]

@@ -8,7 +8,8 @@ import pytest
 from wheelfarm_master.index.mounts import Mount
 from wheelfarm_master.settings.model import Settings
 from wheelfarm_master.web.on_request import Allowance, is_allowed
-from wheelfarm_master.web.page_cache import PageCache, Variant
+from wheelfarm_master.web.page_cache import PageCache
+from wheelfarm_master.web.variants import Variant
 
 
 def variant(project):
