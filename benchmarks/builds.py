@@ -18,6 +18,7 @@ from pathlib import Path
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
+from benchmarks.figures import show
 from benchmarks.repairs import Run
 from tests.support.slots import make_slot
 from wheelfarm_common.targets import BUILT_IN_TARGETS
@@ -142,11 +143,11 @@ def main():
         orders = (run.order(spec)[0] for spec in arguments.releases)
         if arguments.cold:
             seconds, wheel = farm_build(next(orders), new_slot(folder, Path(folder, "cache")))
-            print(f"from an empty cache to {wheel.name}: {seconds:.0f} s")
+            show(f"an empty cache to {wheel.name}", f"{seconds:.0f} s", "")
             return
         print(f"{'release':26} {'plain pip':>9} {'farm':>8} {'ratio':>7}  wheel")
         mean = statistics.geometric_mean([compare(order, folder, run.settings.cache) for order in orders])
-        print(f"geometric mean: {mean:.1f}x (goal: {GOAL}x)")
+        show("builds against plain pip, geometric mean", f"{mean:.1f}x", f"at least {GOAL}x", mean >= GOAL)
 
 
 if __name__ == "__main__":

@@ -174,7 +174,7 @@ class Attempt:
             own = run.prepare(
                 workspace / "compiled", prepared.wish.requirements, prepared.environment.versions
             )
-            run.bound_ninja(prepared.toolbox.root)
+            run.wrap_programs(prepared.toolbox.root)
         with self._stage("build", is_charged=True):
             ending = sandbox.run(
                 prepared.toolbox.root,

@@ -48,7 +48,7 @@ def build_variables(slot: Slot, target: Target, source: Source, recipe: Mapping[
         max(1, int(asked) if asked.isdecimal() else min(slot.cores, slot.memory_mb // MEMORY_MB_PER_JOB))
     )
     return {
-        "PATH": f"{_WRAPPERS}:/usr/lib/ccache:{SEARCH_PATH}",
+        "PATH": f"{_WRAPPERS}:{SEARCH_PATH}",
         "TMPDIR": "/build/tmp",
         "COLUMNS": "200",
         "PYTHONUNBUFFERED": "1",
@@ -105,13 +105,15 @@ class PipRun:
             Mount(compiled, "/compiled", writable=True),
         ]
 
-    def bound_ninja(self, root: Root) -> None:
-        """ninja takes its number of jobs from the machine's cores, and from no variable."""
+    def wrap_programs(self, root: Root) -> None:
+        """Put ccache before the compilers, and a bound on ninja, which takes its jobs from no variable."""
+        wrappers, triplet = self.folder / _WRAPPERS[1:], root.target.machine.triplet
+        wrappers.mkdir()
+        for compiler in ("cc", "c++", "gcc", "g++", f"{triplet}-gcc", f"{triplet}-g++"):
+            (wrappers / compiler).symlink_to("/usr/bin/ccache")
         if root.resolve(_NINJA):
-            wrapper = self.folder / _WRAPPERS[1:] / "ninja"
-            wrapper.parent.mkdir()
-            wrapper.write_text(f'#!/bin/sh\nexec {_NINJA} -j "${{WHEELFARM_JOBS:-1}}" "$@"\n')
-            wrapper.chmod(0o755)
+            (wrappers / "ninja").write_text(f'#!/bin/sh\nexec {_NINJA} -j "${{WHEELFARM_JOBS:-1}}" "$@"\n')
+            (wrappers / "ninja").chmod(0o755)
 
     def command(self, python: str) -> list[str]:
         return [python, "-IS", f"{_PROGRAMS}/run_pip.py", _PLAN, *pip_arguments(self.order)]
