@@ -1,14 +1,12 @@
 """Following projects by name."""
 
-import contextlib
-import threading
-from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
 from packaging.version import Version
 
 from tests.support.commands import wait_for
+from tests.support.threads import in_background
 from tests.support.upstream_catalogue import TARGET, jobs, poll_once, query
 from wheelfarm_master.database.state import read_state
 from wheelfarm_master.queue.jobs import NewJob, Priority, add_jobs
@@ -24,19 +22,6 @@ def demo(upstream, farm):
     for version in ("0.8", "0.9", "1.0"):
         upstream.add(f"demo-{version}.tar.gz")
     assert watch_project(farm, "demo", [TARGET]) == 1
-
-
-@contextlib.contextmanager
-def poller(farm, interval):
-    farm = replace(farm, settings=replace(farm.settings, poll_interval=interval))
-    stopping = threading.Event()
-    thread = threading.Thread(target=run_poller, args=(farm, stopping))
-    thread.start()
-    try:
-        yield
-    finally:
-        stopping.set()
-        thread.join()
 
 
 def test_the_newest_release_and_all_later_ones_are_queued(upstream, farm, demo):
@@ -179,7 +164,10 @@ def test_the_master_keeps_projects_with_wheels_current_and_poll_keeps_all(upstre
 
 
 def test_the_poller_polls_by_itself_and_outlives_its_connections(upstream, farm, demo):
-    with poller(farm, 0.1), farm.database.connect().execution_options(isolation_level="AUTOCOMMIT") as own:
+    with (
+        in_background(run_poller, farm, poll_interval=0.1),
+        farm.database.connect().execution_options(isolation_level="AUTOCOMMIT") as own,
+    ):
         upstream.add("demo-2.0.zip")
         wait_for(lambda: "demo 2.0" in jobs(farm))
         own.exec_driver_sql(
@@ -192,7 +180,7 @@ def test_the_poller_polls_by_itself_and_outlives_its_connections(upstream, farm,
 
 def test_the_poller_starts_on_watch_all_without_waiting_for_the_interval(upstream, farm):
     upstream.add("demo-1.0.zip")
-    with poller(farm, 3600):
+    with in_background(run_poller, farm, poll_interval=3600):
         wait_for(lambda: query(farm, "SELECT FROM farm_state WHERE key = 'poll'"))
         with farm.database.begin() as connection:
             watch_all(connection, [TARGET])
