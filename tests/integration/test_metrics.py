@@ -10,6 +10,7 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.browser import visitor
+from tests.support.commands import PROGRAMS
 from tests.support.records import MISSING_HEADER, Records
 
 RULES = Path(__file__).parents[2] / "deploy/prometheus/alerts.yml"
@@ -60,8 +61,9 @@ FAULTS = [
 
 
 def promtool(*arguments, given=None):
-    assert shutil.which("promtool"), "promtool is not on PATH: install Debian's prometheus package"
-    done = subprocess.run(["promtool", *arguments], input=given, capture_output=True, text=True)
+    program = shutil.which("promtool", path=PROGRAMS) or shutil.which("promtool")
+    assert program, "promtool is not on PATH: it is in Debian's prometheus package"
+    done = subprocess.run([program, *arguments], input=given, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -108,7 +108,7 @@ def test_monitor_prints_one_plain_screen_in_a_pipe(environment, records):
     records.build("broken", diagnosis=dataclasses.replace(MISSING_HEADER, summary=f"[/]{HOSTILE}"))
     records.start(records.job("busy"))
     shown = wheelfarm(environment, "monitor").stdout
-    assert all(words in shown for words in ("busy==1.0", "broken==1.0", "[/]<script>", "Builds a minute"))
+    assert all(words in shown for words in ("busy==1.0", "broken==1.0", "[/]<script>", "Builds/min"))
     assert "\x1b" not in shown
 
 

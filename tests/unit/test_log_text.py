@@ -37,7 +37,7 @@ def test_pieces_never_split_a_character(new_log, text):
 @given(lines=st.lists(st.text("abé", max_size=20), min_size=1, max_size=12), data=st.data())
 def test_any_line_is_found_by_its_number_and_by_its_words(new_log, lines, data):
     number = data.draw(st.integers(1, len(lines)))
-    lines[number - 1] += "fatal: no frob"
+    lines[number - 1] += "fatal: \t no frob"
     path = new_log("\n".join(lines) + "\nunfinished")
     assert log_lines.count_lines(path, growing=True) == len(lines)
     assert log_lines.count_lines(path, growing=False) == len(lines) + 1

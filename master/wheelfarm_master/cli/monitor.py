@@ -19,7 +19,6 @@ from wheelfarm_master.reports.jobs import JobLine, recent_builds
 from wheelfarm_master.reports.problems import find_problems
 from wheelfarm_master.reports.sentences import (
     QUEUE_HEADINGS,
-    VITALS_HEADINGS,
     describe_vitals,
     describe_work,
     queue_rows,
@@ -61,7 +60,7 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
 
 def _throughput(minutes: list[Period]) -> Text:
     peak = max(minute.builds for minute in minutes)
-    line = Text("Builds a minute ", no_wrap=True)
+    line = Text("Builds/min ", no_wrap=True)
     for minute in minutes:
         height = -(-minute.builds * (len(_BARS) - 1) // (peak or 1))
         line.append(_BARS[height], "red" if minute.failed > minute.built else "green" if height else "dim")
@@ -76,7 +75,7 @@ def _slaves(slaves: Sequence[SlaveReport], room: int) -> Table:
     ]
     if len(rows) > room:
         rows[room - 1 :] = [(f"{len(rows) - room + 1:,} more",)]
-    return _table(("slave", "state", *VITALS_HEADINGS, "job"), rows)
+    return _table(("slave", "state", "load", "memory", "disk", "heat", "job"), rows)
 
 
 def _failures(jobs: list[JobLine]) -> Table:

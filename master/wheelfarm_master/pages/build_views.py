@@ -14,8 +14,8 @@ from wheelfarm_master.reports.log_lines import (
     Window,
     count_lines,
     error_line,
-    needles,
     offset_of_line,
+    quoted_lines,
     read_window,
 )
 from wheelfarm_master.reports.log_text import read_pieces
@@ -70,8 +70,7 @@ def _log_view(visit: Visit, path: Path, attempt: AttemptReport, evidence: tuple[
     first = visit.number("from") or (focus - WINDOW_LINES // 2 if focus else last_window)
     first = max(1, min(first, last_window))
     window = read_window(path, offset_of_line(path, first), first, growing=attempt.is_running)
-    quoted = needles(evidence or ())
-    marked = {line.number for line in window.lines if any(needle in line.text for needle in quoted)}
+    marked = quoted_lines(window, evidence or ())
     return LogView(window, first, total, visit.farm.logs.size(attempt.id), error, marked)
 
 

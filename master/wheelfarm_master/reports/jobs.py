@@ -51,10 +51,6 @@ def _lines(connection: Connection, chosen: str, order: str, **values: object) ->
     ]
 
 
-def job_line(connection: Connection, job_id: int) -> JobLine | None:
-    return next(iter(_lines(connection, "SELECT * FROM jobs WHERE id = :id", "job.id", id=job_id)), None)
-
-
 def running_jobs(connection: Connection) -> list[JobLine]:
     return _lines(connection, "SELECT * FROM jobs WHERE state = 'building'", "started_at")
 

@@ -13,7 +13,8 @@ from wheelfarm_master.reports.log_text import clean, read_bytes
 WINDOW_LINES = 2000
 MAX_LINE_BYTES = 2000
 _BLOCK_BYTES = 2**20
-_NEEDLE_CHARACTERS = 120
+_QUOTES = 20
+_QUOTE_CHARACTERS = 120
 _STAMP = re.compile(r"\d{4}-\d\d-\d\dT(\d\d:\d\d:\d\d),\d{3} ")
 
 
@@ -78,24 +79,31 @@ def read_window(path: Path, offset: int, first_number: int, *, growing: bool) ->
     return Window(lines, offset)
 
 
-def _last_line_with(path: Path, needle: bytes) -> int | None:
+def _last_line_with(path: Path, pattern: str) -> int | None:
+    wanted = re.compile(pattern.encode())
     found, lines, overlap = None, 1, b""
     for _, block in _blocks(path):
         data = overlap + block
-        if needle in data:
-            found = lines + data.count(b"\n", len(overlap), data.rfind(needle))
+        if starts := [match.start() for match in wanted.finditer(data)]:
+            found = lines + data.count(b"\n", 0, starts[-1])
         lines += block.count(b"\n")
-        overlap = data[-len(needle) :].rpartition(b"\n")[2]
+        overlap = data[-MAX_LINE_BYTES:].rpartition(b"\n")[2]
     return found
 
 
-def needles(evidence: Sequence[str]) -> list[str]:
-    """What to look for in a log to find these lines, which may have been cut short."""
-    return [needle for line in evidence if (needle := line.removesuffix("…").strip()[:_NEEDLE_CHARACTERS])]
+def _patterns(evidence: Sequence[str]) -> list[str]:
+    """A diagnosis quotes lines with their spaces squeezed, and perhaps cut short."""
+    quotes = (line.removesuffix("…")[:_QUOTE_CHARACTERS].split() for line in evidence)
+    return [r"[ \t]+".join(map(re.escape, words)) for words in quotes if words]
+
+
+def quoted_lines(window: Window, evidence: Sequence[str]) -> set[int]:
+    patterns = [re.compile(pattern) for pattern in _patterns(evidence[:_QUOTES])]
+    return {line.number for line in window.lines if any(pattern.search(line.text) for pattern in patterns)}
 
 
 @functools.lru_cache(maxsize=256)
 def error_line(path: Path, evidence: tuple[str, ...]) -> int | None:
     """The line of a finished log that shows its failure. It is the last, since repairs repeat the build."""
-    found = (_last_line_with(path, needle.encode()) for needle in (*needles(evidence)[:3], "error", "Error"))
+    found = (_last_line_with(path, pattern) for pattern in (*_patterns(evidence[:3]), "error", "Error"))
     return next(filter(None, found), None)
