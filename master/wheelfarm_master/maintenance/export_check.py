@@ -56,9 +56,9 @@ def _still(part: Part, found: list[str]) -> list[str]:
     return [description for description in _differences(part) if description in earlier]
 
 
-def _newest_wheel(farm: Farm) -> int | None:
+def _newest_wheel(farm: Farm) -> int:
     with farm.database.connect() as connection:
-        return connection.scalar(select(func.max(wheels.c.id)))
+        return int(connection.scalar(select(func.max(wheels.c.id))) or 0)
 
 
 def _mend(export: Export, part: Part) -> None:

@@ -6,9 +6,8 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from sqlalchemy import Row, select
+from sqlalchemy import select
 
 from wheelfarm_common.errors import FarmError
 from wheelfarm_master.database.tables.catalogue import projects, releases
@@ -21,7 +20,7 @@ _BATCH = 1000
 _PUBLISHED = wheels.c.removed_at.is_(None)
 _FILES = select(wheels.c.sha256, wheels.c.size).where(_PUBLISHED).distinct().order_by(wheels.c.sha256)
 _OWNERS = (
-    select(wheels.c["filename", "target", "attempt_id"], projects.c.name, releases.c.version)
+    select(wheels.c.filename, wheels.c.target, wheels.c.attempt_id, projects.c.name, releases.c.version)
     .join_from(wheels, projects, wheels.c.project_id == projects.c.id)
     .join(releases, wheels.c.release_id == releases.c.id)
     .where(_PUBLISHED)
@@ -68,7 +67,9 @@ def _problem(farm: Farm, sha256: str, size: int) -> Iterator[Problem]:
         mend = functools.partial(_restore, farm, good, sha256)
         yield Problem(kind, description, "Restore it from the export's copy.", mend)
     else:
-        yield Problem(kind, description, _advice(owners[0]))
+        first = owners[0]
+        release = f"'{first.name}=={first.version}' --target {first.target}"
+        yield Problem(kind, description, _advice(release, was_built_here=first.attempt_id is not None))
 
 
 def _restore(farm: Farm, good: Path, sha256: str) -> None:
@@ -80,12 +81,9 @@ def _restore(farm: Farm, good: Path, sha256: str) -> None:
         farm.files.add(copy, sha256)
 
 
-def _advice(owner: Row[Any]) -> str:
-    release = f"'{owner.name}=={owner.version}' --target {owner.target}"
-    rebuild = f", or try `wheelfarm requeue {release}`, which may give the same bytes" * bool(
-        owner.attempt_id
-    )
+def _advice(release: str, *, was_built_here: bool) -> str:
+    rebuild = f", or try `wheelfarm requeue {release}`, which may give the same bytes"
     return (
-        f"Copy it from a backup, or `wheelfarm import` any good copy{rebuild}. "
+        f"Copy it from a backup, or `wheelfarm import` any good copy{rebuild if was_built_here else ''}. "
         f"Failing that, withdraw it with `wheelfarm remove {release}`, and requeue."
     )
