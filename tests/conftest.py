@@ -13,7 +13,7 @@ from wheelfarm_master.database.cluster import USER, PrivateCluster
 from wheelfarm_master.farm import open_farm
 from wheelfarm_master.settings.loading import load_settings
 
-pytest_plugins = ["tests.support.upstream", "tests.support.workshop"]
+pytest_plugins = ["tests.support.upstream"]
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

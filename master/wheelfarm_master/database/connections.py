@@ -6,6 +6,7 @@ from typing import Any
 
 import psycopg2
 from sqlalchemy import Engine, create_engine, event
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import ArgumentError, InterfaceError, OperationalError
 
 from wheelfarm_common.errors import FarmError, UsageError
@@ -16,6 +17,9 @@ from wheelfarm_master.settings.model import Settings
 
 OUTAGES = (OperationalError, InterfaceError, psycopg2.OperationalError, psycopg2.InterfaceError)
 """What a statement raises while the database is away. The same work can be tried again."""
+
+DRIVER_OUTAGES = (*OUTAGES, psycopg2.DatabaseError, FarmError)
+"""The same for a driver connection outside the pool, from its making on."""
 
 _ENGINE_OPTIONS: dict[str, Any] = {
     "pool_size": 8,
@@ -53,11 +57,20 @@ def open_database(settings: Settings) -> Iterator[Engine]:
         else:
             engine = _private(stack.enter_context(PrivateCluster(settings.home)))
         stack.callback(engine.dispose)
+        event.listen(engine, "handle_error", _name_outage, retval=True)
         try:
             ensure_current(engine)
         except OUTAGES as error:
             raise DatabaseUnreachableError(error) from None
         yield engine
+
+
+def _name_outage(context: ExceptionContext) -> OperationalError | None:
+    """The driver reports some broken connections as a bare DatabaseError, which is an outage too."""
+    if type(context.original_exception) is not psycopg2.DatabaseError:
+        return None
+    context.is_disconnect = True
+    return OperationalError(None, None, context.original_exception)
 
 
 def _external(url: str) -> Engine:

@@ -9,8 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, text
 
-from wheelfarm_common.errors import FarmError
-from wheelfarm_master.database.connections import OUTAGES
+from wheelfarm_master.database.connections import DRIVER_OUTAGES
 
 
 class Channel(StrEnum):
@@ -51,7 +50,7 @@ class Listener:
 
     def _run(self) -> None:
         while not self._stopping.is_set():
-            with contextlib.suppress(*OUTAGES, FarmError), contextlib.closing(detached(self._engine)) as link:
+            with contextlib.suppress(*DRIVER_OUTAGES), contextlib.closing(detached(self._engine)) as link:
                 self._listen(link)
             self._stopping.wait(0.5)
 

@@ -5,8 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, text
 
-from wheelfarm_common.errors import FarmError
-from wheelfarm_master.database.connections import OUTAGES
+from wheelfarm_master.database.connections import DRIVER_OUTAGES
 from wheelfarm_master.database.events import detached
 
 _MASTER_LOCK = 0x77660002
@@ -53,13 +52,13 @@ class Leadership:
             cursor = self._link.cursor()
             cursor.execute("SELECT true" if self._held else f"SELECT pg_try_advisory_lock({_MASTER_LOCK})")
             self._held = bool(cursor.fetchone()[0])
-        except (*OUTAGES, FarmError):
+        except DRIVER_OUTAGES:
             self.release()
             return None
         return self._held
 
     def release(self) -> None:
         if self._link is not None:
-            with contextlib.suppress(*OUTAGES):
+            with contextlib.suppress(*DRIVER_OUTAGES):
                 self._link.close()
         self._link, self._held = None, False

@@ -1,6 +1,8 @@
 """The content-addressed store: each wheel once, named by its sha256."""
 
+import contextlib
 import hashlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -26,16 +28,16 @@ class FileStore:
         stored = self.path(sha256)
         make_folder(stored.parent)
         spooled.chmod(0o644)
+        # Pruning spares recent files, which a transaction may be about to refer to.
+        os.utime(spooled)
         sync(spooled)
-        try:
-            stored.hardlink_to(spooled)
-        except FileExistsError:
+        with contextlib.suppress(FileNotFoundError):
+            os.utime(stored)
             if not stored.samefile(spooled) and hash_file(stored) != sha256:
                 # A damaged copy is mended by the first good one that arrives.
                 stored.unlink()
-                stored.hardlink_to(spooled)
-            # Pruning spares recent files, which a transaction may be about to refer to.
-            stored.touch()
+        with contextlib.suppress(FileExistsError):
+            stored.hardlink_to(spooled)
         sync(stored.parent)
 
     def __iter__(self) -> Iterator[Path]:

@@ -1,0 +1,89 @@
+"""Links that drop, stall and crawl, and disks that fill up."""
+
+import os
+from pathlib import Path
+
+from tests.support.commands import free_port, running, wait_for, wheelfarm, wheelfarm_json
+from tests.support.namespaces import namespace
+from tests.support.rig import LEASE, find_gate, gated_sdist, open_gate
+
+MEGABYTE = 1_000_000
+
+
+def test_an_upload_resumes_after_a_drop_and_after_a_stall(rig, network, link):
+    link.crawl("8mbit")
+    rig.start_master(prefix=network.prefix)
+    slave = rig.start_slave(rig.enrol("pi", link.address))
+    rig.queue(padding=5 * MEGABYTE)
+    open_gate(slave)
+    sizes = [0]
+
+    def has_reached(size):
+        sizes.append(rig.spooled())
+        return sizes[-1] > size
+
+    wait_for(lambda: has_reached(MEGABYTE), interval=0.01)
+    link.drop()
+    wait_for(lambda: has_reached(2 * MEGABYTE), interval=0.01)
+    link.stall()
+    wait_for(lambda: "fallen silent" in slave.output())
+    link.recover()
+    wait_for(lambda: has_reached(4 * MEGABYTE), interval=0.01)
+    assert sizes == sorted(sizes)
+    rig.assert_finished_once()
+
+
+def test_an_upload_that_crawls_for_longer_than_a_lease_keeps_its_lease(rig, network, link):
+    link.crawl("400kbit")
+    rig.start_master(prefix=network.prefix)
+    slave = rig.start_slave(rig.enrol("pi", link.address))
+    rig.queue(padding=50_000 * (LEASE + 2))
+    open_gate(slave)
+    rig.assert_finished_once()
+
+
+def test_a_slave_with_a_full_disk_pauses_says_why_and_blames_no_package(rig):
+    disk, work = rig.enter_context(namespace("--mount")), Path(os.environ["WHEELFARM_CACHE"], "work")
+    work.mkdir(parents=True, exist_ok=True)
+    disk.run("mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", work)
+    rig.start_master()
+    slave = rig.start_slave(rig.enrol(min_free_mb=1), prefix=disk.prefix)
+    rig.queue(padding=20 * MEGABYTE)
+    open_gate(slave)
+    wait_for(lambda: "paused" in wheelfarm(rig.environment, "status").stdout)
+    assert rig.outcomes() == ["returned"]
+    disk.run("mount", "--options-mode", "ignore", "-o", "remount,size=500m", work)
+    open_gate(slave)
+    rig.assert_finished_once(["returned", "built"])
+
+
+def test_a_master_with_a_full_disk_pauses_says_why_and_loses_nothing(tmp_path, tools_upstream):
+    home, config, address = tmp_path / "home", tmp_path / "pi.toml", f"127.0.0.1:{free_port()}"
+    home.mkdir()
+    tools_upstream.add(gated_sdist(tmp_path, padding=MEGABYTE))
+    environment = {
+        "WHEELFARM_HOME": str(home),
+        "WHEELFARM_UPSTREAM": tools_upstream.url,
+        "WHEELFARM_DEFAULT_TARGET": "bookworm-x86_64",
+        "WHEELFARM_MIN_FREE_MB": "8",
+    }
+    with namespace("--mount") as disk:
+        disk.run("mount", "-t", "tmpfs", "-o", "size=100m", "tmpfs", home)
+
+        def command(*arguments):
+            return wheelfarm(environment, *arguments, prefix=disk.prefix).stdout
+
+        with running(environment, "master", "--listen", address, prefix=disk.prefix) as master:
+            command("enroll", "pi", "--master", address, "--out", config)
+            command("add", "gated")
+            with running(environment, "--config", config, program="wheelfarm-slave") as slave:
+                find_gate(slave)
+                disk.run("dd", "if=/dev/zero", f"of={home}/ballast", "bs=1M", "status=none", check=False)
+                open_gate(slave)
+                wait_for(lambda: "is paused" in master.output() and "1: built" in slave.output())
+                assert "make room" in command("status")
+                disk.run("rm", home / "ballast")
+                (result,) = wheelfarm_json(environment, "add", "gated", "--wait", prefix=disk.prefix)
+            assert (result["state"], result["attempt"]) == ("built", 1)
+            assert command("log", "gated").count("numbered line") == 400
+            command("check")

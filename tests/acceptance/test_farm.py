@@ -1,0 +1,101 @@
+"""The whole farm, from its commands alone."""
+
+import signal
+import socket
+
+import pytest
+import requests
+
+from tests.support.commands import free_port, running, wait_for, wheelfarm, wheelfarm_json
+from tests.support.processes import command_of, descendants
+from tests.support.projects import make_sdist, project_files, write_sdist
+from tests.support.rig import find_gate, gated_sdist, open_gate
+
+
+@pytest.fixture
+def fresh(upstream, environment):
+    """A farm with nothing set up, on the private cluster."""
+    upstream.pass_through("pip", "setuptools", "wheel")
+    del environment["WHEELFARM_DATABASE_URL"]
+    return environment
+
+
+def postmaster(tmp_path):
+    return int((tmp_path / "home/postgres/postmaster.pid").read_text().split()[0])
+
+
+def test_up_follows_a_project_streams_its_log_serves_its_wheel_and_leaves_nothing(fresh, upstream, tmp_path):
+    http = f"127.0.0.1:{free_port()}"
+    upstream.add("gated-0.1-py3-none-any.whl", b"an older release, which needs no build")
+    fresh["WHEELFARM_POLL_INTERVAL"] = "0.5"
+    with running(fresh, "up", "--http", http, "--listen", "127.0.0.1:0") as farm:
+        wheelfarm(fresh, "watch", "Gated")
+        upstream.add(gated_sdist(tmp_path))
+        find_gate(farm)
+        with running(fresh, "log", "-f", "gated") as follower:
+            wait_for(lambda: "numbered line 199" in follower.output())
+            open_gate(farm)
+            assert follower.wait(120) == 0
+            assert "numbered line 399" in follower.output()
+        assert "gated-1.0-py3-none-any.whl" in requests.get(f"http://{http}/simple/gated/", timeout=30).text
+        processes = [*descendants(farm.pid), postmaster(tmp_path)]
+        farm.send_signal(signal.SIGINT)
+        assert farm.wait(60) == 0
+    wait_for(lambda: not any(map(command_of, processes)), 5)
+
+
+def test_interrupting_build_leaves_no_process_and_keeps_the_job(fresh, upstream, tmp_path):
+    upstream.add(gated_sdist(tmp_path))
+    with running(fresh, "build", "gated") as build:
+        find_gate(build)
+        processes = [*descendants(build.pid), postmaster(tmp_path)]
+        build.send_signal(signal.SIGINT)
+        assert build.wait(60) == 130
+    wait_for(lambda: not any(map(command_of, processes)), 5)
+    assert wheelfarm_json(fresh, "show", "gated", status=None)[0]["state"] == "queued"
+
+
+def test_a_build_requirement_without_a_wheel_is_built_first_and_then_used(fresh, upstream, tmp_path):
+    upstream.add(make_sdist("in-tree-backend", tmp_path))
+    files = project_files("in-tree-backend")
+    files["pyproject.toml"] = files["pyproject.toml"].replace(b"[]", b'["in-tree-backend"]')
+    files["backend.py"] += b"import in_tree_backend\n"
+    files["app.py"] = files.pop("in_tree_backend.py")
+    upstream.add(write_sdist(tmp_path, "app", "1.0", files))
+    assert wheelfarm_json(fresh, "build", "app")[0]["wheels"] == ["app-1.0-py3-none-any.whl"]
+    assert "in-tree-backend==1.0" in wheelfarm(fresh, "log", "app").stdout
+
+
+@pytest.mark.parametrize("flag", ["--http", "--listen"])
+def test_a_port_in_use_is_named_with_its_flag(environment, flag):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        addresses = {"--http": "127.0.0.1:0", "--listen": "127.0.0.1:0"}
+        addresses[flag] = f"127.0.0.1:{taken.getsockname()[1]}"
+        done = wheelfarm(environment, "up", "--slaves=0", *map("=".join, addresses.items()), status=None)
+    assert done.returncode == 1
+    assert flag in done.stderr
+    assert "in use" in done.stderr
+
+
+def test_doctor_names_what_is_wrong(environment):
+    findings = {each["check"]: each for each in wheelfarm_json(environment, "doctor", status=1)}
+    assert [name for name, each in findings.items() if not each["ok"]] == ["upstream"]
+    assert "bookworm-armv7l" in findings["builds"]["detail"]
+
+
+@pytest.mark.emulated
+def test_an_armv7_extension_is_built_served_installed_and_imported(fresh, upstream, tmp_path):
+    del fresh["WHEELFARM_DEFAULT_TARGET"]
+    upstream.add(make_sdist("c-extension", tmp_path))
+    (result,) = wheelfarm_json(fresh, "build", "c-extension")
+    assert result["wheels"] == ["c_extension-1.0-cp311-cp311-linux_armv7l.whl"]
+    http = f"127.0.0.1:{free_port()}"
+    script = (
+        f"pip install --only-binary :all: --index-url http://{http}/simple/ c-extension"
+        " && python3 -c 'import c_extension, os; print(os.uname().machine, \"imports it\")'"
+    )
+    with running(fresh, "web", "--http", http) as web:
+        wait_for(lambda: http in web.output())
+        with running(fresh, "run", "--", "sh", "-c", script, program="wheelfarm-slave") as device:
+            assert device.wait(400) == 0
+            assert "armv7l imports it" in device.output()
