@@ -9,7 +9,10 @@ from sqlalchemy import create_engine, select, text
 
 from tests.support.browser import visitor
 from tests.support.commands import wait_for
+from tests.support.nginx import nginx
 from tests.support.records import MISSING_HEADER, Records
+from tests.support.site import publish
+from tests.support.threads import in_background
 from wheelfarm_master.database.tables.queue import jobs
 from wheelfarm_master.database.tables.usage import activity, demand, downloads
 from wheelfarm_master.downloads.access_log import count_access_log
@@ -17,6 +20,7 @@ from wheelfarm_master.downloads.counter import DownloadCounter
 from wheelfarm_master.downloads.demand import age_demand
 from wheelfarm_master.downloads.samples import sample_activity
 from wheelfarm_master.downloads.upkeep import Upkeep, run_downloads
+from wheelfarm_master.index.export import write_export
 from wheelfarm_master.queue.jobs import Priority
 from wheelfarm_master.reports.activity import HOUR, periods, total
 
@@ -53,7 +57,10 @@ def test_the_counter_counts_a_shared_file_once_and_drops_what_is_unknown(farm, r
             counter.count(*each)
         counter.count_lookup("nobody")
     with visitor(farm) as visit:
-        assert visit("/packages.json").json() == [["pkg", 3, 3], ["quiet", 0, 0]]
+        for encoding in ("gzip", "identity"):
+            listed = visit("/packages.json", headers={"accept-encoding": encoding})
+            assert listed.headers.get("content-encoding", "identity") == encoding
+            assert listed.json() == [["pkg", 3, 3], ["quiet", 0, 0]]
 
 
 def test_counts_are_kept_through_an_outage(farm, records):
@@ -88,6 +95,17 @@ def test_the_access_log_is_counted_once_across_a_crash_and_a_rotation(farm, reco
     assert "192.0.2.7" not in str(rows(farm, text("SELECT * FROM farm_state")))
 
 
+def test_what_the_shipped_nginx_site_serves_is_counted(farm, tmp_path):
+    stored = publish(farm, "sample", "1.0")
+    write_export(farm, tmp_path / "export")
+    with nginx(tmp_path / "nginx", tmp_path / "export") as site:
+        [file] = site.page("sample")["files"]
+        for method in ("GET", "HEAD", "GET"):
+            assert site.get(f"files/{stored.name}/{file['filename']}", method).ok
+    Upkeep(with_log(farm, tmp_path / "nginx/access.log"), threading.Event()).run_once()
+    assert rows(farm, select(demand.c.recent_downloads, demand.c.recent_lookups)) == [(2, 1)]
+
+
 def test_an_unreadable_access_log_is_reported_once(farm, tmp_path, caplog):
     upkeep = Upkeep(with_log(farm, tmp_path / "absent/access.log"), threading.Event())
     upkeep.run_once()
@@ -100,16 +118,10 @@ def test_demand_promotes_only_the_newest_releases_of_wanted_projects(farm, recor
     records.job("unwanted")
     with DownloadCounter(farm) as counter:
         counter.count_lookup("wanted")
-    stopping = threading.Event()
-    thread = threading.Thread(target=run_downloads, args=(farm, stopping))
-    thread.start()
-    try:
+    with in_background(run_downloads, farm):
         promoted = wait_for(
             lambda: rows(farm, select(jobs.c.id).where(jobs.c.priority == Priority.FRESH.value))
         )
-    finally:
-        stopping.set()
-        thread.join()
     assert sorted(job for (job,) in promoted) == wanted[:3]
 
 

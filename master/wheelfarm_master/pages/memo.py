@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 Value = TypeVar("Value")
 
 _FREE_SECONDS = 0.05
+_LONGEST_SECONDS = 300
 _KEPT_FOR = 100
 """Times as long as an answer took. A small farm's answers take no time, so they are always fresh."""
 
@@ -25,6 +26,7 @@ class Memo:
             if key not in self._kept or started >= self._kept[key][0]:
                 answer = compute()
                 ended = self._clock()
-                self._kept[key] = ended + max(0, ended - started - _FREE_SECONDS) * _KEPT_FOR, answer
+                seconds = max(0, ended - started - _FREE_SECONDS) * _KEPT_FOR
+                self._kept[key] = ended + min(seconds, _LONGEST_SECONDS), answer
             value: Value = self._kept[key][1]
         return value

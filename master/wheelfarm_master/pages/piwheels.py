@@ -1,6 +1,7 @@
 """The JSON API that piwheels' clients read."""
 
 import functools
+import gzip
 from datetime import UTC
 from typing import Any
 from urllib.parse import urlsplit
@@ -98,6 +99,10 @@ def project_json(visit: Visit) -> Response:
 def packages_json(visit: Visit) -> Response:
     def compute() -> bytes:
         with visit.farm.database.connect() as connection:
-            return download_counts_json(connection).encode()
+            return gzip.compress(download_counts_json(connection).encode(), compresslevel=3)
 
-    return Response(visit.memo.get("packages", compute), headers=_OPEN_TO_ALL, media_type="application/json")
+    packed = visit.memo.get("packages", compute)
+    if "gzip" not in visit.request.headers.get("accept-encoding", ""):
+        return Response(gzip.decompress(packed), headers=_OPEN_TO_ALL, media_type="application/json")
+    headers = _OPEN_TO_ALL | {"content-encoding": "gzip", "vary": "Accept-Encoding"}
+    return Response(packed, headers=headers, media_type="application/json")
