@@ -1,7 +1,6 @@
 """A farm's index as its clients see it, and wheels to put on it."""
 
 import contextlib
-import dataclasses
 import re
 import shutil
 import tempfile
@@ -14,6 +13,7 @@ import uvicorn
 from sqlalchemy import text
 
 from tests.support.commands import running, wait_for
+from tests.support.threads import in_background
 from tests.support.wheels import make_wheel
 from wheelfarm_common.addresses import Address
 from wheelfarm_common.wheels.checks import check_wheel
@@ -84,18 +84,8 @@ def web_process(environment, **options):
         yield site
 
 
-@contextlib.contextmanager
 def kept_current(farm, export):
-    """The exporter, on a thread as in the master."""
-    exporting = dataclasses.replace(farm, settings=dataclasses.replace(farm.settings, export_dir=export))
-    stopping = threading.Event()
-    thread = threading.Thread(target=keep_export_current, args=(exporting, stopping))
-    thread.start()
-    try:
-        yield
-    finally:
-        stopping.set()
-        thread.join()
+    return in_background(keep_export_current, farm, export_dir=export)
 
 
 def publish(farm, name="sample", version="1.0", target=None, **options):

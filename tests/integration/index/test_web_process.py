@@ -2,10 +2,13 @@
 
 import contextlib
 import os
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.commands import wheelfarm
+import pytest
+
+from tests.support.commands import wait_for, wheelfarm
 from tests.support.site import publish, web_process
 from wheelfarm_master.database.cluster import USER, PrivateCluster
 from wheelfarm_master.database.state import read_state
@@ -45,7 +48,8 @@ def test_a_port_in_use_gets_a_message_with_the_remedy(environment):
     assert "--http" in message
 
 
-def test_it_waits_for_postgres_to_restart_and_carries_on(environment, upstream, tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGQUIT], ids=["clean", "abrupt"])
+def test_it_waits_for_postgres_to_restart_and_carries_on(environment, upstream, tmp_path, stop):
     postgres = PrivateCluster(tmp_path)
     with contextlib.ExitStack() as stack, contextlib.ExitStack() as first_run:
         first_run.enter_context(postgres)
@@ -59,6 +63,9 @@ def test_it_waits_for_postgres_to_restart_and_carries_on(environment, upstream, 
             publish(farm, "unread")
         site = stack.enter_context(web_process(environment))
         known = site.files("sample")
+        lock_file = postgres.data / "postmaster.pid"
+        os.kill(int(lock_file.read_text().split()[0]), stop)
+        wait_for(lambda: not lock_file.exists())
         first_run.close()
 
         assert site.get("healthz").status_code == 503
