@@ -3,11 +3,10 @@
 import functools
 import io
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from wheelfarm_common.builds import Diagnosis
-from wheelfarm_common.diagnosis.lines import lines_with
+from wheelfarm_common.diagnosis.lines import Line, lines_with
 from wheelfarm_common.diagnosis.rulebook import Rule, rules
 from wheelfarm_common.outcomes import Reason
 from wheelfarm_common.text import one_line, without_credentials
@@ -21,7 +20,7 @@ _CHATTER = re.compile(
     r"wheelfarm: |(?:Found|Skipping) link|Link requires a different|File '|raise "
     r"|pip\._|Exception information|\[?notice"
     r"|(?:copying|creating|adding|writing|removing|reading|byte-compiling|installing|running) \S"
-    r"|warning: (?:no|manifest_maker)\b|note: This|hint: See|(?:error: )?(?:subprocess-exited|metadata-gener)"
+    r"|warning: (?:no|manifest_maker)\b|note: This|hint: See|(?:error: )?metadata-gener"
 )
 _PROBE = re.compile(
     r"(?:\S*/)?(?:conftest|_configtest|CMakeTmp/\S+|CMakeScratch/\S+|tmp\w{8}(?:/\S+)?)\.c\w{0,2}:"
@@ -56,16 +55,19 @@ class Findings:
     def __init__(self) -> None:
         self._by_rule: dict[str, dict[str | None, Finding]] = {}
 
-    def read(self, line: str, triggers: Iterable[str]) -> None:
-        line = line.strip()
-        plain = line.translate(QUOTES)
+    def read(self, line: Line) -> None:
+        plain = line.text.strip().translate(QUOTES)
         if _CHATTER.match(plain):
             return
-        triggered = {rule.name: rule for trigger in triggers for rule in rules_by_trigger().get(trigger, ())}
+        triggered = {
+            rule.name: rule for trigger in line.triggers for rule in rules_by_trigger().get(trigger, ())
+        }
         for rule in triggered.values():
             if found := rule.match(plain):
-                subject = found.groupdict().get("subject")
-                self._add(rule, subject and one_line(without_credentials(subject), 300), line)
+                evidence = line.previous() if rule.quotes_line_above else line.text.strip()
+                subject = evidence if rule.quotes_line_above else found.groupdict().get("subject")
+                if evidence:
+                    self._add(rule, subject and one_line(without_credentials(subject), 300), evidence)
 
     def _add(self, rule: Rule, subject: str | None, line: str) -> None:
         subjects = self._by_rule.setdefault(rule.name, {})
@@ -97,8 +99,8 @@ def rules_by_trigger() -> dict[str, list[Rule]]:
 def find(text: str) -> tuple[Finding, ...]:
     """The findings in the log of one try."""
     findings = Findings()
-    for line, triggers in lines_with(rules_by_trigger(), io.StringIO(text)):
-        findings.read(line, triggers)
+    for line in lines_with(rules_by_trigger(), io.StringIO(text)):
+        findings.read(line)
     return findings.ranked()
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
-from typing import IO
+from typing import IO, NamedTuple
 
 from wheelfarm_common.text import printable
 
@@ -17,8 +17,20 @@ _STAMP = re.compile(
 )
 
 
-def lines_with(triggers: Collection[str], log: IO[str]) -> Iterator[tuple[str, list[str]]]:
-    """Each line that holds any of the lower-case triggers, without its timestamp, and those it holds."""
+class Line(NamedTuple):
+    text: str
+    """Without its timestamp."""
+    triggers: list[str]
+    above: bytes
+    """The end of the log before it."""
+
+    def previous(self) -> str:
+        """The nearest line above that is not blank."""
+        return next(filter(None, (_text(line).strip() for line in reversed(self.above.split(b"\n")[1:]))), "")
+
+
+def lines_with(triggers: Collection[str], log: IO[str]) -> Iterator[Line]:
+    """Each line that holds any of the lower-case triggers."""
     needles = [(trigger, trigger.encode()) for trigger in triggers]
     for block in _blocks(log):
         # Lowering bytes keeps every offset, which lowering text does not.
@@ -32,9 +44,18 @@ def lines_with(triggers: Collection[str], log: IO[str]) -> Iterator[tuple[str, l
                 position = lowered.find(needle, lowered.index(b"\n", position))
         for start in sorted(held):
             end = min(content.index(b"\n", start), start + MAX_LINE_LENGTH)
-            line = content[start:end].decode(errors="ignore").rstrip()
-            stamp = _STAMP.match(line)
-            yield line[stamp.end() :] if stamp else line, held[start]
+            above = (
+                content[start - MAX_LINE_LENGTH : start]
+                if start > MAX_LINE_LENGTH
+                else b"\n" + content[:start]
+            )
+            yield Line(_text(content[start:end]), held[start], above)
+
+
+def _text(line: bytes) -> str:
+    text = line.decode(errors="ignore").rstrip()
+    stamp = _STAMP.match(text)
+    return text[stamp.end() :] if stamp else text
 
 
 def _blocks(log: IO[str]) -> Iterator[str]:

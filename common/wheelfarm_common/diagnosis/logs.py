@@ -35,21 +35,21 @@ def diagnose_log(log: IO[str]) -> Diagnosis | None:
     earlier: dict[str, Diagnosis] = {}
     verdict = None
     passed = False
-    for line, triggers in lines_with(_TRIGGERS | rules_by_trigger().keys(), log):
-        if _FINISHED.match(line):
+    for line in lines_with(_TRIGGERS | rules_by_trigger().keys(), log):
+        if _FINISHED.match(line.text):
             verdict, passed = None, True
-        elif _NEW_TRY.match(line):
+        elif _NEW_TRY.match(line.text):
             diagnosis = explain(findings.ranked())
             earlier[diagnosis.reason] = diagnosis
             findings, verdict, passed = Findings(), None, False
-        elif stated := _FARM_VERDICT.match(line):
-            verdict = Diagnosis(Reason(stated[1]), one_line(stated[2]), evidence=(one_line(line),))
+        elif stated := _FARM_VERDICT.match(line.text):
+            verdict = Diagnosis(Reason(stated[1]), one_line(stated[2]), evidence=(one_line(line.text),))
             passed = False
         else:
-            if passed and line.startswith(("Collecting ", "Processing ")):
+            if passed and line.text.startswith(("Collecting ", "Processing ")):
                 findings = Findings()  # Another run of pip starts.
-            passed = bool(_SATISFIED.match(line)) or (passed and not _UNFINISHED.match(line))
-            findings.read(line, triggers)
+            passed = bool(_SATISFIED.match(line.text)) or (passed and not _UNFINISHED.match(line.text))
+            findings.read(line)
     if passed:
         return None
     latest = explain(findings.ranked())

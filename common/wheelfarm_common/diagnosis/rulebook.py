@@ -51,6 +51,8 @@ class Rule:
     unless: str | None = None
     """A pattern for lines that the rule leaves alone."""
     lack: Lack | None = None
+    quotes_line_above: bool = False
+    """The patterns mark the end of a build's output, and the line before that is the subject."""
 
     @functools.cached_property
     def expressions(self) -> tuple[re.Pattern[str], ...]:

@@ -33,7 +33,7 @@ class FileIndex:
         return self._select("name GLOB ?", pattern)
 
     def has_package(self, package: str) -> bool:
-        """Whether there is a package of that name with any header, library or program."""
+        """Whether there is a package of that name for development, or with a library or program."""
         return bool(self._select("package = ? LIMIT 1", package))
 
     def _select(self, condition: str, value: str) -> list[DebianFile]:
@@ -57,7 +57,7 @@ class FileIndex:
 def _wanted_lines(triplet: str) -> re.Pattern[str]:
     return re.compile(
         r"\n(?:usr/)?("
-        r"include/\S+|s?bin/[^/\s]+|share/pkgconfig/\S+"
+        r"include/\S+|s?bin/[^/\s]+|share/pkgconfig/\S+|share/doc/[^/\s]+-dev(?:/copyright)?"
         rf"|lib/(?:{triplet}/(?:[^/\s]+/){{0,3}}|pkgconfig/)?[^/\s]+\.(?:h|hpp|pc|a|so[.\d]*)"
         rf"|(?:lib/{triplet}|lib/cmake|share(?!/doc|/icons|/locale|/man|/help))/\S+onfig\.cmake"
         r")[ \t]+(\S+)(?=\n)"

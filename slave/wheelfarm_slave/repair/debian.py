@@ -15,6 +15,9 @@ MAX_CANDIDATES = 3
 _MAX_HOLDERS_OFF_PATH = 3
 """More packages than this with a header of one name, and it is a common name like config.h."""
 _NAME = re.compile(r"[a-z0-9_][a-z0-9_.+/-]*", re.IGNORECASE)
+_PROGRAMMING_ERROR = re.compile(
+    r"(?:Type|Attribute|Name|Index|Syntax|Unicode\w+|UnboundLocal)Error|re\.error"
+)
 _FOREIGN = re.compile(
     r"^(?:python3?-|pypy|golang-|librust-|libghc-|lib(?:32|64|x32)|android-|linux-headers)|-cross$|mingw|wasi"
 )
@@ -131,12 +134,14 @@ class Suppliers:
             self._library(lowered if ".so" in lowered else stem),
             self._pkg_config(f"{stem}-[0-9]*"),
             (each for each in self._header(f"{stem}.h") if not each.environment),
-            self._program(lowered) if not is_guess or self.has_package(lowered) else (),
+            () if is_guess else self._program(lowered),
         )
         yield from (each for each in found if not (is_guess and each.environment))
 
     def _words(self, sentence: str) -> Iterator[Recipe]:
         """The best supplier of each name that a sentence may hold, and then all of those together."""
+        if _PROGRAMMING_ERROR.match(sentence):
+            return
         words = [
             word.rstrip("./-") for word in _NAME.findall(re.sub(r"\S+://\S+|(?<![\w.])/\S+", "", sentence))
         ]
@@ -145,6 +150,7 @@ class Suppliers:
         # A family's members are named after it, as in "Boost: python, thread".
         members = (self._development_package(f"{words[0]}-{word}") for word in words[1:20])
         searches = [*members, *(self._software(name, is_guess=True) for name in dict.fromkeys(names[:20]))]
+        searches += [self._program(name) for name in map(str.lower, names[:20]) if self.has_package(name)]
         best = [candidate for search in searches for candidate in itertools.islice(search, 1)]
         packages = tuple(dict.fromkeys(package for each in best for package in each.debian_packages))
         yield from best[: MAX_CANDIDATES - 1]

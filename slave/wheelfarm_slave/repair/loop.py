@@ -4,6 +4,7 @@ import functools
 import hashlib
 import re
 import shutil
+from collections.abc import Iterator
 from dataclasses import replace
 
 from wheelfarm_common.builds import BuildOrder, BuildReport, WheelFile
@@ -14,6 +15,7 @@ from wheelfarm_common.recipes import Recipe
 from wheelfarm_common.text import one_line
 from wheelfarm_slave.build.attempt import Attempt
 from wheelfarm_slave.build.errors import BuildError
+from wheelfarm_slave.repair.changes import Repair
 from wheelfarm_slave.repair.contents import FileIndex
 from wheelfarm_slave.repair.debian import Suppliers
 from wheelfarm_slave.repair.knowledge import knowledge
@@ -41,9 +43,13 @@ def build(order: BuildOrder, slot: Slot) -> BuildReport:
 
         suppliers = Suppliers(FileIndex(attempt.roots), order.target.machine.triplet)
         instructions = functools.cache(functools.partial(_instructions, attempt))
-        search = Search(
-            Tries(attempt).run, lambda outcome: propose(outcome, suppliers, instructions), announce
-        )
+
+        def worthwhile(outcome: Outcome) -> Iterator[Repair]:
+            for repair in propose(outcome, suppliers, instructions):
+                if not _is_met(repair.change, outcome, attempt):
+                    yield repair
+
+        search = Search(Tries(attempt).run, worthwhile, announce)
         try:
             foreseen = _foresee(attempt)
         except BuildError as error:
@@ -51,6 +57,14 @@ def build(order: BuildOrder, slot: Slot) -> BuildReport:
         else:
             step = search.find(order.learned, foreseen)
         return replace(_report(step, attempt), repairs=tuple(repairs), timings=dict(attempt.timings))
+
+
+def _is_met(change: Recipe, outcome: Outcome, attempt: Attempt) -> bool:
+    """Whether a change only names Debian packages that the failed try had already."""
+    if change != Recipe(debian_packages=change.debian_packages):
+        return False
+    added = {pin.partition("=")[0] for pin in outcome.debian_packages}
+    return set(change.debian_packages) <= added | attempt.roots.build().packages.keys()
 
 
 def _foresee(attempt: Attempt) -> Recipe:

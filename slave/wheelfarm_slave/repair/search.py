@@ -22,6 +22,12 @@ _OLDER_TOOLS_MAY_HELP = frozenset(Reason) - {
     Reason.UNSUPPORTED_ARCHITECTURE,
     Reason.UNSUPPORTED_PYTHON,
 }
+_MAY_BE_THE_WRONG_CANDIDATE = (
+    Reason.COMPILE_ERROR,
+    Reason.IMPORT_ERROR,
+    Reason.INCOMPATIBLE_BUILD_TOOL,
+    Reason.UNKNOWN,
+)
 _PERIOD_TOOLS = Repair(Recipe(period_tools=True), "No other repair is left")
 
 
@@ -50,6 +56,7 @@ class Search:
         self._has_last_resort = True
         self._outcomes: list[tuple[Recipe, Outcome]] = []
         self._guesses = 0
+        self._useless: list[tuple[tuple[str, str], Recipe]] = []
         self._dead_ends: list[Step] = []
 
     def find(self, learned: Recipe, foreseen: Recipe) -> Step:
@@ -91,19 +98,24 @@ class Search:
                 doubtful = step.doubtful + _doubtful(repair, step.outcome, outcome)
                 if found := self._explore(Step(recipe, outcome, step.depth + 1, doubtful)):
                     return found
+                if not repair.is_guess and _reason(outcome) not in _MAY_BE_THE_WRONG_CANDIDATE:
+                    break
                 followed = None if repair.is_guess else repair
+            elif repair.cause and not repair.is_guess:
+                self._useless.append((repair.cause.key, repair.change))
         return None
 
     def _repairs(self, step: Step) -> Iterator[Repair]:
         yield from self._propose(step.outcome)
-        diagnosis = step.outcome.diagnosis
-        is_promising = diagnosis and diagnosis.reason in _OLDER_TOOLS_MAY_HELP and not step.outcome.wheels
+        is_promising = _reason(step.outcome) in _OLDER_TOOLS_MAY_HELP and not step.outcome.wheels
         if is_promising and self._has_last_resort and not step.recipe.period_tools:
             self._has_last_resort = False
             yield _PERIOD_TOOLS
 
     def _may_try(self, recipe: Recipe, repair: Repair) -> bool:
         if len(self._outcomes) >= MAX_TRIES or not self._is_new(recipe):
+            return False
+        if repair.cause and (repair.cause.key, repair.change) in self._useless:
             return False
         self._guesses += repair.is_guess
         return not repair.is_guess or self._guesses <= MAX_GUESSES
@@ -132,7 +144,7 @@ class Search:
     @staticmethod
     def _progress(step: Step) -> tuple[bool, bool, int]:
         """Old tools fail in ways of their own, which say little unless they only lack a system package."""
-        reason = step.outcome.diagnosis.reason if step.outcome.diagnosis else None
+        reason = _reason(step.outcome)
         is_telling = not step.recipe.period_tools or reason is Reason.MISSING_SYSTEM_PACKAGE
         return is_telling, reason is not None, step.depth
 
@@ -150,7 +162,7 @@ def _helped(repair: Repair, before: Outcome, after: Outcome) -> bool:
         return True
     if not after.has_run:
         return False
-    if after.diagnosis and after.diagnosis.reason is Reason.OUT_OF_MEMORY:
+    if _reason(after) is Reason.OUT_OF_MEMORY:
         return True  # It got far enough to need a larger slave, and the report has to say so.
     if repair.cause is None or repair.is_guess:
         return not before.has_run or bool(_keys(after) - _keys(before))
@@ -162,6 +174,10 @@ def _doubtful(repair: Repair, before: Outcome, after: Outcome) -> tuple[str, ...
     packages = repair.change.debian_packages
     went_further = after.is_success or not after.has_run or not before.has_run or _keys(after) - _keys(before)
     return packages if not went_further or (repair.is_guess and len(packages) > 1) else ()
+
+
+def _reason(outcome: Outcome) -> Reason | None:
+    return outcome.diagnosis.reason if outcome.diagnosis else None
 
 
 def _keys(outcome: Outcome) -> set[tuple[str, str]]:

@@ -3,9 +3,12 @@
 import itertools
 import time
 from dataclasses import replace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from wheelfarm_common.builds import MAX_WHEELS_PER_BUILD, Diagnosis
-from wheelfarm_common.diagnosis.findings import explain, find
+from wheelfarm_common.diagnosis.findings import Finding, explain, find
 from wheelfarm_common.errors import InvalidWheelError
 from wheelfarm_common.outcomes import Reason
 from wheelfarm_common.recipes import Recipe
@@ -20,8 +23,14 @@ from wheelfarm_slave.repair.outcome import BuiltWheel, Outcome
 from wheelfarm_slave.repair.proposals import project_of, tools_provided
 from wheelfarm_slave.roots.apt import UnknownPackageError
 from wheelfarm_slave.sandbox.ceilings import Exceeded
+from wheelfarm_slave.sandbox.sandbox import Mount
 from wheelfarm_slave.verify.loading import CeilingError
 from wheelfarm_slave.verify.verification import Verification, verify
+
+_REGENERATE = Mount(Path(__file__).with_name("regenerate.sh"), "/opt/regenerate.sh")
+_REGENERATING_COMPILERS = Recipe(
+    environment={"CC": f"sh {_REGENERATE.destination} gcc", "CXX": f"sh {_REGENERATE.destination} g++"}
+)
 
 
 class Tries:
@@ -45,6 +54,8 @@ class Tries:
         try:
             is_offline = "CARGO_NET_OFFLINE" in recipe.environment
             mounts = crate_mounts(attempt, attempt.roots.build(recipe.debian_packages)) if is_offline else []
+            if "CYTHON_FORCE_REGEN" in recipe.environment:
+                mounts, recipe = [*mounts, _REGENERATE], _REGENERATING_COMPILERS | recipe
             trial = attempt.try_build(recipe, provided=tools_provided(recipe), mounts=mounts)
             outcome = self._judge(trial, recipe)
         except NoWheelError as error:
@@ -70,8 +81,7 @@ class Tries:
             return Outcome(diagnosis=LIMITS[trial.exceeded], is_final=not may_run_serially)
         log = self._attempt.log.read(trial.log_start, trial.log_end)
         if not trial.wheels:
-            # A build has no network, so a download that fails in it would fail on every attempt.
-            findings = tuple(each for each in find(log) if each.rule.reason is not Reason.DOWNLOAD_FAILED)
+            findings = tuple(filter(self._is_credible, find(log)))
             return Outcome(diagnosis=explain(findings), findings=findings)
         try:
             return self._judge_wheels(trial, self._verify(trial, recipe), log)
@@ -82,6 +92,12 @@ class Tries:
             self._attempt.log.note(diagnosis.summary)
             # An extension that fails quietly can leave the wheel with nothing in it.
             return Outcome(diagnosis=diagnosis, findings=fallback_findings(log, ()))
+
+    def _is_credible(self, finding: Finding) -> bool:
+        """A build downloads nothing. And once pip discards the sdist, it misses the project itself."""
+        is_itself = canonicalize_name(finding.subject or "") == canonicalize_name(self._attempt.order.project)
+        is_discarded = is_itself and finding.rule.name == "unsatisfied-requirement"
+        return finding.rule.reason is not Reason.DOWNLOAD_FAILED and not is_discarded
 
     def _verify(self, trial: Trial, recipe: Recipe) -> list[Verification]:
         attempt, started = self._attempt, time.monotonic()

@@ -77,7 +77,10 @@ class Probe:
         is_misbuilt = isinstance(error, SystemError) and not any(
             each in detail for each in _EXCUSED_SYSTEM_ERRORS
         )
-        if is_loaders or is_misbuilt or isinstance(error, SyntaxError):
+        is_outdated = isinstance(error, SyntaxError) or (
+            isinstance(error, ImportError) and error.name in sys.stdlib_module_names
+        )
+        if is_loaders or is_misbuilt or is_outdated:
             return "broken", detail
         cause = error.__cause__ or error.__context__
         if cause and (verdict := self.judge(cause))[0] == "lacks":

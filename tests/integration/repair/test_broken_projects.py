@@ -51,6 +51,7 @@ REPAIRED = {
     "exception": YAML,
     "absent-optional": YAML,
     "complaint": YAML,
+    "last-words": YAML,
     "instructions": YAML,
     "warnings-as-errors": "CFLAGS=-w, CXXFLAGS=-w",
     "lenient-compiler": "CFLAGS=-fpermissive, CXXFLAGS=-fpermissive -Wno-narrowing",

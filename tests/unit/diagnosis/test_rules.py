@@ -19,13 +19,19 @@ def test_a_rule_gives_the_diagnosis_for_its_examples(name, stamp):
         findings = find(f"{stamp}running build\n{stamp}{line}\n")
         assert [each.rule.name for each in findings[:1]] == [name], line
         diagnosis = findings[0].diagnosis
-        assert (diagnosis.subject, diagnosis.evidence) == (subject or None, (" ".join(line.split()),))
+        assert (diagnosis.subject, diagnosis.evidence) == (
+            subject or None,
+            (" ".join(line.splitlines()[0].split()),),
+        )
         assert "{subject}" not in diagnosis.summary + diagnosis.advice
 
 
 @pytest.mark.parametrize("rule", rules(), ids=lambda rule: rule.name)
 def test_each_pattern_has_an_example(rule):
-    lines = [example.partition(" => ")[0].translate(QUOTES) for example in EXAMPLES[rule.name]]
+    lines = [
+        example.partition(" => ")[0].splitlines()[-1].strip().translate(QUOTES)
+        for example in EXAMPLES[rule.name]
+    ]
     assert [each.pattern for each in rule.expressions if not any(map(each.search, lines))] == []
     assert all(trigger == trigger.lower() for trigger in rule.triggers)
 
