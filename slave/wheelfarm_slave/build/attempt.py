@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from wheelfarm_common import __version__
@@ -70,7 +71,8 @@ class Attempt:
         self._resources = ExitStack()
         self.log = self._resources.enter_context(closing(BuildLog(slot.log, order.limits.log_bytes)))
         self._downloads = self._resources.enter_context(closing(Downloads(order.upstream)))
-        cache = self._resources.enter_context(Cache(slot.cache, slot.cache_limit_mb))
+        on_wait = partial(slot.farm.progress, "waiting for a part of the cache that another build is making")
+        cache = self._resources.enter_context(Cache(slot.cache, slot.cache_limit_mb, on_wait))
         self.roots = Roots(order.target, cache, self._announce)
         self.environments = Environments(self.roots, order.upstream, self._downloads, slot.farm)
 

@@ -12,12 +12,11 @@ from email.parser import BytesHeaderParser
 from pathlib import Path
 from typing import IO
 
-from wheelfarm_common.errors import MachineError
 from wheelfarm_common.targets import Target
 from wheelfarm_common.text import one_line
 from wheelfarm_slave.build.errors import CorruptArchiveError
-from wheelfarm_slave.build.source import ARCHIVE_ERRORS, MAX_MEMBERS, MAX_READ_BYTES
-from wheelfarm_slave.sandbox.programs import writing_to
+from wheelfarm_slave.build.source import ARCHIVE_ERRORS, MAX_MEMBERS, MAX_READ_BYTES, open_zip
+from wheelfarm_slave.sandbox.programs import is_full_disk
 
 MAX_INSTALLED_BYTES = 8 * 2**30
 _ENTRY_POINT = re.compile(r"\s*([\w.]+)\s*:\s*([\w.]+)")
@@ -88,14 +87,14 @@ def install_wheel(wheel: Path, layer: Path, prefix: str, target: Target) -> None
 @contextmanager
 def _opened(wheel: Path) -> Iterator[zipfile.ZipFile]:
     try:
-        with writing_to(wheel.parent), zipfile.ZipFile(wheel) as archive:
+        with open_zip(wheel) as archive:
             members = archive.infolist()
             if len(members) > MAX_MEMBERS or sum(info.file_size for info in members) > MAX_INSTALLED_BYTES:
                 raise ValueError("it unpacks to too much")
             yield archive
-    except MachineError:
-        raise
     except (*ARCHIVE_ERRORS, configparser.Error) as error:
+        if is_full_disk(error):
+            raise
         raise CorruptArchiveError(
             f"The build requirement {wheel.name} is corrupt: {one_line(str(error))}",
             "Rule that version out with a constraint in a recipe.",

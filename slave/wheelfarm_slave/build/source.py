@@ -3,11 +3,12 @@
 import bz2
 import gzip
 import lzma
+import struct
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -22,9 +23,10 @@ MAX_READ_BYTES = 4 * 2**20
 """The most that is read at once: one file such as pyproject.toml, or one member's header."""
 MAX_NAME_BYTES = 64 * 2**20
 """For the names of all members together."""
+MAX_ZIP_DIRECTORY_BYTES = 16 * 2**20
 ARCHIVE_ERRORS = (
     *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
-    *(OSError, EOFError, ValueError, RuntimeError),
+    *(OSError, EOFError, ValueError, RuntimeError, LookupError, ArithmeticError, struct.error),
 )
 _OLDEST_ZIP_TIME = 315_619_200
 _SUFFIXES = {b"PK": ".zip", b"\x1f\x8b": ".tar.gz", b"BZ": ".tar.bz2", b"\xfd7": ".tar.xz"}
@@ -97,6 +99,13 @@ def inspect_sdist(path: Path, max_bytes: int) -> Source:
     return Source(path, build_system, tuple(name.removeprefix(top) for name in names), top, int(modified))
 
 
+@contextmanager
+def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
+    """A zip file, unless its list of members alone would fill the memory."""
+    with path.open("rb") as file, zipfile.ZipFile(_bounded(file, MAX_ZIP_DIRECTORY_BYTES)) as archive:
+        yield archive
+
+
 def _top_folder(names: list[str]) -> str:
     top = names[0].partition("/")[0] + "/"
     return top if all(name.startswith(top) for name in names) else ""
@@ -108,7 +117,7 @@ def _members(path: Path) -> _Members:
 
 
 def _zip_members(path: Path) -> _Members:
-    with path.open("rb") as file, zipfile.ZipFile(_bounded(file, MAX_NAME_BYTES)) as archive:
+    with open_zip(path) as archive:
         for info in archive.infolist():
 
             def read(info: zipfile.ZipInfo = info) -> bytes:

@@ -34,10 +34,13 @@ def cache_key(*parts: object) -> str:
 class Cache:
     """One user's view of the cache. What it hands out stays until it is closed."""
 
-    def __init__(self, path: Path, limit_mb: int | None = None) -> None:
+    def __init__(
+        self, path: Path, limit_mb: int | None = None, on_wait: Callable[[], None] = lambda: None
+    ) -> None:
         self.path = path.absolute()
         self._entries = self.path / _FORMAT
         self._limit_mb = limit_mb
+        self._on_wait = on_wait
         self._held: dict[Path, int] = {}
         self._has_grown = False
 
@@ -117,6 +120,8 @@ class Cache:
 
     def _make(self, entry: Path, make: Callable[[Path], None]) -> None:
         making = entry.with_name(entry.name + _MAKING)
+        if making.exists():
+            self._on_wait()
         making.mkdir(parents=True, exist_ok=True)
         lock = _lock(making, fcntl.LOCK_EX)
         if lock is None:

@@ -109,3 +109,9 @@ def test_a_wheel_that_reaches_outside_its_layer_is_refused(bench, tmp_path, tool
     with pytest.raises(CorruptArchiveError, match="outside"):
         bench.build(bench.order(requires=[tool]))
     assert not (tmp_path / "escaped.py").exists()
+
+
+def test_a_wheel_that_cannot_be_laid_out_is_not_the_machines_fault(bench, tmp_path, tool):
+    bench.upstream.add(make_wheel(tmp_path, tool, files={"a": "a file", "a/b/c": "below a file"}))
+    with pytest.raises(CorruptArchiveError, match=tool):
+        bench.build(bench.order(requires=[tool]))
