@@ -2,7 +2,7 @@
 
 BIN := .venv/bin
 
-.PHONY: demo install test lint bench
+.PHONY: demo install test lint bench trial
 
 demo: install
 	@scripts/demo
@@ -22,3 +22,7 @@ test: lint
 bench:
 	@scripts/install bench
 	$(BIN)/python -m benchmarks $(ONLY)
+
+trial:
+	@scripts/install trial
+	$(if $(filter 0,$(shell id -u)),,sudo) $(BIN)/pytest -x deploy/trial

@@ -8,6 +8,8 @@ import threading
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any
 
+import uvloop
+
 from wheelfarm_common.addresses import Address
 from wheelfarm_master.database.leadership import Leadership
 from wheelfarm_master.dispatch.dispatcher import Dispatcher
@@ -69,7 +71,7 @@ class Master:
         try:
             while self._stand_by():
                 with self._doing_chores():
-                    asyncio.run(self._serve())
+                    uvloop.run(self._serve())
         except BaseException as error:
             self._failure = error
         finally:

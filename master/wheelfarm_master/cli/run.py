@@ -15,6 +15,7 @@ from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.exporter import keep_export_current
 from wheelfarm_master.local.children import Child, stop_all
 from wheelfarm_master.local.crew import Crew
+from wheelfarm_master.maintenance.retention import run_retention
 from wheelfarm_master.master import Chore, Master
 from wheelfarm_master.upstream.poller import run_poller
 
@@ -25,6 +26,8 @@ def _chores(farm: Farm) -> list[Chore]:
     chores: list[Chore] = [run_poller, run_downloads]
     if farm.settings.export_dir:
         chores.append(keep_export_current)
+    if farm.settings.retention_days:
+        chores.append(run_retention)
     return chores
 
 

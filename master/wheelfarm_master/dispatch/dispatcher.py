@@ -75,13 +75,7 @@ class Dispatcher:
         await self._reconcile()
         clear_spool(self._farm.files.spool, self._board.leases.running)
         bound = self._board.channel.bind(listen)
-        for work in (
-            self._board.channel.keep_gate,
-            self._board.listen,
-            self._assign,
-            self._sweep,
-            self._watch,
-        ):
+        for work in (self._assign, self._sweep, self._watch):
             self._spawn(work())
         return bound
 

@@ -46,7 +46,7 @@ class Switchboard:
         """Set when a slave may have room for a job."""
         self.news = asyncio.Event()
         """Set when the database should hear of something, or be asked, without delay."""
-        self.channel = Channel(master_keys(farm.settings.home), self.admits)
+        self.channel = Channel(master_keys(farm.settings.home), self.admits, self._open)
         self.leases = Leases(farm, self.send, on_end)
 
     def admits(self, key: str) -> bool:
@@ -82,13 +82,6 @@ class Switchboard:
             self.unrecorded[session.name] = session.presence
             self.news.set()
             log.info("%s disconnected: %s", session.name, why)
-
-    async def listen(self) -> None:
-        while True:
-            # A message that is ready comes without a pause, and others must get their turn.
-            for _ in range(32):
-                self._open(await self.channel.receive())
-            await asyncio.sleep(0)
 
     def _open(self, envelope: Envelope) -> None:
         session = self._routes.get(envelope.route)

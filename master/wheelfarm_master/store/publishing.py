@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import Version
-from sqlalchemy import Connection, insert, text, update
+from sqlalchemy import Connection, text, update
 
 from wheelfarm_common.targets import Target
 from wheelfarm_common.text import one_line
@@ -51,17 +51,23 @@ _PUBLISHED = text("""
     FROM wheels WHERE release_id = :release AND target = :target
 """)
 
-_DESCRIBE_AND_ANNOUNCE = text(f"""
-    WITH described AS (
+# The newest release gives the project its summary.
+_RECORD = text(f"""
+    WITH recorded AS (
+        INSERT INTO wheels (project_id, release_id, target, filename, sha256, size, build_number,
+                            untagged_sha256, metadata_file, metadata_sha256, requires_python, dependencies,
+                            runtime_packages, attempt_id, armv6_copy)
+        VALUES (:project_id, :release_id, :target, :filename, :sha256, :size, :build_number,
+                :untagged_sha256, :metadata_file, :metadata_sha256, :requires_python, :dependencies,
+                :runtime_packages, :attempt_id, :armv6_copy)
+    ), described AS (
         UPDATE projects SET summary = :summary
-        WHERE id = :project AND summary IS DISTINCT FROM :summary AND CAST(:summary AS text) IS NOT NULL
-          AND (summary IS NULL OR :release = (SELECT id FROM releases WHERE project_id = :project
-                                              ORDER BY released_at DESC NULLS LAST, id DESC LIMIT 1))
+        WHERE id = :project_id AND summary IS DISTINCT FROM :summary AND CAST(:summary AS text) IS NOT NULL
+          AND (summary IS NULL OR :release_id = (SELECT id FROM releases WHERE project_id = :project_id
+                                                 ORDER BY released_at DESC NULLS LAST, id DESC LIMIT 1))
     )
-    SELECT pg_notify('{Channel.PROJECT}', :name)
+    SELECT pg_notify('{Channel.PROJECT}', :project)
 """)
-
-_INSERT = insert(wheels)
 
 
 def publish_build(
@@ -147,14 +153,7 @@ def record_wheel(
         "runtime_packages": list(wheel.runtime_packages),
         "attempt_id": attempt,
         "armv6_copy": armv6_copy,
+        "summary": checked.summary and one_line(checked.summary),
+        "project": destination.project,
     }
-    connection.execute(_INSERT, row)
-    connection.execute(
-        _DESCRIBE_AND_ANNOUNCE,
-        {
-            "summary": checked.summary and one_line(checked.summary),
-            "project": destination.project_id,
-            "release": destination.release_id,
-            "name": destination.project,
-        },
-    )
+    connection.execute(_RECORD, row)
