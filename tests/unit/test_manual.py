@@ -1,0 +1,61 @@
+"""The manual says what the code does."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.support.reference import PAGE, help_of, reference
+from wheelfarm_common import messages
+from wheelfarm_common.enrolment import SlaveConfig
+from wheelfarm_master import recipes
+from wheelfarm_master.cli.commands import COMMANDS
+from wheelfarm_master.settings.loading import PARSERS, load_settings
+
+PROJECT = Path(__file__).parents[2]
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/**/*.md"))]
+
+
+def tables(page):
+    """Each table of a reference page, as the other cells by the name in the first."""
+    blocks = (PROJECT / "docs/reference" / page).read_text().split("\n\n")
+    found = [dict(re.findall(r"^\| `([\w-]+)` \|(.*)", block, re.MULTILINE)) for block in blocks]
+    return [table for table in found if table]
+
+
+def test_the_command_reference_is_the_commands_own_help():
+    assert PAGE.read_text() == reference(), "renew it with: python -m tests.support.reference"
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_commands_help_has_an_example(name):
+    assert f"wheelfarm {name}" in help_of(name).partition("Example")[2]
+
+
+def test_every_setting_is_listed_with_its_default(tmp_path):
+    farm, slave = tables("settings.md")
+    assert set(farm) == set(PARSERS)
+    assert list(slave) == [field.name for field in dataclasses.fields(SlaveConfig)]
+    defaults = load_settings({"WHEELFARM_HOME": str(tmp_path)})
+    for key, cells in farm.items():
+        if stated := re.match(r" `([^~`]+)` \|", cells):
+            assert PARSERS[key](stated[1]) == getattr(defaults, key), key
+
+
+def test_every_key_of_a_recipe_is_listed():
+    assert set(tables("recipes.md")[0]) == set(recipes.KEYS)
+
+
+def test_every_message_is_listed_with_its_keys():
+    for table, kinds in zip(
+        tables("protocol.md"), (messages.SLAVE_MESSAGES, messages.MASTER_MESSAGES), strict=True
+    ):
+        listed = {name: set(re.findall(r"\w+", cells.partition("|")[0])) for name, cells in table.items()}
+        assert listed == {name: set(kind.__dataclass_fields__) for name, kind in kinds.items()}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_to_a_file(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
