@@ -67,7 +67,7 @@ def private_network():
         for table in ("uid_map", "gid_map"):
             (process / table).write_text(f"0 {FIRST_ID} 65536")
         slirp = ["slirp4netns", "--configure", "--mtu=65520", "--disable-host-loopback", "--netns-type=path"]
-        with _background([*slirp, process / "ns" / "net", "tap0"], stdout=subprocess.DEVNULL):
+        with _background([*slirp, process / "ns" / "net", "tap0"]):
             wait_for(lambda: "tap0" in (process / "net" / "route").read_text())
             yield ["nsenter", f"--target={holder.pid}", "--user", "--net"]
 

@@ -33,7 +33,7 @@ def machines():
     assert os.geteuid() == 0 and shutil.which("slirp4netns"), (
         "The trial needs root, and Debian's slirp4netns."
     )
-    image = debian_image("bookworm")
+    image = debian_image(os.environ.get("DEBIAN_SUITE", "bookworm"))
     with (
         private_network() as network,
         fresh_machine(network, image) as master,
@@ -101,7 +101,7 @@ def test_one_script_installs_a_slave_without_a_compiler(master, pi):
 
 
 def test_a_stop_hands_the_job_back_and_leaves_no_process(master, pi):
-    master.run(f"wheelfarm add {PACKAGE} --target {NATIVE}")
+    master.run(f"wheelfarm add --force {PACKAGE} --target {NATIVE}")
     wait_until(master, "SELECT FROM attempts WHERE stage IS NOT NULL")
     pi.run(f"systemctl stop {SLAVE}")
     assert ask(master, "SELECT outcome FROM attempts") == "returned"
@@ -116,27 +116,20 @@ def test_the_confined_slave_builds_natively(master):
     assert wheel in master.output(f"curl -fs http://127.0.0.1:8080/{NATIVE}/simple/markupsafe/")
 
 
-def test_an_emulated_build_carries_on_through_an_upgrade_of_the_master(master):
+def test_an_emulated_build_carries_on_through_an_upgrade_of_the_master(master, pi):
     before = master.output("readlink /opt/wheelfarm/master/current")
-    # The upgrade's restart must fall inside the build, so the job is queued just before it.
-    master.write(
-        "/etc/systemd/system/wheelfarm-web.service.d/trial.conf",
-        f"""[Service]
-ExecStop=/opt/wheelfarm/master/current/bin/wheelfarm add {PACKAGE}
-ExecStop=/usr/bin/sleep 2
-[Unit]
-After=wheelfarm-master.service
-""".encode(),
-    )
+    master.run(f"wheelfarm add {PACKAGE} --target bookworm-armv7l")
+    wait_until(master, "SELECT FROM attempts WHERE outcome = 'running' AND stage IS NOT NULL")
+    attempt = ask(master, "SELECT id FROM attempts WHERE outcome = 'running'")
+    # The build is held, so that it can't end before the master restarts. Its slave runs on.
+    builds = pi.output(f"cat /proc/{unit_property(pi, SLAVE, 'MainPID')}/task/*/children")
+    pi.run(f"kill -STOP {builds}")
     follow(master, "public-farm.md", "Upgrade")
-    master.run("rm -r /etc/systemd/system/wheelfarm-web.service.d; systemctl daemon-reload")
+    pi.run(f"kill -CONT {builds}")
     assert master.output("readlink /opt/wheelfarm/master/current") != before
-    started = master.output(
-        'date -Is -d "$(systemctl show --value -p ExecMainStartTimestamp wheelfarm-master)"'
-    )
-    assert build(master, "bookworm-armv7l") == ["MarkupSafe-2.1.5-cp311-cp311-linux_armv7l.whl"]
-    spans = f"SELECT outcome FROM attempts WHERE '{started}' BETWEEN started_at AND finished_at"
-    assert ask(master, spans) == "built"
+    (wheel,) = build(master, "bookworm-armv7l")
+    assert wheel.endswith("-cp311-cp311-linux_armv7l.whl")
+    assert ask(master, f"SELECT outcome FROM attempts WHERE id >= {attempt}") == "built"
 
 
 def test_a_failed_upgrade_leaves_the_running_farm_alone(master):

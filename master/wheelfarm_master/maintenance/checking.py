@@ -1,8 +1,9 @@
 """A whole check of a farm, which may be running meanwhile."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from wheelfarm_common.errors import FarmError
 from wheelfarm_master.actions import record_action
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.maintenance.export_check import export_problems
@@ -21,12 +22,20 @@ class Finding:
 def check_farm(farm: Farm, *, repair: bool = False, thorough: bool = True) -> Iterator[Finding]:
     """Each problem as it is found. Without `thorough`, wheels are measured and not hashed."""
     for problem in _problems(farm, thorough):
-        mend = problem.mend if repair else None
-        if mend:
-            mend()
-            with farm.database.begin() as connection:
-                record_action(connection, "check --repair", problem.description, problem.remedy)
-        yield Finding(problem, repaired=mend is not None)
+        yield _repair(farm, problem) if repair else Finding(problem, repaired=False)
+
+
+def _repair(farm: Farm, problem: Problem) -> Finding:
+    """A repair that fails must not keep the others from being tried."""
+    if problem.mend is None:
+        return Finding(problem, repaired=False)
+    try:
+        problem.mend()
+    except (FarmError, OSError) as error:
+        return Finding(replace(problem, remedy=f"The repair failed. {error}", mend=None), repaired=False)
+    with farm.database.begin() as connection:
+        record_action(connection, "check --repair", problem.description, problem.remedy)
+    return Finding(problem, repaired=True)
 
 
 def _problems(farm: Farm, thorough: bool) -> Iterator[Problem]:

@@ -61,22 +61,22 @@ def _problem(farm: Farm, sha256: str, size: int) -> Iterator[Problem]:
     kind, state = (Kind.DAMAGED_WHEEL, "damaged") if stored.exists() else (Kind.MISSING_WHEEL, "missing")
     targets = ", ".join(sorted({owner.target for owner in owners}))
     description = f"{owners[0].filename} ({targets}) is {state}: {stored}"
-    export = farm.settings.export_dir
+    export, first = farm.settings.export_dir, owners[0]
     copies = [export / "files" / sha256 / owner.filename for owner in owners] if export else []
     if good := next((copy for copy in copies if _is_intact(copy, size, sha256)), None):
-        mend = functools.partial(_restore, farm, good, sha256)
+        mend = functools.partial(_restore, farm, sha256, good)
         yield Problem(kind, description, "Restore it from the export's copy.", mend)
     else:
-        first = owners[0]
         release = f"'{first.name}=={first.version}' --target {first.target}"
         yield Problem(kind, description, _advice(release, was_built_here=first.attempt_id is not None))
 
 
-def _restore(farm: Farm, good: Path, sha256: str) -> None:
+def _restore(farm: Farm, sha256: str, good: Path) -> None:
     with tempfile.TemporaryDirectory(dir=farm.files.spool, prefix="repair-") as folder:
         copy = Path(shutil.copyfile(good, Path(folder, "wheel")))
         if hash_file(copy) != sha256:
             raise FarmError(f"{good} changed while it was copied", "Run the check again.")
+        # The store would read the old file first, which a worn card may not allow.
         farm.files.path(sha256).unlink(missing_ok=True)
         farm.files.add(copy, sha256)
 

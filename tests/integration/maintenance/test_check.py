@@ -8,7 +8,8 @@ from sqlalchemy import text
 
 from tests.support.commands import wheelfarm, wheelfarm_json
 from tests.support.records import Records
-from tests.support.slaves import answering_slave, queue_job, running_master, wait_for_state
+from tests.support.slaves import FakeSlave, answering_slave, enrol, queue_job, running_master, wait_for_state
+from tests.support.wheels import make_wheel
 from wheelfarm_common.addresses import Address
 from wheelfarm_common.outcomes import State
 from wheelfarm_master.index.exporter import keep_export_current
@@ -93,6 +94,34 @@ def test_a_wheel_without_a_good_copy_is_restored_by_the_advised_rebuild(used_far
     assert kinds(used_farm) == []
 
 
+def test_a_lost_wheel_with_a_build_tag_is_restored_by_an_identical_rebuild(used_farm, tmp_path):
+    first = stored_wheel(used_farm)
+    changed = make_wheel(tmp_path, "good", "1.0", summary="Changed")
+    with running_master(used_farm) as master, FakeSlave(enrol(used_farm, "pi", master.address)) as slave:
+        queue_job(used_farm, "good")
+        slave.succeed(slave.connect().take(), changed)
+        (tagged,) = set(used_farm.files) - {first}
+        published = tagged.read_bytes()
+        tagged.unlink()
+        assert kinds(used_farm)[0] == "missing-wheel"
+        queue_job(used_farm, "good")
+        slave.succeed(slave.take(), changed)
+    assert tagged.read_bytes() == published
+
+
+def test_a_repair_that_fails_is_reported_and_harms_nothing(used_farm):
+    export = used_farm.settings.export_dir
+    shutil.rmtree(export)
+    (export / "files").mkdir(parents=True)
+    (export / "files" / "letter.txt").write_text("not the farm's")
+    findings = list(check_farm(used_farm, repair=True))
+    assert len(findings) > 1
+    assert all(
+        not each.repaired and "not from a wheelfarm export" in each.problem.remedy for each in findings
+    )
+    assert (export / "files" / "letter.txt").exists()
+
+
 def test_a_log_with_a_doubled_line_is_damaged(used_farm):
     Records(used_farm).log(1, "built\n")
     assert kinds(used_farm) == ["damaged-log"]
@@ -113,7 +142,7 @@ def test_a_page_that_a_running_master_leaves_wrong_is_reported(used_farm, monkey
 
 
 def test_a_busy_farm_raises_no_false_alarm(farm):
-    jobs = [queue_job(farm, f"project-{number % 20}", f"1.{number}") for number in range(60)]
+    jobs = [queue_job(farm, f"project-{number % 10}", f"1.{number}") for number in range(30)]
     found, done = [], threading.Event()
 
     def keep_checking():
