@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-ALL = ("latency", "builds", "queue", "dispatch", "upstream", "pages", "soak", "repairs")
+ALL = ("latency", "builds", "scale", "dispatch", "upstream", "pages", "soak", "repairs")
 
 if unknown := set(sys.argv[1:]) - set(ALL):
     sys.exit(f"There is no benchmark {min(unknown)}. Choose from: {', '.join(ALL)}.")
