@@ -27,7 +27,8 @@ class Known:
     asked_at: datetime
     """By the database's clock, which orders the fetches of all processes."""
     polled_at: datetime | None = None
-    is_listed: bool = False
+    listed_by: str | None = None
+    """The upstream that last listed it, unless it has been deleted since."""
     serial: int | None = None
     validators: dict[str, str] = field(default_factory=dict)
 
@@ -55,7 +56,7 @@ class Fetched:
 
 
 _KNOWN = text("""
-    SELECT asked.name, clock_timestamp(), polled_at, source IS NOT NULL AND NOT deleted,
+    SELECT asked.name, clock_timestamp(), polled_at, CASE WHEN NOT deleted THEN source END,
            CASE WHEN source = :source THEN serial END,
            coalesce(CASE WHEN source = :source THEN validators END, '{}')
     FROM unnest(CAST(:names AS text[])) WITH ORDINALITY AS asked(name, place)
@@ -106,12 +107,17 @@ def witnesses(connection: Connection, client: Client, name: str) -> list[str]:
     return list(connection.scalars(_WITNESSES, {"source": client.url, "name": name}))
 
 
-def confirm_deletion(client: Client, name: str, others: Sequence[str], timeout: float) -> None:
-    """A broken proxy says 404 to everything. A project is deleted only if something else is there."""
+def confirm_deletion(client: Client, known: Known, others: Sequence[str], timeout: float) -> None:
+    """A broken proxy or a wrong URL says 404 to everything, so some other page must still be there.
+
+    An index need not have a root page. When the farm knows no other page of it, the 404 is all there is.
+    """
+    if not others and known.listed_by == client.url:
+        return
     if not any(
         client.has(url, timeout) for url in (*(_page_url(client, each) for each in others), client.url)
     ):
-        raise UpstreamError(_page_url(client, name), "HTTP 404, as for every other page")
+        raise UpstreamError(_page_url(client, known.name), "HTTP 404, as for every other page")
 
 
 def fetch_listing(upstream: str, name: str, timeout: float = PAGE_TIMEOUT) -> Listing | None:

@@ -16,6 +16,7 @@ YANKED = "Upstream has yanked this release."
 DELETED = "Upstream has deleted this release's source."
 QUARANTINED = "Upstream has quarantined this project."
 
+_SUPPLIED = "Upstream has added a wheel that the target can install."
 _ANY_VERSION = SpecifierSet()
 
 
@@ -89,7 +90,7 @@ def wanted_jobs(project: RecordedProject, interest: Interest) -> Iterator[NewJob
 
 @dataclass(frozen=True)
 class StandingJob:
-    """The newest job of a release and target, whose state follows from the listing and not from a build."""
+    """The newest job of a release and target, while no build has settled it."""
 
     version: Version
     target: str
@@ -101,7 +102,7 @@ class StandingJob:
 @dataclass(frozen=True)
 class Verdict:
     state: State
-    note: str | None = None
+    note: str = ""
 
 
 def review(job: StandingJob, listing: Listing, targets: Mapping[str, Target]) -> Verdict | None:
@@ -119,4 +120,7 @@ def review(job: StandingJob, listing: Listing, targets: Mapping[str, Target]) ->
         return verdict if verdict.state not in (State.SKIPPED, job.state) else None
     if verdict.state is State.FAILED:
         return Verdict(State.SKIPPED, DELETED)
-    return verdict if verdict.state is not State.QUEUED else None
+    if verdict.state is State.UPSTREAM and job.state is not State.BUILDING:
+        return Verdict(State.UPSTREAM, _SUPPLIED)
+    # A withdrawn release's build is stopped too, since it could otherwise fail and be tried again.
+    return verdict if verdict.state is State.SKIPPED else None

@@ -51,10 +51,10 @@ def ask_upstream(
 ) -> Fetched:
     """Fetch a page. That a listed project has gone is believed only with a second look."""
     fetched = fetch_page(client, known, timeout, announced)
-    if fetched.is_missing and known.is_listed:
+    if fetched.is_missing and known.listed_by:
         with database.connect() as connection:
             others = witnesses(connection, client, known.name)
-        confirm_deletion(client, known.name, others, timeout)
+        confirm_deletion(client, known, others, timeout)
         return fetch_page(client, known, timeout, announced)
     return fetched
 

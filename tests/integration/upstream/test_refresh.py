@@ -2,6 +2,7 @@
 
 import queue
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 from packaging.version import Version
@@ -9,6 +10,7 @@ from packaging.version import Version
 from tests.support.upstream import Reply
 from tests.support.upstream_catalogue import query, releases
 from wheelfarm_master.database.events import Channel, Listener
+from wheelfarm_master.settings.loading import load_settings
 from wheelfarm_master.upstream.client import Client
 from wheelfarm_master.upstream.errors import UnknownProjectError, UpstreamError
 from wheelfarm_master.upstream.fetching import fetch_page, look_up
@@ -109,7 +111,22 @@ def test_quarantine_deletes_nothing_and_outlasts_the_deletion_that_follows(upstr
     assert query(farm, "SELECT status, status_reason FROM projects") == [("quarantined", "Malware")]
 
 
+def test_the_only_project_of_an_index_without_a_root_page_can_be_deleted(upstream, farm, demo):
+    upstream.fail(404)
+    with pytest.raises(UnknownProjectError):
+        refresh_project(farm, "demo")
+    assert releases(farm, "deleted") == {"1.0": True, "2.0": True}
+
+
+def test_a_mistyped_upstream_deletes_nothing(upstream, environment, farm, demo):
+    settings = load_settings(environment | {"WHEELFARM_UPSTREAM": f"{upstream.origin}/simpel/"})
+    with pytest.raises(UpstreamError, match="as for every other page"):
+        refresh_project(replace(farm, settings=settings), "demo")
+
+
 def test_an_outage_or_an_empty_reply_is_no_deletion(upstream, farm, demo):
+    upstream.add("other-1.0.zip")
+    refresh_project(farm, "other")
     for fault in (404, 503, "empty", "half", "garbage"):
         upstream.fail(fault)
         with pytest.raises(UpstreamError):
