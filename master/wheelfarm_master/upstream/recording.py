@@ -88,7 +88,8 @@ def record_pages(
     contents = {row.project_id: row.content for row in connection.execute(_READ_LISTINGS, {"ids": compared})}
     confirmations, changes = [], []
     for project, fetched in current:
-        previous = unpack(contents[project.id]) if project.id in contents else None
+        latest = fetched.page.listing if fetched.page else None
+        previous = unpack(contents[project.id], like=latest) if project.id in contents else None
         listing, confirmation = _judge(project, previous, fetched, source)
         confirmations.append(confirmation)
         if listing and (listing != previous or confirmation["deleted"] != project.deleted):

@@ -1,8 +1,10 @@
 """Listings in the database. Each is one compressed value, since it is only ever read whole."""
 
+import itertools
 import json
 import operator
 import zlib
+from collections.abc import Iterator, Sequence
 
 from sqlalchemy import Connection, select
 
@@ -10,6 +12,8 @@ from wheelfarm_master.database.tables.catalogue import listings
 from wheelfarm_master.upstream.filenames import parse_filename
 from wheelfarm_master.upstream.listing import ListedFile, Listing
 
+_FILES_PER_LINE = 500
+_CHUNK_BYTES = 2**16
 _FIELDS = operator.attrgetter(
     *("filename", "url", "hashes", "size", "upload_time"),
     *("requires_python", "yank", "metadata_hashes", "provenance"),
@@ -17,14 +21,39 @@ _FIELDS = operator.attrgetter(
 
 
 def pack(listing: Listing) -> bytes:
-    rows = [listing.name, listing.status, listing.status_reason, list(map(_FIELDS, listing.files))]
-    return zlib.compress(json.dumps(rows, separators=(",", ":")).encode(), 3)
+    """Lines of JSON: the project, and then its files in batches, so that no large page is ever one string."""
+    packer = zlib.compressobj(level=3)
+    parts = [packer.compress(_line([listing.name, listing.status, listing.status_reason]))]
+    for start in range(0, len(listing.files), _FILES_PER_LINE):
+        batch = listing.files[start : start + _FILES_PER_LINE]
+        parts.append(packer.compress(_line(list(map(_FIELDS, batch)))))
+    return b"".join([*parts, packer.flush()])
 
 
-def unpack(content: bytes) -> Listing:
-    name, status, status_reason, rows = json.loads(zlib.decompress(content))
-    files = tuple(ListedFile(*(row + list(parse_filename(row[0], name)))) for row in rows)
-    return Listing(name, files, status, status_reason)
+def _line(values: Sequence[object]) -> bytes:
+    return json.dumps(values, separators=(",", ":")).encode() + b"\n"
+
+
+def unpack(content: bytes, like: Listing | None = None) -> Listing:
+    """The files that `like` has too are shared with it, so two states of a page take the memory of one."""
+    held = {file.filename: file for file in like.files} if like else {}
+    lines = map(json.loads, _lines(content))
+    name, status, status_reason = next(lines)
+    files = []
+    for row in itertools.chain.from_iterable(lines):
+        file = held.get(row[0])
+        if file is None or _FIELDS(file) != tuple(row):
+            file = ListedFile(*(row + list(parse_filename(row[0], name))))
+        files.append(file)
+    return Listing(name, tuple(files), status, status_reason)
+
+
+def _lines(content: bytes) -> Iterator[bytes]:
+    unpacker, unfinished = zlib.decompressobj(), b""
+    for start in range(0, len(content), _CHUNK_BYTES):
+        unfinished += unpacker.decompress(content[start : start + _CHUNK_BYTES])
+        *lines, unfinished = unfinished.split(b"\n")
+        yield from lines
 
 
 def stored_listing(connection: Connection, project_id: int) -> Listing | None:

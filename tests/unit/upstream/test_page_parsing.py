@@ -1,8 +1,10 @@
 """Reading simple pages, good and bad, in whatever pieces they arrive."""
 
 import contextlib
+import hashlib
 import itertools
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -12,6 +14,7 @@ from wheelfarm_master.upstream import project_page
 from wheelfarm_master.upstream.changes import believed_listing
 from wheelfarm_master.upstream.errors import BadAnswerError, OversizedError
 from wheelfarm_master.upstream.json_stream import stream_list
+from wheelfarm_master.upstream.listing import ListedFile, Listing
 from wheelfarm_master.upstream.project_page import parse_html_page, parse_json_page
 from wheelfarm_master.upstream.stored import pack, unpack
 
@@ -161,3 +164,12 @@ def test_an_endless_page_meets_a_limit(parse, start, repeated, monkeypatch):
     monkeypatch.setattr(project_page, "MAX_FILES", 1000)
     with pytest.raises(OversizedError):
         parse("demo", URL, itertools.chain([start], itertools.repeat(repeated)))
+
+
+def test_a_long_stored_listing_shares_its_unchanged_files_with_a_newer_one():
+    digests = (hashlib.sha256(bytes(number)).hexdigest() for number in range(3000))
+    files = tuple(ListedFile(f"{digest}.egg", "https://index.example/") for digest in digests)
+    stored = Listing("demo", files, "archived", "Two\nlines")
+    read = unpack(pack(stored), like=Listing("demo", (replace(files[0], yank=""), files[1])))
+    assert read == stored
+    assert read.files[1] is files[1]
