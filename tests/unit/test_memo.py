@@ -15,9 +15,9 @@ def test_only_a_costly_answer_is_kept_and_only_for_a_while():
 
         return compute
 
-    assert memo.get("key", taking(0.01, "cheap")) == "cheap"
+    assert memo.get("key", taking(0.2, "cheap")) == "cheap"
     assert memo.get("key", taking(1, "costly")) == "costly"
-    now += 60
+    now += 10
     assert memo.get("key", taking(1, "early")) == "costly"
-    now += 60
+    now += 10
     assert memo.get("key", taking(1, "late")) == "late"

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 _NEGLIGIBLE_SECONDS = 0.25
 _REST_FACTOR = 20
@@ -11,16 +11,17 @@ _REST_FACTOR = 20
 class Pace:
     """Quick work is always due. Slow work is due again after a rest in proportion to what it took."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
         self._rest_until = 0.0
 
     @property
     def is_due(self) -> bool:
-        return time.monotonic() >= self._rest_until
+        return self._clock() >= self._rest_until
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
-        start = time.monotonic()
+        start = self._clock()
         yield
-        end = time.monotonic()
+        end = self._clock()
         self._rest_until = end + max(0, end - start - _NEGLIGIBLE_SECONDS) * _REST_FACTOR

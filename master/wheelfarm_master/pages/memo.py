@@ -6,27 +6,23 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-Value = TypeVar("Value")
+from wheelfarm_master.index.pacing import Pace
 
-_FREE_SECONDS = 0.05
-_LONGEST_SECONDS = 300
-_KEPT_FOR = 100
-"""Times as long as an answer took. A small farm's answers take no time, so they are always fresh."""
+Value = TypeVar("Value")
 
 
 class Memo:
+    """A small farm's answers take no time, so they are always fresh."""
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
-        self._kept: dict[str, tuple[float, Any]] = {}
+        self._answers: dict[str, Any] = {}
+        self._paces: dict[str, Pace] = defaultdict(lambda: Pace(clock))
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def get(self, key: str, compute: Callable[[], Value]) -> Value:
         with self._locks[key]:
-            started = self._clock()
-            if key not in self._kept or started >= self._kept[key][0]:
-                answer = compute()
-                ended = self._clock()
-                seconds = max(0, ended - started - _FREE_SECONDS) * _KEPT_FOR
-                self._kept[key] = ended + min(seconds, _LONGEST_SECONDS), answer
-            value: Value = self._kept[key][1]
-        return value
+            if self._paces[key].is_due:
+                with self._paces[key].working():
+                    self._answers[key] = compute()
+            answer: Value = self._answers[key]
+        return answer
