@@ -98,6 +98,8 @@ def spidev(build):
 
 @pytest.mark.parametrize("client", INSTALLING)
 def test_one_url_is_enough_and_a_lock_outlasts_a_rebuild(client, clients, upstream, farm, tmp_path):  # noqa: F811
+    # Such an upstream gives no sizes or times, so the merged page is the least that a client may meet.
+    upstream.speaks_json = False
     # The farm's wheel is the only way to install spidev, and upstream has the newest release of mixed.
     upstream.add("spidev-1.0.tar.gz", b"This can't be built.")
     upstream.add("mixed-1.0.tar.gz")
