@@ -9,6 +9,7 @@ from wheelfarm_master.cli.shared import current_farm, say, tell
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.export import write_export
 from wheelfarm_master.index.reading import never_polled
+from wheelfarm_master.reports.wording import counted
 from wheelfarm_master.upstream.errors import UnknownProjectError, UpstreamError
 from wheelfarm_master.upstream.refresh import refresh_project
 
@@ -31,7 +32,7 @@ def export(folder: Path) -> None:
         if farm.settings.merge_upstream:
             _learn_upstreams_files(farm)
         changes = write_export(farm, folder)
-    say(f"Exported the index to {folder}: {changes} {'change' if changes == 1 else 'changes'}.")
+    say(f"Exported the index to {folder}: {counted(changes, 'change')}.")
 
 
 def _learn_upstreams_files(farm: Farm) -> None:

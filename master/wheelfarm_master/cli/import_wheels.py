@@ -60,9 +60,8 @@ def import_command(paths: tuple[Path, ...], targets: tuple[str, ...], dry_run: b
                     say(_line(result, dry_run))
         finally:
             if counts[Outcome.IMPORTED] and not dry_run:
-                detail = (
-                    f"{counted(counts[Outcome.IMPORTED], 'wheel')} for {', '.join(t.name for t in chosen)}"
-                )
+                names = ", ".join(target.name for target in chosen)
+                detail = f"{counted(counts[Outcome.IMPORTED], 'wheel')} for {names}"
                 with farm.database.begin() as connection:
                     record_action(connection, "import", one_line(" ".join(map(str, paths))), detail)
     if not counts:

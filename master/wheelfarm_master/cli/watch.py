@@ -12,6 +12,7 @@ from wheelfarm_master.actions import record_action
 from wheelfarm_master.cli.shared import current_farm, dry_run_option, say, target_option, tell
 from wheelfarm_master.database.leadership import master_is_running
 from wheelfarm_master.farm import Farm
+from wheelfarm_master.reports.wording import counted
 from wheelfarm_master.specs import Spec
 from wheelfarm_master.upstream import watching
 from wheelfarm_master.upstream.client import Client
@@ -19,10 +20,6 @@ from wheelfarm_master.upstream.polling import PollReport, poll
 from wheelfarm_master.upstream.wishes import read_watch_all
 
 _PLAIN_PROGRESS_SECONDS = 10
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _for_each_name(texts: Sequence[str], act: Callable[[str], None]) -> int:
@@ -76,7 +73,7 @@ def watch_command(
 
 
 def _watch_one(farm: Farm, name: str, targets: Sequence[str], older: bool, dry_run: bool) -> None:
-    builds = _count(watching.watch_project(farm, name, targets, older=older, dry_run=dry_run), "build")
+    builds = counted(watching.watch_project(farm, name, targets, older=older, dry_run=dry_run), "build")
     if dry_run:
         say(f"Would watch {name} for {', '.join(targets)}, and queue {builds}.")
         return
@@ -195,7 +192,7 @@ def poll_command() -> int:
     for error in report.errors:
         tell(f"Error: {error}")
     if report.failed > len(report.errors):
-        tell(f"{_count(report.failed - len(report.errors), 'more page')} failed. The next poll tries again.")
-    checked, jobs = _count(report.checked, "project"), _count(report.jobs, "job")
+        tell(f"{counted(report.failed - len(report.errors), 'more page')} failed. The next poll tries again.")
+    checked, jobs = counted(report.checked, "project"), counted(report.jobs, "job")
     say(f"Checked {checked}: {report.changed:,} changed, {jobs} added.")
     return 1 if report.failed else 0

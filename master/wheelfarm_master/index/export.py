@@ -159,10 +159,3 @@ def write_export(farm: Farm, folder: Path) -> int:
             "Run `wheelfarm check`, and restore the store from a backup.",
         )
     return changes
-
-
-def export_differences(farm: Farm, folder: Path) -> Iterator[str]:
-    """A sentence for each way in which the folder differs from the index. It changes nothing."""
-    for part in Export(farm, folder, thorough=True).parts():
-        for difference in part():
-            yield difference.description

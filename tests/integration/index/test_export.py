@@ -11,12 +11,17 @@ from sqlalchemy import text
 from tests.support.commands import wait_for
 from tests.support.site import JSON, kept_current, publish
 from wheelfarm_common.errors import FarmError, UsageError
-from wheelfarm_master.index.export import export_differences, write_export
+from wheelfarm_master.index.export import Export, write_export
 from wheelfarm_master.specs import Spec
 from wheelfarm_master.store.withdrawals import remove_wheels, set_yank
 from wheelfarm_master.upstream.refresh import refresh_project
 
 WHEEL = "sample-1.0-py3-none-any.whl"
+
+
+def export_differences(farm, folder):
+    parts = Export(farm, folder, thorough=True).parts()
+    return [difference.description for part in parts for difference in part()]
 
 
 @pytest.fixture
@@ -79,7 +84,7 @@ def test_differences_are_listed_and_mended_and_other_files_left_alone(farm, expo
         ]
     )
     assert write_export(farm, export) == len(differences)
-    assert list(export_differences(farm, export)) == []
+    assert export_differences(farm, export) == []
     assert (export / "robots.txt").exists()
 
 
@@ -133,14 +138,14 @@ def test_the_kept_export_follows_every_kind_of_change(farm, upstream, export):
         upstream.set_status("sample", "quarantined")
         refresh_project(farm, "sample")
         wait_for(lambda: not (export / "files" / first.name).exists())
-        wait_for(lambda: not list(export_differences(farm, export)))
+        wait_for(lambda: not export_differences(farm, export))
 
 
 def test_the_kept_export_catches_up_with_what_it_did_not_hear(farm, export):
     page = export / "simple/sample/index.html"
     publish(farm)
     with kept_current(farm, export):
-        wait_for(lambda: not list(export_differences(farm, export)))
+        wait_for(lambda: not export_differences(farm, export))
         with farm.database.begin() as connection:
             connection.execute(text("UPDATE releases SET operator_yank = 'Unheard'"))
         with farm.database.begin() as connection:
