@@ -15,6 +15,8 @@ from wheelfarm_common.builds import Diagnosis
 from wheelfarm_common.errors import UsageError
 from wheelfarm_common.outcomes import Reason
 
+pytest_plugins = ["tests.support.workshop"]
+
 
 def count(farm, table):
     with farm.database.connect() as connection:
@@ -157,3 +159,21 @@ def test_a_terminal_shows_the_running_log_as_text(idle_workshop, farm, environme
     assert b"building on pi-1 (compiling)" in shown and b"gcc <script>" in shown
     assert b"\x1b]0;" not in shown and b"03:04:05" not in shown
     assert shown.rindex(b"\x1b[?25h") > shown.rindex(b"\x1b[?25l"), "the cursor is back"
+
+
+def test_a_built_pin_is_reported_while_upstream_is_down(workshop):
+    workshop.sdist("good")
+    workshop.run("build", "good")
+    workshop.upstream.fail(403)
+    run = workshop.run("build", "good==1.0", "good", "--json")
+    assert run.states == ["good 1.0 built", "good None download-failed"]
+
+
+def test_only_a_pin_means_a_release_that_the_operator_has_yanked(workshop):
+    workshop.sdist("lib", "1.0")
+    workshop.sdist("lib", "2.0")
+    workshop.run("build", "lib")
+    workshop.run("yank", "lib==2.0")
+    for flags in ([], ["--with-deps"]):
+        assert workshop.run("build", "lib", "--json", *flags).states == ["lib 1.0 built"]
+        assert workshop.run("build", "lib==2.0", "--json", *flags).states == ["lib 2.0 built"]

@@ -5,6 +5,8 @@ from wheelfarm_common.outcomes import Reason
 from wheelfarm_master.fleet.dependencies import MAX_BUILDS_PER_PROJECT
 from wheelfarm_master.store.files import hash_file
 
+pytest_plugins = ["tests.support.workshop"]
+
 
 def with_deps(workshop, *arguments):
     return workshop.run("build", "--with-deps", "--json", *arguments)

@@ -14,6 +14,7 @@ from wheelfarm_common.targets import Target
 from wheelfarm_common.text import one_line, without_credentials
 from wheelfarm_master.fleet.markers import applies
 from wheelfarm_master.specs import MAX_NAME_LENGTH, Spec
+from wheelfarm_master.upstream.choice import is_pin
 
 COMMAND_LINE = "the command line"
 MAX_REQUIREMENT_LENGTH = 10_000
@@ -41,7 +42,7 @@ class Want:
 
     @property
     def is_pinned(self) -> bool:
-        return any(each.operator in ("==", "===") and "*" not in each.version for each in self.specifier)
+        return is_pin(self.specifier)
 
     def __str__(self) -> str:
         extras = f"[{','.join(sorted(self.extras))}]" if self.extras else ""

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import NormalizedName, parse_wheel_filename
@@ -22,12 +22,12 @@ from wheelfarm_master.upstream.errors import UpstreamError
 from wheelfarm_master.upstream.listing import ListedFile, ListedRelease, Listing
 
 _RECORDED = text("""
-    SELECT releases.version, operator_yank, upstream_yank, releases.deleted OR projects.deleted AS deleted,
+    SELECT operator_yank, upstream_yank, releases.deleted OR projects.deleted AS deleted,
            filename, outranks_rebuild, wheels.requires_python, dependencies
     FROM projects JOIN releases ON releases.project_id = projects.id
-    LEFT JOIN wheels ON wheels.release_id = releases.id AND target = :target
-                    AND removed_at IS NULL AND NOT armv6_copy
-    WHERE name = :name AND status <> :quarantined AND (filename IS NOT NULL OR operator_yank IS NOT NULL)
+    JOIN wheels ON wheels.release_id = releases.id AND target = :target
+               AND removed_at IS NULL AND NOT armv6_copy
+    WHERE name = :name AND status <> :quarantined
     ORDER BY build_number, wheels.id
 """)
 
@@ -101,13 +101,9 @@ class TargetOffers:
         values = {"name": name, "target": self._target.name, "quarantined": QUARANTINED}
         with self._sources.farm.database.connect() as connection:
             rows = connection.execute(_RECORDED, values).all()
-        yanks = {Version(row.version): row.operator_yank for row in rows if row.operator_yank is not None}
-        files = [
-            replace(file, yank=yanks[file.version]) if file.version in yanks else file
-            for file in (project.listing.files if project else ())
-        ]
+        files = list(project.listing.files if project else ())
         built = {}
-        for row in (row for row in rows if row.filename):
+        for row in rows:
             _, version, _, tags = parse_wheel_filename(row.filename)
             yank = yank_reason(
                 operator_yank=row.operator_yank,

@@ -17,10 +17,10 @@ from wheelfarm_master.fleet.resolver import UnavailableError
 from wheelfarm_master.fleet.sources import Sources
 from wheelfarm_master.queue.jobs import NO_SDIST
 from wheelfarm_master.queue.matching import NoMatchError, matching_jobs
-from wheelfarm_master.queue.requests import no_match, queue_release, request_release
+from wheelfarm_master.queue.requests import no_match, queue_release
 from wheelfarm_master.queue.results import JobResult, results_of
 from wheelfarm_master.specs import Spec
-from wheelfarm_master.upstream.choice import choose_release, initial_state
+from wheelfarm_master.upstream.choice import choose_release, initial_state, is_pin, is_yanked_for
 from wheelfarm_master.upstream.errors import UpstreamError
 from wheelfarm_master.upstream.listing import ListedRelease
 
@@ -46,7 +46,7 @@ class Order:
         )
 
     def place_release(
-        self, name: NormalizedName, version: Version, target: Target, *, forced: bool
+        self, name: NormalizedName, version: Version, target: Target, *, forced: bool, pinned: bool = False
     ) -> JobResult:
         """The job of a release that has been chosen. It may be one that only the farm has."""
         project = self.sources.projects.result(name)
@@ -56,7 +56,7 @@ class Order:
         if self.sources.dry_run:
             return self._preview(name, release, target, forced)
         # Only an exact pin chooses a yanked release.
-        pinned = release.yank is not None
+        pinned = pinned or is_yanked_for(release, target)
         return queue_release(self.sources.farm, project, version, target, forced=forced, pinned=pinned)
 
     def unmatched(self, name: NormalizedName, target: Target, summary: str) -> JobResult:
@@ -80,7 +80,12 @@ class Order:
             result = self._request(spec, target)
             return result if result.version else self._only_the_farms(spec, target) or result
         except (UpstreamError, UnavailableError) as error:
-            return self.unreachable(spec.name, target, error)
+            return self._already_built(spec, target) or self.unreachable(spec.name, target, error)
+
+    def _already_built(self, spec: Spec, target: Target) -> JobResult | None:
+        """An exact pin needs no upstream to say which release it means."""
+        matches = self._recorded(spec, target) if is_pin(spec.specifier) else []
+        return next((job for job in matches if job.state is State.BUILT and job.wheels), None)
 
     def _only_the_farms(self, spec: Spec, target: Target) -> JobResult | None:
         """An imported release, which upstream need not know."""
@@ -88,11 +93,10 @@ class Order:
         return self._existing(spec.name, version, target) if version else None
 
     def _request(self, spec: Spec, target: Target) -> JobResult:
-        if not self.sources.dry_run:
-            return request_release(self.sources.farm, spec, target, forced=self.forced)
         project = self.sources.projects.result(spec.name)
         if release := project and choose_release(project.listing, spec.specifier, target):
-            return self._preview(spec.name, release, target, self.forced)
+            pinned = is_pin(spec.specifier)
+            return self.place_release(spec.name, release.version, target, forced=self.forced, pinned=pinned)
         return no_match(spec, project.listing if project else None, target)
 
     def _preview(
@@ -109,10 +113,14 @@ class Order:
         return JobResult(None, name, str(release.version), target.name, state, note="dry run")
 
     def _existing(self, name: NormalizedName, version: Version, target: Target) -> JobResult | None:
+        # The pin also matches the release's local versions.
+        matches = self._recorded(Spec(name, SpecifierSet(f"=={version}")), target)
+        return next((job for job in matches if job.version and Version(job.version) == version), None)
+
+    def _recorded(self, spec: Spec, target: Target) -> list[JobResult]:
         with self.sources.farm.database.connect() as connection:
             try:
-                jobs = matching_jobs(connection, Spec(name, SpecifierSet(f"=={version}")), [target.name])
+                jobs = matching_jobs(connection, spec, [target.name])
             except NoMatchError:
-                return None
-            ids = [job.job_id for job in jobs if job.version == version]
-            return next(iter(results_of(connection, ids)), None)
+                return []
+            return results_of(connection, [job.job_id for job in jobs])

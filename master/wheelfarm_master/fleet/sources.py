@@ -3,6 +3,7 @@
 import contextlib
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import NormalizedName
@@ -10,18 +11,30 @@ from packaging.utils import NormalizedName
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.fleet.background import Background
 from wheelfarm_master.fleet.upstream_wheels import UpstreamWheels
+from wheelfarm_master.index.offers import with_operator_yanks
+from wheelfarm_master.index.reading import operator_yanks
 from wheelfarm_master.upstream.errors import UnknownProjectError
 from wheelfarm_master.upstream.fetching import fetch_listing
-from wheelfarm_master.upstream.refresh import RecordedProject, refresh_project
+from wheelfarm_master.upstream.following import RecordedProject
+from wheelfarm_master.upstream.refresh import refresh_project
 
 
 class Sources:
     def __init__(self, farm: Farm, scratch: Path, dry_run: bool) -> None:
         self.farm = farm
         self.dry_run = dry_run
-        self.projects = Background(self._glance if dry_run else self._refresh)
+        self.projects = Background(self._as_served)
         """None for a project that upstream does not have."""
         self.wheels = UpstreamWheels(farm.settings.upstream, scratch)
+
+    def _as_served(self, name: NormalizedName) -> RecordedProject | None:
+        """With the operator's yanks, so that a spec means the same here and to an installer."""
+        project = self._glance(name) if self.dry_run else self._refresh(name)
+        if project is None:
+            return None
+        with self.farm.database.connect() as connection:
+            files = with_operator_yanks(project.listing.files, operator_yanks(connection, name))
+        return replace(project, listing=replace(project.listing, files=tuple(files)))
 
     def _refresh(self, name: NormalizedName) -> RecordedProject | None:
         try:

@@ -1,4 +1,11 @@
-"""How the index offers a farm wheel: where it is, and whether it is yanked or withdrawn."""
+"""How the index offers a file: where it is, and whether it is yanked or withdrawn."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from packaging.version import Version
+
+from wheelfarm_master.upstream.listing import ListedFile
 
 QUARANTINED = "quarantined"
 
@@ -25,3 +32,10 @@ def yank_reason(
     if upstream_yank is not None:
         return upstream_yank
     return "Replaced by a newer build" if outranks_rebuild else None
+
+
+def with_operator_yanks(files: Iterable[ListedFile], yanks: dict[Version, str]) -> list[ListedFile]:
+    """Upstream's files, with the operator's reason on those of each release that the operator has yanked."""
+    if not yanks:
+        return list(files)
+    return [replace(file, yank=yanks[file.version]) if file.version in yanks else file for file in files]

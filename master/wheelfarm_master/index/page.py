@@ -7,7 +7,13 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from wheelfarm_master.index.offers import QUARANTINED, file_path, is_withdrawn, yank_reason
+from wheelfarm_master.index.offers import (
+    QUARANTINED,
+    file_path,
+    is_withdrawn,
+    with_operator_yanks,
+    yank_reason,
+)
 from wheelfarm_master.upstream.listing import ListedFile
 
 
@@ -75,8 +81,7 @@ def page_of(project: Project, target: str) -> ProjectPage | None:
         return None
     wheels = [wheel for wheel in project.offered_wheels if wheel.target == target]
     merged = [file for file in project.upstream_files if file.filename not in taken]
-    if project.operator_yanks:
-        merged = [_with_operator_yank(file, project.operator_yanks) for file in merged]
+    merged = with_operator_yanks(merged, project.operator_yanks)
     return ProjectPage(
         project.name,
         project.status,
@@ -85,10 +90,6 @@ def page_of(project: Project, target: str) -> ProjectPage | None:
         tuple(_listed(wheel, project.deleted) for wheel in wheels),
         tuple(merged),
     )
-
-
-def _with_operator_yank(file: ListedFile, yanks: dict[Version, str]) -> ListedFile:
-    return dataclasses.replace(file, yank=yanks[file.version]) if file.version in yanks else file
 
 
 def _versions(wheels: list[FarmWheel], merged: list[ListedFile]) -> tuple[str, ...]:

@@ -61,20 +61,24 @@ def read_project(connection: Connection, name: str, *, target: str | None, merge
     own = own.order_by(wheels.c.build_number.desc(), wheels.c.id)
     if target is not None:
         own = own.where(wheels.c.target == target)
-    yanks = select(releases.c.version, releases.c.operator_yank).where(
-        releases.c.project_id == row.id, releases.c.operator_yank.is_not(None)
-    )
     listing = stored_listing(connection, row.id) if merge else None
     return Project(
         name,
         tuple(map(FarmWheel._make, connection.execute(own).all())),
         listing.files if listing else (),
-        {Version(version): reason for version, reason in connection.execute(yanks)},
+        operator_yanks(connection, name),
         tuple(row.watched_targets),
         row.status,
         row.status_reason,
         row.deleted,
     )
+
+
+def operator_yanks(connection: Connection, name: str) -> dict[Version, str]:
+    """The operator's reason for each release of a project that the operator has yanked."""
+    query = select(releases.c.version, releases.c.operator_yank).join(projects)
+    rows = connection.execute(query.where(projects.c.name == name, releases.c.operator_yank.is_not(None)))
+    return {Version(version): reason for version, reason in rows}
 
 
 def listed_names(connection: Connection, target: str) -> list[str]:
