@@ -52,7 +52,7 @@ def _of_poll(status: FarmStatus) -> Iterator[Problem]:
     patience = max(status.poll_interval * _STALE_POLL_INTERVALS, _STALE_POLL_SECONDS)
     if poll and poll.error:
         cause = f"The last poll failed: {_clause(poll.error)}."
-        yield Problem("poll-failed", cause, "Check upstream, and try it with `wheelfarm poll`.")
+        yield Problem("poll-failed", cause, "`wheelfarm poll` tries again now.")
     elif status.master_running and poll and poll.finished_at and seconds_since(poll.finished_at) > patience:
         yield Problem("poll-stale", f"The last poll ended {ago(poll.finished_at)}.", "Read the master's log.")
 
