@@ -15,3 +15,8 @@ def default_home() -> Path:
 
 def default_cache() -> Path:
     return _xdg("XDG_CACHE_HOME", ".cache")
+
+
+def user_path(typed: str | Path) -> Path:
+    """A path with its ~ expanded. As in a shell, an unknown ~user stays as it is."""
+    return Path(os.path.expanduser(typed))  # noqa: PTH111

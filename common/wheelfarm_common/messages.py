@@ -114,6 +114,8 @@ class Finish:
 class HandBack:
     attempt: int
     cause: str
+    fault: bool = False
+    """Whether the machine failed at this job, as opposed to stopping."""
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,8 @@ class Master:
         """Where it listens, while it is in charge."""
 
     def __enter__(self) -> "Master":
+        # A wrong upstream is reported now, and not at the first claim.
+        _ = self._farm.settings.upstream
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
         self._thread.start()

@@ -10,7 +10,7 @@ from pathlib import Path
 from wheelfarm_common import __version__
 from wheelfarm_common.enrolment import SlaveConfig
 from wheelfarm_common.errors import FarmError, UsageError
-from wheelfarm_common.folders import default_cache
+from wheelfarm_common.folders import default_cache, user_path
 from wheelfarm_common.service import start_logging
 from wheelfarm_common.targets import BUILT_IN_TARGETS
 from wheelfarm_common.text import printable, without_credentials
@@ -46,7 +46,7 @@ def parser() -> argparse.ArgumentParser:
 
 def _cache(configured: Path | None = None) -> Path:
     chosen = os.environ.get("WHEELFARM_CACHE") or configured or default_cache()
-    return Path(chosen).expanduser().absolute()
+    return user_path(chosen).absolute()
 
 
 def _require_machine() -> None:
@@ -64,7 +64,7 @@ def _serve(arguments: argparse.Namespace) -> int:
     if arguments.config.stat().st_mode & 0o004:
         logging.warning("Every user can read the key in %s. Run chmod 600 on it.", arguments.config)
     _require_machine()
-    configured = arguments.config.parent / Path(config.cache).expanduser() if config.cache else None
+    configured = arguments.config.parent / user_path(config.cache) if config.cache else None
     Slave(config, _cache(configured)).run()
     return 0
 
@@ -98,6 +98,11 @@ def main() -> None:
     except FarmError as error:
         print(f"Error: {without_credentials(printable(str(error)))}", file=sys.stderr)
         status = error.exit_status
+    except OSError as error:
+        print(
+            f"Error: {printable(str(error))}. Check the path, its owner and the free space.", file=sys.stderr
+        )
+        status = 1
     except KeyboardInterrupt:
         status = 130
     sys.exit(status)

@@ -1,5 +1,6 @@
 """The whole farm, from its commands alone."""
 
+import contextlib
 import signal
 import socket
 
@@ -39,6 +40,9 @@ def test_up_follows_a_project_streams_its_log_serves_its_wheel_and_leaves_nothin
             assert "numbered line 399" in follower.output()
         assert "gated-1.0-py3-none-any.whl" in requests.get(f"http://{http}/simple/gated/", timeout=30).text
         processes = [*descendants(farm.pid), postmaster(tmp_path)]
+        wheelfarm(fresh, "revoke", "local-1")
+        wait_for(lambda: len(descendants(farm.pid)) == 1)
+        assert requests.get(f"http://{http}/healthz", timeout=30).ok
         farm.send_signal(signal.SIGINT)
         assert farm.wait(60) == 0
     wait_for(lambda: not any(map(command_of, processes)), 5)
@@ -64,6 +68,23 @@ def test_a_build_requirement_without_a_wheel_is_built_first_and_then_used(fresh,
     upstream.add(write_sdist(tmp_path, "app", "1.0", files))
     assert wheelfarm_json(fresh, "build", "app")[0]["wheels"] == ["app-1.0-py3-none-any.whl"]
     assert "in-tree-backend==1.0" in wheelfarm(fresh, "log", "app").stdout
+
+
+def test_builds_that_start_together_share_one_farm_or_take_turns(fresh, upstream, tmp_path):
+    files = project_files("in-tree-backend")
+    with contextlib.ExitStack() as stack:
+        builds = []
+        for name in "abc":
+            upstream.add(write_sdist(tmp_path, name, "1.0", files | {f"{name}.py": ""}))
+            builds.append(stack.enter_context(running(fresh, "build", name)))
+        assert [build.wait(300) for build in builds] == [0, 0, 0]
+
+
+def test_build_does_not_wait_for_a_slave_that_can_never_come(fresh, upstream, tmp_path):
+    upstream.add("big-1.0.tar.gz", b"sdist")
+    (tmp_path / "home/recipes").mkdir(parents=True)
+    (tmp_path / "home/recipes/big.toml").write_text("memory_mb = 100_000_000")
+    assert "more than this machine has" in wheelfarm(fresh, "build", "big", status=1).stderr
 
 
 @pytest.mark.parametrize("flag", ["--http", "--listen"])

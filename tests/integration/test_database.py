@@ -46,8 +46,9 @@ def test_a_newer_database_is_refused(farm):
         pass
 
 
-def test_an_unreachable_database_is_explained_without_its_password(tmp_path):
-    url = "postgresql://farm:hunter2@127.0.0.1:1/farm"
+@pytest.mark.parametrize("options", ["", "?sslmod=require"])
+def test_an_unusable_database_is_explained_without_its_password(tmp_path, options):
+    url = f"postgresql://farm:hunter2@127.0.0.1:1/farm{options}"
     settings = load_settings({"WHEELFARM_HOME": str(tmp_path), "WHEELFARM_DATABASE_URL": url})
     with pytest.raises(DatabaseUnreachableError) as raised, open_farm(settings):
         pass
@@ -68,3 +69,12 @@ def test_the_private_cluster_is_shared_and_stops_with_its_last_user(tmp_path):
     assert not (home / "postgres" / "postmaster.pid").exists()
     with open_farm(settings) as again, again.database.connect() as connection:
         assert connection.scalar(text("SELECT name FROM projects")) == "kept"
+
+
+def test_a_process_id_left_by_a_power_cut_does_not_keep_the_cluster_down(tmp_path):
+    settings = load_settings({"WHEELFARM_HOME": str(tmp_path)})
+    with open_farm(settings):
+        pass
+    (tmp_path / "postgres/postmaster.pid").write_text("1\n")
+    with open_farm(settings) as farm, farm.database.connect() as connection:
+        assert connection.scalar(text("SELECT count(*) FROM projects")) == 0

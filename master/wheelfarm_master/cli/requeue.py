@@ -1,9 +1,10 @@
 """`wheelfarm requeue`: build again."""
 
-import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import click
+from sqlalchemy import Connection
 
 from wheelfarm_common.errors import FarmError, UsageError
 from wheelfarm_common.outcomes import Reason, State
@@ -12,9 +13,9 @@ from wheelfarm_master.cli.progress import wait_for_results
 from wheelfarm_master.cli.results import exit_status, print_results
 from wheelfarm_master.cli.shared import current_farm, dry_run_option, json_option, target_option, tell
 from wheelfarm_master.farm import Farm
+from wheelfarm_master.local.temporary import STARTING_SECONDS, ensure_running
 from wheelfarm_master.queue import decisions
 from wheelfarm_master.queue.jobs import Priority
-from wheelfarm_master.queue.matching import matching_jobs
 from wheelfarm_master.queue.results import JobResult, results_of
 from wheelfarm_master.specs import Spec
 
@@ -31,7 +32,7 @@ _BATCH = 2000
     help="With --failed, take only the failures for this reason.",
 )
 @target_option
-@click.option("--wait", is_flag=True, help="Wait for the results.")
+@click.option("--wait", is_flag=True, help="Wait for the results. Without a running farm, start one.")
 @dry_run_option
 @json_option
 def requeue(
@@ -67,20 +68,22 @@ def requeue(
                 status = max(status, error.exit_status)
         if dry_run:
             tell("This was a dry run: nothing has changed.")
-        elif wait:
-            results = wait_for_results(farm, results)
+        elif wait and not all(result.state.is_final for result in results):
+            wanted = [
+                farm.settings.targets[each.target] for each in results if each.target in farm.settings.targets
+            ]
+            with ensure_running(farm, wanted, patience=STARTING_SECONDS) as running:
+                results = wait_for_results(farm, results, running.check)
     print_results(results, as_json)
     return max(status, exit_status(results))
 
 
 def _requeue_spec(farm: Farm, spec: Spec, targets: Sequence[str], dry_run: bool) -> list[JobResult]:
-    with farm.database.connect() as connection:
-        matched = matching_jobs(connection, spec, targets)
-    newest = [job for job in matched if job.version == matched[0].version]
-    subject = f"{spec.name}=={matched[0].version}"
-    if any(job.state is State.UPSTREAM for job in newest):
-        tell(f"Upstream has a wheel of {subject}. To build it anyway: wheelfarm add --force '{subject}'")
-    return _requeue(farm, [job.job_id for job in newest], Priority.OPERATOR, subject, dry_run)
+    results = _apply(farm, partial(decisions.requeue_release, spec=spec, targets=targets), str(spec), dry_run)
+    if any(result.state is State.UPSTREAM for result in results):
+        pin = f"{spec.name}=={results[0].version}"
+        tell(f"Upstream has a wheel of {pin}. To build it anyway: wheelfarm add --force '{pin}'")
+    return results
 
 
 def _requeue_failures(
@@ -91,16 +94,18 @@ def _requeue_failures(
     tell(f"Failed jobs to build again: {len(failures)}")
     # A large class of failures must not hold up the operator's next request.
     priority = Priority.OPERATOR if len(failures) <= 100 else Priority.FRESH
-    subject = f"failed: {reason or 'all'}"
-    batches = (failures[start : start + _BATCH] for start in range(0, len(failures), _BATCH))
-    return list(itertools.chain(*(_requeue(farm, batch, priority, subject, dry_run) for batch in batches)))
+    results = []
+    for start in range(0, len(failures), _BATCH):
+        batch = partial(decisions.requeue, job_ids=failures[start : start + _BATCH], priority=priority)
+        results += _apply(farm, batch, f"failed: {reason or 'all'}", dry_run)
+    return results
 
 
-def _requeue(
-    farm: Farm, job_ids: list[int], priority: Priority, subject: str, dry_run: bool
+def _apply(
+    farm: Farm, change: Callable[[Connection], list[int]], subject: str, dry_run: bool
 ) -> list[JobResult]:
     with farm.database.connect() as connection:
-        results = results_of(connection, decisions.requeue(connection, job_ids, priority))
+        results = results_of(connection, change(connection))
         record_action(connection, "requeue", subject, f"jobs: {len(results)}")
         if not dry_run:
             connection.commit()

@@ -1,5 +1,6 @@
 """The commands about one slave: enroll, revoke, drain and resume."""
 
+import re
 from pathlib import Path
 
 import click
@@ -49,6 +50,8 @@ def enroll(
       wheelfarm enroll pi-1 --master farm.example:5555 --out pi-1.toml
     """
     slaves.check_name(name)
+    if re.fullmatch(r"local-\d+", name):
+        raise UsageError(f"{name} is kept for the slaves of `wheelfarm up`", "Choose another name.")
     _check_replaceable(out, name)
     keys = slaves.KeyPair.generate()
     with current_farm() as farm, farm.database.begin() as connection:

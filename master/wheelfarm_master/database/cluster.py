@@ -125,10 +125,12 @@ class PrivateCluster:
 
     def _holder_is_alive(self, lock_file: str) -> bool:
         try:
-            process = int((self.data / lock_file).read_text().partition("\n")[0])
-            return Path(f"/proc/{process}/cwd").samefile(self.data)
-        except PermissionError:
-            return True
+            process = Path("/proc", str(int((self.data / lock_file).read_text().partition("\n")[0])))
+            with contextlib.suppress(PermissionError):
+                return (process / "cwd").samefile(self.data)
+            # Another user's process, or one in another user namespace, hides its folder.
+            same_user = process.stat().st_uid == self.data.stat().st_uid
+            return same_user and (process / "comm").read_text() == "postgres\n"
         except (OSError, ValueError):
             return False
 

@@ -7,7 +7,7 @@ from typing import Any
 import psycopg2
 from sqlalchemy import Engine, create_engine, event
 from sqlalchemy.engine import ExceptionContext
-from sqlalchemy.exc import ArgumentError, InterfaceError, OperationalError
+from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
 
 from wheelfarm_common.errors import FarmError, UsageError
 from wheelfarm_common.text import one_line, without_credentials
@@ -60,7 +60,7 @@ def open_database(settings: Settings) -> Iterator[Engine]:
         event.listen(engine, "handle_error", _name_outage, retval=True)
         try:
             ensure_current(engine)
-        except OUTAGES as error:
+        except (*OUTAGES, DBAPIError) as error:
             raise DatabaseUnreachableError(error) from None
         yield engine
 

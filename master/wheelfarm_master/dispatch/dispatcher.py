@@ -48,7 +48,8 @@ def survey(
 ) -> Survey:
     record_presence(connection, seen)
     for name, failures in suspects.items():
-        set_aside(connection, name, failures)
+        if set_aside(connection, name, failures):
+            log.warning("%s is set aside: it has failed %d projects in a row", name, len(failures))
     wake_waiting_jobs(connection)
     fold_counts(connection)
     for name in acquit_slaves(connection):
@@ -137,11 +138,7 @@ class Dispatcher:
         log.info("%s: %s%s on %s", _title(claim.job), verdict.outcome, reason, claim.slave)
         if verdict.state is State.WAITING or claim.job.priority is Priority.REQUIREMENT:
             self._board.news.set()
-        if (run := self._failures.note(claim, verdict)) and self._others_can_build(claim.slave, run):
-            log.warning("%s is set aside: it has failed %d projects in a row", claim.slave, len(run))
-            self._failures.forget(claim.slave)
-            self._suspects[claim.slave] = run
-            self._board.news.set()
+        self._failures.note(claim, verdict)
 
     def _takes_jobs(self, session: Session) -> bool:
         return self._board.takes_jobs(session) and session.name not in self._suspects
@@ -175,10 +172,12 @@ class Dispatcher:
         board = self._board
         known, seen = set(board.leases.running), list(board.unrecorded.values())
         board.unrecorded.clear()
-        suspects = dict(self._suspects)
+        runs = self._failures.suspicious().items()
+        suspects = self._suspects = {name: run for name, run in runs if self._others_can_build(name, run)}
         found = await self._blocking.query(lambda connection: survey(connection, known, seen, suspects))
         for name in suspects:
-            del self._suspects[name]
+            self._failures.forget(name)
+        self._suspects = {}
         board.adopt_roster(found.roster)
         board.leases.close_ended(found.ended)
         for claim in found.unknown:

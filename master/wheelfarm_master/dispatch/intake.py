@@ -4,7 +4,7 @@ Any step may fail halfway and be run again, after an outage of the database or a
 """
 
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from wheelfarm_common import messages
 from wheelfarm_common.builds import MAX_WHEELS_PER_BUILD, BuildReport, Diagnosis
@@ -22,9 +22,6 @@ from wheelfarm_master.queue.requests import request_needs
 from wheelfarm_master.queue.verdicts import Verdict
 from wheelfarm_master.queue.waiting import start_waiting
 from wheelfarm_master.store.publishing import Candidate, Destination, publish_build
-
-# A job that is handed back again lets others go first, so that it can't block the queue's head.
-_HAND_BACK_DELAY = 5
 
 
 @dataclass(frozen=True)
@@ -79,7 +76,7 @@ class Intake:
             case messages.Finish():
                 return self._finish(step)
             case messages.HandBack():
-                return self._hand_back(step.cause)
+                return self._hand_back(step)
             case Lose():
                 self._log.resume()
                 self._end(verdicts.after_loss(self.claim.job, step.cause), remark=one_line(step.cause))
@@ -98,11 +95,12 @@ class Intake:
             self._uploads[offer.sha256] = IncomingWheel(self._farm, offer)
         return self._uploads[offer.sha256]
 
-    def _hand_back(self, cause: str) -> messages.MasterMessage:
+    def _hand_back(self, hand_back: messages.HandBack) -> messages.MasterMessage:
         with self._farm.database.connect() as connection:
-            again = endings.was_returned_before(connection, self.claim.job)
+            earlier = endings.times_returned(connection, self.claim.job)
         self._log.resume()
-        self._end(replace(verdicts.RETURNED, delay=_HAND_BACK_DELAY * again), remark=one_line(cause))
+        verdict = verdicts.after_machine_fault(earlier) if hand_back.fault else verdicts.RETURNED
+        self._end(verdict, remark=one_line(hand_back.cause))
         self.close()
         return messages.Accepted(self.claim.attempt)
 

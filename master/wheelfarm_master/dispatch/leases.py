@@ -63,7 +63,7 @@ class Leases:
     def close_ended(self, attempts: Collection[int]) -> None:
         for attempt in attempts:
             if lease := self.running.get(attempt):
-                self.post(lease, Close())
+                self.interrupt(lease, Close())
 
     def shut_down(self) -> None:
         """Let the steps in hand finish. The attempts stay running, for the next master."""

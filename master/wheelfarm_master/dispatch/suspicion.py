@@ -5,6 +5,7 @@ those fail there too, the slave is let back in.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, text
 
@@ -16,6 +17,7 @@ from wheelfarm_master.queue.verdicts import Verdict
 from wheelfarm_master.slaves import change_slave
 
 SUSPICIOUS_RUN = 8
+_LONGEST_RUN = 1000
 
 # No fault of a machine leads to these.
 _PLAINLY_THE_PACKAGE = (Reason.REFUSES_TO_BUILD, Reason.METADATA_MISMATCH, Reason.UNSUPPORTED_PYTHON)
@@ -29,33 +31,60 @@ _ACQUIT = text("""
 """)
 
 
+_FIRST_FAILURES = text("""
+    SELECT id FROM jobs
+    WHERE id = ANY(CAST(:jobs AS bigint[])) AND newest AND state IN ('failed', 'queued', 'building')
+      AND NOT EXISTS (SELECT FROM jobs AS earlier WHERE earlier.project_id = jobs.project_id
+                      AND earlier.state = 'failed' AND earlier.id <> ALL(CAST(:jobs AS bigint[])))
+    ORDER BY id
+""")
+
+
+@dataclass
+class _Run:
+    successes_before: int
+    jobs: dict[str, Job] = field(default_factory=dict)
+    """One for each project."""
+
+
 class FailureRuns:
-    """Each slave's failures since its last success, one job for each project."""
+    """Each slave's failures since its last success."""
 
     def __init__(self) -> None:
-        self._runs: dict[str, dict[str, Job]] = {}
+        self._runs: dict[str, _Run] = {}
+        self._successes = 0
 
-    def note(self, claim: Claim, verdict: Verdict) -> list[Job]:
-        """The slave's run of failures when it has grown suspicious, and otherwise nothing."""
-        if verdict.state is State.BUILT:
-            self.forget(claim.slave)
+    def note(self, claim: Claim, verdict: Verdict) -> None:
         reason = verdict.diagnosis and verdict.diagnosis.reason
-        if not (verdict.counts_as_retry or reason) or reason in _PLAINLY_THE_PACKAGE:
-            return []
-        run = self._runs.setdefault(claim.slave, {})
-        run[claim.job.project] = claim.job
-        if len(run) > SUSPICIOUS_RUN:
-            del run[next(iter(run))]
-        return list(run.values()) if len(run) == SUSPICIOUS_RUN else []
+        if verdict.state is State.BUILT:
+            self._successes += 1
+            self.forget(claim.slave)
+        elif (verdict.counts_as_retry or reason) and reason not in _PLAINLY_THE_PACKAGE:
+            run = self._runs.setdefault(claim.slave, _Run(self._successes))
+            if len(run.jobs) < _LONGEST_RUN:
+                run.jobs[claim.job.project] = claim.job
+
+    def suspicious(self) -> dict[str, list[Job]]:
+        """The long runs during which some other slave has built something."""
+        return {
+            slave: list(run.jobs.values())
+            for slave, run in self._runs.items()
+            if len(run.jobs) >= SUSPICIOUS_RUN and self._successes > run.successes_before
+        }
 
     def forget(self, slave: str) -> None:
         self._runs.pop(slave, None)
 
 
-def set_aside(connection: Connection, slave: str, failures: Sequence[Job]) -> None:
-    disputed = requeue(connection, [job.id for job in failures], Priority.FRESH)
+def set_aside(connection: Connection, slave: str, failures: Sequence[Job]) -> bool:
+    """False when too few of the projects are without an earlier failure to make a case."""
+    first_failures = connection.scalars(_FIRST_FAILURES, {"jobs": [job.id for job in failures]}).all()
+    if len(first_failures) < SUSPICIOUS_RUN:
+        return False
+    disputed = requeue(connection, first_failures, Priority.FRESH)
     why = f"it failed {len(failures)} projects in a row, which other slaves were given to try"
     change_slave(connection, slave, set_aside=why, disputed_jobs=disputed)
+    return True
 
 
 def acquit_slaves(connection: Connection) -> list[str]:

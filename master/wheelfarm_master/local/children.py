@@ -12,7 +12,7 @@ from wheelfarm_common.errors import FarmError
 log = logging.getLogger(__name__)
 
 # One that dies sooner than this after its start will not do better on the next.
-_HEALTHY_SECONDS = 5
+_HEALTHY_SECONDS = 60
 
 
 class Child:
@@ -36,12 +36,16 @@ class Child:
         )
         self._started = time.monotonic()
 
+    @property
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
     def tend(self) -> None:
         status = self._process.poll()
         if status is None:
             return
         if status > 0 and time.monotonic() - self._started < _HEALTHY_SECONDS:
-            raise FarmError(f"{self._name} could not start", "Its own message is above.")
+            raise FarmError(f"{self._name} has failed", "Its own message is above.")
         log.warning("%s ended with status %d, and is started again", self._name, status)
         self._start()
 

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Collection, Iterator
 
-from sqlalchemy import select
+from sqlalchemy import select, text
 
 from wheelfarm_common.addresses import Address
 from wheelfarm_common.errors import FarmError
@@ -17,20 +17,33 @@ from wheelfarm_master.database.tables.queue import slaves
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.local.crew import Crew
 from wheelfarm_master.master import Master
+from wheelfarm_master.queue.jobs import Priority
+
+STARTING_SECONDS = 10
+"""How long a command that expects a running farm gives one to appear."""
 
 _CHECK_SECONDS = 0.25
+
+_ONLY_LARGER_JOBS_LEFT = text("""
+    SELECT min(min_memory_mb) FROM jobs
+    WHERE state = 'queued' AND target = ANY(:targets) AND priority <= :priority
+    HAVING min(min_memory_mb) > :memory_mb AND NOT EXISTS (SELECT FROM jobs WHERE state = 'building')
+""")
 
 
 class BorrowedFarm:
     """The running farm for as long as there is one, and otherwise one of this command's own."""
 
-    def __init__(self, farm: Farm, targets: Collection[str], stack: contextlib.ExitStack) -> None:
+    def __init__(
+        self, farm: Farm, targets: Collection[str], stack: contextlib.ExitStack, patience: float
+    ) -> None:
         self._farm = farm
         self._targets = set(targets)
         self._stack = stack
         self._crew: Crew | None = None
         self._next_check = 0.0
-        self._patience_ends = 0.0
+        self._patience_ends = time.monotonic() + patience
+        self._seemed_stuck = False
 
     def check(self) -> None:
         """Call this while waiting. It raises a FarmError when the farm can't go on."""
@@ -40,10 +53,12 @@ class BorrowedFarm:
             return
         self._next_check = time.monotonic() + _CHECK_SECONDS
         with contextlib.suppress(*OUTAGES):
-            if self._crew:
+            if self._crew is None:
+                if self._is_unattended():
+                    self._start_own()
+            # Another command's master may have won the lock, and then the slave on record is that one's.
+            elif self._crew.has_master:
                 self._check_own(self._crew)
-            elif self._is_unattended():
-                self._start_own()
 
     def _is_unattended(self) -> bool:
         with self._farm.database.connect() as connection:
@@ -58,7 +73,9 @@ class BorrowedFarm:
         # The command's own progress and `check` say all that this master would.
         logging.getLogger("wheelfarm_master").setLevel(logging.ERROR)
         master = self._stack.enter_context(Master(self._farm, Address("127.0.0.1", 0), temporary=True))
-        self._crew = self._stack.enter_context(Crew(self._farm, master, 1, quiet=True))
+        self._crew = self._stack.enter_context(
+            Crew(self._farm, master, 1, targets=tuple(self._targets), quiet=True)
+        )
         master.settled.wait()
         self._crew.tend()
 
@@ -66,6 +83,17 @@ class BorrowedFarm:
         with self._farm.database.connect() as connection:
             slave = connection.execute(select(slaves).filter_by(name=crew.names[0], connected=True)).first()
             paused = read_state(connection, "paused")
+            bounds = {"targets": list(self._targets), "priority": int(Priority.REQUIREMENT)}
+            needed_mb = slave and connection.scalar(
+                _ONLY_LARGER_JOBS_LEFT, bounds | {"memory_mb": slave.memory_mb}
+            )
+        # Seen once, the job may be another's, and this command's own may just have ended.
+        if needed_mb and self._seemed_stuck:
+            raise FarmError(
+                f"A job needs {needed_mb} MiB of memory, which is more than this machine has",
+                "Lower memory_mb in its recipe, or run a farm with a larger slave.",
+            )
+        self._seemed_stuck = bool(needed_mb)
         if paused:
             raise FarmError(f"The farm is paused: {paused}", "The jobs stay queued.")
         if slave and slave.vitals and slave.vitals["paused"]:
@@ -79,8 +107,9 @@ class BorrowedFarm:
 
 
 @contextlib.contextmanager
-def ensure_running(farm: Farm, targets: Collection[Target]) -> Iterator[BorrowedFarm]:
+def ensure_running(farm: Farm, targets: Collection[Target], patience: float = 0) -> Iterator[BorrowedFarm]:
+    """Use the running farm, or start one once there has been none for `patience` seconds."""
     with contextlib.ExitStack() as stack:
-        borrowed = BorrowedFarm(farm, [target.name for target in targets], stack)
+        borrowed = BorrowedFarm(farm, [target.name for target in targets], stack, patience)
         borrowed.check()
         yield borrowed

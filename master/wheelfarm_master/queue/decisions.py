@@ -17,6 +17,8 @@ from wheelfarm_master.database.tables.queue import attempts, jobs, skips
 from wheelfarm_master.queue.jobs import NewJob, Priority, renew_jobs
 from wheelfarm_master.queue.matching import matching_jobs, matching_releases
 from wheelfarm_master.specs import Spec
+from wheelfarm_master.upstream.choice import is_pin
+from wheelfarm_master.upstream.releases import pin_release
 
 
 def end_open_jobs(connection: Connection, job_ids: Sequence[int], state: State, note: str) -> list[int]:
@@ -44,6 +46,14 @@ def cancel(connection: Connection, spec: Spec, targets: Collection[str]) -> list
     return ended
 
 
+WITHDRAWN_UPSTREAM = or_(
+    projects.c.status == "quarantined",
+    projects.c.deleted,
+    releases.c.deleted,
+    releases.c.upstream_yank.is_not(None) & ~releases.c.pinned,
+)
+"""A release that is not to be built, unless it is only yanked and someone has pinned it."""
+
 _NEWEST_OF_SAME_RELEASES = text("""
     SELECT new.id FROM unnest(CAST(:ids AS bigint[])) WITH ORDINALITY AS given(id, place)
     JOIN jobs AS old USING (id)
@@ -53,13 +63,14 @@ _NEWEST_OF_SAME_RELEASES = text("""
 
 
 def requeue(connection: Connection, job_ids: Sequence[int], priority: Priority) -> list[int]:
-    """Follow each finished job with a new one, which inherits `forced`. Skips still hold."""
+    """Follow each finished job with a new one, which inherits `forced`. Skips and withdrawals hold."""
     newest_first = releases.c.released_at.desc().nulls_last()
     turn = func.row_number().over(partition_by=(jobs.c.project_id, jobs.c.target), order_by=newest_first) - 1
     rows = connection.execute(
         select(jobs, releases.c.sdist.is_not(None).label("has_sdist"), turn.label("new_turn"))
         .join(releases, releases.c.id == jobs.c.release_id)
-        .where(jobs.c.id.in_(job_ids))
+        .join(projects, projects.c.id == jobs.c.project_id)
+        .where(jobs.c.id.in_(job_ids), ~WITHDRAWN_UPSTREAM)
     )
     new = []
     for row in rows:
@@ -73,9 +84,27 @@ def requeue(connection: Connection, job_ids: Sequence[int], priority: Priority) 
     return list(connection.scalars(_NEWEST_OF_SAME_RELEASES, {"ids": list(job_ids)}))
 
 
+def requeue_release(connection: Connection, spec: Spec, targets: Collection[str]) -> list[int]:
+    """Build the newest recorded match again, on each target that has a job for it."""
+    matched = matching_jobs(connection, spec, targets)
+    release = matched[0]
+    if is_pin(spec.specifier):
+        pin_release(connection, release.release_id)
+    withdrawn = select(WITHDRAWN_UPSTREAM).join_from(releases, projects)
+    if connection.scalar(withdrawn.where(releases.c.id == release.release_id)):
+        raise FarmError(
+            f"Upstream has yanked, deleted or quarantined {spec.name} {release.version}",
+            "Choose another release. A yanked one is built when it is pinned with ==.",
+        )
+    return requeue(
+        connection, [job.job_id for job in matched if job.version == release.version], Priority.OPERATOR
+    )
+
+
 def failed_jobs(connection: Connection, reason: Reason | None, targets: Collection[str]) -> list[int]:
     """Failures that another build might mend. A release without an sdist is not one, unless asked for."""
-    query = select(jobs.c.id).where(jobs.c.newest, jobs.c.state == State.FAILED.value)
+    query = select(jobs.c.id).join(releases).join(projects, projects.c.id == jobs.c.project_id)
+    query = query.where(jobs.c.newest, jobs.c.state == State.FAILED.value, ~WITHDRAWN_UPSTREAM)
     query = query.where(jobs.c.reason == reason.value if reason else jobs.c.reason != Reason.NO_SDIST.value)
     if targets:
         query = query.where(jobs.c.target.in_(targets))

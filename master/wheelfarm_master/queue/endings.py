@@ -84,9 +84,9 @@ def record_stage(connection: Connection, attempt: int, stage: str) -> None:
     )
 
 
-def was_returned_before(connection: Connection, job: Job) -> bool:
-    query = text("SELECT EXISTS (SELECT FROM attempts WHERE job_id = :job AND outcome = 'returned')")
-    return bool(connection.scalar(query, {"job": job.id}))
+def times_returned(connection: Connection, job: Job) -> int:
+    query = text("SELECT count(*) FROM attempts WHERE job_id = :job AND outcome = 'returned'")
+    return int(connection.scalar(query, {"job": job.id}))
 
 
 def has_reported(connection: Connection, slave: str, attempt: int) -> bool:

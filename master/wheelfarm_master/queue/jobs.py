@@ -46,7 +46,7 @@ _INSERT = text("""
     INSERT INTO jobs (project_id, release_id, target, priority, turn, forced, min_memory_mb,
                       state, note, reason, diagnosis, finished_at)
     SELECT new.project_id, new.release_id, new.target, priority, turn, forced,
-           coalesce(lessons.min_memory_mb, 0),
+           least(coalesce(lessons.min_memory_mb, 0), (SELECT max(memory_mb) FROM slaves WHERE NOT revoked)),
            CASE WHEN skip.reason IS NULL THEN state ELSE 'skipped' END,
            skip.reason,
            CASE WHEN state = 'failed' THEN 'no-sdist' END,
@@ -70,11 +70,13 @@ _RETIRE = text("""
     WHERE (jobs.release_id, jobs.target) = (new.release_id, new.target) AND newest AND finished_at IS NOT NULL
 """)
 
-_PROMOTE = text("""
-    UPDATE jobs SET priority = new.priority, turn = new.turn, not_before = NULL
+# An operator who asks again also lifts a delay, and the memory of a recipe that may have changed since.
+_PROMOTE = text(f"""
+    UPDATE jobs SET priority = new.priority, turn = new.turn, not_before = NULL,
+        min_memory_mb = CASE WHEN new.priority = {Priority.OPERATOR} THEN 0 ELSE min_memory_mb END
     FROM json_to_recordset(:jobs) AS new(release_id bigint, target text, priority int, turn int)
     WHERE (jobs.release_id, jobs.target) = (new.release_id, new.target) AND newest
-      AND finished_at IS NULL AND jobs.priority > new.priority
+      AND finished_at IS NULL AND (jobs.priority > new.priority OR new.priority = {Priority.OPERATOR})
 """)
 
 

@@ -62,3 +62,12 @@ def after_loss(job: Job, cause: str) -> Verdict:
         "The build may be bringing its slave down. Read that slave's journal, then requeue.",
     )
     return after_failure(job, diagnosis)
+
+
+def after_machine_fault(times_returned: int) -> Verdict:
+    """Another slave may take the job at once. If it keeps coming back, it waits ever longer.
+
+    Its slave pauses after a fault, and must then find other work at the head of the queue.
+    """
+    delay = min(30 * 2 ** min(times_returned - 1, 10), 3600) if times_returned else 0
+    return Verdict("returned", State.QUEUED, delay=delay)

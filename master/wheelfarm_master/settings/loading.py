@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from wheelfarm_common.addresses import Address
 from wheelfarm_common.errors import UsageError
-from wheelfarm_common.folders import default_home
+from wheelfarm_common.folders import default_home, user_path
 from wheelfarm_common.targets import BUILT_IN_TARGETS
 from wheelfarm_common.text import without_credentials
 from wheelfarm_common.typed_files import read_toml, refuse_unknown_keys
@@ -27,7 +27,7 @@ def _text(value: object) -> str:
 
 
 def _folder(value: object) -> Path:
-    return Path(os.path.expanduser(_text(value)))  # noqa: PTH111 - Path raises on an unknown ~user
+    return user_path(_text(value))
 
 
 def _seconds(value: object) -> float:
@@ -125,7 +125,7 @@ def _parse(key: str, value: object, where: str, base: Path) -> object:
 def load_settings(environment: Mapping[str, str] = os.environ, **flags: Any) -> Settings:
     """The settings in effect. `flags` are parsed values by setting, where None is a flag not given."""
     chosen_home = environment.get(PREFIX + "HOME")
-    home = Path(os.path.expanduser(chosen_home)).absolute() if chosen_home else default_home()  # noqa: PTH111
+    home = user_path(chosen_home).absolute() if chosen_home else default_home()
     file = home / "wheelfarm.toml"
     table = read_toml(file) if os.path.lexists(file) else {}
     refuse_unknown_keys(table, [*PARSERS, "targets"], str(file))

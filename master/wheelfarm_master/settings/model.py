@@ -9,6 +9,7 @@ from wheelfarm_common.builds import Limits
 from wheelfarm_common.errors import UsageError
 from wheelfarm_common.folders import default_cache
 from wheelfarm_common.targets import BUILT_IN_TARGETS, Target
+from wheelfarm_common.text import without_credentials
 from wheelfarm_common.typed_files import suggestion
 from wheelfarm_master.settings.pip_index import configured_index
 
@@ -50,7 +51,13 @@ class Settings:
     @functools.cached_property
     def upstream(self) -> str:
         """The simple index's URL, ending in a slash. It may hold credentials: never show it."""
-        return (self.upstream_setting or configured_index()).rstrip("/") + "/"
+        url = self.upstream_setting or configured_index()
+        if not url.lower().startswith(("http://", "https://")):
+            raise UsageError(
+                f"pip's index, {without_credentials(url)}, is not an http or https URL",
+                "Set WHEELFARM_UPSTREAM to one that is.",
+            )
+        return url.rstrip("/") + "/"
 
     @property
     def limits(self) -> Limits:

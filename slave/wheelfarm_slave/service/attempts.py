@@ -173,7 +173,7 @@ class Attempts:
     def _blame_machine(self, attempt: int, cause: str) -> messages.HandBack:
         log.error("Paused: %s", cause)
         self._fault = (time.monotonic() + _FAULT_PAUSE_SECONDS, cause)
-        return messages.HandBack(attempt, cause)
+        return messages.HandBack(attempt, cause, fault=True)
 
     def _is_building(self, worker: Worker) -> bool:
         held = self.held.get(worker.assign.attempt)

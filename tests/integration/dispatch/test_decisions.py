@@ -1,8 +1,10 @@
 """The operator's commands: cancel, skip, unskip, requeue, yank and remove."""
 
+import shutil
+
 from sqlalchemy import select
 
-from tests.support.commands import wheelfarm, wheelfarm_json
+from tests.support.commands import wait_for, wheelfarm, wheelfarm_json
 from tests.support.slaves import queue_job, result_of
 from wheelfarm_common import messages
 from wheelfarm_common.outcomes import Reason, State
@@ -93,3 +95,34 @@ def test_remove_asks_first(farm, connect, environment):
     assert result_of(farm, job).wheels
     wheelfarm(environment, "remove", "a", input="y\n")
     assert (result_of(farm, job).wheels, result_of(farm, job).note) == ((), "removed")
+
+
+def test_cancel_frees_a_farm_that_has_no_room_for_a_wheel(farm, connect, environment, monkeypatch):
+    usage = shutil.disk_usage(farm.files.spool)._replace(free=2**30)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    queue_job(farm, "huge")
+    slave = connect()
+    slave.send(messages.Offer(slave.take().attempt, "0" * 64, 2**31))
+    wait_for(lambda: "make room" in wheelfarm(environment, "status").stdout)
+    queue_job(farm, "small")
+    wheelfarm(environment, "cancel", "huge")
+    assert slave.take().order.project == "small"
+
+
+def test_requeue_frees_a_job_whose_recipe_asked_for_too_much_memory(farm, connect, environment):
+    (farm.settings.home / "recipes").mkdir()
+    (farm.settings.home / "recipes/a.toml").write_text("memory_mb = 300000")
+    job, slave = queue_job(farm, "a"), connect()
+    wait_for(lambda: result_of(farm, job).attempt)
+    (farm.settings.home / "recipes/a.toml").unlink()
+    wheelfarm(environment, "requeue", "a")
+    assert slave.take().order.project == "a"
+
+
+def test_requeue_builds_a_yanked_release_only_on_a_pin(upstream, environment):
+    upstream.add("a-1.tar.gz", b"sdist")
+    wheelfarm(environment, "add", "a")
+    upstream.yank("a", "1")
+    wheelfarm(environment, "poll")
+    assert "yanked" in wheelfarm(environment, "requeue", "a", status=1).stderr
+    assert wheelfarm_json(environment, "requeue", "a==1")[0]["state"] == "queued"

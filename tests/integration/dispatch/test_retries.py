@@ -79,9 +79,9 @@ def suspect(farm, connect):
     for number in range(SUSPICIOUS_RUN):
         queue_job(farm, f"p{number}")
         slave.fail(slave.take(), Reason.COMPILE_ERROR)
+    other.succeed(long)
     wait_for(lambda: standing(farm, "suspect").set_aside)
     assert slave.poll(messages.Assign, 0.3) is None
-    other.succeed(long)
     return other
 
 
@@ -99,8 +99,24 @@ def test_a_slave_is_let_back_in_when_its_failures_fail_elsewhere_too(farm, suspe
     assert standing(farm, "other").set_aside is None
 
 
-def test_the_only_slave_is_never_set_aside(farm, master):
-    queued = [queue_job(farm, f"p{number}") for number in range(SUSPICIOUS_RUN + 2)]
-    with answering_slave(farm, master, lambda slave, assign: slave.fail(assign, Reason.UNKNOWN)):
-        wait_for_state(farm, queued[-1], State.FAILED)
-    assert standing(farm, "fake").set_aside is None
+def test_when_every_slave_fails_everything_no_job_is_tried_twice(farm, master):
+    def fail(slave, assign):
+        slave.fail(assign, Reason.COMPILE_ERROR)
+
+    with answering_slave(farm, master, fail, name="one"), answering_slave(farm, master, fail, name="two"):
+        queued = [queue_job(farm, f"p{number}") for number in range(4 * SUSPICIOUS_RUN)]
+        for job in queued:
+            wait_for_state(farm, job, State.FAILED)
+    with farm.database.connect() as connection:
+        assert connection.scalars(select(jobs.c.id).order_by(jobs.c.id)).all() == queued
+
+
+def test_a_job_at_which_the_machine_keeps_failing_lets_others_go_first(farm, connect):
+    queue_job(farm, "stuck")
+    queue_job(farm, "next")
+    slave = connect()
+    for _ in range(2):
+        assign = slave.take()
+        assert assign.order.project == "stuck"
+        slave.send(messages.HandBack(assign.attempt, "the mirror is down", fault=True))
+    assert slave.take().order.project == "next"
