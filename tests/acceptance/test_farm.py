@@ -68,6 +68,8 @@ def test_a_build_requirement_without_a_wheel_is_built_first_and_then_used(fresh,
     upstream.add(write_sdist(tmp_path, "app", "1.0", files))
     assert wheelfarm_json(fresh, "build", "app")[0]["wheels"] == ["app-1.0-py3-none-any.whl"]
     assert "in-tree-backend==1.0" in wheelfarm(fresh, "log", "app").stdout
+    # With no farm running, this starts one too. The rebuild is identical, so it adds nothing.
+    assert wheelfarm_json(fresh, "requeue", "app", "--wait")[0]["wheels"] == ["app-1.0-py3-none-any.whl"]
 
 
 def test_builds_that_start_together_share_one_farm_or_take_turns(fresh, upstream, tmp_path):

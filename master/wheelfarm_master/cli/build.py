@@ -86,7 +86,7 @@ def build(**given: Any) -> int:
 
 @click.command()
 @_options
-@click.option("--wait", is_flag=True, help="Wait for the results. --out implies it.")
+@click.option("--wait", is_flag=True, help="Wait for the results. If no farm appears in 10 s, start one.")
 def add(wait: bool, **given: Any) -> int:
     """Queue releases for the running farm, ahead of what it finds by itself.
 
@@ -108,7 +108,7 @@ def _run(command: str, call: _Call, *, wait: bool) -> int:
         if not call.dry_run:
             _record(farm, command, call)
         order = Order(sources, manifest, call.force)
-        with _Waiter(farm, manifest, starts_farm=command == "build") as waiter:
+        with _Waiter(farm, manifest, expects_farm=command == "add") as waiter:
             waiting = waiter.wait if wait and not call.dry_run else list
             if call.with_deps:
                 tell("Resolving dependencies.")
@@ -149,23 +149,24 @@ def _record(farm: Farm, command: str, call: _Call) -> None:
 
 
 class _Waiter(contextlib.ExitStack):
-    """Waits for jobs. For `build` it starts a farm, once there is something to build."""
+    """Waits for jobs. Once there is something to build, it starts a farm if none is running."""
 
-    def __init__(self, farm: Farm, manifest: Manifest, *, starts_farm: bool) -> None:
+    def __init__(self, farm: Farm, manifest: Manifest, *, expects_farm: bool) -> None:
         super().__init__()
         self._farm = farm
         self._targets = manifest.targets
-        self._starts_farm = starts_farm
+        self._expects_farm = expects_farm
         self._check: Callable[[], object] | None = None
 
     def wait(self, results: Sequence[JobResult]) -> list[JobResult]:
         try:
-            if self._starts_farm and not self._check and not all(each.state.is_final for each in results):
+            if not self._check and not all(each.state.is_final for each in results):
                 # Only here is the master's code needed, and loading it takes a while.
-                from wheelfarm_master.local.temporary import ensure_running
+                from wheelfarm_master.local.temporary import STARTING_SECONDS, ensure_running
 
-                self._check = self.enter_context(ensure_running(self._farm, self._targets)).check
-            return wait_for_results(self._farm, results, self._check)
+                patience = STARTING_SECONDS if self._expects_farm else 0
+                self._check = self.enter_context(ensure_running(self._farm, self._targets, patience)).check
+            return wait_for_results(self._farm, results, self._check or (lambda: None))
         except KeyboardInterrupt:
             tell("Interrupted. Unfinished jobs stay queued, unless you run `wheelfarm cancel`.")
             raise

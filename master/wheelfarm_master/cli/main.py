@@ -1,5 +1,6 @@
 """The entry point: finds a command, runs it, and turns every error into a message and an exit status."""
 
+import gc
 import importlib
 import io
 import os
@@ -79,6 +80,8 @@ def _terminate(number: int, _frame: object) -> None:
 
 
 def main() -> None:
+    # Imports make many objects and no garbage. Collecting less often takes a tenth off every command.
+    gc.set_threshold(50_000)
     # Leaving by an exception lets a command stop what it has started.
     signal.signal(signal.SIGTERM, _terminate)
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:

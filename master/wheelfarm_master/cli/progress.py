@@ -41,7 +41,7 @@ def _display(farm: Farm) -> Iterator[JobLines]:
 
 
 def wait_for_results(
-    farm: Farm, results: Sequence[JobResult], check: Callable[[], object] | None = None
+    farm: Farm, results: Sequence[JobResult], check: Callable[[], object]
 ) -> list[JobResult]:
     """The same jobs once all have ended. `check` is called meanwhile, and raises to end the wait."""
     jobs = {job.job_id: job for job in results if job.job_id is not None and not job.state.is_final}
@@ -82,11 +82,10 @@ class _Wait:
         self._next_look = 0.0
         self._next_inquiry = time.monotonic() + _STALL_SECONDS
 
-    def run(self, check: Callable[[], object] | None) -> None:
-        if check is None:
-            with self._farm.database.connect() as connection:
-                if not master_is_running(connection):
-                    self._next_inquiry = 0
+    def run(self, check: Callable[[], object]) -> None:
+        with self._farm.database.connect() as connection:
+            if not master_is_running(connection):
+                self._next_inquiry = 0
         while open_ids := [job_id for job_id, job in self._jobs.items() if not job.state.is_final]:
             began = time.monotonic()
             try:
@@ -96,8 +95,7 @@ class _Wait:
             if not all(job.state.is_final for job in self._jobs.values()):
                 # Watching thousands of jobs must leave the database to the farm.
                 pause = max(_POLL_SECONDS, min(3 * (time.monotonic() - began), 1))
-                if check:
-                    check()
+                check()
                 time.sleep(pause)
 
     def _look(self, open_ids: list[int]) -> None:

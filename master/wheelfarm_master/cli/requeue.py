@@ -32,7 +32,7 @@ _BATCH = 2000
     help="With --failed, take only the failures for this reason.",
 )
 @target_option
-@click.option("--wait", is_flag=True, help="Wait for the results. Without a running farm, start one.")
+@click.option("--wait", is_flag=True, help="Wait for the results. If no farm appears in 10 s, start one.")
 @dry_run_option
 @json_option
 def requeue(

@@ -9,7 +9,7 @@ from wheelfarm_common.recipes import Recipe
 from wheelfarm_common.records import to_json
 from wheelfarm_master.cli.results import exit_status, print_results
 from wheelfarm_master.cli.shared import current_farm, json_option, say, say_json, target_option
-from wheelfarm_master.queue.matching import MatchedJob, matching_jobs
+from wheelfarm_master.queue.matching import MatchedJob, NoMatchError, matching_jobs
 from wheelfarm_master.queue.results import results_of
 from wheelfarm_master.recipes import operator_recipe, recipe_in_effect
 from wheelfarm_master.specs import Spec
@@ -53,7 +53,12 @@ def show(spec: str, targets: tuple[str, ...], as_json: bool) -> int:
     """
     wanted = Spec.parse(spec)
     with current_farm() as farm, farm.database.connect() as connection:
-        jobs = matching_jobs(connection, wanted, targets)
+        try:
+            jobs = matching_jobs(connection, wanted, targets)
+        except NoMatchError:
+            if as_json:
+                say_json([])
+            raise
         results = results_of(connection, [job.job_id for job in jobs])
         written = [operator_recipe(farm.settings, wanted.name, str(job.version), job.target) for job in jobs]
         learned = {

@@ -13,7 +13,7 @@ from packaging.utils import NormalizedName, canonicalize_name
 from wheelfarm_common.targets import Target
 from wheelfarm_common.text import one_line, without_credentials
 from wheelfarm_master.fleet.markers import applies
-from wheelfarm_master.specs import MAX_NAME_LENGTH, Spec
+from wheelfarm_master.specs import MAX_NAME_LENGTH, MAX_SPEC_LENGTH, Spec
 from wheelfarm_master.upstream.choice import is_pin
 
 COMMAND_LINE = "the command line"
@@ -148,6 +148,8 @@ def parse_requirement(text: str) -> Requirement:
         raise ValueError(f"{requirement.name} is a file. Write -r before it.")
     if len(requirement.name) > MAX_NAME_LENGTH:
         raise ValueError(f"A project's name may have at most {MAX_NAME_LENGTH} characters. Check the name.")
+    if any(len(str(each)) > MAX_SPEC_LENGTH for each in requirement.specifier):
+        raise ValueError(f"A version may have at most {MAX_SPEC_LENGTH} characters. Check it.")
     return requirement
 
 

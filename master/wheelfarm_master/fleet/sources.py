@@ -3,7 +3,6 @@
 import contextlib
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import NormalizedName
@@ -11,8 +10,7 @@ from packaging.utils import NormalizedName
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.fleet.background import Background
 from wheelfarm_master.fleet.upstream_wheels import UpstreamWheels
-from wheelfarm_master.index.offers import with_operator_yanks
-from wheelfarm_master.index.reading import operator_yanks
+from wheelfarm_master.queue.requests import as_served
 from wheelfarm_master.upstream.errors import UnknownProjectError
 from wheelfarm_master.upstream.fetching import fetch_listing
 from wheelfarm_master.upstream.following import RecordedProject
@@ -28,13 +26,8 @@ class Sources:
         self.wheels = UpstreamWheels(farm.settings.upstream, scratch)
 
     def _as_served(self, name: NormalizedName) -> RecordedProject | None:
-        """With the operator's yanks, so that a spec means the same here and to an installer."""
         project = self._glance(name) if self.dry_run else self._refresh(name)
-        if project is None:
-            return None
-        with self.farm.database.connect() as connection:
-            files = with_operator_yanks(project.listing.files, operator_yanks(connection, name))
-        return replace(project, listing=replace(project.listing, files=tuple(files)))
+        return project and as_served(self.farm, project)
 
     def _refresh(self, name: NormalizedName) -> RecordedProject | None:
         try:

@@ -103,7 +103,9 @@ def requeue_release(connection: Connection, spec: Spec, targets: Collection[str]
 
 def failed_jobs(connection: Connection, reason: Reason | None, targets: Collection[str]) -> list[int]:
     """Failures that another build might mend. A release without an sdist is not one, unless asked for."""
-    query = select(jobs.c.id).join(releases).join(projects, projects.c.id == jobs.c.project_id)
+    query = select(jobs.c.id).select_from(
+        jobs.join(releases).join(projects, projects.c.id == jobs.c.project_id)
+    )
     query = query.where(jobs.c.newest, jobs.c.state == State.FAILED.value, ~WITHDRAWN_UPSTREAM)
     query = query.where(jobs.c.reason == reason.value if reason else jobs.c.reason != Reason.NO_SDIST.value)
     if targets:

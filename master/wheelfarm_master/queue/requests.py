@@ -1,6 +1,7 @@
 """Asking for a release: by an operator's spec, or as another job's build requirement."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from packaging.version import Version
 from sqlalchemy import select
@@ -11,6 +12,8 @@ from wheelfarm_common.outcomes import Reason, State
 from wheelfarm_common.targets import Target
 from wheelfarm_master.database.tables.queue import jobs
 from wheelfarm_master.farm import Farm
+from wheelfarm_master.index.offers import with_operator_yanks
+from wheelfarm_master.index.reading import operator_yanks
 from wheelfarm_master.queue.claims import Job
 from wheelfarm_master.queue.jobs import NewJob, Priority, promote_jobs, renew_jobs
 from wheelfarm_master.queue.results import JobResult, results_of
@@ -24,12 +27,19 @@ from wheelfarm_master.upstream.refresh import RecordedProject, refresh_project
 from wheelfarm_master.upstream.releases import pin_release
 
 
+def as_served(farm: Farm, project: RecordedProject) -> RecordedProject:
+    """With the operator's yanks, so that a spec means the same here and to an installer."""
+    with farm.database.connect() as connection:
+        files = with_operator_yanks(project.listing.files, operator_yanks(connection, project.listing.name))
+    return replace(project, listing=replace(project.listing, files=tuple(files)))
+
+
 def request_release(
     farm: Farm, spec: Spec, target: Target, *, forced: bool = False, priority: Priority = Priority.OPERATOR
 ) -> JobResult:
     """Queue the release that a spec means, or report the result that it already has."""
     try:
-        project = refresh_project(farm, spec.name)
+        project = as_served(farm, refresh_project(farm, spec.name))
     except UnknownProjectError:
         return no_match(spec, None, target)
     release = choose_release(project.listing, spec.specifier, target)

@@ -7,6 +7,8 @@ from wheelfarm_common.outcomes import Reason, State
 from wheelfarm_master.queue.jobs import Priority
 from wheelfarm_master.queue.requests import request_release
 from wheelfarm_master.specs import Spec
+from wheelfarm_master.store.withdrawals import set_yank
+from wheelfarm_master.upstream.refresh import refresh_project
 
 
 @pytest.fixture
@@ -65,3 +67,12 @@ def test_a_slave_that_keeps_asking_for_what_was_built_is_not_humoured_for_ever(j
     for _ in range(2):
         slave.wait_for_needs(slave.take(), "tool")
     assert result_of(farm, job).reason is Reason.MISSING_BUILD_REQUIREMENT
+
+
+def test_a_release_that_the_operator_yanked_is_not_chosen_as_a_requirement(job, farm, connect):
+    refresh_project(farm, "tool")
+    with farm.database.begin() as connection:
+        set_yank(connection, Spec.parse("tool==2.0"), "")
+    slave = connect()
+    slave.wait_for_needs(slave.take(), "tool")
+    assert slave.take().order.version == "1.0"
