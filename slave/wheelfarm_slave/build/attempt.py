@@ -167,7 +167,7 @@ class Attempt:
             self.log.note(f"Debian packages: {' '.join(added)}")
         if toolbox.remark:
             self.log.note(toolbox.remark)
-        self.log.note(f"running: pip {shlex.join(pip_arguments(self.order))}")
+        self.log.note(f"running: pip {shlex.join(pip_arguments(self.order, self.sdist()))}")
 
     def _run_pip(self, run: PipRun, prepared: Preparation, recipe: Recipe, mounts: Sequence[Mount]) -> Ending:
         self.slot.farm.progress("building")

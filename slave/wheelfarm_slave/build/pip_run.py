@@ -29,14 +29,22 @@ _WANTED = "wanted.json"
 _JOB_VARIABLES = ("CMAKE_BUILD_PARALLEL_LEVEL", "CARGO_BUILD_JOBS", "NPY_NUM_BUILD_JOBS", "MAX_JOBS")
 
 
-def pip_arguments(order: BuildOrder) -> list[str]:
+def pip_arguments(order: BuildOrder, source: Source) -> list[str]:
     """pip checks an sdist's name and version only when it finds the sdist by them.
 
+    It is given the file, since in a folder it overlooks all but .tar.gz and .zip.
     The second -v brings out all that pip would put in a log file.
     """
     return [
         *("wheel", "-v", "--no-deps", f"{order.project}=={order.version}", "--no-binary", order.project),
-        *("--no-index", "--find-links", "/sdist", "--wheel-dir", "/wheels", "--use-pep517"),
+        *(
+            "--no-index",
+            "--find-links",
+            f"/sdist/{source.path.name}",
+            "--wheel-dir",
+            "/wheels",
+            "--use-pep517",
+        ),
         *("--no-build-isolation", "--no-cache-dir", "--no-clean", "--disable-pip-version-check", "-v"),
     ]
 
@@ -116,7 +124,7 @@ class PipRun:
             (wrappers / "ninja").chmod(0o755)
 
     def command(self, python: str) -> list[str]:
-        return [python, "-IS", f"{_PROGRAMS}/run_pip.py", _PLAN, *pip_arguments(self.order)]
+        return [python, "-IS", f"{_PROGRAMS}/run_pip.py", _PLAN, *pip_arguments(self.order, self.source)]
 
     def wanted_requirements(self) -> tuple[str, ...]:
         """What the backend asked for, if the run stopped for lack of it."""

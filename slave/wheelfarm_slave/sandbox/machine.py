@@ -74,16 +74,13 @@ def check_namespaces() -> MachineError | None:
 
 
 def check_machine() -> list[FarmError]:
-    """All that stands between this machine and a build for the default target."""
+    """All that stands between this machine and any build. Only some targets need the emulator."""
     missing = [program for program in DEBIAN_PACKAGES if not shutil.which(program)]
     problems: list[FarmError] = [
         missing_package(f"The program {program}", DEBIAN_PACKAGES[program]) for program in missing
     ]
     if not DEBIAN_KEYRING.is_file():
         problems.append(missing_keyring())
-    if {"setpriv", "unshare", "mount"}.isdisjoint(missing):
-        if "armv7l" not in runnable_architectures():
-            problems.append(missing_emulator())
-        if problem := check_namespaces():
-            problems.append(problem)
+    if {"setpriv", "unshare", "mount"}.isdisjoint(missing) and (problem := check_namespaces()):
+        problems.append(problem)
     return problems

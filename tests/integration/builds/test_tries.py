@@ -1,7 +1,9 @@
 """Whole tries at a wheel, with the real sandbox and pip."""
 
+import bz2
 import gzip
 import hashlib
+import lzma
 import re
 import tarfile
 import zipfile
@@ -80,6 +82,13 @@ def test_a_zip_with_an_odd_name_and_an_md5_builds(bench, tmp_path):
     listed = bench.upstream.add("Legacy.Setup_1.0-src.ZIP", content, project="legacy-setup")
     sdist = Sdist(listed.filename, listed.url, {"md5": hashlib.md5(content).hexdigest()})
     assert "legacy_setup.py" in bench.build(replace(bench.order("legacy-setup"), sdist=sdist)).files
+
+
+@pytest.mark.parametrize("compress", [bz2.compress, lzma.compress, bytes], ids=["bz2", "xz", "plain"])
+def test_every_kind_of_tar_builds(bench, tmp_path, compress):
+    sdist = make_sdist("in-tree-backend", tmp_path)
+    sdist.write_bytes(compress(gzip.decompress(sdist.read_bytes())))
+    assert bench.build(bench.order_of(sdist)).trial.wheels
 
 
 def test_a_dangling_link_in_an_sdist_does_no_harm(bench, tmp_path):
