@@ -46,6 +46,7 @@ require_python() {
 
 # add_user NAME HOME
 add_user() {
+    install_packages passwd
     getent passwd "$1" >/dev/null || useradd --system --user-group --home-dir "$2" --shell /usr/sbin/nologin "$1"
 }
 

@@ -103,11 +103,13 @@ def test_one_script_installs_a_slave_without_a_compiler(master, pi):
 def test_a_stop_hands_the_job_back_and_leaves_no_process(master, pi):
     master.run(f"wheelfarm add --force {PACKAGE} --target {NATIVE}")
     wait_until(master, "SELECT FROM attempts WHERE stage IS NOT NULL")
+    its_processes = r'grep -ls "^Uid:\s$(id -u wheelfarm-slave)\s" /proc/[0-9]*/status'
+    assert len(pi.run(its_processes, check=False).stdout.split()) > 1
     pi.run(f"systemctl stop {SLAVE}")
     assert ask(master, "SELECT outcome FROM attempts") == "returned"
     assert ask(master, "SELECT state, retries FROM jobs") == "queued|0"
     assert unit_property(pi, SLAVE, "Result") == "success"
-    assert pi.run('grep -l "^Uid:\\s$(id -u wheelfarm-slave)\\s" /proc/*/status', check=False).stdout == ""
+    assert pi.run(its_processes, check=False).stdout == ""
     pi.run(f"systemctl start {SLAVE}")
 
 
@@ -206,6 +208,26 @@ def test_all_comes_back_after_a_reboot(master, pi):
     master.run("systemctl is-active wheelfarm-master wheelfarm-web nginx")
     master.run(f"wheelfarm requeue {PACKAGE} --target {NATIVE} --wait")
     assert master.output("wheelfarm check") == "The farm is clean."
+
+
+def test_a_standby_needs_no_postgres_of_its_own_and_takes_over(master, pi):
+    ask(master, "ALTER ROLE wheelfarm PASSWORD 'trial'")
+    # The two machines share their ports, and unlike a real pair they do not share the home.
+    pi.run("""
+        useradd --system --create-home --home-dir /var/lib/wheelfarm wheelfarm
+        cd /var/lib/wheelfarm
+        echo 'database_url = "postgresql://wheelfarm@127.0.0.1/wheelfarm"' > wheelfarm.toml
+        echo 'listen = "127.0.0.1:5556"' >> wheelfarm.toml
+        echo 'http = "127.0.0.1:8081"' >> wheelfarm.toml
+        echo '*:*:*:*:trial' > .pgpass
+        chown wheelfarm .pgpass
+        chmod 600 .pgpass
+    """)
+    follow(pi, "public-farm.md", "Install")
+    assert pi.run("ls /usr/lib/postgresql", check=False).returncode
+    wait_for(lambda: "Standing by" in pi.output("journalctl -u wheelfarm-master"), interval=0.5)
+    master.run("systemctl stop wheelfarm-master")
+    wait_for(lambda: "Listening for slaves" in pi.output("journalctl -u wheelfarm-master"), interval=0.5)
 
 
 def test_the_slaves_environment_is_made_on_armv7_without_a_compiler(tmp_path):

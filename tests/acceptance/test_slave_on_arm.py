@@ -28,7 +28,10 @@ def arm_python(scratch, *arguments):
     The programs that it starts stay the host's, since an emulated process can't make a user namespace.
     """
     with Cache(shared_cache()) as cache:
-        root = Roots(PI, cache).runtime(LIBRARIES)
+        roots = Roots(PI, cache)
+        # The emulated slave would take minutes to make the build root that other tests share.
+        roots.build()
+        root = roots.runtime(LIBRARIES)
         scratch.mkdir()
         isolation.prepare_scratch(scratch, root.folders)
         overlay = isolation.namespace_command(PI, len(root.folders), changes_mb=64)
