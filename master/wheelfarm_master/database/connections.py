@@ -33,8 +33,8 @@ _ENGINE_OPTIONS: dict[str, Any] = {
         "keepalives_idle": 10,
         "keepalives_interval": 5,
         "keepalives_count": 3,
-        # Compiling a query costs more than any of the farm's queries take.
-        "options": "-c jit=off -c timezone=UTC",
+        # Compiling a query, or planning a prepared one again, costs more than running it.
+        "options": "-c jit=off -c plan_cache_mode=force_generic_plan -c timezone=UTC",
     },
 }
 

@@ -14,6 +14,7 @@ from wheelfarm_master.farm import Farm
 
 # A slave cuts a log to the limit itself, and adds a few lines of its own.
 _LOG_SLACK_BYTES = 2**20
+_FLUSH_BYTES = 8 * 2**20
 
 
 def _new_part(received: int, offset: int, data: bytes) -> bytes:
@@ -58,6 +59,7 @@ class IncomingWheel:
             with self.path.open("rb") as file:
                 self._digest = hashlib.file_digest(file, "sha256")
                 self.received = file.tell()
+        self._flushed = self.received
         # The database may share the disk, and must keep room to record the pause.
         reserve = farm.settings.min_free_mb * 2**20 // 2
         if offer.size - self.received > max(shutil.disk_usage(farm.files.spool).free - reserve, 0):
@@ -73,6 +75,10 @@ class IncomingWheel:
             self._digest.update(new[:written])
             self.received += written
             new = new[written:]
+        if self.received - self._flushed >= _FLUSH_BYTES:
+            # This starts the writing of dirty pages without waiting, so the final fsync has little left.
+            os.posix_fadvise(self._descriptor, self._flushed, 0, os.POSIX_FADV_DONTNEED)
+            self._flushed = self.received
         return self.received
 
     @property

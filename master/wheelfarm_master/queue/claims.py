@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Row, text
 from wheelfarm_common.builds import Sdist
 from wheelfarm_common.recipes import Recipe
 from wheelfarm_common.records import from_json
+from wheelfarm_master.database.prepared import Prepared
 from wheelfarm_master.queue.jobs import Priority
 
 BACKLOG_SHARE = 8
@@ -74,7 +75,9 @@ _DESCRIBE = """
 
 _COLUMNS = "jobs.id, project_id, release_id, target, priority, retries, min_memory_mb"
 
-_CLAIM = text(f"""
+_CLAIM = Prepared(
+    "claim_job",
+    f"""
     WITH claimed AS (
         UPDATE jobs SET state = 'building', not_before = NULL
         WHERE id = ({_NEXT.format(locking="FOR UPDATE SKIP LOCKED")}) RETURNING {_COLUMNS}
@@ -82,7 +85,14 @@ _CLAIM = text(f"""
         INSERT INTO attempts (job_id, slave, instance) SELECT id, :slave, :instance FROM claimed RETURNING id
     ), job AS (SELECT claimed.*, attempt.id AS attempt FROM claimed, attempt)
     {_DESCRIBE}
-""")
+    """,
+    targets="text[]",
+    memory_mb="int",
+    first="smallint",
+    last="smallint",
+    slave="text",
+    instance="text",
+)
 
 _PEEK = text(f"WITH job AS (SELECT {_COLUMNS} FROM jobs WHERE id = ({_NEXT.format(locking='')})) {_DESCRIBE}")
 
@@ -108,7 +118,7 @@ def claim_job(
     backlog_turn = claims_so_far % BACKLOG_SHARE == BACKLOG_SHARE - 1
     for first, last in _BACKLOG_FIRST if backlog_turn else _IN_ORDER:
         values = _bounds(capacity, first, last) | {"slave": slave, "instance": instance}
-        if row := connection.execute(_CLAIM, values).first():
+        if row := _CLAIM.run(connection, values).first():
             return Claim(row.attempt, slave, _job(row))
     return None
 

@@ -8,11 +8,14 @@ from wheelfarm_common.builds import BuildReport
 from wheelfarm_common.outcomes import State
 from wheelfarm_common.recipes import Recipe
 from wheelfarm_common.records import to_json
+from wheelfarm_master.database.prepared import Prepared
 from wheelfarm_master.queue.claims import Claim, Job
 from wheelfarm_master.queue.verdicts import Verdict
 
 # The job is locked before its attempt, here and wherever both change.
-_END = text("""
+_END = Prepared(
+    "end_attempt",
+    """
     WITH job AS (SELECT id FROM jobs WHERE id = :job FOR NO KEY UPDATE),
     ended AS (
         UPDATE attempts
@@ -25,7 +28,21 @@ _END = text("""
         not_before = CASE WHEN :delay > 0 THEN now() + make_interval(secs => :delay) END,
         finished_at = CASE WHEN :final THEN now() END
     WHERE id = (SELECT job_id FROM ended)
-""")
+    """,
+    job="bigint",
+    attempt="bigint",
+    outcome="text",
+    report="jsonb",
+    log_size="bigint",
+    remark="text",
+    state="text",
+    reason="text",
+    diagnosis="jsonb",
+    retries="int",
+    min_memory_mb="int",
+    delay="int",
+    final="boolean",
+)
 
 _LEARN = text("""
     INSERT INTO lessons (project_id, target, recipe, min_memory_mb)
@@ -60,7 +77,7 @@ def end_attempt(
         "delay": verdict.delay,
         "final": verdict.state.is_final,
     }
-    if not connection.execute(_END, values).rowcount:
+    if not _END.run(connection, values).rowcount:
         return False
     if verdict.state is State.BUILT and report:
         _learn(connection, job, report.learned)

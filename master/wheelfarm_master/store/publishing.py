@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import Version
-from sqlalchemy import Connection, text, update
+from sqlalchemy import Connection, update
 
 from wheelfarm_common.targets import Target
 from wheelfarm_common.text import one_line
 from wheelfarm_common.wheels.checks import CheckedWheel
 from wheelfarm_common.wheels.retag import retag
 from wheelfarm_master.database.events import Channel
+from wheelfarm_master.database.prepared import Prepared
 from wheelfarm_master.database.tables.wheels import wheels
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.store.builds import (
@@ -46,13 +47,20 @@ class Destination:
     target: Target
 
 
-_PUBLISHED = text("""
-    SELECT filename, build_number, untagged_sha256, armv6_copy, removed_at IS NOT NULL
+_PUBLISHED = Prepared(
+    "published_wheels",
+    """
+    SELECT filename, build_number, untagged_sha256, armv6_copy, removed_at IS NOT NULL AS removed
     FROM wheels WHERE release_id = :release AND target = :target
-""")
+    """,
+    release="bigint",
+    target="text",
+)
 
 # The newest release gives the project its summary.
-_RECORD = text(f"""
+_RECORD = Prepared(
+    "record_wheel",
+    f"""
     WITH recorded AS (
         INSERT INTO wheels (project_id, release_id, target, filename, sha256, size, build_number,
                             untagged_sha256, metadata_file, metadata_sha256, requires_python, dependencies,
@@ -62,12 +70,30 @@ _RECORD = text(f"""
                 :runtime_packages, :attempt_id, :armv6_copy)
     ), described AS (
         UPDATE projects SET summary = :summary
-        WHERE id = :project_id AND summary IS DISTINCT FROM :summary AND CAST(:summary AS text) IS NOT NULL
+        WHERE id = :project_id AND summary IS DISTINCT FROM :summary AND :summary IS NOT NULL
           AND (summary IS NULL OR :release_id = (SELECT id FROM releases WHERE project_id = :project_id
                                                  ORDER BY released_at DESC NULLS LAST, id DESC LIMIT 1))
     )
     SELECT pg_notify('{Channel.PROJECT}', :project)
-""")
+    """,
+    project_id="bigint",
+    release_id="bigint",
+    target="text",
+    filename="text",
+    sha256="text",
+    size="bigint",
+    build_number="int",
+    untagged_sha256="text",
+    metadata_file="bytea",
+    metadata_sha256="text",
+    requires_python="text",
+    dependencies="text[]",
+    runtime_packages="text[]",
+    attempt_id="bigint",
+    armv6_copy="boolean",
+    summary="text",
+    project="text",
+)
 
 
 def publish_build(
@@ -75,8 +101,8 @@ def publish_build(
 ) -> None:
     """Publish what an attempt made. A rebuild gets the next build tag, and an identical one adds nothing."""
     target = destination.target
-    rows = connection.execute(_PUBLISHED, {"release": destination.release_id, "target": target.name})
-    published = [Published(*row) for row in rows]
+    rows = _PUBLISHED.run(connection, {"release": destination.release_id, "target": target.name})
+    published = [Published(**row) for row in rows.mappings()]
     names = [wheel.filename for wheel in built]
     if is_repeat([wheel.sha256 for wheel in built], published):
         # Nothing is added, but the bytes go back in case the store has lost or damaged them.
@@ -156,4 +182,4 @@ def record_wheel(
         "summary": checked.summary and one_line(checked.summary),
         "project": destination.project,
     }
-    connection.execute(_RECORD, row)
+    _RECORD.run(connection, row)

@@ -6,7 +6,7 @@ import operator
 import zlib
 from collections.abc import Iterator, Sequence
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from wheelfarm_master.database.tables.catalogue import listings
 from wheelfarm_master.upstream.filenames import parse_filename
@@ -18,6 +18,8 @@ _FIELDS = operator.attrgetter(
     *("filename", "url", "hashes", "size", "upload_time"),
     *("requires_python", "yank", "metadata_hashes", "provenance"),
 )
+
+_CONTENT = select(listings.c.content).where(listings.c.project_id == bindparam("project"))
 
 
 def pack(listing: Listing) -> bytes:
@@ -58,5 +60,5 @@ def _lines(content: bytes) -> Iterator[bytes]:
 
 def stored_listing(connection: Connection, project_id: int) -> Listing | None:
     """What upstream last listed, or None if it never has. A deleted project's listing has no files."""
-    content = connection.scalar(select(listings.c.content).where(listings.c.project_id == project_id))
+    content = connection.scalar(_CONTENT, {"project": project_id})
     return None if content is None else unpack(content)
