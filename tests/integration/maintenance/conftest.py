@@ -1,5 +1,7 @@
 """A farm with an export, and real builds on it."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.support.slaves import FakeSlave, enrol, queue_job, running_master
@@ -15,7 +17,10 @@ def environment(environment, tmp_path):
 @pytest.fixture
 def used_farm(farm):
     """Attempt 1 built `good`, and attempt 2 failed on `bad`. No master is running."""
-    with running_master(farm) as master, FakeSlave(enrol(farm, "pi", master.address)).connect() as slave:
+    # A master that starts after the enrolment knows the key at the first try.
+    config = enrol(farm, "pi", "127.0.0.1:1")
+    with running_master(farm) as master, FakeSlave(replace(config, masters=(str(master.address),))) as slave:
+        slave.connect()
         queue_job(farm, "good")
         slave.succeed(slave.take())
         queue_job(farm, "bad")

@@ -15,6 +15,7 @@ from wheelfarm_common.outcomes import State
 from wheelfarm_master.index.exporter import keep_export_current
 from wheelfarm_master.maintenance import export_check
 from wheelfarm_master.maintenance.checking import check_farm
+from wheelfarm_master.maintenance.wheel_check import wheel_problems
 from wheelfarm_master.master import Master
 
 
@@ -103,7 +104,7 @@ def test_a_lost_wheel_with_a_build_tag_is_restored_by_an_identical_rebuild(used_
         (tagged,) = set(used_farm.files) - {first}
         published = tagged.read_bytes()
         tagged.unlink()
-        assert kinds(used_farm)[0] == "missing-wheel"
+        assert [each.kind for each in wheel_problems(used_farm, thorough=True)] == ["missing-wheel"]
         queue_job(used_farm, "good")
         slave.succeed(slave.take(), changed)
     assert tagged.read_bytes() == published
