@@ -20,6 +20,7 @@ _CHATTER = re.compile(
     r"wheelfarm: |(?:Found|Skipping) link|Link requires a different|File '|raise "
     r"|pip\._|Exception information|\[?notice"
     r"|(?:copying|creating|adding|writing|removing|reading|byte-compiling|installing|running) \S"
+    r"|\S*(?:cc|g\+\+|c\+\+) -|\S+:\d+: (?:warning|note): |In file included from "
     r"|warning: (?:no|manifest_maker)\b|note: This|hint: See|(?:error: )?metadata-gener"
 )
 _PROBE = re.compile(

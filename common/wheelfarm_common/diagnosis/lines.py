@@ -34,7 +34,7 @@ def lines_with(triggers: Collection[str], log: IO[str]) -> Iterator[Line]:
     needles = [(trigger, trigger.encode()) for trigger in triggers]
     for block in _blocks(log):
         # Lowering bytes keeps every offset, which lowering text does not.
-        content = printable(block.replace("\r", "\n")).encode()
+        content = block.replace("\r", "\n").encode(errors="replace")
         lowered = content.lower()
         held: dict[int, list[str]] = {}
         for trigger, needle in needles:
@@ -53,7 +53,7 @@ def lines_with(triggers: Collection[str], log: IO[str]) -> Iterator[Line]:
 
 
 def _text(line: bytes) -> str:
-    text = line.decode(errors="ignore").rstrip()
+    text = printable(line.decode(errors="ignore")).rstrip()
     stamp = _STAMP.match(text)
     return text[stamp.end() :] if stamp else text
 

@@ -27,7 +27,10 @@ from wheelfarm_slave.repair.tries import Tries
 from wheelfarm_slave.sandbox.programs import writing_to
 from wheelfarm_slave.slot import Slot
 
-_INSTRUCTIONS = re.compile(r"(?:README|INSTALL|BUILD)[\w.]*|PKG-INFO|setup\.py", re.IGNORECASE)
+_INSTRUCTIONS = re.compile(
+    r"(?:README|INSTALL|BUILD)[\w.]*|PKG-INFO|setup\.py|\w+/(?:__init__|core|_?(?:lib|ffi)\w*)\.py",
+    re.IGNORECASE,
+)
 _RUST_BACKEND = re.compile(r"\s*(?:maturin|setuptools[-_.]rust)(?![\w.-])", re.IGNORECASE)
 
 
@@ -77,7 +80,8 @@ def _foresee(attempt: Attempt) -> Recipe:
 
 def _instructions(attempt: Attempt) -> str:
     source = attempt.sdist()
-    members = [member for member in source.members if _INSTRUCTIONS.fullmatch(member)][:6]
+    members = [member for member in source.members if _INSTRUCTIONS.fullmatch(member)]
+    members = sorted(members, key=lambda member: member.count("/"))[:10]
     return "\n".join((source.read(member) or b"").decode(errors="replace") for member in members)
 
 

@@ -23,6 +23,7 @@ _HINTS_MAY_HELP = (
     Reason.INCOMPLETE_SDIST,
     Reason.NEEDS_NETWORK,
 )
+_FIND_LIBRARY = re.compile(r"""find_library\(\s*['"]([\w.+-]+)['"]""")
 _APT_COMMAND = re.compile(r"\bapt(?:-get|itude)? +(?:-\S+ +)*install((?:[ \t]+[\w.+-]+|[ \t]*\\\r?\n)+)")
 
 
@@ -44,7 +45,7 @@ def stand_ins(needs: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def propose(outcome: Outcome, suppliers: Suppliers, instructions: Callable[[], str]) -> Iterator[Repair]:
-    """`instructions` gives the text in which the sdist tells people how to build it."""
+    """`instructions` gives the sdist's README and those of its files that say what it needs."""
     if packages := stand_ins(outcome.needs):
         yield Repair(Recipe(debian_packages=packages), "A build tool has no wheel for the target")
     if outcome.diagnosis and outcome.diagnosis.reason is Reason.OUT_OF_MEMORY:
@@ -61,6 +62,8 @@ def propose(outcome: Outcome, suppliers: Suppliers, instructions: Callable[[], s
                     yield Repair(
                         change, finding.diagnosis.summary, finding, is_hint or rule.lack is Lack.WORDS
                     )
+    for change in _libraries_sought(instructions(), suppliers) if takes_hints else ():
+        yield Repair(change, "The sdist's code looks for a library", is_guess=True)
     if takes_hints and (packages := _recommended_packages(instructions(), suppliers)):
         why = "The sdist's instructions name Debian packages"
         yield Repair(Recipe(debian_packages=packages), why, is_guess=True)
@@ -81,6 +84,11 @@ def _curated_project(name: str) -> str | None:
     projects = knowledge().projects_by_import
     by_own_name = {canonicalize_name(project): project for project in projects.values()}
     return projects.get(name) or by_own_name.get(canonicalize_name(name))
+
+
+def _libraries_sought(instructions: str, suppliers: Suppliers) -> Iterator[Recipe]:
+    for name in dict.fromkeys(_FIND_LIBRARY.findall(instructions)[:_FINDINGS_PER_RULE]):
+        yield from suppliers.of(Lack.LIBRARY, name)[:1]
 
 
 def _recommended_packages(instructions: str, suppliers: Suppliers) -> tuple[str, ...]:

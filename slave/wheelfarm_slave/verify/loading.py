@@ -17,6 +17,7 @@ from wheelfarm_slave.verify.binaries import Binary
 STEP_SECONDS = 120
 
 _SITE = "/opt/wheel"
+_PLAN = "/opt/steps"
 _PROBE = Mount(Path(__file__).with_name("probe.py"), "/opt/probe.py")
 _CRASHES = (signal.SIGILL, signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGABRT, signal.SIGTRAP)
 
@@ -72,11 +73,13 @@ def _combine(linked: Load, imported: Load | None) -> Load:
 
 def _run_probe(steps: list[str], folder: Path, root: Root, attempt: Attempt) -> dict[str, Load]:
     """The results of at least one step."""
-    marker = secrets.token_hex(8)
+    marker, known = secrets.token_hex(8), set(steps)
+    plan = folder.with_name("steps")
+    plan.write_text("\n".join(steps), encoding="utf-8")
     ending, output = capture(
         root,
-        ["/usr/bin/python3", "-I", "-B", _PROBE.destination, marker, _SITE, str(STEP_SECONDS), *steps],
-        mounts=[Mount(folder, _SITE), _PROBE],
+        ["/usr/bin/python3", "-I", "-B", _PROBE.destination, marker, _SITE, str(STEP_SECONDS), _PLAN],
+        mounts=[Mount(folder, _SITE), Mount(plan, _PLAN), _PROBE],
         directory="/tmp",
         ceilings=attempt.limits(),
         scratch=attempt.slot.workspace,
@@ -87,7 +90,7 @@ def _run_probe(steps: list[str], folder: Path, root: Root, attempt: Attempt) -> 
     for line in output.split("\n"):
         match line.split("\t"):
             case [first, step, result, detail] if (
-                first == marker and step in steps and result in list(Result)
+                first == marker and step in known and result in list(Result)
             ):
                 loads[step] = Load(Result(result), one_line(detail.replace(f"{_SITE}/", "")))
     unfinished = {step: _sudden_end(ending) for step, each in loads.items() if each.result is Result.STARTED}

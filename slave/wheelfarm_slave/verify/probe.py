@@ -1,8 +1,8 @@
 """Runs inside the sandbox, under the target's Python: loads a wheel's binaries and says how each fared.
 
-Arguments: a marker, the wheel's folder, the seconds allowed for one step, then `link:PATH`, `program:PATH`
-and `import:MODULE` steps. Each step prints a line as it starts and one as it ends, so that a step that kills
-the interpreter is known. Imports are few, since under emulation each one counts.
+Arguments: a marker, the wheel's folder, the seconds allowed for one step, and a file of steps. Those are
+`link:PATH`, `program:PATH` and `import:MODULE`. Each prints a line as it starts and one as it ends, so that a
+step that kills the interpreter is known. Imports are few, since under emulation each one counts.
 """
 
 import os
@@ -88,9 +88,11 @@ class Probe:
         return "objects", detail
 
 
-def main(marker: str, folder: str, seconds: str, *steps: str) -> None:
+def main(marker: str, folder: str, seconds: str, plan: str) -> None:
     probe = Probe(marker, folder, int(seconds))
     subjects: dict[str, list[str]] = {"link": [], "program": [], "import": []}
+    with open(plan, encoding="utf-8") as file:  # noqa: PTH123
+        steps = file.read().split("\n")
     for step in steps:
         kind, _, subject = step.partition(":")
         subjects[kind].append(subject)

@@ -1,9 +1,11 @@
 """What loading a wheel on a clean root proves, and what it excuses."""
 
 import hashlib
+import zipfile
 
 import pytest
 
+from tests.support.wheels import make_wheel
 from wheelfarm_common.outcomes import Reason, State
 from wheelfarm_common.targets import BUILT_IN_TARGETS
 from wheelfarm_common.wheels.checks import check_wheel
@@ -32,6 +34,16 @@ def test_runtime_packages_leave_out_what_python_brings(builder):
 
 def test_a_bundled_program_gets_its_libraries_too(builder):
     assert builder("bundled-program").wheels[0].runtime_packages == ("libyaml-0-2",)
+
+
+def test_a_library_inside_a_dependency_is_not_held_against_the_wheel(private_builder, tmp_path):
+    built = private_builder("ctypes-library").wheels[0].filename
+    with zipfile.ZipFile(private_builder.slot.output / built) as wheel:
+        library = wheel.read(next(name for name in wheel.namelist() if name.endswith(".so")))
+    files = {"tool/__init__.py": "", "tool/libanswer.so": library}
+    private_builder.upstream.add(make_wheel(tmp_path, "tool", files=files))
+    report = private_builder("borrowed-library")
+    assert report.warnings == ("What links with libanswer.so, from a dependency, was not loaded.",)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,3 @@
 from setuptools import Extension, setup
 
-setup(ext_modules=[Extension("broken", ["whole.c"], extra_compile_args=["-xc++"])])
+setup(ext_modules=[Extension("broken", ["module.c", "answer.cpp"], language="c")])

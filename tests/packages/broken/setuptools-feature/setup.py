@@ -1,3 +1,6 @@
 from setuptools import Feature, setup
 
-setup(py_modules=["plain"], features={"extra": Feature("Something optional", py_modules=["plain"])})
+setup(
+    py_modules=["plain"],
+    features={"extra": Feature("Something optional", standard=True, py_modules=["plain"])},
+)

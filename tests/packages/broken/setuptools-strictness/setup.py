@@ -1,3 +1,3 @@
 from setuptools import setup
 
-setup(py_modules=["plain"], install_requires=["six>=1.*"])
+setup(py_modules=["plain"], python_requires=">=3.5.*")

@@ -1,0 +1,3 @@
+long *kept = new long(42);
+
+extern "C" long answer() { return *kept; }
