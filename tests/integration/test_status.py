@@ -127,9 +127,11 @@ def test_monitor_follows_the_farm_on_a_terminal_and_restores_it(environment, rec
             wait_for(lambda: has_shown(b"recent failures"))
             records.start(records.job("busy"))
             wait_for(lambda: has_shown(b"busy==1.0"))
-        finally:
             process.send_signal(signal.SIGINT)
-        wait_for(lambda: has_shown(b"\x1b[?1049l"))
+            wait_for(lambda: has_shown(b"\x1b[?1049l"))
+            process.wait(30)
+        finally:
+            process.kill()
     os.close(ours)
     os.close(theirs)
     assert process.returncode == 0

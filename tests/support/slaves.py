@@ -97,6 +97,8 @@ class FakeSlave:
         self.socket.curve_serverkey = self.config.master_key.encode()
         self.socket.curve_publickey = self.config.public_key.encode()
         self.socket.curve_secretkey = self.config.secret_key.encode()
+        # A socket that was rejected would block in its next send for ever.
+        self.socket.sndtimeo = 1000
         self.socket.connect(f"tcp://{self.config.masters[0]}")
 
     def connect(self, **fields):
@@ -105,7 +107,8 @@ class FakeSlave:
 
         def is_answered():
             self.dial()
-            self.send(messages.Hello(**hello | fields))
+            with contextlib.suppress(zmq.Again):
+                self.send(messages.Hello(**hello | fields))
             return self.socket.poll(1000)
 
         wait_for(is_answered)

@@ -84,6 +84,7 @@ def main() -> None:
     gc.set_threshold(50_000)
     # Leaving by an exception lets a command stop what it has started.
     signal.signal(signal.SIGTERM, _terminate)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
         signal.signal(signal.SIGHUP, _terminate)
     try:

@@ -33,7 +33,7 @@ class Blocking:
                 result = await asyncio.get_running_loop().run_in_executor(self._pool, work)
             except (*OUTAGES, MachineError) as error:
                 if not self._away:
-                    log.warning("%s. Waiting for it.", DatabaseUnreachableError(error).cause)
+                    log.warning("%s. Waiting for it.", DatabaseUnreachableError(error).cause.rstrip("."))
                 self._away, self.last_outage = True, time.monotonic()
                 await asyncio.sleep(0.5)
             else:

@@ -1,7 +1,6 @@
 """The master's loop: pushing jobs to slaves with room, and keeping memory and database in step."""
 
 import asyncio
-import contextlib
 import functools
 import logging
 import shutil
@@ -153,8 +152,10 @@ class Dispatcher:
         period = min(1, lease / 10)
         while True:
             began = time.monotonic()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._board.news.wait(), period)
+            # Not wait_for, which in Python 3.11 can swallow the cancel that stops the master.
+            alarm = asyncio.get_running_loop().call_later(period, self._board.news.set)
+            await self._board.news.wait()
+            alarm.cancel()
             self._board.news.clear()
             await self._reconcile()
             await self._mind_disk()

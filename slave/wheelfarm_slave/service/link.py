@@ -1,5 +1,6 @@
 """The connection to the master. Any trouble is met with a new socket, so nothing stale is ever sent."""
 
+import contextlib
 import itertools
 import logging
 import sys
@@ -47,7 +48,12 @@ class Link:
     def send(self, message: messages.SlaveMessage) -> None:
         """Dropped while the link is down. The next welcome is the cue to send again what matters."""
         if self.is_up:
-            self.sockets[0].send_multipart(messages.encode(message), copy=False)
+            self._put(message)
+
+    def _put(self, message: messages.SlaveMessage) -> None:
+        # A socket that was rejected takes nothing more, and its monitor is about to say so.
+        with contextlib.suppress(zmq.Again):
+            self.sockets[0].send_multipart(messages.encode(message), zmq.DONTWAIT, copy=False)
 
     def receive(self) -> Iterator[messages.MasterMessage]:
         """Keep the link up, and yield what has come. Never waits."""
@@ -88,7 +94,7 @@ class Link:
             socket.connect(f"tcp://{self._master}")
         except zmq.ZMQError as error:
             raise UsageError(f"Can't connect to {self._master}: {error}", "Correct `masters`.") from None
-        socket.send_multipart(messages.encode(self._hello()))
+        self._put(self._hello())
         self._deadline = time.monotonic() + min(_GREETING_SECONDS, max(self.lease / 3, 1))
 
     def _read(self) -> messages.MasterMessage | None:
