@@ -78,6 +78,7 @@ def farm_overhead():
             log_line(0)
             line = max(seconds(log_line, number) for number in range(1, 10))
         wheelfarm(environment, "cancel", "a")
+        slave.expect(messages.Superseded)
         to_slave, to_page = [], []
         for version in range(2, 12):
             upstream.add(f"a-{version}.tar.gz", b"sdist")
