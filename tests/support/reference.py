@@ -14,7 +14,7 @@ MARK = "<!-- The rest is the commands' own help. Renew it with: python -m tests.
 
 
 def help_of(name):
-    root = click.Context(wheelfarm, info_name="wheelfarm", terminal_width=100)
+    root = click.Context(wheelfarm, info_name="wheelfarm", terminal_width=100, **wheelfarm.context_settings)
     command = wheelfarm.get_command(root, name)
     return command.get_help(click.Context(command, root, info_name=name))
 

@@ -2,11 +2,13 @@
 
 import dataclasses
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support.reference import PAGE, help_of, reference
+from tests.support.reference import PAGE, help_of
 from wheelfarm_common import messages
 from wheelfarm_common.enrolment import SlaveConfig
 from wheelfarm_master import recipes
@@ -25,7 +27,10 @@ def tables(page):
 
 
 def test_the_command_reference_is_the_commands_own_help():
-    assert PAGE.read_text() == reference(), "renew it with: python -m tests.support.reference"
+    # In a process of its own, since a command keeps the help option of the first context that ran it.
+    program = "from tests.support.reference import reference; print(reference(), end='')"
+    current = subprocess.check_output([sys.executable, "-c", program], cwd=PROJECT, text=True)
+    assert PAGE.read_text() == current, "renew it with: python -m tests.support.reference"
 
 
 @pytest.mark.parametrize("name", COMMANDS)
