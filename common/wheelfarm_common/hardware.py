@@ -1,6 +1,7 @@
-"""This machine's cores and memory, and how many builds they allow."""
+"""This machine's cores, memory and disk, and how many builds they allow."""
 
 import os
+import shutil
 from pathlib import Path
 
 from wheelfarm_common.messages import MAX_SLOTS
@@ -17,6 +18,12 @@ def memory_figure_mb(name: str) -> int:
     """A line of /proc/meminfo, such as MemAvailable."""
     figures = dict(line.split(":", 1) for line in Path("/proc/meminfo").read_text().splitlines())
     return int(figures[name].split()[0]) // 1024
+
+
+def free_disk_mb(folder: Path) -> int:
+    """On the disk where the folder is, or would be made."""
+    existing = next(each for each in (folder, *folder.parents) if each.exists())
+    return shutil.disk_usage(existing).free // 2**20
 
 
 def build_memory_mb() -> int:

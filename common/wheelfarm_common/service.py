@@ -35,6 +35,11 @@ def start_logging(part: str, level: int = logging.INFO) -> None:
     logging.getLogger("urllib3").setLevel(logging.ERROR)
 
 
+def child_environment() -> dict[str, str]:
+    """This process's variables for a child. Only the parent speaks to systemd."""
+    return {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
+
+
 def notify(state: str) -> None:
     """Tell systemd READY=1, WATCHDOG=1, STOPPING=1 or STATUS=…. Elsewhere this does nothing."""
     address = os.environ.get("NOTIFY_SOCKET")

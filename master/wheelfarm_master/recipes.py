@@ -15,7 +15,6 @@ from wheelfarm_common.records import from_json
 from wheelfarm_common.typed_files import read_toml, refuse_unknown_keys, suggestion
 from wheelfarm_master.database.tables.catalogue import projects
 from wheelfarm_master.database.tables.queue import lessons
-from wheelfarm_master.farm import Farm
 from wheelfarm_master.settings.model import Settings
 
 KEYS = ("versions", "targets", *(field.name for field in dataclasses.fields(Recipe)))
@@ -80,11 +79,9 @@ def operator_recipe(settings: Settings, project: str, version: str, target: str)
     return recipe
 
 
-def recipe_in_effect(
-    farm: Farm, connection: Connection, project: str, version: str, target: str
-) -> tuple[Recipe, Recipe]:
-    """The operator's recipe, and the one that repairs have taught the farm."""
+def learned_recipe(connection: Connection, project: str, target: str) -> Recipe:
+    """What repairs have taught the farm."""
     learned = connection.scalar(
         select(lessons.c.recipe).join(projects).where(projects.c.name == project, lessons.c.target == target)
     )
-    return operator_recipe(farm.settings, project, version, target), from_json(Recipe, learned or {})
+    return from_json(Recipe, learned or {})

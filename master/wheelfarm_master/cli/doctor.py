@@ -1,6 +1,5 @@
 """`wheelfarm doctor`: is this machine ready to run a farm?"""
 
-import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -9,6 +8,7 @@ import click
 from sqlalchemy import text
 
 from wheelfarm_common.errors import FarmError
+from wheelfarm_common.hardware import free_disk_mb
 from wheelfarm_common.text import without_credentials
 from wheelfarm_master.cli.shared import json_option, say, say_json
 from wheelfarm_master.farm import open_farm
@@ -25,8 +25,7 @@ def _database(settings: Settings) -> str:
 
 
 def _disk(settings: Settings) -> str:
-    existing = next(folder for folder in (settings.home, *settings.home.parents) if folder.exists())
-    free_mb = shutil.disk_usage(existing).free // 2**20
+    free_mb = free_disk_mb(settings.home)
     if free_mb < settings.min_free_mb:
         raise FarmError(f"Only {free_mb} MiB are free for {settings.home}", "Make room, or run `prune`.")
     return f"{free_mb / 1024:.1f} GiB free for {settings.home}"

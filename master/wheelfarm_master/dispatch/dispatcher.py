@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import logging
-import shutil
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from sqlalchemy import Connection
 
 from wheelfarm_common import messages
 from wheelfarm_common.addresses import Address
+from wheelfarm_common.hardware import free_disk_mb
 from wheelfarm_common.outcomes import State
 from wheelfarm_master.database.events import Channel, Listener
 from wheelfarm_master.database.state import write_state
@@ -193,7 +193,7 @@ class Dispatcher:
     async def _mind_disk(self) -> None:
         settings, fault = self._farm.settings, self._board.leases.disk_fault
         paused = None
-        if shutil.disk_usage(self._farm.files.spool).free < settings.min_free_mb * 2**20:
+        if free_disk_mb(self._farm.files.spool) < settings.min_free_mb:
             paused = (
                 f"the master's disk has under {settings.min_free_mb} MiB free; make room in {settings.home}"
             )

@@ -1,13 +1,13 @@
 """A child process that is restarted when it dies, and that never outlives its parent."""
 
 import logging
-import os
 import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
 
 from wheelfarm_common.errors import FarmError
+from wheelfarm_common.service import child_environment
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +21,7 @@ class Child:
     ) -> None:
         self._name = name
         self._command = ["setpriv", "--pdeathsig", "TERM", sys.executable, "-P", "-m", module, *arguments]
-        # Only the parent speaks to systemd.
-        self._environment = {k: v for k, v in (os.environ | variables).items() if k != "NOTIFY_SOCKET"}
+        self._environment = {**child_environment(), **variables}
         self._start()
 
     def _start(self) -> None:

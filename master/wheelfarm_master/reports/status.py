@@ -1,12 +1,12 @@
 """The whole farm at one moment. Nothing here scans the jobs, so it is as quick with millions as with ten."""
 
-import shutil
 from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from sqlalchemy import Connection, text
 
+from wheelfarm_common.hardware import free_disk_mb
 from wheelfarm_common.outcomes import Reason, State
 from wheelfarm_master.database.leadership import master_is_running
 from wheelfarm_master.database.state import read_state
@@ -118,5 +118,5 @@ def farm_status(connection: Connection, settings: Settings) -> FarmStatus:
         poll=_poll(connection),
         poll_interval=settings.poll_interval,
         last_hour=periods(connection, MINUTE, 60),
-        disk_free_mb=shutil.disk_usage(settings.home).free >> 20,
+        disk_free_mb=free_disk_mb(settings.home),
     )

@@ -1,10 +1,9 @@
 """What a slave tells the master about its machine."""
 
 import os
-import shutil
 from pathlib import Path
 
-from wheelfarm_common.hardware import memory_figure_mb
+from wheelfarm_common.hardware import free_disk_mb, memory_figure_mb
 from wheelfarm_common.messages import Vitals
 
 _THERMOMETER = Path("/sys/class/thermal/thermal_zone0/temp")
@@ -19,8 +18,7 @@ def _temperature() -> float | None:
 
 def read_vitals(cache: Path, min_free_mb: int, fault: str | None) -> Vitals:
     """`fault` is what last kept this machine from building, while the slave still waits that out."""
-    existing = next(folder for folder in (cache, *cache.parents) if folder.exists())
-    free_mb = shutil.disk_usage(existing).free // 2**20
+    free_mb = free_disk_mb(cache)
     if free_mb < min_free_mb:
         fault = f"The disk of {cache} has under {min_free_mb} MiB free. Make room."
     return Vitals(

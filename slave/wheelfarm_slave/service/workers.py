@@ -1,7 +1,6 @@
 """The slave's handle on a worker process."""
 
 import contextlib
-import os
 import socket
 import subprocess
 import sys
@@ -11,6 +10,7 @@ from pathlib import Path
 from wheelfarm_common import messages
 from wheelfarm_common.enrolment import SlaveConfig
 from wheelfarm_common.errors import ProtocolError
+from wheelfarm_common.service import child_environment
 from wheelfarm_slave.service.folders import AttemptFolder
 from wheelfarm_slave.service.pipe import Pipe
 
@@ -38,7 +38,7 @@ class Worker:
                     *(sys.executable, "-P", "-m", "wheelfarm_slave.service.building"),
                     *(config.name, str(cache), str(config.cache_limit_mb), str(folder.path)),
                 ],
-                env={name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"},
+                env=child_environment(),
                 stdin=theirs.fileno(),
                 start_new_session=True,
             )
