@@ -1,6 +1,7 @@
 """Operators' recipes: one TOML file for a project, in the home's recipes folder."""
 
 import dataclasses
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -68,15 +69,22 @@ def _section(table: dict[str, Any], file: Path, settings: Settings) -> Section:
     return section
 
 
-def operator_recipe(settings: Settings, project: str, version: str, target: str) -> Recipe:
+def project_sections(settings: Settings, project: str) -> list[Section]:
+    files = (file for file in recipe_files(settings) if canonicalize_name(file.stem) == project)
+    return [section for file in files for section in read_sections(file, settings)]
+
+
+def recipe_in_effect(sections: Iterable[Section], version: str, target: str) -> Recipe:
     """All the sections that apply, in order."""
     recipe = Recipe()
-    for file in recipe_files(settings):
-        if canonicalize_name(file.stem) == project:
-            for section in read_sections(file, settings):
-                if section.applies(version, target):
-                    recipe |= section.recipe
+    for section in sections:
+        if section.applies(version, target):
+            recipe |= section.recipe
     return recipe
+
+
+def operator_recipe(settings: Settings, project: str, version: str, target: str) -> Recipe:
+    return recipe_in_effect(project_sections(settings, project), version, target)
 
 
 def learned_recipe(connection: Connection, project: str, target: str) -> Recipe:

@@ -1,6 +1,5 @@
 """`wheelfarm build` and `wheelfarm add`."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +12,10 @@ from wheelfarm_common.errors import UsageError
 from wheelfarm_common.outcomes import State
 from wheelfarm_common.text import one_line
 from wheelfarm_master.actions import record_action
-from wheelfarm_master.cli.progress import explain_stall, wait_for_results
+from wheelfarm_master.cli.progress import explain_stall
 from wheelfarm_master.cli.results import describe, exit_status, print_results
 from wheelfarm_master.cli.shared import current_farm, dry_run_option, json_option, say, target_option, tell
+from wheelfarm_master.cli.waiter import Waiter
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.fleet.dependencies import order_with_dependencies
 from wheelfarm_master.fleet.manifest import COMMAND_LINE, Manifest
@@ -108,7 +108,7 @@ def _run(command: str, call: _Call, *, wait: bool) -> int:
         if not call.dry_run:
             _record(farm, command, call)
         order = Order(sources, manifest, call.force)
-        with _Waiter(farm, manifest, expects_farm=command == "add") as waiter:
+        with Waiter(farm, manifest.targets, expects_farm=command == "add") as waiter:
             waiting = waiter.wait if wait and not call.dry_run else list
             if call.with_deps:
                 tell("Resolving dependencies.")
@@ -146,30 +146,6 @@ def _record(farm: Farm, command: str, call: _Call) -> None:
     flags += ["--force"] * call.force + ["--with-deps"] * call.with_deps
     with farm.database.begin() as connection:
         record_action(connection, command, subject, " ".join(flags) or None)
-
-
-class _Waiter(contextlib.ExitStack):
-    """Waits for jobs. Once there is something to build, it starts a farm if none is running."""
-
-    def __init__(self, farm: Farm, manifest: Manifest, *, expects_farm: bool) -> None:
-        super().__init__()
-        self._farm = farm
-        self._targets = manifest.targets
-        self._expects_farm = expects_farm
-        self._check: Callable[[], object] | None = None
-
-    def wait(self, results: Sequence[JobResult]) -> list[JobResult]:
-        try:
-            if not self._check and not all(each.state.is_final for each in results):
-                # Only here is the master's code needed, and loading it takes a while.
-                from wheelfarm_master.local.temporary import STARTING_SECONDS, ensure_running
-
-                patience = STARTING_SECONDS if self._expects_farm else 0
-                self._check = self.enter_context(ensure_running(self._farm, self._targets, patience)).check
-            return wait_for_results(self._farm, results, self._check or (lambda: None))
-        except KeyboardInterrupt:
-            tell("Interrupted. Unfinished jobs stay queued, unless you run `wheelfarm cancel`.")
-            raise
 
 
 def _conclude(order: Order, results: Sequence[JobResult], call: _Call) -> bool:

@@ -9,11 +9,10 @@ from sqlalchemy import Connection
 from wheelfarm_common.errors import FarmError, UsageError
 from wheelfarm_common.outcomes import Reason, State
 from wheelfarm_master.actions import record_action
-from wheelfarm_master.cli.progress import wait_for_results
 from wheelfarm_master.cli.results import exit_status, print_results
 from wheelfarm_master.cli.shared import current_farm, dry_run_option, json_option, target_option, tell
+from wheelfarm_master.cli.waiter import Waiter
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.local.temporary import STARTING_SECONDS, ensure_running
 from wheelfarm_master.queue import decisions
 from wheelfarm_master.queue.jobs import Priority
 from wheelfarm_master.queue.results import JobResult, results_of
@@ -68,12 +67,11 @@ def requeue(
                 status = max(status, error.exit_status)
         if dry_run:
             tell("This was a dry run: nothing has changed.")
-        elif wait and not all(result.state.is_final for result in results):
-            wanted = [
-                farm.settings.targets[each.target] for each in results if each.target in farm.settings.targets
-            ]
-            with ensure_running(farm, wanted, patience=STARTING_SECONDS) as running:
-                results = wait_for_results(farm, results, running.check)
+        elif wait:
+            names = {result.target for result in results if not result.state.is_final}
+            wanted = [target for target in farm.settings.targets.values() if target.name in names]
+            with Waiter(farm, wanted, expects_farm=True) as waiter:
+                results = waiter.wait(results)
     print_results(results, as_json)
     return max(status, exit_status(results))
 

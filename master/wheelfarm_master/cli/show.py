@@ -11,7 +11,7 @@ from wheelfarm_master.cli.results import exit_status, print_results
 from wheelfarm_master.cli.shared import current_farm, json_option, say, say_json, target_option
 from wheelfarm_master.queue.matching import MatchedJob, NoMatchError, matching_jobs
 from wheelfarm_master.queue.results import results_of
-from wheelfarm_master.recipes import learned_recipe, operator_recipe
+from wheelfarm_master.recipes import learned_recipe, project_sections, recipe_in_effect
 from wheelfarm_master.specs import Spec
 
 _LISTED_VERSIONS = 6
@@ -60,7 +60,8 @@ def show(spec: str, targets: tuple[str, ...], as_json: bool) -> int:
                 say_json([])
             raise
         results = results_of(connection, [job.job_id for job in jobs])
-        written = [operator_recipe(farm.settings, wanted.name, str(job.version), job.target) for job in jobs]
+        sections = project_sections(farm.settings, wanted.name)
+        written = [recipe_in_effect(sections, str(job.version), job.target) for job in jobs]
         learned = {
             target: learned_recipe(connection, wanted.name, target)
             for target in dict.fromkeys(job.target for job in jobs)

@@ -1,7 +1,6 @@
 """How the index offers a file: where it is, and whether it is yanked or withdrawn."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from packaging.version import Version
 
@@ -38,4 +37,4 @@ def with_operator_yanks(files: Iterable[ListedFile], yanks: dict[Version, str]) 
     """Upstream's files, with the operator's reason on those of each release that the operator has yanked."""
     if not yanks:
         return list(files)
-    return [replace(file, yank=yanks[file.version]) if file.version in yanks else file for file in files]
+    return [file._replace(yank=yanks[file.version]) if file.version in yanks else file for file in files]

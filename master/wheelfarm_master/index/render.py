@@ -11,6 +11,7 @@ from wheelfarm_master.index.page import ProjectPage
 from wheelfarm_master.upstream.listing import ListedFile
 
 API_VERSION = "1.4"
+_VERSION_WITHOUT_SIZES = "1.0"
 
 
 class Form(StrEnum):
@@ -20,7 +21,7 @@ class Form(StrEnum):
 
 def render_root(names: Sequence[str], form: Form) -> bytes:
     if form is Form.JSON:
-        return _json({}, "projects", [f'{{"name":{_string(name)}}}' for name in names])
+        return _json(API_VERSION, {}, "projects", [f'{{"name":{_string(name)}}}' for name in names])
     links = [f'<a href="{name}/">{name}</a><br>' for name in map(escape, names)]
     return _html("Simple index", {}, links)
 
@@ -32,7 +33,8 @@ def render_project(page: ProjectPage, form: Form, site_root: str) -> bytes:
     files += [render_file(file, file.url) for file in page.upstream_files]
     if form is Form.JSON:
         status = {"status": page.status} | ({"reason": page.status_reason} if page.status_reason else {})
-        return _json({"name": page.name, "project-status": status, "versions": page.versions}, "files", files)
+        members: dict[str, object] = {"name": page.name, "project-status": status, "versions": page.versions}
+        return _json(_json_version(page), members, "files", files)
     facts = {"project-status": page.status, "project-status-reason": page.status_reason}
     return _html(f"Links for {page.name}", facts, files)
 
@@ -42,9 +44,14 @@ def compress(body: bytes) -> bytes:
     return gzip.compress(body, compresslevel=1, mtime=0)
 
 
-def _json(facts: dict[str, object], key: str, entries: list[str]) -> bytes:
+def _json_version(page: ProjectPage) -> str:
+    """From 1.1 on, JSON promises every file's size, which not every upstream gives. 1.0 allows extra keys."""
+    return _VERSION_WITHOUT_SIZES if any(file.size is None for file in page.upstream_files) else API_VERSION
+
+
+def _json(version: str, facts: dict[str, object], key: str, entries: list[str]) -> bytes:
     """Entries come as text, since building a dictionary for each would double the time of a large page."""
-    opening = json.dumps({"meta": {"api-version": API_VERSION}} | facts, separators=(",", ":"))[:-1]
+    opening = json.dumps({"meta": {"api-version": version}} | facts, separators=(",", ":"))[:-1]
     return f'{opening},"{key}":[{",".join(entries)}]}}'.encode()
 
 
@@ -65,6 +72,9 @@ def _entry(file: ListedFile, url: str) -> str:
 
 
 def _hashes(hashes: dict[str, str]) -> str:
+    if len(hashes) == 1:
+        [(name, digest)] = hashes.items()
+        return f"{{{_string(name)}:{_string(digest)}}}"
     return "{" + ",".join([f"{_string(name)}:{_string(digest)}" for name, digest in hashes.items()]) + "}"
 
 

@@ -12,13 +12,14 @@ from starlette.responses import JSONResponse, Response
 
 from wheelfarm_common.targets import Target
 from wheelfarm_common.text import without_credentials
+from wheelfarm_master.index.reading import snapshot
 from wheelfarm_master.pages.visits import Visit
 from wheelfarm_master.reports.projects import (
     OfferedWheel,
     download_counts_json,
-    offered_wheels,
     releases_of,
     skip_reasons,
+    wheels_by_filename,
 )
 from wheelfarm_master.settings.model import Settings
 
@@ -65,20 +66,19 @@ def _file(wheel: OfferedWheel, target: Target | None, site: str) -> dict[str, ob
 
 def project_json(visit: Visit) -> Response:
     settings, site = visit.farm.settings, visit.url
-    with visit.farm.database.connect() as connection:
+    with snapshot(visit.farm.database) as connection:
         project = visit.project(connection)
         if project is None:
             return JSONResponse({"error": "The farm has no such project."}, 404, _OPEN_TO_ALL)
         releases = releases_of(connection, project)
-        wheels = offered_wheels(connection, project, [release.id for release in releases])
+        wheels = wheels_by_filename(connection, project, settings.default_target)
         skips = skip_reasons(connection, project, settings.default_target)
     files: dict[int, dict[str, Any]] = {release.id: {} for release in releases}
-    for wheel in sorted(wheels, key=lambda wheel: (wheel.target != settings.default_target, wheel.target)):
-        if wheel.filename not in files[wheel.release_id]:
-            files[wheel.release_id][wheel.filename] = _file(wheel, settings.targets.get(wheel.target), site)
+    for wheel in wheels:
+        files[wheel.release_id][wheel.filename] = _file(wheel, settings.targets.get(wheel.target), site)
     described = {
         str(release.version): {
-            "released": release.released_at and f"{release.released_at.astimezone(UTC):%Y-%m-%d %H:%M:%S}",
+            "released": release.released_at and release.released_at.astimezone(UTC).isoformat(" ")[:19],
             "prerelease": release.version.is_prerelease,
             "yanked": release.yank is not None,
             "skip_reason": skips.get(release.id, ""),

@@ -21,12 +21,20 @@ _RELEASES = text("""
     FROM releases WHERE project_id = :id
 """)
 
-_WHEELS = text("""
-    SELECT release_id, target, filename, sha256, size, requires_python, runtime_packages, dependencies,
-           build_number, outranks_rebuild
-    FROM wheels
-    WHERE project_id = :id AND release_id = ANY(CAST(:releases AS bigint[])) AND removed_at IS NULL
+_OFFERED = """
+    release_id, target, filename, sha256, size, requires_python, runtime_packages, dependencies,
+    build_number, outranks_rebuild
+    FROM wheels WHERE project_id = :id AND removed_at IS NULL
+"""
+
+_WHEELS = text(f"""
+    SELECT {_OFFERED} AND release_id = ANY(CAST(:releases AS bigint[]))
     ORDER BY build_number DESC, armv6_copy, filename
+""")
+
+_WHEELS_BY_FILENAME = text(f"""
+    SELECT DISTINCT ON (filename COLLATE "C") {_OFFERED}
+    ORDER BY filename COLLATE "C", target <> :preferred, target COLLATE "C"
 """)
 
 _SKIP_REASONS = text("""
@@ -107,6 +115,14 @@ def offered_wheels(
     if project.is_withdrawn:
         return []
     rows = connection.execute(_WHEELS, {"id": project.id, "releases": list(releases)})
+    return list(map(OfferedWheel._make, rows.all()))
+
+
+def wheels_by_filename(connection: Connection, project: ProjectReport, preferred: str) -> list[OfferedWheel]:
+    """One wheel for each filename, over all targets. The `preferred` target wins a shared one."""
+    if project.is_withdrawn:
+        return []
+    rows = connection.execute(_WHEELS_BY_FILENAME, {"id": project.id, "preferred": preferred})
     return list(map(OfferedWheel._make, rows.all()))
 
 

@@ -28,9 +28,11 @@ _CONTAINING = text("""
     ORDER BY coalesce(recent_downloads + recent_lookups, 0) DESC, octet_length(name), name LIMIT 200
 """)
 
+# With LIKE ANY the planner would test the length last, which doubles the time.
 _RESEMBLING = text("""
     SELECT name FROM projects
-    WHERE octet_length(name) BETWEEN :length - 2 AND :length + 4 AND name LIKE ANY(:thirds)
+    WHERE octet_length(name) BETWEEN :length - 2 AND :length + 4
+      AND (name LIKE :third0 OR name LIKE :third1 OR name LIKE :third2)
       AND octet_length(translate(name, :letters, '')) <= 2
     LIMIT 3000
 """)
@@ -69,8 +71,10 @@ def _likeness(letters: str, name: str) -> float:
 def _resembling(connection: Connection, letters: str) -> set[str]:
     """Two slips leave a third of a word whole, and bring in at most two foreign letters."""
     length = len(letters)
-    thirds = [f"%{letters[length * part // 3 : length * (part + 1) // 3]}%" for part in range(3)]
-    names = connection.scalars(_RESEMBLING, {"length": length, "thirds": thirds, "letters": f"{letters}-"})
+    thirds = {
+        f"third{part}": f"%{letters[length * part // 3 : length * (part + 1) // 3]}%" for part in range(3)
+    }
+    names = connection.scalars(_RESEMBLING, {"length": length, "letters": f"{letters}-"} | thirds)
     return set(difflib.get_close_matches(letters, names.all(), _RESULTS, _SIMILAR_ENOUGH))
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import queue
 import threading
 import time
 from collections import deque
@@ -30,42 +29,66 @@ class Batch:
     failures: dict[str, UpstreamError] = field(default_factory=dict)
 
 
+class _Tray:
+    """The batch that the fetchers fill while the last is recorded. They wait when it is full."""
+
+    def __init__(self, pages: int) -> None:
+        self.expected = pages
+        """Those that are yet to be taken."""
+        self.is_closed = False
+        self._changed = threading.Condition()
+        self._results: list[tuple[str, Fetched | Exception]] = []
+        self._files = 0
+
+    def _is_full(self) -> bool:
+        return len(self._results) >= min(self.expected, _BATCH_PAGES) or self._files > _BATCH_FILES
+
+    def put(self, name: str, result: Fetched | Exception) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self.is_closed or not self._is_full())
+            self._results.append((name, result))
+            if isinstance(result, Fetched) and result.page:
+                self._files += len(result.page.listing.files)
+            if self._is_full():
+                self._changed.notify_all()
+
+    def take(self) -> list[tuple[str, Fetched | Exception]]:
+        with self._changed:
+            self._changed.wait_for(self._is_full, _BATCH_SECONDS)
+            results, self._results, self._files = self._results, [], 0
+            self.expected -= len(results)
+            self._changed.notify_all()
+        return results
+
+    def close(self) -> None:
+        with self._changed:
+            self.is_closed = True
+            self._changed.notify_all()
+
+
 def crawl(farm: Farm, client: Client, due: Sequence[Due], deadline: float) -> Generator[Batch, None, None]:
     """Fetch these pages while the caller records them. Past the deadline, no more are begun."""
     with farm.database.connect() as connection:
         waiting = deque(zip(due, look_up(connection, client, [each.name for each in due]), strict=True))
-    # A short queue makes the fetchers wait for the recorder, which bounds the memory.
-    results: queue.Queue[tuple[str, Fetched | Exception]] = queue.Queue(2 * farm.settings.poll_concurrency)
-    ended = threading.Event()
+    tray = _Tray(len(due))
 
     def work() -> None:
-        while not ended.is_set():
+        while not tray.is_closed:
             try:
                 wanted, known = waiting.popleft()
             except IndexError:
                 return
-            result = (wanted.name, _fetch(farm, client, wanted, known))
-            while not ended.is_set():
-                try:
-                    results.put(result, timeout=_BATCH_SECONDS)
-                    break
-                except queue.Full:
-                    continue
+            tray.put(wanted.name, _fetch(farm, client, wanted, known))
 
     # Daemon threads, since one that waits for a silent server must not hold up the process's exit.
     for _ in range(min(farm.settings.poll_concurrency, len(due))):
         threading.Thread(target=work, name="fetcher", daemon=True).start()
-    try:
-        remaining = len(due)
-        while remaining and not client.stopping.is_set():
-            batch = _gather(results, min(remaining, _BATCH_PAGES))
-            if size := len(batch.pages) + len(batch.failures):
-                remaining -= size
-                yield batch
+    with contextlib.closing(tray):
+        while tray.expected and not client.stopping.is_set():
+            if results := tray.take():
+                yield _sorted_out(results)
             if time.monotonic() > deadline:
-                remaining -= _abandon(waiting)
-    finally:
-        ended.set()
+                tray.expected -= _abandon(waiting)
 
 
 def _abandon(waiting: deque[tuple[Due, Known]]) -> int:
@@ -89,20 +112,13 @@ def _fetch(farm: Farm, client: Client, wanted: Due, known: Known) -> Fetched | E
     return replace(fetched, is_news=wanted.urgent)
 
 
-def _gather(results: queue.Queue[tuple[str, Fetched | Exception]], most: int) -> Batch:
-    batch, files = Batch(), 0
-    deadline = time.monotonic() + _BATCH_SECONDS
-    for _ in range(most):
-        try:
-            name, result = results.get(timeout=max(0, deadline - time.monotonic()))
-        except queue.Empty:
-            break
+def _sorted_out(results: list[tuple[str, Fetched | Exception]]) -> Batch:
+    batch = Batch()
+    for name, result in results:
         if isinstance(result, UpstreamError):
             batch.failures[name] = result
         elif isinstance(result, Exception):
             raise result
         else:
             batch.pages.append(result)
-            if (files := files + (len(result.page.listing.files) if result.page else 0)) > _BATCH_FILES:
-                break
     return batch

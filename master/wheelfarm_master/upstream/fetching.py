@@ -48,6 +48,10 @@ class Fetched:
         return self.serial is not None and serial is not None and self.serial < serial
 
     @property
+    def is_emptied(self) -> bool:
+        return self.page is not None and self.page.declares_no_files and self.serial != self.known.serial
+
+    @property
     def is_stale(self) -> bool:
         """Older than what is recorded. Believing it would undo yanks and delete new releases."""
         known = self.known

@@ -19,6 +19,9 @@ _WHEEL = re.compile(r"([^-]+)-([^-]+)(?:-\d[^-]*)?-([\w.]+-[\w.]+-[\w.]+)\.whl",
 _MAX_TAGS = 128
 _PROJECT = re.compile(rf"[A-Za-z0-9][A-Za-z0-9._-]{{0,{MAX_NAME_LENGTH - 1}}}(?<![._-])")
 
+# A project's files spell its name in one or two ways, thousands of times.
+_normalised = functools.lru_cache(maxsize=256)(canonicalize_name)
+
 Parsed = tuple[Version | None, frozenset[Tag] | None]
 
 
@@ -57,12 +60,10 @@ def _read_tags(text: str) -> frozenset[Tag] | None:
 
 def parse_filename(filename: str, project: str) -> Parsed:
     """A wheel's version and tags, an sdist's version, or neither for any other file."""
-    if wheel := _WHEEL.fullmatch(filename):
+    if filename.endswith(".whl") and (wheel := _WHEEL.fullmatch(filename)):
         # Old tools wrote the version 1.0-1 as 1.0_1.
         version, tags = read_version(wheel[2].replace("_", "-")), _read_tags(wheel[3])
-        return (
-            (version, tags) if version and tags and canonicalize_name(wheel[1]) == project else (None, None)
-        )
+        return (version, tags) if version and tags and _normalised(wheel[1]) == project else (None, None)
     lowered = filename.lower()
     for suffix in SDIST_SUFFIXES:
         if lowered.endswith(suffix):
@@ -74,6 +75,6 @@ def _sdist_version(stem: str, project: str) -> Version | None:
     # Both the name and the version may hold dashes, so only the project's name tells where to split.
     position = len(project) - 1
     while (position := stem.find("-", position + 1)) != -1:
-        if canonicalize_name(stem[:position]) == project:
+        if _normalised(stem[:position]) == project:
             return read_version(stem[position + 1 :])
     return None

@@ -69,7 +69,8 @@ class _Reader:
         """The next items of a list. Decoding all whole objects of a chunk at once is five times as fast."""
         if not self._run_tried:
             self._run_tried = True
-            end = self._text.rfind("},", self._position) + 1
+            # A comma alone may follow an object inside an item, such as a file's hashes.
+            end = max(self._text.rfind(gap, self._position) for gap in ("},{", "}, {")) + 1
             try:
                 run: list[Any] = _DECODER.decode(f"[{self._text[self._position : end]}]")
             except (ValueError, RecursionError):

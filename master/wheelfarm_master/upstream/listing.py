@@ -1,8 +1,8 @@
 """What upstream lists for one project."""
 
 import functools
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from packaging.tags import Tag
 from packaging.version import Version
@@ -12,25 +12,29 @@ from wheelfarm_master.upstream.filenames import SDIST_SUFFIXES
 STATUSES = ("active", "archived", "deprecated", "quarantined")
 
 
-@dataclass(frozen=True, slots=True)
-class ListedFile:
+class ListedFile(NamedTuple):
+    """A tuple, since a page makes thousands, and a frozen dataclass takes five times as long to make."""
+
     filename: str
     url: str
     """Absolute, without credentials or fragment."""
-    hashes: dict[str, str] = field(default_factory=dict, hash=False)
+    hashes: dict[str, str] = {}  # noqa: RUF012
     size: int | None = None
     upload_time: str | None = None
     """In UTC, as the simple API writes it."""
     requires_python: str | None = None
     yank: str | None = None
     """A reason, which may be empty. None when the file is not yanked."""
-    metadata_hashes: dict[str, str] | None = field(default=None, hash=False)
+    metadata_hashes: dict[str, str] | None = None
     """None when upstream has no metadata file for it."""
     provenance: str | None = None
     version: Version | None = None
     """None for a file that pip would not use, such as an egg."""
     tags: frozenset[Tag] | None = None
     """None unless it is a wheel."""
+
+    def __hash__(self) -> int:
+        return hash(self.url)
 
     @property
     def is_sdist(self) -> bool:
@@ -42,31 +46,35 @@ def _sdist_order(file: ListedFile) -> tuple[bool, int]:
     return file.yank is not None, [name.endswith(suffix) for suffix in SDIST_SUFFIXES].index(True)
 
 
-@dataclass(frozen=True)
-class ListedRelease:
+class ListedRelease(NamedTuple):
     version: Version
     files: tuple[ListedFile, ...]
+    sdist: ListedFile | None
+    """The one to build: not yanked if possible, and in the most usual format."""
 
-    @functools.cached_property
-    def sdist(self) -> ListedFile | None:
-        """The one to build: not yanked if possible, and in the most usual format."""
-        return min((file for file in self.files if file.is_sdist), key=_sdist_order, default=None)
+    @classmethod
+    def of(cls, version: Version, files: list[ListedFile]) -> "ListedRelease":
+        sdists = [file for file in files if file.tags is None]
+        if len(sdists) > 1:
+            sdists.sort(key=_sdist_order)
+        return cls(version, tuple(files), sdists[0] if sdists else None)
 
-    @functools.cached_property
+    @property
     def yank(self) -> str | None:
         """The reason, when every file is yanked."""
-        if any(file.yank is None for file in self.files):
-            return None
-        return next((file.yank for file in self.files if file.yank), "")
+        reasons = [file.yank for file in self.files]
+        return None if None in reasons else next(filter(None, reasons), "")
 
     @property
     def requires_python(self) -> str | None:
         return (self.sdist or self.files[0]).requires_python
 
     @property
-    def released_at(self) -> datetime | None:
-        times = (datetime.fromisoformat(file.upload_time) for file in self.files if file.upload_time)
-        return min(times, default=None)
+    def released_at(self) -> str | None:
+        """The time of its first upload, as the simple API writes it."""
+        # Without the Z, a whole second sorts before its fractions.
+        times = [file.upload_time[:-1] for file in self.files if file.upload_time]
+        return f"{min(times)}Z" if times else None
 
 
 @dataclass(frozen=True)
@@ -87,4 +95,4 @@ class Listing:
         for file in self.files:
             if file.version is not None:
                 grouped.setdefault(file.version, []).append(file)
-        return {each: ListedRelease(each, tuple(grouped[each])) for each in sorted(grouped, reverse=True)}
+        return {each: ListedRelease.of(each, grouped[each]) for each in sorted(grouped, reverse=True)}

@@ -32,7 +32,7 @@ OUTAGE_FAILURES = 24
 """So many failures in a row are an outage, and end the poll."""
 
 _POLL_LOCK = 0x77660010
-_PAGES_PER_TAKE = 500
+_PAGES_PER_TAKE = 2000
 _SHORTEST_ROUND = 1
 _MAX_ERRORS = 5
 

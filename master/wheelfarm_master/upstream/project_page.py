@@ -1,6 +1,7 @@
 """A project's simple page, in JSON or HTML, as a Listing. A bad entry is left out and spoils no other."""
 
 import hashlib
+import itertools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ _DIGESTS = {
 }
 _WEB_URL = re.compile(r"(https?://)(?:[^/?#]*@)?([\w.:\[\]-]+(?:[/?][^#]*)?)(?:#.*)?", re.ASCII | re.I)
 _PLAIN_URL = re.compile(r"[\w!#$%&()*+,./:;=?@\[\]~-]*", re.ASCII)
+_API_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{6})?Z", re.ASCII)
 _PLAIN_SPECIFIER = re.compile(r"[!-~]{1,200}")
 
 
@@ -34,6 +36,8 @@ class Page:
     listing: Listing
     serial: int | None = None
     is_whole: bool = True
+    declares_no_files: bool = False
+    """It names the project, has a serial of its own and lists nothing. No error page looks like that."""
 
 
 def read_count(value: object) -> int | None:
@@ -45,7 +49,9 @@ def read_count(value: object) -> int | None:
 
 def parse_json_page(name: str, url: str, chunks: Iterable[str]) -> Page:
     members: dict[str, Any] = dict.fromkeys(("meta", "name", "project-status"))
-    files = _files(name, url, stream_list(chunks, "files", members))
+    entries = stream_list(chunks, "files", members)
+    first = list(itertools.islice(entries, 1))
+    files = _files(name, url, itertools.chain(first, entries))
     meta, status = _table(members["meta"]), _table(members["project-status"])
     _check_api_version(meta.get("api-version"))
     if isinstance(members["name"], str) and canonicalize_name(members["name"]) != name:
@@ -53,7 +59,9 @@ def parse_json_page(name: str, url: str, chunks: Iterable[str]) -> Page:
     # Early adopters of project status put it under `meta`.
     state = status.get("status") or status.get("state") or meta.get("project-status")
     reason = status.get("reason") or meta.get("project-status-reason")
-    return Page(_listing(name, files, state, reason), read_count(meta.get("_last-serial")))
+    serial = read_count(meta.get("_last-serial"))
+    declares_no_files = not first and serial is not None and isinstance(members["name"], str)
+    return Page(_listing(name, files, state, reason), serial, declares_no_files=declares_no_files)
 
 
 def parse_html_page(name: str, url: str, chunks: Iterable[str]) -> Page:
@@ -169,6 +177,8 @@ def _hashes(value: object) -> dict[str, str]:
 def _time(value: Any) -> str | None:
     try:
         moment = datetime.fromisoformat(value)
+        if moment.year >= 1970 and _API_TIME.fullmatch(value):
+            return str(value)
         if moment.tzinfo:
             moment = moment.astimezone(UTC).replace(tzinfo=None)
     except (TypeError, ValueError, OverflowError):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any
 
 from packaging.version import Version
@@ -124,7 +125,7 @@ def _judge(
     serial = project.serial if fetched.serial is None else fetched.serial
     confirmed = columns | {"source": source, "serial": serial, "validators": fetched.validators}
     if fetched.page:
-        listing = believed_listing(previous, fetched.page)
+        listing = believed_listing(previous, project.serial, fetched.page)
         # A doubted page leaves no validators, so the next poll fetches it whole.
         return listing, confirmed | {"deleted": False} if listing is fetched.page.listing else columns
     if not fetched.is_missing:
@@ -174,7 +175,8 @@ def _is_later(release: ListedRelease, change: _Change, everything: WatchAll | No
         return True
     # With no earlier files to compare, only the upload time tells a new release from a long history.
     since = everything.since if everything else change.project.polled_at.timestamp()
-    return release.released_at is not None and release.released_at.timestamp() >= since
+    released_at = release.released_at
+    return released_at is not None and datetime.fromisoformat(released_at).timestamp() >= since
 
 
 def _jobs(

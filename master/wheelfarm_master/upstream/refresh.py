@@ -49,14 +49,15 @@ def refresh_project(
 def ask_upstream(
     database: Engine, client: Client, known: Known, timeout: float, announced: int | None = None
 ) -> Fetched:
-    """Fetch a page. That a listed project has gone is believed only with a second look."""
+    """Fetch a page. That a listed project has gone, or has no files left, takes a second look."""
     fetched = fetch_page(client, known, timeout, announced)
-    if fetched.is_missing and known.listed_by:
+    if not known.listed_by or not (fetched.is_missing or fetched.is_emptied):
+        return fetched
+    if fetched.is_missing:
         with database.connect() as connection:
             others = witnesses(connection, client, known.name)
         confirm_deletion(client, known, others, timeout)
-        return fetch_page(client, known, timeout, announced)
-    return fetched
+    return fetch_page(client, known, timeout, announced)
 
 
 def recorded_project(connection: Connection, name: str) -> RecordedProject:

@@ -72,15 +72,15 @@ def write_releases(
     """Add or update (project id, release, whether a new row is followed), and bring `rows` up to date."""
     for start in range(0, len(listed), _ROWS_PER_WRITE):
         values = [_columns(rows, *each) for each in listed[start : start + _ROWS_PER_WRITE]]
-        _collect(rows, connection.execute(_WRITE, {"rows": json.dumps(values)}))
+        _collect(rows, connection.execute(_WRITE, {"rows": json.dumps(values, check_circular=False)}))
 
 
 def _columns(rows: ReleaseRows, project_id: int, release: ListedRelease, followed: bool) -> dict[str, object]:
-    row, sdist, released_at = rows[project_id].get(release.version), release.sdist, release.released_at
+    row, sdist = rows[project_id].get(release.version), release.sdist
     return {
         "project_id": project_id,
         "version": row.version if row else str(release.version),
-        "released_at": released_at and released_at.isoformat(),
+        "released_at": release.released_at,
         "requires_python": release.requires_python,
         "sdist": sdist and {"filename": sdist.filename, "url": sdist.url, "hashes": sdist.hashes},
         "yank": release.yank,

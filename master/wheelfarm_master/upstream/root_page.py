@@ -49,17 +49,23 @@ _DROP_UNLISTED = text("""
 """)
 
 # A project that has left the root page is fetched too: only its own page can say that it is deleted.
+# Only the poll whose turn it is adds to this list. That spares ON CONFLICT, which takes twice as long.
 _MARK_DUE = text("""
+    WITH changed AS (
+        SELECT name, max(root.serial) AS serial, bool_or(due.name IS NOT NULL) AS is_due
+        FROM root
+        FULL JOIN (SELECT name, serial, deleted FROM projects WHERE source = :source) AS known USING (name)
+        LEFT JOIN due_projects AS due USING (name)
+        WHERE CASE WHEN root.name IS NULL THEN NOT known.deleted
+                   ELSE known.name IS NULL OR known.deleted OR coalesce(known.serial, -1) < root.serial END
+          AND (due.name IS NULL OR coalesce(due.serial, -1) < root.serial)
+        GROUP BY name
+    ), renewed AS (
+        UPDATE due_projects AS due SET serial = changed.serial, urgent = :urgent, tries = 0, due_at = DEFAULT
+        FROM changed WHERE due.name = changed.name AND is_due
+    )
     INSERT INTO due_projects (name, serial, urgent)
-    SELECT name, max(root.serial), :urgent
-    FROM root
-    FULL JOIN (SELECT name, serial, deleted FROM projects WHERE source = :source) AS known USING (name)
-    LEFT JOIN due_projects AS due USING (name)
-    WHERE CASE WHEN root.name IS NULL THEN NOT known.deleted
-               ELSE known.name IS NULL OR known.deleted OR coalesce(known.serial, -1) < root.serial END
-      AND (due.name IS NULL OR coalesce(due.serial, -1) < root.serial)
-    GROUP BY name
-    ON CONFLICT (name) DO UPDATE SET serial = excluded.serial, urgent = :urgent, tries = 0, due_at = DEFAULT
+    SELECT name, serial, :urgent FROM changed WHERE NOT is_due ORDER BY name
 """)
 
 

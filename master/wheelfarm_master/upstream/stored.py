@@ -14,10 +14,8 @@ from wheelfarm_master.upstream.listing import ListedFile, Listing
 
 _FILES_PER_LINE = 500
 _CHUNK_BYTES = 2**16
-_FIELDS = operator.attrgetter(
-    *("filename", "url", "hashes", "size", "upload_time"),
-    *("requires_python", "yank", "metadata_hashes", "provenance"),
-)
+# The version and the tags are read from the filename again.
+_FIELDS = operator.itemgetter(slice(ListedFile._fields.index("version")))
 
 _CONTENT = select(listings.c.content).where(listings.c.project_id == bindparam("project"))
 
@@ -33,7 +31,7 @@ def pack(listing: Listing) -> bytes:
 
 
 def _line(values: Sequence[object]) -> bytes:
-    return json.dumps(values, separators=(",", ":")).encode() + b"\n"
+    return json.dumps(values, separators=(",", ":"), check_circular=False).encode() + b"\n"
 
 
 def unpack(content: bytes, like: Listing | None = None) -> Listing:
@@ -45,7 +43,7 @@ def unpack(content: bytes, like: Listing | None = None) -> Listing:
     for row in itertools.chain.from_iterable(lines):
         file = held.get(row[0])
         if file is None or _FIELDS(file) != tuple(row):
-            file = ListedFile(*(row + list(parse_filename(row[0], name))))
+            file = ListedFile._make((*row, *parse_filename(row[0], name)))
         files.append(file)
     return Listing(name, tuple(files), status, status_reason)
 

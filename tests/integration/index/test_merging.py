@@ -43,6 +43,16 @@ def test_a_page_has_upstreams_files_and_the_farm_keeps_a_shared_filename(farm, u
     assert site.page("sample")["versions"] == ["1.0", "2.0"]
 
 
+@pytest.mark.parametrize(("speaks_json", "version"), [(True, "1.4"), (False, "1.0")])
+def test_a_page_claims_only_an_api_version_whose_sizes_it_has(farm, upstream, site, speaks_json, version):
+    upstream.speaks_json = speaks_json
+    upstream.add(SDIST)
+    publish(farm)
+    page = site.page("sample")
+    assert (page["meta"]["api-version"], page["versions"]) == (version, ["1.0"])
+    assert ["size" in entry for entry in page["files"]] == [True, speaks_json]
+
+
 def test_upstream_is_asked_once_for_each_poll_interval(farm, upstream, site, sample):
     upstream.add("sample-2.0.tar.gz")
     assert site.page("sample")["versions"] == ["1.0"]

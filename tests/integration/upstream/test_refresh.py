@@ -1,5 +1,6 @@
 """Recording a project, and following upstream's changes to it."""
 
+import json
 import queue
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -136,6 +137,36 @@ def test_an_outage_or_an_empty_reply_is_no_deletion(upstream, farm, demo):
         upstream.fail(Reply(200, body, (("Content-Type", kind),)), times=1)
         assert refresh_project(farm, "demo") == demo
     upstream.fail(404, times=1)
+    assert refresh_project(farm, "demo") == demo
+    assert releases(farm, "deleted") == {"1.0": False, "2.0": False}
+
+
+@pytest.mark.parametrize(
+    ("speaks_json", "serials", "deleted"), [(True, True, True), (True, False, False), (False, True, False)]
+)
+def test_the_last_release_is_deleted_only_by_a_json_page_with_a_newer_serial(
+    upstream, farm, speaks_json, serials, deleted
+):
+    upstream.speaks_json, upstream.serials = speaks_json, serials
+    upstream.add("demo-1.0.zip")
+    refresh_project(farm, "demo")
+    upstream.delete("demo", "1.0")
+    assert bool(refresh_project(farm, "demo").listing.files) is not deleted
+    assert releases(farm, "deleted") == {"1.0": deleted}
+
+
+@pytest.mark.parametrize(
+    ("members", "serial", "times"),
+    [
+        pytest.param({"name": "demo", "files": []}, 2, None, id="the serial on record"),
+        pytest.param({"name": "demo", "files": []}, 3, 1, id="not repeated"),
+        pytest.param({"name": "demo", "files": [{"filename": "demo-1.0.tar.gz"}]}, 3, None, id="unreadable"),
+        pytest.param({"files": []}, 3, None, id="nameless"),
+    ],
+)
+def test_an_empty_page_that_may_be_a_fault_deletes_nothing(upstream, farm, demo, members, serial, times):
+    body = json.dumps(members | {"meta": {"api-version": "1.4", "_last-serial": serial}}).encode()
+    upstream.fail(Reply(200, body, (("Content-Type", "application/json"),)), times=times)
     assert refresh_project(farm, "demo") == demo
     assert releases(farm, "deleted") == {"1.0": False, "2.0": False}
 

@@ -77,7 +77,7 @@ def test_versions_are_listed_once_and_in_order():
 
 def test_both_forms_give_links_that_hold_under_a_prefix():
     old = upstream_file(
-        hashes={"md5": "c" * 32}, yank="", metadata_hashes={}, provenance="https://p.example/"
+        hashes={"md5": "c" * 32}, size=0, yank="", metadata_hashes={}, provenance="https://p.example/"
     )
     for read in both_forms(page(WHEEL, upstream_files=(old,), status="archived", status_reason="Done")):
         ours, theirs = read.packages

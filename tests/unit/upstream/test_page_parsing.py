@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import itertools
 import json
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -64,7 +63,7 @@ def test_html_that_is_cut_anywhere_deletes_nothing():
     whole = from_html(text).listing
     for length in range(len(text)):
         with contextlib.suppress(BadAnswerError):
-            assert set(believed_listing(whole, from_html(text[:length])).files) == set(whole.files)
+            assert set(believed_listing(whole, None, from_html(text[:length])).files) == set(whole.files)
 
 
 @pytest.mark.parametrize(
@@ -170,6 +169,6 @@ def test_a_long_stored_listing_shares_its_unchanged_files_with_a_newer_one():
     digests = (hashlib.sha256(bytes(number)).hexdigest() for number in range(3000))
     files = tuple(ListedFile(f"{digest}.egg", "https://index.example/") for digest in digests)
     stored = Listing("demo", files, "archived", "Two\nlines")
-    read = unpack(pack(stored), like=Listing("demo", (replace(files[0], yank=""), files[1])))
+    read = unpack(pack(stored), like=Listing("demo", (files[0]._replace(yank=""), files[1])))
     assert read == stored
     assert read.files[1] is files[1]
