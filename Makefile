@@ -2,7 +2,7 @@
 
 BIN := .venv/bin
 
-.PHONY: demo install test lint bench trial
+.PHONY: demo install test test-tools test-roots lint bench trial
 
 demo: install
 	@scripts/demo
@@ -10,13 +10,19 @@ demo: install
 install:
 	@scripts/install
 
-lint:
+test-tools:
 	@scripts/install test
+
+test-roots: test-tools
+	$(BIN)/python -m tests.support.shared_roots
+
+lint: test-tools
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-test: lint
+test:
+	@$(MAKE) --no-print-directory -j 2 lint test-roots
 	$(BIN)/pytest -n 3 --durations 10 -q
 
 bench:

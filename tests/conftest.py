@@ -2,13 +2,13 @@
 
 import itertools
 import os
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 from sqlalchemy import create_engine, text
 
+from tests.support.slots import shared_cache
 from wheelfarm_master.database.cluster import USER, PrivateCluster
 from wheelfarm_master.farm import open_farm
 from wheelfarm_master.settings.loading import load_settings
@@ -20,8 +20,7 @@ hypothesis_settings.register_profile(
 )
 hypothesis_settings.load_profile("seeded")
 
-# Build roots take a while to make, so all tests and all runs share them.
-CACHE = os.environ.get("WHEELFARM_CACHE") or str(Path(__file__).parent.parent / ".tools" / "cache")
+CACHE = str(shared_cache())
 for variable in [name for name in os.environ if name.startswith("WHEELFARM_")]:
     del os.environ[variable]
 os.environ["WHEELFARM_CACHE"] = CACHE

@@ -38,7 +38,8 @@ class LocalFarm:
 
 
 def shared_cache():
-    return Path(os.environ["WHEELFARM_CACHE"])
+    """Build roots take a while to make, so all tests and all runs share them."""
+    return Path(os.environ.get("WHEELFARM_CACHE") or Path(__file__).parents[2] / ".tools" / "cache")
 
 
 def make_slot(folder, **fields):

@@ -90,6 +90,7 @@ class Attempts:
         elif held is None or held.ending:
             return
         elif isinstance(message, messages.Progress):
+            log.info("Attempt %d: %s", held.attempt, message.stage)
             self._send(message)
         elif isinstance(message, messages.Finish):
             log.info("Attempt %d: %s", held.attempt, message.report.state)

@@ -1,0 +1,36 @@
+"""Makes the build roots that tests share, ahead of the tests: python -m tests.support.shared_roots
+
+That takes as long as Debian's archive likes. Left to the first test that builds, it would count against
+that test's timeouts.
+"""
+
+import time
+from contextlib import closing
+
+from tests.support.slots import NATIVE, LocalFarm, shared_cache
+from wheelfarm_common.targets import BUILT_IN_TARGETS
+from wheelfarm_master.settings.pip_index import configured_index
+from wheelfarm_slave.build.downloads import Downloads
+from wheelfarm_slave.build.environments import Environments
+from wheelfarm_slave.roots.cache import Cache
+from wheelfarm_slave.roots.native import with_native_tools
+from wheelfarm_slave.roots.roots import Roots
+
+
+def main():
+    began, upstream = time.monotonic(), configured_index()
+
+    def say(text):
+        print(f"{time.monotonic() - began:4.0f} s  {text}", flush=True)
+
+    with Cache(shared_cache()) as cache, closing(Downloads(upstream)) as downloads:
+        for target in (NATIVE, BUILT_IN_TARGETS["bookworm-armv7l"]):
+            roots = Roots(target, cache, say)
+            with_native_tools(roots, roots.build(), {})
+            Environments(roots, upstream, downloads, LocalFarm()).pip()
+        Roots(NATIVE, cache, say).apt.contents()
+    say("the shared build roots are ready")
+
+
+if __name__ == "__main__":
+    main()
