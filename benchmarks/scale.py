@@ -24,7 +24,7 @@ from tests.support.site import web_process
 from tests.support.slaves import FakeSlave, enrol
 from wheelfarm_master.downloads.samples import sample_activity
 from wheelfarm_master.farm import open_farm
-from wheelfarm_master.queue.claims import Capacity, claim_job
+from wheelfarm_master.queue.claims import Capacity, claim_jobs
 from wheelfarm_master.queue.endings import end_attempt
 from wheelfarm_master.queue.verdicts import RETURNED
 from wheelfarm_master.reports.status import farm_status
@@ -110,7 +110,7 @@ def time_claims(farm):
 
     def claim():
         with farm.database.begin() as connection:
-            claims.append(claim_job(connection, "pi-1", "x", capacity, len(claims)))
+            claims.extend(claim_jobs(connection, {"pi-1": "x"}, capacity, len(claims)))
 
     times = milliseconds(claim, 500)
     with farm.database.begin() as connection:

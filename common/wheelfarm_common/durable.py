@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
 
@@ -12,6 +13,24 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def sync_all(paths: Collection[Path]) -> None:
+    """Flush several. All start to be written first, so that the first flush carries the others with it."""
+    if len(paths) > 1:
+        for path in paths:
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                start_writing(descriptor)
+            finally:
+                os.close(descriptor)
+    for path in paths:
+        sync(path)
+
+
+def start_writing(descriptor: int, offset: int = 0) -> None:
+    """Send a file's new bytes to the disk without waiting, as Linux does when told to drop them."""
+    os.posix_fadvise(descriptor, offset, 0, os.POSIX_FADV_DONTNEED)
 
 
 def make_folder(path: Path) -> None:

@@ -16,15 +16,16 @@ from sqlalchemy import text
 from sqlalchemy.exc import IntegrityError
 
 from tests.support.slaves import enrol, queue_job
-from wheelfarm_common.builds import Diagnosis
+from wheelfarm_common.builds import BuildReport, Diagnosis, WheelFile
 from wheelfarm_common.outcomes import Reason, State
 from wheelfarm_master.queue import decisions, verdicts
-from wheelfarm_master.queue.claims import Capacity, claim_job, running_attempts
+from wheelfarm_master.queue.claims import Capacity, claim_jobs, running_attempts
 from wheelfarm_master.queue.counts import fold_counts
-from wheelfarm_master.queue.endings import end_attempt
+from wheelfarm_master.queue.endings import end_all_as_built, end_attempt
 from wheelfarm_master.queue.jobs import Priority
 
 CAPACITY = Capacity(("bookworm-x86_64",), 1000)
+REPORT = BuildReport(State.BUILT, (WheelFile("a-1.0-py3-none-any.whl", "0" * 64, 1),))
 VERDICTS = {
     "built": lambda job: verdicts.BUILT,
     "failed": lambda job: verdicts.after_failure(job, Diagnosis(Reason.COMPILE_ERROR, "")),
@@ -52,11 +53,12 @@ class Queue(RuleBasedStateMachine):
         self.newest[name] = job
         self.states.setdefault(job, State.QUEUED)
 
-    @rule(so_far=st.integers(0, 8))
-    def claim(self, so_far):
-        claim = self.run(lambda db: claim_job(db, "pi", "x", CAPACITY, so_far))
-        assert bool(claim) == (State.QUEUED in self.states.values())
-        if claim:
+    @rule(so_far=st.integers(0, 8), slaves=st.sampled_from([["pi"], ["pi", "pj"]]))
+    def claim(self, so_far, slaves):
+        claims = self.run(lambda db: claim_jobs(db, dict.fromkeys(slaves, "x"), CAPACITY, so_far))
+        assert bool(claims) == (State.QUEUED in self.states.values())
+        assert sorted(claim.slave for claim in claims) == slaves[: len(claims)]
+        for claim in claims:
             assert self.states[claim.job.id] is State.QUEUED
             self.states[claim.job.id] = State.BUILDING
             self.claims.append(claim)
@@ -71,6 +73,16 @@ class Queue(RuleBasedStateMachine):
         if claim.attempt in self.running:
             self.running.remove(claim.attempt)
             self.states[claim.job.id] = verdict.state
+
+    @precondition(lambda self: self.claims)
+    @rule(count=st.integers(1, 3))
+    def end_several_together(self, count):
+        claims = self.claims[-count:]
+        attempts, results = {claim.attempt for claim in claims}, [(each, REPORT, 0) for each in claims]
+        assert self.run(lambda db: end_all_as_built(db, results)) == (attempts <= self.running)
+        if attempts <= self.running:
+            self.running -= attempts
+            self.states |= {claim.job.id: State.BUILT for claim in claims}
 
     @rule(name=st.sampled_from("abc"))
     def cancel(self, name):
@@ -96,6 +108,7 @@ class Queue(RuleBasedStateMachine):
 
 def test_the_queue_follows_its_model(farm):
     enrol(farm, "pi", "127.0.0.1:1")
+    enrol(farm, "pj", "127.0.0.1:1")
     run_state_machine_as_test(lambda: Queue(farm), settings=settings(max_examples=25, stateful_step_count=30))
 
 
@@ -103,7 +116,18 @@ def test_two_claims_at_once_take_different_jobs_without_waiting(farm):
     enrol(farm, "pi", "127.0.0.1:1")
     queued = {queue_job(farm, "a"), queue_job(farm, "b")}
     with farm.database.begin() as first, farm.database.begin() as second:
-        assert {claim_job(each, "pi", "x", CAPACITY).job.id for each in (first, second)} == queued
+        assert {claim_jobs(each, {"pi": "x"}, CAPACITY)[0].job.id for each in (first, second)} == queued
+
+
+def test_slaves_that_claim_together_get_the_front_of_the_queue_in_order_up_to_the_backlogs_turn(farm):
+    slaves = {f"pi-{number}": f"start {number}" for number in range(9)}
+    for name in slaves:
+        enrol(farm, name, "127.0.0.1:1")
+    queued = [queue_job(farm, f"p{turn}", priority=Priority.FRESH, turn=turn) for turn in range(9, 0, -1)]
+    with farm.database.begin() as connection:
+        claim_jobs(connection, slaves, CAPACITY, claims_so_far=2)
+        attempts = connection.execute(text("SELECT slave, instance, job_id FROM attempts ORDER BY slave"))
+        assert attempts.all() == [(f"pi-{n}", f"start {n}", queued[-1 - n]) for n in range(5)]
 
 
 @pytest.mark.parametrize(("outcome", "finished"), [("'running'", "NULL"), ("'built'", "now()")])

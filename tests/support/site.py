@@ -18,9 +18,10 @@ from tests.support.wheels import make_wheel
 from wheelfarm_common.addresses import Address
 from wheelfarm_common.wheels.checks import check_wheel
 from wheelfarm_master.index.exporter import keep_export_current
+from wheelfarm_master.store.entries import Candidate, Destination
 from wheelfarm_master.store.files import hash_file
 from wheelfarm_master.store.outside import publish_wheel
-from wheelfarm_master.store.publishing import Candidate, Destination, publish_build
+from wheelfarm_master.store.publishing import Build, publish_builds
 from wheelfarm_master.web.app import open_site
 from wheelfarm_master.web.protocol import BoundedProtocol
 from wheelfarm_master.web.server import bind
@@ -110,4 +111,4 @@ def rebuild(farm, name="sample", version="1.0", **options):
         checked = check_wheel(path, filename=made.name, project=name, version=version, target=target)
         ids = connection.execute(release, {"name": name, "version": version}).one()
         wheel = Candidate(path, made.name, hash_file(path), checked)
-        publish_build(farm, connection, Destination(*ids, name, target), [wheel], None)
+        publish_builds(farm, connection, [Build(Destination(*ids, name, target), [wheel])])

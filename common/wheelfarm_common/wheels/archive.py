@@ -105,7 +105,9 @@ def open_wheel(path: Path) -> Iterator[WheelArchive]:
                 raise refusal("The wheel is not a regular file")
             if status.st_size > MAX_WHEEL_BYTES:
                 raise refusal(f"The wheel is over the limit of {MAX_WHEEL_BYTES} bytes")
-            file = stack.enter_context(_LimitedFile(io.FileIO(path)))
+            # zipfile seeks for every read, which in a small wheel would be most of the work.
+            raw = io.BytesIO(path.read_bytes()) if status.st_size <= _CHUNK_BYTES else io.FileIO(path)
+            file = stack.enter_context(_LimitedFile(raw))
             archive = stack.enter_context(zipfile.ZipFile(file))
             file.listed = True
         yield WheelArchive(archive, status.st_size)

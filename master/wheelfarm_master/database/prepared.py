@@ -16,12 +16,15 @@ class Prepared:
         numbers = {parameter: number for number, parameter in enumerate(types, 1)}
         body = _PARAMETER.sub(lambda match: f"${numbers[match[1]]}", sql)
         self._name = name
+        self._parameters = tuple(types)
         self._prepare = f"PREPARE {name} ({', '.join(types.values())}) AS {body}"
-        self._execute = f"EXECUTE {name} ({', '.join(f'%({parameter})s' for parameter in types)})"
+        self._execute = f"EXECUTE {name} ({', '.join(['%s'] * len(types))});"
 
-    def run(self, connection: Connection, values: Mapping[str, object]) -> CursorResult[Any]:
+    def run(self, connection: Connection, *rows: Mapping[str, object]) -> CursorResult[Any]:
+        """Run it for each row, all in one round trip. The result is the last one's."""
         prepared = connection.info.setdefault("prepared", set())
         if self._name not in prepared:
             connection.exec_driver_sql(self._prepare)
             prepared.add(self._name)
-        return connection.exec_driver_sql(self._execute, values)
+        values = tuple(row[parameter] for row in rows for parameter in self._parameters)
+        return connection.exec_driver_sql(self._execute * len(rows), values)

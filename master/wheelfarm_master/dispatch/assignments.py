@@ -1,5 +1,6 @@
 """Claiming jobs for the slaves that have room, and writing each as an order."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -9,7 +10,7 @@ from wheelfarm_common.builds import BuildOrder, Diagnosis
 from wheelfarm_common.errors import UsageError
 from wheelfarm_common.outcomes import Reason, State
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.queue.claims import Capacity, Claim, Job, claim_job, next_job
+from wheelfarm_master.queue.claims import Capacity, Claim, Job, claim_jobs, next_job
 from wheelfarm_master.queue.endings import end_attempt
 from wheelfarm_master.queue.jobs import NO_SDIST
 from wheelfarm_master.queue.verdicts import Verdict, failed
@@ -66,26 +67,32 @@ class Assigner:
     def fill(self, vacancies: Sequence[Vacancy]) -> list[Assignment | None]:
         """One job for each vacancy, where there is one. A single commit covers them all."""
         exhausted: set[Capacity] = set()
-        filled: list[Assignment | None] = []
+        filled: dict[str, Assignment] = {}
         with self._farm.database.begin() as connection:
-            for vacancy in vacancies:
-                filled.append(None if vacancy.capacity in exhausted else self._fill_one(connection, vacancy))
-                if filled[-1] is None:
-                    exhausted.add(vacancy.capacity)
-        return filled
+            for capacity, alike in itertools.groupby(vacancies, lambda vacancy: vacancy.capacity):
+                unfilled = {vacancy.slave: vacancy.instance for vacancy in alike}
+                while unfilled and capacity not in exhausted:
+                    claims = claim_jobs(connection, unfilled, capacity, self._claims)
+                    self._claims += len(claims)
+                    if not claims:
+                        exhausted.add(capacity)
+                    for claim in claims:
+                        if assignment := self._assign(connection, claim, capacity):
+                            filled[claim.slave] = assignment
+                            del unfilled[claim.slave]
+        return [filled.get(vacancy.slave) for vacancy in vacancies]
 
-    def _fill_one(self, connection: Connection, vacancy: Vacancy) -> Assignment | None:
-        while claim := claim_job(connection, vacancy.slave, vacancy.instance, vacancy.capacity, self._claims):
-            self._claims += 1
-            order = write_order(self._farm.settings, claim.job)
-            if isinstance(order, Diagnosis):
-                end_attempt(connection, claim, failed(order))
-                continue
-            assignment = Assignment(claim, order)
-            if assignment.min_memory_mb <= vacancy.capacity.memory_mb:
-                return assignment
-            too_large = Verdict("returned", State.QUEUED, min_memory_mb=assignment.min_memory_mb)
-            end_attempt(connection, claim, too_large, remark="its recipe asks for more memory")
+    def _assign(self, connection: Connection, claim: Claim, capacity: Capacity) -> Assignment | None:
+        """None, with the attempt ended, when its slave can't have the job after all."""
+        order = write_order(self._farm.settings, claim.job)
+        if isinstance(order, Diagnosis):
+            end_attempt(connection, claim, failed(order))
+            return None
+        assignment = Assignment(claim, order)
+        if assignment.min_memory_mb <= capacity.memory_mb:
+            return assignment
+        too_large = Verdict("returned", State.QUEUED, min_memory_mb=assignment.min_memory_mb)
+        end_attempt(connection, claim, too_large, remark="its recipe asks for more memory")
         return None
 
     def foresee(self, capacity: Capacity) -> BuildOrder | None:

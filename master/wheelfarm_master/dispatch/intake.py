@@ -14,14 +14,15 @@ from wheelfarm_common.text import one_line
 from wheelfarm_common.wheels.checks import check_wheel
 from wheelfarm_master.database.connections import OUTAGES
 from wheelfarm_master.dispatch.presence import largest_memory
-from wheelfarm_master.dispatch.spool import IncomingLog, IncomingWheel
+from wheelfarm_master.dispatch.spool import IncomingLog, IncomingWheel, flushing
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.queue import endings, verdicts
 from wheelfarm_master.queue.claims import Claim
 from wheelfarm_master.queue.requests import request_needs
 from wheelfarm_master.queue.verdicts import Verdict
 from wheelfarm_master.queue.waiting import start_waiting
-from wheelfarm_master.store.publishing import Candidate, Destination, publish_build
+from wheelfarm_master.store.entries import Candidate, Destination
+from wheelfarm_master.store.publishing import Build, publish_builds
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,12 @@ class Close:
     """The attempt was ended elsewhere."""
 
 
+Bytes = messages.LogChunk | messages.Offer | messages.WheelChunk
 Step = messages.AttemptMessage | Resume | Lose | Close
+
+
+class DamagedUploadError(Exception):
+    """A wheel whose bytes do not have the hash that its slave named."""
 
 
 class Intake:
@@ -49,39 +55,72 @@ class Intake:
         self._farm = farm
         self.claim = claim
         self.memory_mb = memory_mb
-        self._log = IncomingLog(farm, claim.attempt)
+        self.log = IncomingLog(farm, claim.attempt)
         self._uploads: dict[str, IncomingWheel] = {}
         self.ended = False
         self.verdict: Verdict | None = None
         """Set once this intake itself has ended the attempt."""
 
+    @property
+    def offered_bytes(self) -> int:
+        return sum(upload.offer.size for upload in self._uploads.values())
+
     def take(self, step: Step) -> messages.MasterMessage | None:
         attempt = self.claim.attempt
         match step:
-            case messages.WheelChunk():
-                if step.sha256 not in self._uploads:
-                    raise ProtocolError("A chunk came for a wheel that was not offered")
-                offset = self._uploads[step.sha256].add(step.offset, step.data)
-                return messages.WheelStored(attempt, step.sha256, offset)
-            case messages.LogChunk():
-                return messages.LogStored(attempt, self._log.add(step.offset, step.data))
-            case messages.Offer():
-                return messages.WheelStored(attempt, step.sha256, self._offer(step).received)
+            case messages.LogChunk() | messages.Offer() | messages.WheelChunk():
+                with flushing([self.log]):
+                    return self.spool(step)
             case messages.Progress():
                 with contextlib.suppress(*OUTAGES), self._farm.database.begin() as connection:
                     endings.record_stage(connection, attempt, one_line(step.stage, 200))
                 return None
             case Resume():
-                return messages.LogStored(attempt, self._log.resume())
+                return messages.LogStored(attempt, self.log.resume())
             case messages.Finish():
                 return self._finish(step)
             case messages.HandBack():
                 return self._hand_back(step)
             case Lose():
-                self._log.resume()
+                self.log.resume()
                 self._end(verdicts.after_loss(self.claim.job, step.cause), remark=one_line(step.cause))
         self.close()
         return messages.Superseded(attempt)
+
+    def spool(self, step: Bytes) -> messages.MasterMessage:
+        """Call it inside `flushing`."""
+        attempt = self.claim.attempt
+        if isinstance(step, messages.LogChunk):
+            return messages.LogStored(attempt, self.log.add(step.offset, step.data))
+        if isinstance(step, messages.Offer):
+            return messages.WheelStored(attempt, step.sha256, self._offer(step).received)
+        if step.sha256 not in self._uploads:
+            raise ProtocolError("A chunk came for a wheel that was not offered")
+        offset = self._uploads[step.sha256].add(step.offset, step.data)
+        return messages.WheelStored(attempt, step.sha256, offset)
+
+    def examine(self, finish: messages.Finish) -> Build:
+        """Check the wheels that a result names. This changes nothing."""
+        self._require_log(finish)
+        job, wheels = self.claim.job, finish.report.wheels
+        target = self._farm.settings.target(job.target)
+        if len({wheel.filename for wheel in wheels}) < len(wheels):
+            raise ProtocolError("A result names one wheel twice")
+        built = []
+        for wheel in wheels:
+            upload = self._uploads.get(wheel.sha256)
+            if not (upload and upload.is_complete):
+                raise ProtocolError("A result came before the whole of its wheel")
+            if not upload.is_intact:
+                raise DamagedUploadError
+            checked = check_wheel(
+                upload.path, filename=wheel.filename, project=job.project, version=job.version, target=target
+            )
+            built.append(
+                Candidate(upload.path, wheel.filename, wheel.sha256, checked, wheel.runtime_packages)
+            )
+        destination = Destination(job.project_id, job.release_id, job.project, target)
+        return Build(destination, built, self.claim.attempt)
 
     def close(self, *, keep_uploads: bool = False) -> None:
         self.ended = True
@@ -98,18 +137,21 @@ class Intake:
     def _hand_back(self, hand_back: messages.HandBack) -> messages.MasterMessage:
         with self._farm.database.connect() as connection:
             earlier = endings.times_returned(connection, self.claim.job)
-        self._log.resume()
+        self.log.resume()
         verdict = verdicts.after_machine_fault(earlier) if hand_back.fault else verdicts.RETURNED
         self._end(verdict, remark=one_line(hand_back.cause))
         self.close()
         return messages.Accepted(self.claim.attempt)
 
-    def _finish(self, finish: messages.Finish) -> messages.MasterMessage:
-        if finish.log_size != self._log.received:
+    def _require_log(self, finish: messages.Finish) -> None:
+        if finish.log_size != self.log.received:
             raise ProtocolError("A result came before the whole of its log")
+
+    def _finish(self, finish: messages.Finish) -> messages.MasterMessage:
+        self._require_log(finish)
         report = finish.report
         if report.state is State.BUILT:
-            self._finish_built(report)
+            self._finish_built(finish)
         elif report.state is State.WAITING:
             self._finish_waiting(report)
         elif report.diagnosis:
@@ -122,39 +164,22 @@ class Intake:
         self.close()
         return messages.Accepted(self.claim.attempt) if accepted else messages.Superseded(self.claim.attempt)
 
-    def _finish_built(self, report: BuildReport) -> None:
-        job = self.claim.job
-        target = self._farm.settings.target(job.target)
-        if len({wheel.filename for wheel in report.wheels}) < len(report.wheels):
-            raise ProtocolError("A result names one wheel twice")
-        built = []
-        for wheel in report.wheels:
-            upload = self._uploads.get(wheel.sha256)
-            if not (upload and upload.is_complete):
-                raise ProtocolError("A result came before the whole of its wheel")
-            if not upload.is_intact:
-                self._end(verdicts.after_loss(job, "its wheel did not have the hash that it named"), report)
-                return
-            try:
-                checked = check_wheel(
-                    upload.path,
-                    filename=wheel.filename,
-                    project=job.project,
-                    version=job.version,
-                    target=target,
-                )
-            except InvalidWheelError as error:
-                summary = f"The master refused the wheel. {one_line(error.cause)}"
-                self._end(verdicts.failed(Diagnosis(Reason.INVALID_WHEEL, summary, error.remedy)), report)
-                return
-            built.append(
-                Candidate(upload.path, wheel.filename, wheel.sha256, checked, wheel.runtime_packages)
-            )
-        destination = Destination(job.project_id, job.release_id, job.project, target)
-        with self._farm.database.begin() as connection:
-            if ended := endings.end_attempt(connection, self.claim, verdicts.BUILT, report, self._log.stored):
-                publish_build(self._farm, connection, destination, built, self.claim.attempt)
-        self.verdict = verdicts.BUILT if ended else None
+    def _finish_built(self, finish: messages.Finish) -> None:
+        report = finish.report
+        try:
+            build = self.examine(finish)
+        except DamagedUploadError:
+            cause = "its wheel did not have the hash that it named"
+            self._end(verdicts.after_loss(self.claim.job, cause), report)
+        except InvalidWheelError as error:
+            summary = f"The master refused the wheel. {one_line(error.cause)}"
+            self._end(verdicts.failed(Diagnosis(Reason.INVALID_WHEEL, summary, error.remedy)), report)
+        else:
+            with self._farm.database.begin() as connection:
+                ended = endings.end_attempt(connection, self.claim, verdicts.BUILT, report, self.log.stored)
+                if ended:
+                    publish_builds(self._farm, connection, [build])
+            self.verdict = verdicts.BUILT if ended else None
 
     def _finish_waiting(self, report: BuildReport) -> None:
         try:
@@ -164,7 +189,7 @@ class Intake:
             return
         with self._farm.database.connect() as connection:
             verdict = start_waiting(connection, self.claim.job, wanted)
-            if endings.end_attempt(connection, self.claim, verdict, report, self._log.stored):
+            if endings.end_attempt(connection, self.claim, verdict, report, self.log.stored):
                 connection.commit()
                 self.verdict = verdict
 
@@ -177,5 +202,5 @@ class Intake:
 
     def _end(self, verdict: Verdict, report: BuildReport | None = None, remark: str | None = None) -> None:
         with self._farm.database.begin() as connection:
-            ended = endings.end_attempt(connection, self.claim, verdict, report, self._log.stored, remark)
+            ended = endings.end_attempt(connection, self.claim, verdict, report, self.log.stored, remark)
         self.verdict = verdict if ended else None

@@ -11,13 +11,16 @@ from wheelfarm_common.errors import MachineError, ProtocolError
 from wheelfarm_common.messages import MasterMessage, Refusal, Superseded
 from wheelfarm_master.database.connections import OUTAGES
 from wheelfarm_master.dispatch.intake import Close, Intake, Lose, Step
-from wheelfarm_master.dispatch.sessions import Lease, Session
+from wheelfarm_master.dispatch.rounds import light_steps, take_round
+from wheelfarm_master.dispatch.sessions import Lease, Letter, Session
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.queue.claims import Claim
 
 log = logging.getLogger(__name__)
 
 _THREADS = 8
+# While one round is taken in, the slaves of the last can be given their next jobs.
+_ROUND_SIZE = 24
 _RETRY_SECONDS = 0.5
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO, errno.EACCES, errno.EMFILE)
 
@@ -32,6 +35,8 @@ class Leases:
         self._loop = asyncio.get_running_loop()
         self._pool = ThreadPoolExecutor(_THREADS, "intake")
         self._closing = False
+        self._gathered: list[Lease] = []
+        self._round_is_due = False
         self.running: dict[int, Lease] = {}
         self.disk_fault: tuple[float, str] | None = None
         """When the disk last refused a write, and how."""
@@ -48,7 +53,7 @@ class Leases:
         lease.inbox.append((sender or lease.holder, step))
         if not lease.draining:
             lease.draining = True
-            self._start_draining(lease)
+            self._gather(lease)
 
     def interrupt(self, lease: Lease, step: Step) -> None:
         """Queue a step in place of all that are waiting."""
@@ -71,6 +76,53 @@ class Leases:
         self._pool.shutdown(cancel_futures=True)
         for lease in self.running.values():
             lease.intake.close(keep_uploads=True)
+
+    def _gather(self, lease: Lease) -> None:
+        """Light steps wait for the next round, which begins as soon as none is under way."""
+        if not light_steps(lease.intake, [lease.inbox[0][1]]):
+            self._start_draining(lease)
+            return
+        self._gathered.append(lease)
+        if not self._round_is_due:
+            self._round_is_due = True
+            self._loop.call_soon(self._begin_round)
+
+    def _begin_round(self) -> None:
+        gathered, self._gathered = self._gathered[:_ROUND_SIZE], self._gathered[_ROUND_SIZE:]
+        shares: dict[Lease, list[Letter]] = {}
+        for lease in gathered:
+            count = light_steps(lease.intake, [step for _, step in lease.inbox])
+            if count and len(gathered) > 1:
+                shares[lease] = [lease.inbox.popleft() for _ in range(count)]
+            else:
+                self._start_draining(lease)
+        self._round_is_due = bool(shares or self._gathered) and not self._closing
+        if self._round_is_due:
+            self._pool.submit(self._take_round, shares)
+
+    def _take_round(self, shares: dict[Lease, list[Letter]]) -> None:
+        """In a pool thread."""
+        steps = [(lease.intake, step) for lease, letters in shares.items() for _, step in letters]
+        try:
+            answers = take_round(self._farm, steps)
+        except Exception:
+            # The attempt that caused it meets it again alone, where it is dealt with.
+            answers = None
+        self._loop.call_soon_threadsafe(self._end_round, shares, answers)
+
+    def _end_round(self, shares: dict[Lease, list[Letter]], answers: list[MasterMessage] | None) -> None:
+        if answers is None:
+            for lease, letters in shares.items():
+                lease.inbox.extendleft(reversed(letters))
+                self._start_draining(lease)
+        else:
+            senders = [sender for letters in shares.values() for sender, _ in letters]
+            for sender, answer in zip(senders, answers, strict=True):
+                if sender:
+                    self._reply(sender, answer)
+            for lease in shares:
+                self._drained(lease, 0)
+        self._begin_round()
 
     def _start_draining(self, lease: Lease) -> None:
         if not self._closing:
@@ -122,6 +174,6 @@ class Leases:
         elif pause:
             self._loop.call_later(pause, self._start_draining, lease)
         elif lease.inbox:
-            self._start_draining(lease)
+            self._gather(lease)
         else:
             lease.draining = False

@@ -65,6 +65,10 @@ class Session:
         return Presence(self.name, not self.closed, capacity.targets, slots, capacity.memory_mb, self.vitals)
 
 
+Letter = tuple[Session | None, Step]
+"""A step, and who is to have its answer."""
+
+
 @dataclass(eq=False)
 class Lease:
     """A running attempt, and the steps that its intake has yet to take."""
@@ -73,7 +77,7 @@ class Lease:
     holder: Session | None = None
     """None for an attempt from before this master's start, until its slave comes back."""
     since: float = field(default_factory=time.monotonic)
-    inbox: deque[tuple[Session | None, Step]] = field(default_factory=deque)
+    inbox: deque[Letter] = field(default_factory=deque)
     draining: bool = False
 
     @property

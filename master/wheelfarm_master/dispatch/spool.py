@@ -1,13 +1,14 @@
 """Logs and wheels on their way in. Both arrive by offset, so both resume, and no byte is written twice."""
 
+import contextlib
 import errno
 import hashlib
 import os
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from wheelfarm_common.durable import sync
+from wheelfarm_common.durable import start_writing, sync_all
 from wheelfarm_common.errors import ProtocolError
 from wheelfarm_common.messages import Offer
 from wheelfarm_master.farm import Farm
@@ -27,17 +28,19 @@ class IncomingLog:
     def __init__(self, farm: Farm, attempt: int) -> None:
         self._logs = farm.logs
         self._attempt = attempt
+        self.path = farm.logs.path(attempt)
         self._limit = farm.settings.limits.log_bytes + _LOG_SLACK_BYTES
         self.received = 0
 
     def resume(self) -> int:
         """Take up from the file, which an earlier master may have written and not flushed."""
         if size := self._logs.size(self._attempt):
-            sync(self._logs.path(self._attempt))
+            sync_all([self.path, self.path.parent])
         self.received = max(size, self.received)
         return self.received
 
     def add(self, offset: int, data: bytes) -> int:
+        """Call it inside `flushing`."""
         new = _new_part(self.received, offset, data)
         if kept := new[: max(self._limit - self.received, 0)]:
             self._logs.write(self._attempt, self.received, kept)
@@ -47,6 +50,21 @@ class IncomingLog:
     @property
     def stored(self) -> int:
         return min(self.received, self._limit)
+
+
+@contextlib.contextmanager
+def flushing(logs: Iterable[IncomingLog]) -> Iterator[None]:
+    """What the logs take inside this block is durable after it. After a failure, they must take it again."""
+    before = {log: log.received for log in logs}
+    try:
+        yield
+        grown = [log for log, received in before.items() if log.stored > received]
+        sync_all([log.path for log in grown])
+        sync_all({log.path.parent for log in grown if before[log] == 0})
+    except BaseException:
+        for log, received in before.items():
+            log.received = received
+        raise
 
 
 class IncomingWheel:
@@ -76,8 +94,8 @@ class IncomingWheel:
             self.received += written
             new = new[written:]
         if self.received - self._flushed >= _FLUSH_BYTES:
-            # This starts the writing of dirty pages without waiting, so the final fsync has little left.
-            os.posix_fadvise(self._descriptor, self._flushed, 0, os.POSIX_FADV_DONTNEED)
+            # This leaves little for the final flush.
+            start_writing(self._descriptor, self._flushed)
             self._flushed = self.received
         return self.received
 

@@ -1,6 +1,6 @@
 """Taking the next job from the queue, as a new attempt."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,15 +48,18 @@ class Claim:
     job: Job
 
 
-# One index probe for each target, whatever the length of the queue.
-_NEXT = """
+# One index probe for each target, whatever the length of the queue. The inner limit is for the planner, which
+# would take an unknown one for a tenth of the table.
+_NEXT = f"""
     SELECT head.id FROM unnest(CAST(:targets AS text[])) AS offered(target), LATERAL (
-        SELECT id, priority, turn FROM jobs
-        WHERE state = 'queued' AND target = offered.target AND priority BETWEEN :first AND :last
-          AND min_memory_mb <= :memory_mb AND coalesce(not_before <= now(), true)
-        ORDER BY priority, turn, id LIMIT 1 {locking}
+        SELECT * FROM (
+            SELECT id, priority, turn FROM jobs
+            WHERE state = 'queued' AND target = offered.target AND priority BETWEEN :first AND :last
+              AND min_memory_mb <= :memory_mb AND coalesce(not_before <= now(), true)
+            ORDER BY priority, turn, id LIMIT {BACKLOG_SHARE} {{locking}}
+        ) AS front LIMIT :count
     ) AS head
-    ORDER BY priority, turn, id LIMIT 1
+    ORDER BY priority, turn, id LIMIT :count
 """
 
 _DESCRIBE = """
@@ -76,22 +79,26 @@ _DESCRIBE = """
 _COLUMNS = "jobs.id, project_id, release_id, target, priority, retries, min_memory_mb"
 
 _CLAIM = Prepared(
-    "claim_job",
+    "claim_jobs",
     f"""
-    WITH claimed AS (
+    WITH chosen AS (SELECT ARRAY({_NEXT.format(locking="FOR UPDATE SKIP LOCKED")}) AS ids), claimed AS (
         UPDATE jobs SET state = 'building', not_before = NULL
-        WHERE id = ({_NEXT.format(locking="FOR UPDATE SKIP LOCKED")}) RETURNING {_COLUMNS}
+        WHERE id = ANY(CAST((SELECT ids FROM chosen) AS bigint[])) RETURNING {_COLUMNS}
     ), attempt AS (
-        INSERT INTO attempts (job_id, slave, instance) SELECT id, :slave, :instance FROM claimed RETURNING id
-    ), job AS (SELECT claimed.*, attempt.id AS attempt FROM claimed, attempt)
-    {_DESCRIBE}
+        INSERT INTO attempts (job_id, slave, instance)
+        SELECT ids[place], (:slaves)[place], (:instances)[place]
+        FROM chosen, generate_series(1, cardinality(ids)) AS place RETURNING id, job_id, slave
+    ), job AS (
+        SELECT claimed.*, attempt.id AS attempt, slave FROM claimed JOIN attempt ON job_id = claimed.id
+    ) {_DESCRIBE}
     """,
     targets="text[]",
     memory_mb="int",
     first="smallint",
     last="smallint",
-    slave="text",
-    instance="text",
+    count="int",
+    slaves="text[]",
+    instances="text[]",
 )
 
 _PEEK = text(f"WITH job AS (SELECT {_COLUMNS} FROM jobs WHERE id = ({_NEXT.format(locking='')})) {_DESCRIBE}")
@@ -112,15 +119,20 @@ _BACKLOG_FIRST = (
 )
 
 
-def claim_job(
-    connection: Connection, slave: str, instance: str, capacity: Capacity, claims_so_far: int = 0
-) -> Claim | None:
-    backlog_turn = claims_so_far % BACKLOG_SHARE == BACKLOG_SHARE - 1
-    for first, last in _BACKLOG_FIRST if backlog_turn else _IN_ORDER:
-        values = _bounds(capacity, first, last) | {"slave": slave, "instance": instance}
-        if row := _CLAIM.run(connection, values).first():
-            return Claim(row.attempt, slave, _job(row))
-    return None
+def claim_jobs(
+    connection: Connection, instances: Mapping[str, str], capacity: Capacity, claims_so_far: int = 0
+) -> list[Claim]:
+    """A job each for the first few of these like slaves, which are given with their instances.
+
+    It stops at the backlog's turn, so only an empty answer means that no job is left for them.
+    """
+    before_backlog = BACKLOG_SHARE - 1 - claims_so_far % BACKLOG_SHARE
+    takers = {"slaves": list(instances), "instances": list(instances.values())}
+    count = min(len(instances), before_backlog or 1)
+    for first, last in _IN_ORDER if before_backlog else _BACKLOG_FIRST:
+        if rows := _CLAIM.run(connection, _bounds(capacity, first, last, count) | takers).all():
+            return [Claim(row.attempt, row.slave, _job(row)) for row in rows]
+    return []
 
 
 def next_job(connection: Connection, capacity: Capacity) -> Job | None:
@@ -141,9 +153,9 @@ def running_attempts(connection: Connection) -> set[int]:
     return set(connection.scalars(text("SELECT id FROM attempts WHERE outcome = 'running'")))
 
 
-def _bounds(capacity: Capacity, first: Priority, last: Priority) -> dict[str, object]:
-    targets = list(capacity.targets)
-    return {"targets": targets, "memory_mb": capacity.memory_mb, "first": int(first), "last": int(last)}
+def _bounds(capacity: Capacity, first: Priority, last: Priority, count: int = 1) -> dict[str, object]:
+    bounds = {"memory_mb": capacity.memory_mb, "first": int(first), "last": int(last), "count": count}
+    return {"targets": list(capacity.targets), **bounds}
 
 
 def _job(row: Row[Any]) -> Job:

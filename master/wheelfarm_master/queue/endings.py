@@ -1,6 +1,7 @@
 """Ending an attempt. Only a running one can end, so a repeat or a late result changes nothing."""
 
 import json
+from collections.abc import Sequence
 
 from sqlalchemy import Connection, text
 
@@ -10,7 +11,7 @@ from wheelfarm_common.recipes import Recipe
 from wheelfarm_common.records import to_json
 from wheelfarm_master.database.prepared import Prepared
 from wheelfarm_master.queue.claims import Claim, Job
-from wheelfarm_master.queue.verdicts import Verdict
+from wheelfarm_master.queue.verdicts import BUILT, Verdict
 
 # The job is locked before its attempt, here and wherever both change.
 _END = Prepared(
@@ -44,6 +45,18 @@ _END = Prepared(
     final="boolean",
 )
 
+_HOLD_RUNNING = Prepared(
+    "hold_running_attempts",
+    """
+    WITH job AS (SELECT id FROM jobs WHERE id = ANY(:jobs) FOR NO KEY UPDATE)
+    SELECT FROM attempts
+    WHERE id = ANY(:attempts) AND job_id = ANY(ARRAY(SELECT id FROM job)) AND outcome = 'running'
+    FOR NO KEY UPDATE
+    """,
+    jobs="bigint[]",
+    attempts="bigint[]",
+)
+
 _LEARN = text("""
     INSERT INTO lessons (project_id, target, recipe, min_memory_mb)
     VALUES (:project, :target, :recipe, :min_memory_mb)
@@ -61,9 +74,30 @@ def end_attempt(
     remark: str | None = None,
 ) -> bool:
     """Apply a verdict. False, with nothing changed, when the attempt has already ended."""
-    job = claim.job
-    values = {
-        "job": job.id,
+    if not _END.run(connection, _values(claim, verdict, report, log_size, remark)).rowcount:
+        return False
+    if verdict.state is State.BUILT and report:
+        _learn(connection, claim.job, report.learned)
+    return True
+
+
+def end_all_as_built(connection: Connection, results: Sequence[tuple[Claim, BuildReport, int]]) -> bool:
+    """End attempts, each with its report and its log's size. False, with none ended, unless all run."""
+    claims = [claim for claim, _, _ in results]
+    ids = {"jobs": [claim.job.id for claim in claims], "attempts": [claim.attempt for claim in claims]}
+    if _HOLD_RUNNING.run(connection, ids).rowcount < len(claims):
+        return False
+    _END.run(connection, *(_values(claim, BUILT, report, size, None) for claim, report, size in results))
+    for claim, report, _ in results:
+        _learn(connection, claim.job, report.learned)
+    return True
+
+
+def _values(
+    claim: Claim, verdict: Verdict, report: BuildReport | None, log_size: int | None, remark: str | None
+) -> dict[str, object]:
+    return {
+        "job": claim.job.id,
         "attempt": claim.attempt,
         "outcome": verdict.outcome,
         "report": report and json.dumps(to_json(report)),
@@ -77,11 +111,6 @@ def end_attempt(
         "delay": verdict.delay,
         "final": verdict.state.is_final,
     }
-    if not _END.run(connection, values).rowcount:
-        return False
-    if verdict.state is State.BUILT and report:
-        _learn(connection, job, report.learned)
-    return True
 
 
 def _learn(connection: Connection, job: Job, recipe: Recipe) -> None:

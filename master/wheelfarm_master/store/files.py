@@ -3,10 +3,10 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from wheelfarm_common.durable import make_folder, sync
+from wheelfarm_common.durable import make_folder, sync_all
 
 
 def hash_file(path: Path) -> str:
@@ -21,16 +21,26 @@ class FileStore:
         """Files on their way in. It shares the store's file system, so that adding one copies nothing."""
 
     def path(self, sha256: str) -> Path:
-        return self.root / sha256[:2] / sha256
+        return self.root.joinpath(sha256[:2], sha256)
 
     def add(self, spooled: Path, sha256: str) -> None:
         """Make a spooled file durable under its hash. The spooled name stays, for its owner to remove."""
+        self.add_all({sha256: spooled})
+
+    def add_all(self, spooled: Mapping[str, Path]) -> None:
+        """The same for several files, by their hashes, with the flushes shared."""
+        for path in spooled.values():
+            path.chmod(0o644)
+            # Pruning spares recent files, which a transaction may be about to refer to.
+            os.utime(path)
+        sync_all(spooled.values())
+        sync_all({self._link(path, sha256) for sha256, path in spooled.items()})
+
+    def _link(self, spooled: Path, sha256: str) -> Path:
+        """Gives the folder that now lists the file."""
         stored = self.path(sha256)
-        make_folder(stored.parent)
-        spooled.chmod(0o644)
-        # Pruning spares recent files, which a transaction may be about to refer to.
-        os.utime(spooled)
-        sync(spooled)
+        folder = stored.parent
+        make_folder(folder)
         with contextlib.suppress(FileNotFoundError):
             os.utime(stored)
             if not stored.samefile(spooled) and hash_file(stored) != sha256:
@@ -38,7 +48,7 @@ class FileStore:
                 stored.unlink()
         with contextlib.suppress(FileExistsError):
             stored.hardlink_to(spooled)
-        sync(stored.parent)
+        return folder
 
     def __iter__(self) -> Iterator[Path]:
         return self.root.glob("??/*")

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from wheelfarm_common.durable import make_folder, sync
+from wheelfarm_common.durable import make_folder
 
 
 class LogStore:
@@ -12,7 +12,7 @@ class LogStore:
 
     def path(self, attempt: int) -> Path:
         """Where an attempt's log is. The file is absent until its first line arrives."""
-        return self.root / str(attempt // 1000) / f"{attempt}.log"
+        return self.root.joinpath(str(attempt // 1000), f"{attempt}.log")
 
     def size(self, attempt: int) -> int:
         try:
@@ -21,14 +21,14 @@ class LogStore:
             return 0
 
     def write(self, attempt: int, offset: int, data: bytes) -> None:
-        """Put bytes durably at their offset, so that a chunk which comes twice is stored once."""
+        """Put bytes at their offset, so that a chunk which comes twice is stored once. Nothing is flushed."""
         path = self.path(attempt)
         if offset == 0:
             make_folder(path.parent)
-        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as file:
-            file.seek(offset)
-            file.write(data)
-            file.flush()
-            os.fdatasync(file.fileno())
-        if offset == 0:
-            sync(path.parent)
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o644)
+        try:
+            while data:
+                written = os.pwrite(descriptor, data, offset)
+                offset, data = offset + written, data[written:]
+        finally:
+            os.close(descriptor)

@@ -17,8 +17,8 @@ from wheelfarm_master.database.tables.wheels import wheels
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.queue.decisions import end_open_jobs
 from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.store.entries import Candidate, Destination, Entry, record_entries
 from wheelfarm_master.store.files import hash_file
-from wheelfarm_master.store.publishing import Candidate, Destination, record_wheel
 from wheelfarm_master.upstream.releases import ensure_release
 
 
@@ -44,7 +44,7 @@ def publish_wheel(
             is_new = _is_new(connection, wheel, target)
             farm.files.add(copy, wheel.sha256)
             if is_new:
-                record_wheel(farm, connection, destination, wheel, wheel.sha256)
+                record_entries(connection, [Entry(destination, wheel, wheel.sha256)])
                 _mark_built(connection, destination)
     return is_new
 

@@ -12,7 +12,7 @@ from tests.support.upstream_catalogue import TARGET, jobs, poll_once, query
 from wheelfarm_common.addresses import Address
 from wheelfarm_common.outcomes import State
 from wheelfarm_master.database.state import read_state
-from wheelfarm_master.queue.claims import Capacity, claim_job
+from wheelfarm_master.queue.claims import Capacity, claim_jobs
 from wheelfarm_master.queue.endings import end_attempt
 from wheelfarm_master.queue.jobs import NewJob, Priority, add_jobs
 from wheelfarm_master.queue.verdicts import Verdict
@@ -196,7 +196,7 @@ def test_the_poller_starts_on_watch_all_without_waiting_for_the_interval(upstrea
 def test_a_running_build_is_stopped_by_a_yank_and_not_by_upstreams_wheel(upstream, farm, demo):
     enrol(farm, "pi", Address("127.0.0.1", 1))
     with farm.database.begin() as connection:
-        claim = claim_job(connection, "pi", "first start", Capacity((TARGET,), 1024))
+        (claim,) = claim_jobs(connection, {"pi": "first start"}, Capacity((TARGET,), 1024))
     upstream.add("demo-1.0-py3-none-any.whl")
     poll_once(farm)
     assert jobs(farm)["demo 1.0"] == "building"
