@@ -113,6 +113,28 @@ def crowd(size=1000, lease=12):
     show("  the master's peak memory", f"{memory:.0f} MiB", "under 200 MiB", memory < 200)
 
 
+def bare_curve(megabytes=1000):
+    """MB/s between two CURVE sockets on loopback, with no hash, no check and no disk."""
+    with (
+        zmq.Context() as here,
+        zmq.Context() as there,
+        here.socket(zmq.PULL) as receiver,
+        there.socket(zmq.PUSH) as sender,
+    ):
+        sender.curve_serverkey, receiver.curve_secretkey = zmq.curve_keypair()
+        sender.curve_publickey, sender.curve_secretkey = zmq.curve_keypair()
+        receiver.curve_server = True
+        sender.connect(f"tcp://127.0.0.1:{receiver.bind_to_random_port('tcp://127.0.0.1')}")
+        chunk, window = os.urandom(messages.CHUNK_BYTES), messages.WINDOW_BYTES // messages.CHUNK_BYTES
+        began, cpu = time.monotonic(), time.process_time()
+        for number in range(megabytes * 10**6 // len(chunk) + window):
+            sender.send(chunk, copy=False)
+            if number >= window:
+                receiver.recv(copy=False)
+        sender.linger = 0
+        return megabytes / (time.monotonic() - began), (time.process_time() - cpu) * 1000 / megabytes
+
+
 def upload(megabytes=2000):
     """From the first byte in the spool to the job's `built`, sent by the real slave's delivery."""
     with scratch_farm() as (farm, environment), master_process(environment) as master:
@@ -142,6 +164,8 @@ def upload(megabytes=2000):
         rate >= 300,
     )
     show("  against a plain durable copy", f"{rate / disk:.2f}x", f"{disk:.0f} MB/s")
+    curve, cpu = bare_curve()
+    show("  against CURVE alone", f"{rate / curve:.2f}x", f"{curve:.0f} MB/s, {cpu:.1f} s of CPU a GB")
     show("  the master's peak memory", f"{memory:.0f} MiB", "under 200 MiB", memory < 200)
 
 

@@ -48,7 +48,8 @@ class Build:
 _PUBLISHED = Prepared(
     "published_wheels",
     """
-    SELECT release_id, target, filename, build_number, untagged_sha256, armv6_copy, removed_at IS NOT NULL
+    SELECT release_id, target, filename, build_number, untagged_sha256, armv6_copy,
+           removed_at IS NOT NULL AS removed
     FROM wheels WHERE release_id = ANY(:releases)
     """,
     releases="bigint[]",
@@ -64,9 +65,9 @@ def publish_builds(farm: Farm, connection: Connection, builds: Sequence[Build]) 
     """A rebuild gets the next build tag, and an identical one adds nothing."""
     places = [build.destination for build in builds]
     earlier: dict[tuple[int, str], list[Published]] = defaultdict(list)
-    releases = [place.release_id for place in places]
-    for release_id, target, *fields in _PUBLISHED.run(connection, {"releases": releases}):
-        earlier[release_id, target].append(Published(*fields))
+    for row in _PUBLISHED.run(connection, {"releases": [place.release_id for place in places]}).mappings():
+        fields = dict(row)
+        earlier[fields.pop("release_id"), fields.pop("target")].append(Published(**fields))
     rows = _LISTINGS.run(connection, {"projects": [place.project_id for place in places]})
     listings = {row.project_id: row.content for row in rows}
     finals, entries = [], []
