@@ -1,11 +1,13 @@
 """The entry point: finds a command, runs it, and turns every error into a message and an exit status."""
 
+import contextlib
 import gc
 import importlib
 import io
 import os
 import signal
 import sys
+from collections.abc import Iterator
 
 import click
 
@@ -13,6 +15,17 @@ from wheelfarm_common import __version__
 from wheelfarm_common.errors import FarmError
 from wheelfarm_common.text import printable, without_credentials
 from wheelfarm_master.cli.commands import COMMANDS, SECTIONS
+
+
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """Imports make many objects and no garbage, so no collection need walk them, not even the one at exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 class _LazyGroup(click.Group):
@@ -24,7 +37,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = importlib.import_module(f"wheelfarm_master.cli.{COMMANDS[cmd_name].module}")
+        with _uncollected():
+            module = importlib.import_module(f"wheelfarm_master.cli.{COMMANDS[cmd_name].module}")
         commands = (value for value in vars(module).values() if isinstance(value, click.Command))
         return next(command for command in commands if command.name == cmd_name)
 
@@ -80,7 +94,7 @@ def _terminate(number: int, _frame: object) -> None:
 
 
 def main() -> None:
-    # Imports make many objects and no garbage. Collecting less often takes a tenth off every command.
+    # Large pages and polls make many objects and few cycles.
     gc.set_threshold(50_000)
     # Leaving by an exception lets a command stop what it has started.
     signal.signal(signal.SIGTERM, _terminate)

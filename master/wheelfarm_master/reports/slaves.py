@@ -6,11 +6,10 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row, text
 
 from wheelfarm_common.messages import Vitals
 from wheelfarm_common.records import from_json
-from wheelfarm_master.database.tables.queue import slaves
 from wheelfarm_master.reports.jobs import JobLine, running_jobs
 
 
@@ -61,7 +60,7 @@ def slave_reports(connection: Connection, master_running: bool) -> tuple[SlaveRe
     for job in running_jobs(connection):
         running[job.slave].append(job)
     reports = []
-    for row in connection.execute(select(slaves).where(~slaves.c.revoked).order_by(slaves.c.name)):
+    for row in connection.execute(text("SELECT * FROM slaves WHERE NOT revoked ORDER BY name")):
         # A master that was killed leaves its slaves marked as connected.
         connected = row.connected and master_running
         vitals = from_json(Vitals, row.vitals) if connected and row.vitals else None
