@@ -101,6 +101,17 @@ def test_a_dry_run_changes_nothing(idle_workshop, farm, tmp_path, flags):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_dry_run_foretells_skips_and_what_would_be_tried_again(idle_workshop):
+    names = ("barred", "cancelled")
+    for name in names:
+        idle_workshop.sdist(name)
+    idle_workshop.run("skip", "barred", "--reason", "not here")
+    idle_workshop.run("add", "cancelled")
+    idle_workshop.run("cancel", "cancelled")
+    foretold, real = (idle_workshop.run("add", *names, "--json", *flag) for flag in (["--dry-run"], []))
+    assert foretold.states == real.states == ["barred 1.0 skipped", "cancelled 1.0 queued"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -36,6 +36,14 @@ def test_a_lock_file_gives_the_pins_of_each_target(name):
     assert specs(manifest, NEWER_PI) == ["maths==2.0", "socks==1.7", "web==3.0"]
 
 
+@pytest.mark.parametrize(("source", "is_index"), [("legacy", True), ("hg", False), ("plugin", False)])
+def test_poetry_takes_from_upstream_only_what_came_from_an_index(tmp_path, source, is_index):
+    lock = tmp_path / "poetry.lock"
+    lock.write_text((SAMPLES / "poetry.lock").read_text().replace('type = "git"', f'type = "{source}"'))
+    manifest = read(lock)
+    assert ("private==1.0" in specs(manifest), not manifest.problems) == (is_index, is_index)
+
+
 @pytest.mark.parametrize("name", LOCKS)
 def test_a_locked_checkout_is_reported_with_its_line(name):
     [problem] = read(SAMPLES / name).problems

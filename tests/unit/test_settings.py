@@ -49,7 +49,10 @@ def test_the_file_may_have_a_byte_order_mark_and_crlf(load, encoding):
         ("lease = ", {}, "not valid TOML"),
         ("", {"UPSTREAM": "ftp://me:secret@index.example"}, "is 'ftp://index.example'"),
         ("", {"DATABASE_URL": "sqlite:///x"}, "PostgreSQL URL"),
-        ('default_target = "bookworm-armv7"', {}, "Did you mean bookworm-armv7l"),
+        ('default_target = "bookworm-armv7"', {}, "default_target in .* Did you mean bookworm-armv7l"),
+        ("", {"DEFAULT_TARGET": "pi"}, "WHEELFARM_DEFAULT_TARGET is 'pi'"),
+        ('[targets.bookworm-armv7l]\nmirror = "mirror.example/debian"', {}, "URL alone"),
+        ('[targets.bookworm-armv7l]\nmirror = "http://mirror.example/ bookworm main"', {}, "URL alone"),
         ('[targets.x]\nsuite = "bookworm"\narchitecture = "mips"', {}, "architecture must be one of"),
         ('[targets.x]\nsuite = "sid"\narchitecture = "armv7l"', {}, "glibc is missing"),
         ('[targets.simple]\nsuite = "bookworm"', {}, "routes"),
@@ -68,9 +71,13 @@ def test_the_default_upstream_is_the_index_that_pip_is_configured_with(load, tmp
     assert load(UPSTREAM="http://other.example/s/").upstream == "http://other.example/s/"
 
 
-def test_a_custom_target_carries_its_keyring_and_takes_its_python_from_the_suite(load, tmp_path):
+@pytest.mark.parametrize("keyring", ["archive.gpg", "~/archive.gpg"])
+def test_a_custom_target_carries_its_keyring_and_takes_its_python_from_the_suite(
+    load, tmp_path, monkeypatch, keyring
+):
+    monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "archive.gpg").write_bytes(b"\x99key")
-    toml = '[targets.pi-os]\nsuite = "bookworm"\narchitecture = "armv6l"\nkeyring = "archive.gpg"'
+    toml = f'[targets.pi-os]\nsuite = "bookworm"\narchitecture = "armv6l"\nkeyring = "{keyring}"'
     target = load(toml).target("pi-os")
     assert (target.abi, target.platforms) == ("cp311", ("linux_armv6l",))
     assert base64.b64decode(target.keyring) == b"\x99key"

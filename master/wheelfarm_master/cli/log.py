@@ -36,7 +36,7 @@ def _newest_attempt(connection: Connection, job_id: int, result: JobResult) -> A
                 raise FarmError("That log has been pruned", "`wheelfarm requeue` makes a new one.")
             return attempts[-1]
     remedy = "`wheelfarm show` says why." if result.state.is_final else "Add -f to wait for it."
-    raise FarmError(f"There is no log, since no slave has started on {describe(result)[0]}", remedy)
+    raise FarmError(f"There is no log, since no slave has started this job. {describe(result)[0]}", remedy)
 
 
 def _print(farm: Farm, attempt: AttemptReport, offset: int = 0) -> int:

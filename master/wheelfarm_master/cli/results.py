@@ -18,8 +18,8 @@ def describe(result: JobResult) -> list[str]:
         details.append(f"On the device: sudo apt install {' '.join(result.runtime_packages)}")
     details += [f"Warning: {warning}" for warning in result.warnings]
     if result.diagnosis:
-        details.append(result.diagnosis.summary)
-        details += [f"| {line}" for line in result.diagnosis.evidence]
+        details.append(summary := result.diagnosis.summary)
+        details += [f"| {line}" for line in result.diagnosis.evidence if line != summary]
         details.append(result.diagnosis.advice)
         if result.attempt:
             details.append(f"Log: wheelfarm log '{result.name}=={result.version}' --target {result.target}")

@@ -15,14 +15,15 @@ from wheelfarm_master.fleet.manifest import Manifest
 from wheelfarm_master.fleet.offers import TargetOffers
 from wheelfarm_master.fleet.resolver import UnavailableError
 from wheelfarm_master.fleet.sources import Sources
-from wheelfarm_master.queue.jobs import NO_SDIST
+from wheelfarm_master.queue.jobs import NO_SDIST, NewJob, Priority
 from wheelfarm_master.queue.matching import NoMatchError, matching_jobs
-from wheelfarm_master.queue.requests import no_match, queue_release
+from wheelfarm_master.queue.requests import no_match, place_job, queue_release
 from wheelfarm_master.queue.results import JobResult, results_of
 from wheelfarm_master.specs import Spec
 from wheelfarm_master.upstream.choice import choose_release, initial_state, is_pin, is_yanked_for
 from wheelfarm_master.upstream.errors import UpstreamError
 from wheelfarm_master.upstream.listing import ListedRelease
+from wheelfarm_master.upstream.releases import ensure_release
 
 
 @dataclass
@@ -102,15 +103,12 @@ class Order:
     def _preview(
         self, name: NormalizedName, release: ListedRelease, target: Target, forced: bool
     ) -> JobResult:
-        existing = self._existing(name, release.version, target)
-        if existing and not (forced and existing.state is State.UPSTREAM):
-            return existing
+        """The real thing, in a transaction that is never committed."""
         state = initial_state(release, target, forced)
-        if state is State.FAILED:
-            return JobResult(
-                None, name, str(release.version), target.name, state, Reason.NO_SDIST, (), NO_SDIST
-            )
-        return JobResult(None, name, str(release.version), target.name, state, note="dry run")
+        with self.sources.farm.database.connect() as connection:
+            ids = ensure_release(connection, name, release.version)
+            result = place_job(connection, NewJob(*ids, target.name, Priority.OPERATOR, state, forced=forced))
+        return replace(result, note="dry run") if result.state is State.QUEUED else result
 
     def _existing(self, name: NormalizedName, version: Version, target: Target) -> JobResult | None:
         # The pin also matches the release's local versions.

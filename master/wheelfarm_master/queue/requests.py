@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from packaging.version import Version
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
 from wheelfarm_common.builds import Diagnosis
 from wheelfarm_common.errors import UsageError
@@ -96,18 +96,22 @@ def queue_release(
     operator_recipe(farm.settings, project.listing.name, str(version), target.name)
     state = initial_state(project.listing.releases[version], target, forced)
     new = NewJob(project.id, project.release_ids[version], target.name, priority, state, forced=forced)
-    newest = select(jobs.c.id, jobs.c.state, jobs.c.reason).filter_by(
-        release_id=new.release_id, target=target.name, newest=True
-    )
     with farm.database.begin() as connection:
         if pinned:
             pin_release(connection, new.release_id)
-        job = connection.execute(newest.with_for_update(key_share=True)).first()
-        if job is None or _is_open_question(State(job.state), job.reason, state):
-            renew_jobs(connection, [new])
-        else:
-            promote_jobs(connection, [new])
-        return results_of(connection, [connection.execute(newest).one().id])[0]
+        return place_job(connection, new)
+
+
+def place_job(connection: Connection, new: NewJob) -> JobResult:
+    newest = select(jobs.c.id, jobs.c.state, jobs.c.reason).filter_by(
+        release_id=new.release_id, target=new.target, newest=True
+    )
+    job = connection.execute(newest.with_for_update(key_share=True)).first()
+    if job is None or _is_open_question(State(job.state), job.reason, new.state):
+        renew_jobs(connection, [new])
+    else:
+        promote_jobs(connection, [new])
+    return results_of(connection, [connection.execute(newest).one().id])[0]
 
 
 def request_needs(farm: Farm, job: Job, requirements: Sequence[str]) -> list[Need]:

@@ -15,7 +15,7 @@ REASON_TITLES = {
     Reason.NEEDS_NETWORK: "Its build needs the network",
     Reason.REFUSES_TO_BUILD: "It refuses to be built",
     Reason.METADATA_MISMATCH: "It builds as another name or version",
-    Reason.COMPILE_ERROR: "Its code does not compile",
+    Reason.COMPILE_ERROR: "The compiler rejects it",
     Reason.IMPORT_ERROR: "The wheel does not import",
     Reason.INVALID_WHEEL: "The wheel is not valid",
     Reason.TIMEOUT: "The build took too long",

@@ -1,16 +1,22 @@
 """The [targets.NAME] tables of wheelfarm.toml."""
 
 import base64
+import re
 from pathlib import Path
 from typing import Any
 
 from wheelfarm_common.errors import UsageError
+from wheelfarm_common.folders import user_path
 from wheelfarm_common.records import from_json
 from wheelfarm_common.targets import BUILT_IN_TARGETS, SUITES, Target
+from wheelfarm_common.text import without_credentials
 from wheelfarm_common.typed_files import refuse_unknown_keys
 
 KEYS = ("suite", "architecture", "python", "glibc", "mirror", "keyring", "components")
 MAX_KEYRING_BYTES = 256 * 1024
+
+# Only a folder's name may have spaces. Elsewhere they mean that a line of sources.list was pasted.
+_ARCHIVE_URL = re.compile(r"(?:file|copy):/[^\x00-\x1f]*|[a-z][a-z0-9+.-]*:/[!-~]+")
 
 # A target's name is the first part of its routes, and these are taken.
 _ROUTES = ("simple", "files", "project", "build", "farm", "static", "search", "healthz", "metrics")
@@ -33,8 +39,13 @@ def _parse_target(name: str, table: dict[str, Any], file: Path) -> Target:
     fields |= table
     if known := SUITES.get(str(fields.get("suite"))):
         fields = {"python": known[0], "glibc": known[1]} | fields
+    if isinstance(mirror := table.get("mirror"), str) and not _ARCHIVE_URL.fullmatch(mirror):
+        raise UsageError(
+            f"The mirror in {where} is {without_credentials(repr(mirror))[:200]}",
+            "Set it to the archive's URL alone, such as http://mirror.example/raspbian.",
+        )
     if isinstance(table.get("keyring"), str):
-        fields["keyring"] = _read_keyring(file.parent / table["keyring"], where)
+        fields["keyring"] = _read_keyring(file.parent / user_path(table["keyring"]), where)
     try:
         return from_json(Target, fields)
     except ValueError as error:

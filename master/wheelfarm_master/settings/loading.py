@@ -12,7 +12,7 @@ from wheelfarm_common.errors import UsageError
 from wheelfarm_common.folders import default_home, user_path
 from wheelfarm_common.targets import BUILT_IN_TARGETS
 from wheelfarm_common.text import without_credentials
-from wheelfarm_common.typed_files import read_toml, refuse_unknown_keys
+from wheelfarm_common.typed_files import read_toml, refuse_unknown_keys, suggestion
 from wheelfarm_master.settings.custom_targets import parse_targets
 from wheelfarm_master.settings.model import Settings
 
@@ -143,5 +143,9 @@ def load_settings(environment: Mapping[str, str] = os.environ, **flags: Any) -> 
 
     given = {key: value for key, value in flags.items() if value is not None}
     settings = dataclasses.replace(Settings(home, **values), **given)
-    settings.target()
+    if settings.default_target not in settings.targets:
+        variable = PREFIX + "DEFAULT_TARGET"
+        where = variable if environment.get(variable) else f"default_target in {file}"
+        name = settings.default_target
+        raise UsageError(f"{where} is {name!r}, which is no target", suggestion(name, settings.targets))
     return settings

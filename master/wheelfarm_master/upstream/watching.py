@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from sqlalchemy import Connection, delete, select, text, update
 
-from wheelfarm_common.outcomes import State
 from wheelfarm_common.records import to_json
 from wheelfarm_master.database.events import Channel, announce
 from wheelfarm_master.database.state import write_state
@@ -27,6 +26,11 @@ _WATCH = text("""
     SET watched_targets = ARRAY(
         SELECT DISTINCT unnest(watched_targets || CAST(:targets AS text[])) ORDER BY 1)
     WHERE id = :id
+""")
+
+# now() is the start of the transaction.
+_JUST_QUEUED = text("""
+    SELECT count(*) FROM jobs WHERE project_id = :id AND state = 'queued' AND created_at = now()
 """)
 
 _UNWATCH = text("""
@@ -58,8 +62,8 @@ def watch_project(
             )
         jobs = jobs_from_record(connection, farm.settings, [project_id])
         promote_jobs(connection, jobs)
-        queued = add_jobs(connection, [job for job in jobs if job.state is State.QUEUED])
-        add_jobs(connection, [job for job in jobs if job.state is not State.QUEUED])
+        add_jobs(connection, jobs)
+        queued: int = connection.execute(_JUST_QUEUED, {"id": project_id}).scalar_one()
         if dry_run:
             connection.rollback()
     return queued

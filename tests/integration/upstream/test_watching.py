@@ -13,9 +13,11 @@ from wheelfarm_common.addresses import Address
 from wheelfarm_common.outcomes import State
 from wheelfarm_master.database.state import read_state
 from wheelfarm_master.queue.claims import Capacity, claim_jobs
+from wheelfarm_master.queue.decisions import skip
 from wheelfarm_master.queue.endings import end_attempt
 from wheelfarm_master.queue.jobs import NewJob, Priority, add_jobs
 from wheelfarm_master.queue.verdicts import Verdict
+from wheelfarm_master.specs import Spec
 from wheelfarm_master.upstream.due import Scope
 from wheelfarm_master.upstream.poller import run_poller
 from wheelfarm_master.upstream.refresh import refresh_project
@@ -41,6 +43,12 @@ def test_the_newest_release_and_all_later_ones_are_queued(upstream, farm, demo):
         f"demo {version}": Priority.FRESH for version in ("0.9.1", "1.0", "1.1", "1.2", "2.0b1")
     }
     assert poll_once(farm).jobs == 0
+
+
+def test_a_skipped_release_does_not_count_as_queued(farm, demo):
+    with farm.database.begin() as connection:
+        skip(connection, Spec.parse("demo==0.9"), (), "Broken")
+    assert watch_project(farm, "demo", [TARGET], older=True) == 1
 
 
 def test_older_releases_are_backlog_and_another_target_gets_them_too(farm, demo):

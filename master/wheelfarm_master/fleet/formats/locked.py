@@ -16,6 +16,7 @@ from wheelfarm_master.fleet.markers import applies
 SOURCE_KINDS = {
     "vcs": "a VCS checkout",
     "git": "a VCS checkout",
+    "hg": "a VCS checkout",
     "editable": "editable",
     "archive": "a URL",
     "url": "a URL",

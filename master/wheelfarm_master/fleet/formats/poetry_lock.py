@@ -12,6 +12,8 @@ from wheelfarm_master.fleet.formats.pyproject import declared_dependencies
 from wheelfarm_master.fleet.manifest import Manifest, parse_requirement
 from wheelfarm_master.fleet.markers import applies
 
+_INDEXES = ("", "legacy", "pypi")
+
 
 def read_poetry_lock(document: Document, manifest: Manifest) -> None:
     manifest.offer("extra", document.table("extras"))
@@ -23,9 +25,12 @@ def read_poetry_lock(document: Document, manifest: Manifest) -> None:
 
 
 def _entry(document: Document, table: Table, origin: str) -> Locked:
-    source_type = document.get(document.get(table, "source", dict), "type", str)
+    source_type = document.get(document.get(table, "source", dict), "type", str).lower()
     name, version = document.get(table, "name", str), document.get(table, "version", str)
-    return Locked(name, version, origin, foreign_source([source_type]))
+    if source_type in _INDEXES:
+        return Locked(name, version, origin)
+    # Upstream's project of the same name may be someone else's.
+    return Locked(name, version, origin, foreign_source([source_type]) or "from a source that is no index")
 
 
 def _read_flat(document: Document, tables: dict[Locked, Table], manifest: Manifest) -> None:
