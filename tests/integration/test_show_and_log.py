@@ -5,6 +5,7 @@ from sqlalchemy import insert, update
 
 from tests.support.commands import running, wait_for, wheelfarm, wheelfarm_json
 from tests.support.records import HOSTILE, MISSING_HEADER, Records
+from wheelfarm_master.database.tables.catalogue import projects, releases
 from wheelfarm_master.database.tables.queue import attempts, lessons
 
 
@@ -34,6 +35,16 @@ def test_show_gives_results_apt_line_diagnosis_and_recipes(environment, farm, re
     assert f'recipe for 1.10 on {records.target}:\n  environment.FAST = "1"' in shown
     assert 'debian_packages = ["libasound2-dev"]' in shown
     assert "recipe for" not in wheelfarm(environment, "show", "my-pkg<1.10").stdout
+
+
+def test_show_warns_of_what_installers_pass_over(environment, records):
+    for version in ("1.0", "2.0"):
+        records.build("pkg", version)
+    records.execute(update(releases).where(releases.c.version == "2.0").values(operator_yank="Hangs"))
+    yanked, standing = (each["warnings"] for each in wheelfarm_json(environment, "show", "pkg"))
+    assert (yanked, standing) == (["Yanked, so it installs only on an exact pin. Hangs"], [])
+    records.execute(update(projects).values(status="quarantined"))
+    assert wheelfarm(environment, "show", "pkg").stdout.count("Warning: Upstream has quarantined") == 2
 
 
 def test_log_prints_the_newest_attempt_as_plain_text(environment, records):

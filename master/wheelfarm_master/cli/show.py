@@ -2,19 +2,41 @@
 
 import json
 from collections import defaultdict
+from dataclasses import replace
 
 import click
+from packaging.version import Version
+from sqlalchemy import Connection
 
 from wheelfarm_common.recipes import Recipe
 from wheelfarm_common.records import to_json
 from wheelfarm_master.cli.results import exit_status, print_results
 from wheelfarm_master.cli.shared import current_farm, json_option, say, say_json, target_option
 from wheelfarm_master.queue.matching import MatchedJob, NoMatchError, matching_jobs
-from wheelfarm_master.queue.results import results_of
+from wheelfarm_master.queue.results import JobResult, results_of
 from wheelfarm_master.recipes import learned_recipe, project_sections, recipe_in_effect
+from wheelfarm_master.reports.projects import find_project, releases_of
 from wheelfarm_master.specs import Spec
 
 _LISTED_VERSIONS = 6
+_WITHDRAWN = "Upstream has quarantined this project, so none of its wheels is served."
+
+
+def _with_standing(connection: Connection, name: str, results: list[JobResult]) -> list[JobResult]:
+    """With a warning on each release that installers pass over, however well it was built."""
+    project = find_project(connection, name)
+    assert project is not None
+    warnings = {
+        release.version: f"Yanked, so it installs only on an exact pin. {release.yank}".strip()
+        for release in releases_of(connection, project)
+        if release.yank is not None
+    }
+
+    def warned(result: JobResult) -> JobResult:
+        warning = _WITHDRAWN if project.is_withdrawn else warnings.get(Version(str(result.version)))
+        return replace(result, warnings=(*result.warnings, warning)) if warning else result
+
+    return list(map(warned, results))
 
 
 def _toml(recipe: Recipe) -> list[str]:
@@ -59,7 +81,9 @@ def show(spec: str, targets: tuple[str, ...], as_json: bool) -> int:
             if as_json:
                 say_json([])
             raise
-        results = results_of(connection, [job.job_id for job in jobs])
+        results = _with_standing(
+            connection, wanted.name, results_of(connection, [job.job_id for job in jobs])
+        )
         sections = project_sections(farm.settings, wanted.name)
         written = [recipe_in_effect(sections, str(job.version), job.target) for job in jobs]
         learned = {
