@@ -1,5 +1,6 @@
 """The one renderer: a page of the simple API as HTML or JSON, for the web process and the export alike."""
 
+import functools
 import gzip
 import json
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from wheelfarm_master.upstream.listing import ListedFile
 
 API_VERSION = "1.4"
 _VERSION_WITHOUT_SIZES = "1.0"
+_escape_often = functools.lru_cache(maxsize=256)(escape)
 
 
 class Form(StrEnum):
@@ -29,8 +31,8 @@ def render_root(names: Sequence[str], form: Form) -> bytes:
 def render_project(page: ProjectPage, form: Form, site_root: str) -> bytes:
     """`site_root` leads from the page up to the site's root, so that the site works under any prefix."""
     render_file = _entry if form is Form.JSON else _link
-    files = [render_file(file, site_root + file.url) for file in page.farm_files]
-    files += [render_file(file, file.url) for file in page.upstream_files]
+    files = [render_file(file, site_root) for file in page.farm_files]
+    files += [render_file(file, "") for file in page.upstream_files]
     if form is Form.JSON:
         status = {"status": page.status} | ({"reason": page.status_reason} if page.status_reason else {})
         members: dict[str, object] = {"name": page.name, "project-status": status, "versions": page.versions}
@@ -55,20 +57,21 @@ def _json(version: str, facts: dict[str, object], key: str, entries: list[str]) 
     return f'{opening},"{key}":[{",".join(entries)}]}}'.encode()
 
 
-def _entry(file: ListedFile, url: str) -> str:
-    entry = f'{{"filename":{_string(file.filename)},"url":{_string(url)},"hashes":{_hashes(file.hashes)}'
-    entry += f',"requires-python":{_string(file.requires_python) if file.requires_python else "null"}'
-    entry += f',"yanked":{"false" if file.yank is None else _string(file.yank) if file.yank else "true"}'
-    if file.metadata_hashes is not None:
-        # The older key, dist-info-metadata, is left out: it crashes the pip that bookworm ships.
-        entry += f',"core-metadata":{_hashes(file.metadata_hashes) if file.metadata_hashes else "true"}'
-    if file.size is not None:
-        entry += f',"size":{file.size:d}'
-    if file.upload_time:
-        entry += f',"upload-time":{_string(file.upload_time)}'
-    if file.provenance:
-        entry += f',"provenance":{_string(file.provenance)}'
-    return entry + "}"
+def _entry(file: ListedFile, root: str) -> str:
+    filename, url, hashes, size, uploaded, python, yank, metadata, provenance, _, _ = file
+    # The older key, dist-info-metadata, is left out: it crashes the pip that bookworm ships.
+    more = "" if metadata is None else f',"core-metadata":{_hashes(metadata) if metadata else "true"}'
+    if size is not None:
+        more += f',"size":{size}'
+    if uploaded:
+        more += f',"upload-time":{_string(uploaded)}'
+    if provenance:
+        more += f',"provenance":{_string(provenance)}'
+    return (
+        f'{{"filename":{_string(filename)},"url":{_string(root + url)},"hashes":{_hashes(hashes)}'
+        f',"requires-python":{_string(python) if python else "null"}'
+        f',"yanked":{"false" if yank is None else _string(yank) if yank else "true"}{more}}}'
+    )
 
 
 def _hashes(hashes: dict[str, str]) -> str:
@@ -86,20 +89,18 @@ def _html(title: str, facts: dict[str, str | None], links: list[str]) -> bytes:
     return "\n".join([*lines, *links, "</body>", "</html>", ""]).encode(errors="replace")
 
 
-def _link(file: ListedFile, url: str) -> str:
-    if file.hashes:
-        url += f"#{_one_hash(file.hashes)}"
-    attributes = f'href="{escape(url)}"'
-    if file.requires_python:
-        attributes += f' data-requires-python="{escape(file.requires_python)}"'
-    if file.yank is not None:
-        attributes += f' data-yanked="{escape(file.yank)}"'
-    if file.metadata_hashes is not None:
-        digest = escape(_one_hash(file.metadata_hashes)) if file.metadata_hashes else "true"
-        attributes += f' data-core-metadata="{digest}" data-dist-info-metadata="{digest}"'
-    if file.provenance:
-        attributes += f' data-provenance="{escape(file.provenance)}"'
-    return f"<a {attributes}>{escape(file.filename)}</a><br>"
+def _link(file: ListedFile, root: str) -> str:
+    filename, url, hashes, _, _, python, yank, metadata, provenance, _, _ = file
+    href = f"{root}{url}#{_one_hash(hashes)}" if hashes else root + url
+    more = f' data-requires-python="{_escape_often(python)}"' if python else ""
+    if yank is not None:
+        more += f' data-yanked="{escape(yank)}"'
+    if metadata is not None:
+        digest = escape(_one_hash(metadata)) if metadata else "true"
+        more += f' data-core-metadata="{digest}" data-dist-info-metadata="{digest}"'
+    if provenance:
+        more += f' data-provenance="{escape(provenance)}"'
+    return f'<a href="{escape(href)}"{more}>{escape(filename)}</a><br>'
 
 
 def _one_hash(hashes: dict[str, str]) -> str:
