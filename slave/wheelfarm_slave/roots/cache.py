@@ -120,11 +120,13 @@ class Cache:
 
     def _make(self, entry: Path, make: Callable[[Path], None]) -> None:
         making = entry.with_name(entry.name + _MAKING)
-        if making.exists():
-            self._on_wait()
         making.mkdir(parents=True, exist_ok=True)
-        lock = _lock(making, fcntl.LOCK_EX)
+        lock = _lock(making, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if lock is None:
+            self._on_wait()
+            # The folder becomes the entry. To wait for it exclusively would be to wait for all its users too.
+            if (shared := _lock(making, fcntl.LOCK_SH)) is not None:
+                os.close(shared)
             return
         try:
             if entry.exists():

@@ -1,10 +1,15 @@
 import os
+import re
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
+from tests.support.commands import wait_for
 from wheelfarm_common.errors import MachineError
 from wheelfarm_slave.roots.cache import Cache
 
@@ -13,6 +18,11 @@ import os, pathlib, sys
 from wheelfarm_slave.roots.cache import Cache
 cache = Cache(pathlib.Path(sys.argv[1]))
 cache.entry("things", "a", lambda f: ((f / "half").touch(), os.kill(os.getpid(), 9)))
+"""
+SECOND_USER = """
+import pathlib, sys
+from wheelfarm_slave.roots.cache import Cache
+Cache(pathlib.Path(sys.argv[1])).entry("things", "a", lambda folder: sys.exit("made twice"))
 """
 
 
@@ -40,6 +50,24 @@ def test_users_that_come_together_make_an_entry_once(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         assert len(set(pool.map(use, range(8)))) == 1
     assert made == [1]
+
+
+def test_a_user_that_waited_for_the_maker_goes_on_while_the_maker_uses_the_entry(tmp_path):
+    """The waiter is held still, so that the maker is the first to lock what it has made."""
+    with ExitStack() as stack, Cache(tmp_path) as maker:
+        waiters = []
+
+        def make(_):
+            waiter = stack.enter_context(subprocess.Popen([sys.executable, "-c", SECOND_USER, tmp_path]))
+            stack.callback(waiter.kill)
+            waiters.append(waiter)
+            wait_for(lambda: re.search(rf"-> FLOCK .* {waiter.pid} ", Path("/proc/locks").read_text()))
+            waiter.send_signal(signal.SIGSTOP)
+            os.waitpid(waiter.pid, os.WUNTRACED)
+
+        maker.entry("things", "a", make)
+        waiters[0].send_signal(signal.SIGCONT)
+        assert waiters[0].wait(20) == 0
 
 
 def test_what_a_killed_maker_left_is_never_used(tmp_path):
