@@ -6,6 +6,7 @@ only if the versions match and a probe comes out the same, byte for byte.
 
 import re
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from wheelfarm_slave.roots.apt import UnknownPackageError
@@ -52,6 +53,15 @@ def same_source(version: str, other: str) -> bool:
 
 def make_cross_layer(twin: Roots, root: Root, layer: Path) -> None:
     """Fill the layer with stand-ins for the build root's compilers, or raise UnfitError."""
+    with ThreadPoolExecutor(1) as pool:
+        emulated = pool.submit(_probe, root, layer.parent)
+        _swap_compilers(twin, root, layer)
+        native = _probe(root.with_layers(layer), layer.parent)
+    if native is None or native != emulated.result():
+        raise UnfitError("the cross build gives different code")
+
+
+def _swap_compilers(twin: Roots, root: Root, layer: Path) -> None:
     triplet = root.target.machine.triplet
     wanted = {f"{name}-{triplet}": version for name, version in toolchain_versions(root).items()}
     try:
@@ -73,9 +83,6 @@ def make_cross_layer(twin: Roots, root: Root, layer: Path) -> None:
     }
     transplant(donor, present, layer, "cross")
     _link_headers(layer, triplet, major)
-    expected = _probe(root, layer.parent)
-    if expected is None or expected != _probe(root.with_layers(layer), layer.parent):
-        raise UnfitError("the cross build gives different code")
 
 
 def _link_headers(layer: Path, triplet: str, major: str) -> None:

@@ -3,6 +3,7 @@
 import functools
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,6 +45,7 @@ class Roots:
         self.cache = cache
         self.progress = progress
         self.apt = Apt(target, cache, progress)
+        self._stacked: dict[str, Root] = {}
 
     def runtime(self, packages: Iterable[str] = ()) -> Root:
         """Python with no compiler and no headers, as on a user's device, plus the packages."""
@@ -66,7 +68,8 @@ class Roots:
         """Compile a layer's modules for the target's Python, without emulation where that is possible."""
         finishing.byte_compile(layer, folder, (self.twin or self).runtime())
 
-    @functools.cached_property
+    # Not cached_property, which in Python 3.11 has one lock for a target and its twin.
+    @property
     def _runtime(self) -> Root:
         root = self._stack(Root(self.target), RUNTIME_PACKAGES)
         if f"python{self.target.python_minor}" not in root.packages:
@@ -77,7 +80,7 @@ class Roots:
             )
         return root
 
-    @functools.cached_property
+    @property
     def _build(self) -> Root:
         return self._stack(self._runtime, BUILD_PACKAGES)
 
@@ -91,11 +94,15 @@ class Roots:
     def _stack(self, below: Root, packages: Sequence[str]) -> Root:
         # The versions below are part of the key: a root that is made again may differ from the evicted one.
         key = cache_key(archive_key(self.target), packages, dict(below.packages))
-        layer = self.cache.entry("layers", key, functools.partial(self._make_layer, below, packages))
-        return Root(self.target, (layer, *below.folders), installed_versions(layer))
+        if key not in self._stacked:
+            layer = self.cache.entry("layers", key, functools.partial(self._make_layer, below, packages))
+            self._stacked[key] = Root(self.target, (layer, *below.folders), installed_versions(layer))
+        return self._stacked[key]
 
     def _make_layer(self, below: Root, packages: Sequence[str], layer: Path) -> None:
-        with tempfile.TemporaryDirectory(dir=layer.parent) as downloads:
+        with ThreadPoolExecutor(1) as pool, tempfile.TemporaryDirectory(dir=layer.parent) as downloads:
+            # apt keeps only one core busy, so on first use the twin's root is made alongside.
+            native = pool.submit(self.twin.runtime) if self.twin else None
             files = self.apt.download(packages, below.locate(STATUS), Path(downloads))
             self.progress(f"unpacking {len(files)} Debian packages for {self.target.name}")
             unpack(files, layer, below)
@@ -104,4 +111,4 @@ class Roots:
         root = below.with_layers(layer)
         finishing.write_linker_cache(layer, root)
         for folder in (f"/usr/lib/python{self.target.python_minor}", "/usr/lib/python3/dist-packages"):
-            finishing.byte_compile(layer, folder, self.twin.runtime() if self.twin else root)
+            finishing.byte_compile(layer, folder, native.result() if native else root)
