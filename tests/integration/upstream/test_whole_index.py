@@ -80,6 +80,16 @@ def test_a_page_that_lags_behind_the_root_is_fetched_until_it_catches_up(upstrea
     assert pages_of_a_poll(upstream, farm) == []
 
 
+def test_a_project_that_changes_again_while_it_is_due_starts_afresh(upstream, farm, following):
+    upstream.add("demo-1.0.zip")
+    upstream.fail(403, "/simple/demo/")
+    for _ in range(2):
+        poll_once(farm)
+    upstream.add("demo-2.0.zip")
+    poll_once(farm)
+    assert query(farm, "SELECT name, serial, tries FROM due_projects") == [("demo", upstream.serial, 1)]
+
+
 def test_a_page_that_keeps_failing_is_asked_for_less_often(upstream, farm, synced):
     upstream.add(f"{FIRST}-2.0.zip")
     upstream.fail(400, f"/simple/{FIRST}/")

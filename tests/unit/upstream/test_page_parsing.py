@@ -107,6 +107,23 @@ def test_html_and_json_say_the_same():
     assert (file.metadata_hashes, html.listing.status) == ({"sha256": SHA256}, "archived")
 
 
+@pytest.mark.parametrize(
+    ("times", "first"),
+    [
+        (("2024-01-02T03:04:05.000001Z", "2024-01-02T03:04:05Z"), "2024-01-02T03:04:05Z"),
+        (("2024-01-02T03:04:05Z", "2024-01-02T04:00:00.5+02:00"), "2024-01-02T02:00:00.500000Z"),
+        (("2024-13-02T03:04:05Z", "0001-01-01T00:00:00Z"), None),
+    ],
+)
+def test_a_release_dates_from_its_first_upload(times, first):
+    names = ("demo-1.0.zip", "demo-1.0.tgz")
+    files = (
+        {"filename": name, "url": name, "upload-time": time} for name, time in zip(names, times, strict=True)
+    )
+    [release] = from_json(*files).listing.releases.values()
+    assert release.released_at == first
+
+
 def test_links_are_relative_to_the_base_tag():
     page = from_html('<base href="/files/"><a href="demo-1.0.zip?token=a/b">a</a>')
     assert page.listing.files[0].url == "https://index.example/files/demo-1.0.zip?token=a/b"
