@@ -176,7 +176,7 @@ class Attempt:
             own = run.prepare(
                 workspace / "compiled", prepared.wish.requirements, prepared.environment.versions
             )
-            run.wrap_programs(prepared.toolbox.root)
+            run.wrap_programs(prepared.toolbox.root, recipe.environment)
         with self._stage("build", is_charged=True):
             ending = sandbox.run(
                 prepared.toolbox.root,

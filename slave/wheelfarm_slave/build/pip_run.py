@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import stat
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,11 +22,13 @@ from wheelfarm_slave.slot import Slot
 
 SOURCE_FOLDER = "/build/source"
 MEMORY_MB_PER_JOB = 700
+_INSIDE = Path(__file__).with_name("inside")
 _PROGRAMS = "/opt/wheelfarm"
 _PLAN = "/build/farm/plan.json"
 _WRAPPERS = "/build/farm/bin"
 _NINJA = "/usr/bin/ninja"
 _WANTED = "wanted.json"
+_FLAG_VARIABLES = ("WHEELFARM_DROP_FLAGS", "WHEELFARM_LAST_FLAGS")
 _JOB_VARIABLES = ("CMAKE_BUILD_PARALLEL_LEVEL", "CARGO_BUILD_JOBS", "NPY_NUM_BUILD_JOBS", "MAX_JOBS")
 
 
@@ -106,19 +109,23 @@ class PipRun:
         }
         (self.folder / _PLAN[1:]).write_text(json.dumps(plan))
         return [
-            Mount(Path(__file__).with_name("inside"), _PROGRAMS),
+            Mount(_INSIDE, _PROGRAMS),
             Mount(self.source.path.parent, "/sdist"),
             Mount(self.folder / "build", "/build", writable=True),
             Mount(self.folder / "wheels", "/wheels", writable=True),
             Mount(compiled, "/compiled", writable=True),
         ]
 
-    def wrap_programs(self, root: Root) -> None:
+    def wrap_programs(self, root: Root, variables: Mapping[str, str]) -> None:
         """Put ccache before the compilers, and a bound on ninja, which takes its jobs from no variable."""
         wrappers, triplet = self.folder / _WRAPPERS[1:], root.target.machine.triplet
         wrappers.mkdir()
         for compiler in ("cc", "c++", "gcc", "g++", f"{triplet}-gcc", f"{triplet}-g++"):
-            (wrappers / compiler).symlink_to("/usr/bin/ccache")
+            if variables.keys().isdisjoint(_FLAG_VARIABLES):
+                (wrappers / compiler).symlink_to("/usr/bin/ccache")
+            else:
+                shutil.copyfile(_INSIDE / "edit_flags.sh", wrappers / compiler)
+                (wrappers / compiler).chmod(0o755)
         if root.resolve(_NINJA):
             (wrappers / "ninja").write_text(f'#!/bin/sh\nexec {_NINJA} -j "${{WHEELFARM_JOBS:-1}}" "$@"\n')
             (wrappers / "ninja").chmod(0o755)

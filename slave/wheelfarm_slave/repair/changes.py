@@ -11,6 +11,8 @@ _SEPARATORS = {
     "CFLAGS": " ",
     "CXXFLAGS": " ",
     "LDFLAGS": " ",
+    "WHEELFARM_DROP_FLAGS": " ",
+    "WHEELFARM_LAST_FLAGS": " ",
     "CPATH": ":",
     "LIBRARY_PATH": ":",
     "PKG_CONFIG_PATH": ":",

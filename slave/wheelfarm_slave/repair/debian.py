@@ -7,7 +7,7 @@ from typing import Protocol
 
 from wheelfarm_common.diagnosis.rulebook import Lack
 from wheelfarm_common.recipes import DEBIAN_PACKAGE, Recipe
-from wheelfarm_slave.repair.contents import DebianFile
+from wheelfarm_slave.build.contents import DebianFile
 from wheelfarm_slave.repair.knowledge import knowledge
 
 MAX_CANDIDATES = 3

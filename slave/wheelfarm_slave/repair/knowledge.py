@@ -14,6 +14,7 @@ from wheelfarm_common.records import from_json
 class Knowledge:
     remedies: dict[str, tuple[Recipe, ...]]
     """For a diagnosis rule, the changes to try in turn."""
+    switches: dict[str, str]
     oldest_tools: tuple[str, ...]
     projects_by_import: dict[str, str]
     customary_packages: dict[str, tuple[str, ...]]

@@ -14,9 +14,9 @@ from wheelfarm_common.outcomes import State
 from wheelfarm_common.recipes import Recipe
 from wheelfarm_common.text import one_line
 from wheelfarm_slave.build.attempt import Attempt
+from wheelfarm_slave.build.contents import FileIndex
 from wheelfarm_slave.build.errors import BuildError
 from wheelfarm_slave.repair.changes import Repair
-from wheelfarm_slave.repair.contents import FileIndex
 from wheelfarm_slave.repair.debian import Suppliers
 from wheelfarm_slave.repair.knowledge import knowledge
 from wheelfarm_slave.repair.obstacles import diagnose_error
@@ -95,10 +95,7 @@ def _report(step: Step, attempt: Attempt) -> BuildReport:
     )
     if outcome.wheels:
         wheels = tuple(_deliver(wheel, attempt.slot) for wheel in outcome.wheels)
-        warnings = outcome.warnings
-        if outcome.diagnosis:
-            warnings = (f"An optional extension did not compile. {outcome.diagnosis.summary}", *warnings)
-        for warning in warnings:
+        for warning in outcome.warnings:
             note(f"warning: {warning}")
         for wheel in wheels:
             needs = (
@@ -107,7 +104,7 @@ def _report(step: Step, attempt: Attempt) -> BuildReport:
                 else ""
             )
             note(f"Built {wheel.filename}{needs}")
-        return report(State.BUILT, wheels=wheels, warnings=warnings)
+        return report(State.BUILT, wheels=wheels, warnings=outcome.warnings)
     if outcome.needs and outcome.diagnosis is None:
         note(f"Waiting for the farm to build {', '.join(outcome.needs)}")
         return report(State.WAITING, needs=outcome.needs)

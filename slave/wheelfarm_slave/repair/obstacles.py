@@ -44,6 +44,12 @@ LIMITS = {
     ),
 }
 
+INT_LENGTHS = Diagnosis(
+    Reason.UNSUPPORTED_PYTHON,
+    "The extension loads, but passes lengths in a way that this Python refuses at each call.",
+    "Use a newer release.",
+)
+
 
 def diagnose_error(error: FarmError) -> Diagnosis:
     reason = next((reason for kind, reason in _REASONS.items() if isinstance(error, kind)), Reason.UNKNOWN)

@@ -17,7 +17,7 @@ class BuiltWheel:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Wheels with no diagnosis are a success. Wheels with one are good, but lack an optional extension."""
+    """Wheels with no diagnosis are a success. Wheels with one may be published, but could be better."""
 
     wheels: tuple[BuiltWheel, ...] = ()
     diagnosis: Diagnosis | None = None

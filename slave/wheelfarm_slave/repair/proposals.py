@@ -14,9 +14,11 @@ from wheelfarm_common.recipes import Recipe
 from wheelfarm_slave.repair.changes import Repair
 from wheelfarm_slave.repair.debian import Suppliers
 from wheelfarm_slave.repair.knowledge import knowledge
+from wheelfarm_slave.repair.obstacles import INT_LENGTHS
 from wheelfarm_slave.repair.outcome import Outcome
 
 _FINDINGS_PER_RULE = 3
+_MAX_SWITCHES = 8
 _HINTS_MAY_HELP = (
     Reason.UNKNOWN,
     Reason.MISSING_SYSTEM_PACKAGE,
@@ -24,6 +26,8 @@ _HINTS_MAY_HELP = (
     Reason.NEEDS_NETWORK,
 )
 _FIND_LIBRARY = re.compile(r"""find_library\(\s*['"]([\w.+-]+)['"]""")
+_HARDWARE_FILE = re.compile(r"/proc/cpuinfo|/proc/device-tree|/sys/firmware/devicetree|/etc/rpi-issue")
+_QUOTED_VARIABLE = re.compile(r"""['"]([A-Z][A-Z0-9_]{3,60})['"]""")
 _APT_COMMAND = re.compile(r"\bapt(?:-get|itude)? +(?:-\S+ +)*install((?:[ \t]+[\w.+-]+|[ \t]*\\\r?\n)+)")
 
 
@@ -51,6 +55,9 @@ def propose(outcome: Outcome, suppliers: Suppliers, instructions: Callable[[], s
     if outcome.diagnosis and outcome.diagnosis.reason is Reason.OUT_OF_MEMORY:
         yield Repair(Recipe(environment={"WHEELFARM_JOBS": "1"}), outcome.diagnosis.summary)
         return
+    if outcome.diagnosis == INT_LENGTHS:
+        flags = dict.fromkeys(("CFLAGS", "CXXFLAGS"), "-DPY_SSIZE_T_CLEAN=")
+        yield Repair(Recipe(environment=flags), INT_LENGTHS.summary)
     takes_hints = (
         not outcome.wheels and outcome.diagnosis is not None and outcome.diagnosis.reason in _HINTS_MAY_HELP
     )
@@ -62,6 +69,11 @@ def propose(outcome: Outcome, suppliers: Suppliers, instructions: Callable[[], s
                     yield Repair(
                         change, finding.diagnosis.summary, finding, is_hint or rule.lack is Lack.WORDS
                     )
+    if switches := _switches(outcome, instructions):
+        yield Repair(Recipe(environment=switches), "The sdist offers a switch", is_guess=True)
+    if takes_hints and _HARDWARE_FILE.search(instructions()):
+        for change in knowledge().remedies["needs-a-pi"]:
+            yield Repair(change, "The sdist's code looks at the hardware", is_guess=True)
     for change in _libraries_sought(instructions(), suppliers) if takes_hints else ():
         yield Repair(change, "The sdist's code looks for a library", is_guess=True)
     if takes_hints and (packages := _recommended_packages(instructions(), suppliers)):
@@ -84,6 +96,13 @@ def _curated_project(name: str) -> str | None:
     projects = knowledge().projects_by_import
     by_own_name = {canonicalize_name(project): project for project in projects.values()}
     return projects.get(name) or by_own_name.get(canonicalize_name(name))
+
+
+def _switches(outcome: Outcome, instructions: Callable[[], str]) -> dict[str, str]:
+    if outcome.diagnosis is None or not (pattern := knowledge().switches.get(outcome.diagnosis.reason)):
+        return {}
+    names = [name for name in _QUOTED_VARIABLE.findall(instructions()) if re.fullmatch(pattern, name)]
+    return dict.fromkeys(names[:_MAX_SWITCHES], "1")
 
 
 def _libraries_sought(instructions: str, suppliers: Suppliers) -> Iterator[Recipe]:

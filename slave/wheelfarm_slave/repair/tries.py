@@ -15,10 +15,11 @@ from wheelfarm_common.recipes import Recipe
 from wheelfarm_common.text import one_line
 from wheelfarm_slave.build.attempt import Attempt, Trial
 from wheelfarm_slave.build.errors import BuildError, CorruptArchiveError, DownloadError, NoWheelError
+from wheelfarm_slave.repair import board
 from wheelfarm_slave.repair.changes import whole_recipe
 from wheelfarm_slave.repair.crates import crate_mounts
 from wheelfarm_slave.repair.fallback import fallback_findings
-from wheelfarm_slave.repair.obstacles import LIMITS, diagnose_error, diagnose_refusal
+from wheelfarm_slave.repair.obstacles import INT_LENGTHS, LIMITS, diagnose_error, diagnose_refusal
 from wheelfarm_slave.repair.outcome import BuiltWheel, Outcome
 from wheelfarm_slave.repair.proposals import project_of, tools_provided
 from wheelfarm_slave.roots.apt import UnknownPackageError
@@ -27,6 +28,7 @@ from wheelfarm_slave.sandbox.sandbox import Mount
 from wheelfarm_slave.verify.loading import CeilingError
 from wheelfarm_slave.verify.verification import Verification, verify
 
+_SHIMS = Mount(Path(__file__).with_name("shims"), "/opt/shims")
 _REGENERATE = Mount(Path(__file__).with_name("regenerate.sh"), "/opt/regenerate.sh")
 _REGENERATING_COMPILERS = Recipe(
     environment={"CC": f"sh {_REGENERATE.destination} gcc", "CXX": f"sh {_REGENERATE.destination} g++"}
@@ -52,11 +54,9 @@ class Tries:
         if attempt.remaining() <= 0:
             return Outcome(diagnosis=LIMITS[Exceeded.TIME], is_final=True)
         try:
-            is_offline = "CARGO_NET_OFFLINE" in recipe.environment
-            mounts = crate_mounts(attempt, attempt.roots.build(recipe.debian_packages)) if is_offline else []
             if "CYTHON_FORCE_REGEN" in recipe.environment:
-                mounts, recipe = [*mounts, _REGENERATE], _REGENERATING_COMPILERS | recipe
-            trial = attempt.try_build(recipe, provided=tools_provided(recipe), mounts=mounts)
+                recipe = _REGENERATING_COMPILERS | recipe
+            trial = attempt.try_build(recipe, provided=tools_provided(recipe), mounts=self._mounts(recipe))
             outcome = self._judge(trial, recipe)
         except NoWheelError as error:
             return self._lacking(error.requirements)
@@ -65,9 +65,19 @@ class Tries:
         except (BuildError, UnknownPackageError) as error:
             is_final = isinstance(error, DownloadError | CorruptArchiveError)
             return Outcome(diagnosis=diagnose_error(error), has_run=False, is_final=is_final)
+        if board.is_asked_for(recipe):
+            outcome = replace(outcome, warnings=(board.WARNING, *outcome.warnings))
         return replace(
             outcome, build_requirements=trial.build_requirements, debian_packages=trial.debian_packages
         )
+
+    def _mounts(self, recipe: Recipe) -> list[Mount]:
+        attempt, mounts = self._attempt, [_REGENERATE, _SHIMS]
+        if "CARGO_NET_OFFLINE" in recipe.environment:
+            mounts += crate_mounts(attempt, attempt.roots.build(recipe.debian_packages))
+        if board.is_asked_for(recipe):
+            mounts += board.board_mounts(attempt.slot.workspace / "board")
+        return mounts
 
     def _lacking(self, needs: tuple[str, ...]) -> Outcome:
         refused = {project_of(text): why for text, why in self._attempt.order.refused_requirements.items()}
@@ -129,7 +139,13 @@ class Tries:
             for path, each in zip(trial.wheels, verified, strict=True)
         )
         findings = fallback_findings(log, [path for each in verified for path in each.checked.binaries])
+        warnings = tuple(one_line(warning) for each in verified for warning in each.warnings)
         if findings:
             self._attempt.log.note("The build passed, but left out an extension that did not compile.")
-        warnings = tuple(one_line(warning) for each in verified for warning in each.warnings)
-        return Outcome(wheels, explain(findings) if findings else None, findings, warnings=warnings)
+            diagnosis = explain(findings)
+            warnings = (f"An optional extension did not compile. {diagnosis.summary}", *warnings)
+            return Outcome(wheels, diagnosis, findings, warnings=warnings)
+        # Only where an int is as wide as a Py_ssize_t can the macro be defined behind the code's back.
+        is_32_bit = self._attempt.order.target.machine.debian == "armhf"
+        can_mend = is_32_bit and any(each.has_int_lengths for each in verified)
+        return Outcome(wheels, INT_LENGTHS if can_mend else None, warnings=warnings)

@@ -12,6 +12,8 @@ from wheelfarm_slave.sandbox.programs import require
 
 HOME = "/tmp/home"
 SEARCH_PATH = f"{ENVIRONMENT}/bin:/usr/local/bin:/usr/bin:/usr/local/sbin:/usr/sbin"
+DISPLACED_PROC = "/.proc"
+"""At the top, so that a build can't hide its processes by renaming a folder above it."""
 _SHARED_MEMORY_BYTES = 64 * 2**20
 
 # It runs in the scratch folder, where links named 0, 1, ... stand for the layers. Their real paths may hold
@@ -38,6 +40,11 @@ class Mount:
     source: Path
     destination: str
     writable: bool = False
+
+
+def proc_folder(mounts: Sequence[Mount]) -> str:
+    """Where the sandbox's real /proc is. It makes way for a mount that takes its place."""
+    return DISPLACED_PROC if any(mount.destination == "/proc" for mount in mounts) else "/proc"
 
 
 def prepare_scratch(scratch: Path, layers: Sequence[Path]) -> None:
@@ -69,7 +76,7 @@ def bubblewrap_command(
         *(require("bwrap"), "--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"),
         *("--die-with-parent", "--new-session", "--hostname", "wheelfarm"),
         *("--uid", str(USER_ID), "--gid", str(USER_ID)),
-        *("--bind", "root", "/", "--bind", "tmp", "/tmp", "--proc", "/proc", "--dev", "/dev"),
+        *("--bind", "root", "/", "--bind", "tmp", "/tmp", "--proc", proc_folder(mounts), "--dev", "/dev"),
         *("--size", str(_SHARED_MEMORY_BYTES), "--tmpfs", "/dev/shm", "--remount-ro", "/dev"),
         *("--chdir", directory, "--clearenv"),
     ]

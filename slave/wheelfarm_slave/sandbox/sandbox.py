@@ -68,7 +68,8 @@ def run(
             *isolation.bubblewrap_command(mounts, variables, directory, network=network),
         ]
         writable = [folder / "tmp", *(mount.source for mount in mounts if mount.writable)]
-        ending = _Sandbox(stack, walls, command, folder, output).wait(ceilings, writable)
+        started = _Sandbox(stack, walls, command, folder, output)
+        ending = started.wait(ceilings, writable, isolation.proc_folder(mounts))
         if ending.exit_status and not ending.exceeded and shutil.disk_usage(folder).free < _FULL_DISK_BYTES:
             raise full_disk(folder.parent)
         return ending
@@ -116,13 +117,13 @@ class _Sandbox:
         stack.enter_context(self._process)
         stack.callback(self._process.kill)
 
-    def wait(self, ceilings: Ceilings, writable: Sequence[Path]) -> Ending:
+    def wait(self, ceilings: Ceilings, writable: Sequence[Path], proc: str) -> Ending:
         try:
             init = json.loads(self._status.readline())["child-pid"]
             handle = os.pidfd_open(init)
             self._stack.callback(os.close, handle)
             self._stack.callback(_kill_namespace, handle)
-            watchdog = Watchdog(init, ceilings, writable)
+            watchdog = Watchdog(init, ceilings, writable, proc)
             watchdog.set_kernel_limits()
             self._gate.write(b"\n")
         except (ValueError, ProcessLookupError, FileNotFoundError, BrokenPipeError):

@@ -21,8 +21,9 @@ _DISK_REST_FACTOR = 20
 class Watchdog:
     """Watches the PID namespace whose first process is `init`."""
 
-    def __init__(self, init: int, ceilings: Ceilings, writable: Sequence[Path]) -> None:
+    def __init__(self, init: int, ceilings: Ceilings, writable: Sequence[Path], proc: str) -> None:
         self._init = init
+        self._proc = proc
         self._ceilings = ceilings
         self._writable = writable
         self._started = time.monotonic()
@@ -67,7 +68,7 @@ class Watchdog:
 
     def _processes(self) -> list[Path]:
         """The sandbox's processes, in its own /proc."""
-        proc = Path(f"/proc/{self._init}/root/proc")
+        proc = Path(f"/proc/{self._init}/root{self._proc}")
         try:
             # Until bubblewrap has changed root, that path leads to the host's /proc.
             if proc.stat().st_dev == Path("/proc").stat().st_dev:

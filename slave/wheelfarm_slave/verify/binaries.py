@@ -13,6 +13,9 @@ from wheelfarm_common.wheels.archive import MEBIBYTE, open_wheel, refusal
 from wheelfarm_slave.sandbox.programs import writing_to
 
 _IMPORTABLE_DATA = re.compile(r"^[^/]+\.data/(?:purelib|platlib)/")
+_FORMAT_FUNCTION = re.compile(rb"\0(?:PyArg_ParseTuple(?:AndKeywords)?|Py_BuildValue)\0")
+_UNITS = rb"[szyUSYObBhHiIlkLKncCfdDpN!&*#|$()]{0,30}"
+_LENGTH_FORMAT = re.compile(rb"\0" + _UNITS + rb"[szy]#" + _UNITS + rb"(?::\w{1,80})?\0")
 _MAX_DYNAMIC_ENTRIES = 4096
 _MAX_STRINGS_BYTES = 64 * MEBIBYTE
 
@@ -28,6 +31,8 @@ class Binary:
     is_program: bool
     module: str | None
     """The name by which it is imported, if it is an extension module."""
+    has_int_lengths: bool = False
+    """It uses '#' formats without PY_SSIZE_T_CLEAN, and each such call fails from Python 3.10 to 3.12."""
 
 
 def installed_path(member: str) -> PurePosixPath:
@@ -90,7 +95,18 @@ def _describe(elf: Any, path: PurePosixPath) -> Binary | None:
         alignment=min(each["p_align"] for each in segments if each["p_type"] == "PT_LOAD"),
         is_program=has_interpreter and module is None,
         module=module,
+        has_int_lengths=module is not None and _has_int_lengths(elf, strings),
     )
+
+
+def _has_int_lengths(elf: Any, strings: bytes) -> bool:
+    if b"_SizeT\0" in strings or not _FORMAT_FUNCTION.search(strings):
+        return False
+    constants = elf.get_section_by_name(".rodata")
+    if constants is None:
+        return False
+    elf.stream.seek(constants["sh_offset"])
+    return bool(_LENGTH_FORMAT.search(elf.stream.read(min(constants["sh_size"], _MAX_STRINGS_BYTES))))
 
 
 def _module_name(path: PurePosixPath, strings: bytes) -> str | None:

@@ -47,17 +47,24 @@ class CeilingError(Exception):
 
 
 def load(binaries: Sequence[Binary], folder: Path, root: Root, attempt: Attempt) -> dict[Binary, Load]:
-    """How each binary fares. A module that ends the interpreter costs one more run, for those after it."""
+    """How each binary fares."""
     pending = [_linking_step(binary) for binary in binaries]
     pending += dict.fromkeys(f"import:{binary.module}" for binary in binaries if binary.module)
-    loads: dict[str, Load] = {}
-    while pending:
-        loads |= _run_probe(pending, folder, root, attempt)
-        pending = [step for step in pending if step not in loads]
+    loads = run_steps(pending, folder, root, attempt, STEP_SECONDS)
     return {
         binary: _combine(loads[_linking_step(binary)], loads.get(f"import:{binary.module}"))
         for binary in binaries
     }
+
+
+def run_steps(
+    steps: Sequence[str], folder: Path, root: Root, attempt: Attempt, seconds: int
+) -> dict[str, Load]:
+    """The probe's result for each step. After one that ends the interpreter, the rest get a new run."""
+    loads: dict[str, Load] = {}
+    while pending := [step for step in steps if step not in loads]:
+        loads |= _run_probe(pending, folder, root, attempt, seconds)
+    return loads
 
 
 def _linking_step(binary: Binary) -> str:
@@ -71,14 +78,14 @@ def _combine(linked: Load, imported: Load | None) -> Load:
     return imported
 
 
-def _run_probe(steps: list[str], folder: Path, root: Root, attempt: Attempt) -> dict[str, Load]:
+def _run_probe(steps: list[str], folder: Path, root: Root, attempt: Attempt, seconds: int) -> dict[str, Load]:
     """The results of at least one step."""
     marker, known = secrets.token_hex(8), set(steps)
     plan = folder.with_name("steps")
     plan.write_text("\n".join(steps), encoding="utf-8")
     ending, output = capture(
         root,
-        ["/usr/bin/python3", "-I", "-B", _PROBE.destination, marker, _SITE, str(STEP_SECONDS), _PLAN],
+        ["/usr/bin/python3", "-I", "-B", _PROBE.destination, marker, _SITE, str(seconds), _PLAN],
         mounts=[Mount(folder, _SITE), Mount(plan, _PLAN), _PROBE],
         directory="/tmp",
         ceilings=attempt.limits(),
@@ -93,14 +100,16 @@ def _run_probe(steps: list[str], folder: Path, root: Root, attempt: Attempt) -> 
                 first == marker and step in known and result in list(Result)
             ):
                 loads[step] = Load(Result(result), one_line(detail.replace(f"{_SITE}/", "")))
-    unfinished = {step: _sudden_end(ending) for step, each in loads.items() if each.result is Result.STARTED}
+    unfinished = {
+        step: _sudden_end(ending, seconds) for step, each in loads.items() if each.result is Result.STARTED
+    }
     return (loads | unfinished) or {steps[0]: Load(Result.BROKEN, one_line(output[-500:]))}
 
 
-def _sudden_end(ending: Ending) -> Load:
+def _sudden_end(ending: Ending, seconds: int) -> Load:
     number = ending.exit_status - 128
     if number in _CRASHES:
         return Load(Result.BROKEN, f"the interpreter crashed with {signal.Signals(number).name}")
     if number == signal.SIGALRM:
-        return Load(Result.OBJECTS, f"it was still starting after {STEP_SECONDS} seconds")
+        return Load(Result.OBJECTS, f"it was still starting after {seconds} seconds")
     return Load(Result.OBJECTS, f"it ended the interpreter with exit status {ending.exit_status}")

@@ -8,12 +8,14 @@ from pathlib import Path
 from wheelfarm_common.wheels.checks import CheckedWheel, check_wheel
 from wheelfarm_slave.build.attempt import Attempt
 from wheelfarm_slave.roots.root import Root
+from wheelfarm_slave.verify import opened
 from wheelfarm_slave.verify.binaries import Binary, is_for_another_python, read_binary, unpack
 from wheelfarm_slave.verify.loading import Load, Result, load
 from wheelfarm_slave.verify.packages import brought_by_python, library_owners
 
 _PI_5_PAGE_BYTES = 16384
 _MAX_WARNINGS = 10
+_REFUSE_INT_LENGTHS = ("3.10", "3.11", "3.12")
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Verification:
     warnings: tuple[str, ...] = ()
     failures: tuple[str, ...] = ()
     """A line for each binary that can't be loaded."""
+    has_int_lengths: bool = False
 
 
 def verify(
@@ -37,7 +40,9 @@ def verify(
         return Verification(
             checked, warnings=("The wheel holds no files, and only brings its dependencies.",)
         )
-    if not checked.binaries:
+    openers = opened.find_openers(wheel)
+    named = opened.suppliers(openers.libraries, attempt.roots)
+    if not checked.binaries and not named:
         return Verification(checked)
     with tempfile.TemporaryDirectory(dir=attempt.slot.workspace) as scratch:
         folder = Path(scratch, "wheel")
@@ -46,11 +51,20 @@ def verify(
         binaries = [binary for binary in found if not is_for_another_python(binary, order.target)]
         owners = library_owners(binaries, attempt.roots.build(debian_packages))
         packages = sorted(set(filter(None, owners.values())) - brought_by_python(attempt.roots.runtime()))
+        packages = sorted(packages + opened.proven(named.values(), packages, openers, folder, attempt))
         unowned = {library for library, owner in owners.items() if owner is None}
         borrowed = _borrowed(unowned, attempt, requirements) if unowned and checked.dependencies else set()
         testable = [binary for binary in binaries if borrowed.isdisjoint(binary.needed)]
         loads = load(testable, folder, attempt.roots.runtime(packages), attempt)
     warnings = [*_warnings(loads), *_page_size_warning(binaries, attempt.roots.runtime())]
+    if unproven := [f"{library} (in {name})" for library, name in named.items() if name not in packages]:
+        warnings.append(f"Its code may also open {', '.join(unproven)}.")
+    int_lengths = [each.module for each in binaries if each.has_int_lengths]
+    has_int_lengths = bool(int_lengths) and order.target.python_minor in _REFUSE_INT_LENGTHS
+    if has_int_lengths:
+        warnings.append(
+            f"{int_lengths[0]} was built without PY_SSIZE_T_CLEAN, so some calls may raise SystemError."
+        )
     if borrowed:
         warnings.append(f"What links with {', '.join(sorted(borrowed))}, from a dependency, was not loaded.")
     failures = [
@@ -60,7 +74,9 @@ def verify(
     failures += [
         f"{each.path}: built for another Python" for each in found if each.module not in {None, *importable}
     ]
-    return Verification(checked, tuple(packages), tuple(warnings[:_MAX_WARNINGS]), tuple(failures))
+    return Verification(
+        checked, tuple(packages), tuple(warnings[:_MAX_WARNINGS]), tuple(failures), has_int_lengths
+    )
 
 
 def _borrowed(libraries: Collection[str], attempt: Attempt, requirements: Sequence[str]) -> set[str]:

@@ -6,11 +6,13 @@ from tests.support.projects import PACKAGES
 from wheelfarm_common.diagnosis.findings import find
 from wheelfarm_common.diagnosis.logs import diagnose_log
 from wheelfarm_common.diagnosis.rulebook import rules
-from wheelfarm_common.outcomes import State
+from wheelfarm_common.outcomes import Reason, State
 from wheelfarm_slave.repair.changes import describe
+from wheelfarm_slave.repair.knowledge import knowledge
 
 YAML = "Debian's libyaml-dev"
 LINKED = "LDFLAGS=-Wl,--push-state,--no-as-needed,{},--pop-state"
+BOTH = "CFLAGS={0}, CXXFLAGS={0}"
 REPAIRED = {
     "setuptools-2to3": "setuptools<58",
     "setuptools-pkg-resources": "the build requirement setuptools, setuptools<81",
@@ -58,6 +60,14 @@ REPAIRED = {
     "lenient-compiler": "CFLAGS=-fpermissive, CXXFLAGS=-fpermissive -Wno-narrowing",
     "older-cpp-standard": "CXXFLAGS=-std=gnu++14",
     "implied-include": "CXXFLAGS=-include cstdint -include limits -include memory -include stdexcept",
+    "old-python-api": BOTH.format("-I/opt/shims/python"),
+    "removed-from-libc": BOTH.format("-I/opt/shims/libc"),
+    "implied-device-macros": BOTH.format("-include sys/sysmacros.h"),
+    "foreign-flags": describe(knowledge().remedies["foreign-flags"][0]),
+    "arm32-flags": "WHEELFARM_DROP_FLAGS=-mfpu=* -mfloat-abi=* -marm -mthumb*",
+    "newer-cpp-standard": "WHEELFARM_LAST_FLAGS=-std=gnu++17",
+    "missing-boost-component": "Debian's libboost-atomic-dev",
+    "system-switch": "BROKEN_USE_SYSTEM_LIBS=1",
     "silent-fallback": YAML,
 }
 FAILING = {
@@ -70,14 +80,15 @@ FAILING = {
     "pip-internals": "incompatible-build-tool",
     "removed-from-python": "unsupported-python",
     "unsatisfied-requirement": "missing-build-requirement",
-    "old-python-api": "import-error",
+    "python-2-api": "import-error",
     "needs-network": "needs-network",
     "unknown-header": "missing-system-package",
     "missing-source-file": "incomplete-sdist",
-    "needs-a-pi": "unsupported-architecture",
+    "needs-other-hardware": "unsupported-architecture",
     "undefined-symbol": "import-error",
     "compile-error": "compile-error",
     "rust-too-old": "incompatible-build-tool",
+    "invalid-wheel": "invalid-wheel",
     "empty-wheel": "invalid-wheel",
     "crashes": "import-error",
     "wrong-entry-point": "import-error",
@@ -85,13 +96,13 @@ FAILING = {
 RULES = {rule.name for rule in rules()}
 
 
-def test_every_rule_that_a_project_can_trip_has_one():
-    # Two are pip's complaints about files, and Boost is too large a download for a test.
-    assert RULES - {folder.name for folder in (PACKAGES / "broken").iterdir()} == {
-        "download-failed",
-        "invalid-wheel",
-        "missing-boost-component",
-    }
+def test_every_rule_has_a_project():
+    assert not RULES - {folder.name for folder in (PACKAGES / "broken").iterdir()}
+
+
+def test_a_download_by_the_build_itself_is_not_the_farms_to_retry(builder):
+    assert builder("download-failed").diagnosis.reason is not Reason.DOWNLOAD_FAILED
+    assert find(builder.slot.log.read_text())[0].rule.name == "download-failed"
 
 
 @pytest.mark.parametrize("project", REPAIRED)

@@ -2,11 +2,15 @@
 
 from datetime import UTC, datetime
 
+import pytest
+
 from tests.support.wheels import make_wheel
 from wheelfarm_common.builds import Limits
 from wheelfarm_common.outcomes import Reason, State
 from wheelfarm_common.recipes import Recipe
+from wheelfarm_slave.repair import board
 
+AS_PI = Recipe(environment={board.VARIABLE: "1"})
 YAML = Recipe(debian_packages=("libyaml-dev",))
 
 
@@ -82,3 +86,14 @@ def test_the_last_try_has_the_tools_of_the_releases_date(private_builder, tmp_pa
     report = private_builder("period-tools", released=int(datetime(2024, 1, 1, tzinfo=UTC).timestamp()))
     assert (report.state, report.learned) == (State.BUILT, Recipe(period_tools=True))
     assert "tool==1.0" in report.build_requirements
+
+
+@pytest.mark.parametrize("project", ["needs-a-pi", "reads-the-hardware"])
+def test_a_build_that_demands_a_pi_is_shown_one(builder, project):
+    report = builder(project)
+    assert (report.state, report.learned, report.warnings) == (State.BUILT, AS_PI, (board.WARNING,))
+
+
+def test_a_build_that_is_shown_a_pi_is_still_held_to_its_limits(builder):
+    report = builder("many-processes", recipe=AS_PI, limits=Limits(processes=20, timeout=60))
+    assert "limit of processes" in report.diagnosis.summary

@@ -32,6 +32,12 @@ def test_runtime_packages_leave_out_what_python_brings(builder):
     assert builder("several-headers").wheels[0].runtime_packages == ("libyaml-0-2",)
 
 
+def test_a_library_opened_by_name_is_a_runtime_package_only_if_an_import_needs_it(builder):
+    report = builder("opens-library")
+    assert report.wheels[0].runtime_packages == ("libyaml-0-2",)
+    assert report.warnings == ("Its code may also open liblzo2.so.2 (in liblzo2-2).",)
+
+
 def test_a_bundled_program_gets_its_libraries_too(builder):
     assert builder("bundled-program").wheels[0].runtime_packages == ("libyaml-0-2",)
 
@@ -50,6 +56,7 @@ def test_a_library_inside_a_dependency_is_not_held_against_the_wheel(private_bui
     ("project", "warning"),
     [
         ("objects-to-hardware", "RuntimeError: This is not a Raspberry Pi"),
+        ("int-lengths", "without PY_SSIZE_T_CLEAN"),
         ("exits", "exit status 1"),
         ("lacks-dependency", "needs the Python module companion"),
         ("hopeless-fallback", "An optional extension did not compile"),
@@ -78,3 +85,9 @@ def test_code_for_another_processor_is_named_so(builder):
 @pytest.mark.emulated
 def test_code_for_neon_is_compiled_for_it(builder):
     assert builder("neon-disabled", ARMV7).learned.environment["CFLAGS"] == "-mfpu=neon"
+
+
+@pytest.mark.emulated
+def test_int_lengths_are_mended_where_they_are_as_wide_as_pythons(builder):
+    report = builder("int-lengths", ARMV7)
+    assert (report.learned.environment["CFLAGS"], report.warnings) == ("-DPY_SSIZE_T_CLEAN=", ())

@@ -5,8 +5,8 @@ import fnmatch
 import pytest
 
 from wheelfarm_common.diagnosis.rulebook import Lack
+from wheelfarm_slave.build.contents import DebianFile
 from wheelfarm_slave.repair.changes import describe
-from wheelfarm_slave.repair.contents import DebianFile
 from wheelfarm_slave.repair.debian import Suppliers
 
 FILES = {

@@ -1,1 +1,9 @@
-raise SystemExit("This can only be installed on a Raspberry Pi")
+import subprocess
+from pathlib import Path
+
+from setuptools import setup
+
+assert Path("/proc/device-tree/model").read_text().startswith("Raspberry Pi")
+subprocess.check_call(["grep", "-q", "^Hardware.*BCM", "/proc/cpuinfo"])
+assert Path("/proc/self/status").exists()
+setup(py_modules=["plain"])

@@ -1,3 +1,9 @@
 #include <Python.h>
+#include <eval.h>
 
-long answer(void) { return PyInt_AsLong(PyLong_FromLong(42)); }
+static PyTypeObject gadget;
+
+long answer(void) {
+    Py_TYPE(&gadget) = &PyType_Type;
+    return PyType_Check(&gadget) ? 42 : 0;
+}

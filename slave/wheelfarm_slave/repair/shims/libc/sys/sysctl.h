@@ -1,0 +1,1 @@
+/* Portable code includes this header everywhere, and calls sysctl only on BSD and macOS. */

@@ -1,0 +1,2 @@
+/* glibc moved what this header declared. */
+#include <locale.h>

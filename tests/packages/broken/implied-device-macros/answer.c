@@ -1,0 +1,3 @@
+#include <sys/types.h>
+
+long answer(void) { return minor(42); }

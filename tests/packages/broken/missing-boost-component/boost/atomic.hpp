@@ -1,0 +1,1 @@
+// CMake looks for a header of each component.

@@ -1,0 +1,1 @@
+raise SystemExit("This can only be installed on a BeagleBone")

@@ -1,0 +1,3 @@
+#include <string_view>
+
+extern "C" long answer() { return 41 + std::string_view("a").size(); }

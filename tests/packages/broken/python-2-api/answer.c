@@ -1,0 +1,3 @@
+#include <Python.h>
+
+long answer(void) { return PyInt_AsLong(PyLong_FromLong(42)); }
