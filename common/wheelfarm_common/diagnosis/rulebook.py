@@ -37,6 +37,9 @@ class Lack(StrEnum):
     WORDS = "words"
     """A whole sentence, which may hold such names."""
     MODULE = "module"
+    SYMBOL = "symbol"
+    CMAKE_DOWNLOAD = "cmake-download"
+    """What CMake's FetchContent would download."""
 
 
 @dataclass(frozen=True)

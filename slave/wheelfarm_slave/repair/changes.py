@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from wheelfarm_common.builds import BuildOrder
 from wheelfarm_common.diagnosis.findings import Finding
 from wheelfarm_common.recipes import Recipe
+from wheelfarm_slave.build.installation import site_packages
 from wheelfarm_slave.repair.knowledge import knowledge
+from wheelfarm_slave.roots.root import ENVIRONMENT
 
 _SEPARATORS = {
     "CFLAGS": " ",
@@ -61,9 +63,10 @@ def apply(recipe: Recipe, change: Recipe) -> Recipe:
 
 
 def whole_recipe(order: BuildOrder, learned: Recipe) -> Recipe:
-    """What a try runs with. The operator's values win, and `{version}` in a learned one is the release's."""
+    """What a try runs with. The operator's values win, and a learned one has its placeholders filled in."""
+    site = site_packages(ENVIRONMENT, order.target)
     environment = {
-        name: value.replace("{version}", order.version)
+        name: value.replace("{version}", order.version).replace("{site_packages}", site)
         for name, value in learned.environment.items()
         if name in _SEPARATORS or name not in order.recipe.environment
     }

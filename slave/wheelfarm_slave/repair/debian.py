@@ -14,6 +14,7 @@ MAX_CANDIDATES = 3
 
 _MAX_HOLDERS_OFF_PATH = 3
 """More packages than this with a header of one name, and it is a common name like config.h."""
+_FIND_BEFORE_FETCHING = Recipe(environment={"CMAKE_TOOLCHAIN_FILE": "/opt/shims/find-before-fetching.cmake"})
 _NAME = re.compile(r"[a-z0-9_][a-z0-9_.+/-]*", re.IGNORECASE)
 _PROGRAMMING_ERROR = re.compile(
     r"(?:Type|Attribute|Name|Index|Syntax|Unicode\w+|UnboundLocal)Error|re\.error"
@@ -44,6 +45,8 @@ class Suppliers:
             Lack.PKG_CONFIG: (self._pkg_config, self._cmake_package, self._software),
             Lack.CMAKE_PACKAGE: (self._customary, self._cmake_package, self._software),
             Lack.PROGRAM: (self._customary, self._program),
+            Lack.SYMBOL: (self._symbol,),
+            Lack.CMAKE_DOWNLOAD: (self._cmake_download,),
             Lack.FILE: (self._file,),
             Lack.SOFTWARE: (self._software,),
             Lack.WORDS: (self._words,),
@@ -96,6 +99,18 @@ class Suppliers:
     def _cmake_package(self, name: str) -> Iterator[Recipe]:
         files = self._named(f"{name}config.cmake") + self._named(f"{name}-config.cmake")
         return map(_supply, _ranked(files, name, ()))
+
+    def _cmake_download(self, name: str) -> Iterator[Recipe]:
+        found = itertools.chain(self._cmake_package(name), self._software(name, is_guess=True))
+        return (each | _FIND_BEFORE_FETCHING for each in found)
+
+    def _symbol(self, symbol: str) -> Iterator[Recipe]:
+        """A C library's symbols mostly start with its name, as in i2c_smbus_access or gdImageCreate."""
+        prefix = re.match(r"[a-z][a-z0-9]+|[A-Z][A-Z0-9]+(?=_)", symbol)
+        name = prefix[0].lower().removeprefix("lib") if prefix else ""
+        for file in _ranked(self._named(f"lib{name}.so"), f"lib{name}.so", self._library_folders):
+            if file.path in (f"{folder}/lib{name}.so" for folder in self._library_folders):
+                yield _supply(file, LDFLAGS=f"-Wl,--push-state,--no-as-needed,-l{name},--pop-state")
 
     def _program(self, name: str) -> Iterator[Recipe]:
         # The second form is a program behind an alternative, such as mpicc.openmpi.

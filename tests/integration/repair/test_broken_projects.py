@@ -59,7 +59,7 @@ REPAIRED = {
     "warnings-as-errors": "CFLAGS=-w, CXXFLAGS=-w",
     "lenient-compiler": "CFLAGS=-fpermissive, CXXFLAGS=-fpermissive -Wno-narrowing",
     "older-cpp-standard": "CXXFLAGS=-std=gnu++14",
-    "implied-include": "CXXFLAGS=-include cstdint -include limits -include memory -include stdexcept",
+    "implied-include": BOTH.format("-include /opt/shims/implied.hpp"),
     "old-python-api": BOTH.format("-I/opt/shims/python"),
     "removed-from-libc": BOTH.format("-I/opt/shims/libc"),
     "implied-device-macros": BOTH.format("-include sys/sysmacros.h"),
@@ -68,6 +68,9 @@ REPAIRED = {
     "newer-cpp-standard": "WHEELFARM_LAST_FLAGS=-std=gnu++17",
     "missing-boost-component": "Debian's libboost-atomic-dev",
     "system-switch": "BROKEN_USE_SYSTEM_LIBS=1",
+    "stale-pybind11": describe(knowledge().remedies["stale-pybind11"][0]),
+    "cmake-download": "Debian's liblzma-dev, CMAKE_TOOLCHAIN_FILE=/opt/shims/find-before-fetching.cmake",
+    "unlinked-library": f"{YAML}, {LINKED.format('-lyaml')}",
     "silent-fallback": YAML,
 }
 FAILING = {

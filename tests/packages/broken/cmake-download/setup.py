@@ -1,0 +1,6 @@
+import subprocess
+
+import setuptools
+
+subprocess.check_call(["cmake", "-S.", "-Bconfigured"])
+setuptools.setup(py_modules=["plain"])
