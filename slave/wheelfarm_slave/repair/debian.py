@@ -148,7 +148,7 @@ class Suppliers:
             self._pkg_config(f"lib{stem}"),
             self._library(lowered if ".so" in lowered else stem),
             self._pkg_config(f"{stem}-[0-9]*"),
-            (each for each in self._header(f"{stem}.h") if not each.environment),
+            (each for each in self._header(f"{stem}.h") if _is_likely(each, stem, is_guess=is_guess)),
             () if is_guess else self._program(lowered),
         )
         yield from (each for each in found if not (is_guess and each.environment))
@@ -179,6 +179,11 @@ class Suppliers:
 
 def _supply(file: DebianFile, **environment: str) -> Recipe:
     return Recipe(debian_packages=(file.package,), environment=environment)
+
+
+def _is_likely(holder: Recipe, word: str, *, is_guess: bool) -> bool:
+    """Some package has a header named after almost any word, so for a guess its name must fit too."""
+    return not holder.environment and (not is_guess or _distance(holder.debian_packages[0], word) < 2)
 
 
 def _ranked(files: Iterable[DebianFile], name: str, search_path: tuple[str, ...]) -> list[DebianFile]:

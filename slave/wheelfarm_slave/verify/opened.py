@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from wheelfarm_common.wheels.archive import MEBIBYTE, open_wheel
 from wheelfarm_slave.build.attempt import Attempt
 from wheelfarm_slave.build.contents import FileIndex
-from wheelfarm_slave.roots.apt import UnknownPackageError
+from wheelfarm_slave.roots.apt import ArchiveError, UnknownPackageError
 from wheelfarm_slave.roots.roots import Roots
 from wheelfarm_slave.verify.binaries import installed_path
 from wheelfarm_slave.verify.loading import CeilingError, Result, run_steps
@@ -65,8 +65,13 @@ def suppliers(libraries: Sequence[str], roots: Roots) -> dict[str, str]:
     for library in sorted(libraries, key=lambda name: name.endswith(".so")):
         stem = library.partition(".so")[0]
         if stem not in present and stem not in found:
-            files = [each for each in index.named(library.lower()) if each.path.rpartition("/")[0] in folders]
-            if files:
+            try:
+                listed = index.named(library.lower())
+            except ArchiveError as error:
+                # The wheel is good whatever the answer, so this is no reason to pause the slave.
+                roots.progress(f"libraries that are opened by name were not looked up: {error.cause}")
+                return {}
+            if files := [each for each in listed if each.path.rpartition("/")[0] in folders]:
                 best = min(files, key=lambda each: (len(each.path), len(each.package), each.package))
                 found[stem] = (best.path.rpartition("/")[2], best.package)
     return dict(list(found.values())[:_MAX_LIBRARIES])
