@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.24)
 project(broken C)
 include(FetchContent)
-FetchContent_Declare(LibLZMA URL https://files.example/xz.tar.gz)
+FetchContent_Declare(LibLZMA GIT_REPOSITORY https://git.example/xz)
 FetchContent_MakeAvailable(LibLZMA)
