@@ -120,7 +120,10 @@ class Cache:
 
     def _make(self, entry: Path, make: Callable[[Path], None]) -> None:
         making = entry.with_name(entry.name + _MAKING)
-        making.mkdir(parents=True, exist_ok=True)
+        making.parent.mkdir(parents=True, exist_ok=True)
+        # Not exist_ok, which fails if another maker renames the folder at that moment.
+        with suppress(FileExistsError):
+            making.mkdir()
         lock = _lock(making, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if lock is None:
             self._on_wait()
