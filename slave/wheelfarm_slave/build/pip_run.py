@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import stat
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -28,6 +27,9 @@ _PLAN = "/build/farm/plan.json"
 _WRAPPERS = "/build/farm/bin"
 _NINJA = "/usr/bin/ninja"
 _WANTED = "wanted.json"
+_ALIGNMENT = "-Wl,-z,max-page-size=16384"
+_ALIGNING_LINKER = "aligning-gcc"
+_CARGO_LINKERS = [f"CARGO_TARGET_{name}_UNKNOWN_LINUX_GNUEABIHF_LINKER" for name in ("ARM", "ARMV7")]
 _FLAG_VARIABLES = ("WHEELFARM_DROP_FLAGS", "WHEELFARM_LAST_FLAGS")
 _JOB_VARIABLES = ("CMAKE_BUILD_PARALLEL_LEVEL", "CARGO_BUILD_JOBS", "NPY_NUM_BUILD_JOBS", "MAX_JOBS")
 
@@ -81,7 +83,9 @@ def linker_flags(target: Target, recipe: Mapping[str, str]) -> dict[str, str]:
     """Some linkers for 32-bit ARM align segments to 4 KiB, and a Pi 5 has pages of 16 KiB."""
     if target.machine.debian != "armhf":
         return {}
-    return {"LDFLAGS": f"-Wl,-z,max-page-size=16384 {recipe.get('LDFLAGS', '')}".strip()}
+    # Cargo reads no LDFLAGS, and a backend's RUSTFLAGS would replace ours.
+    linkers = {name: recipe.get(name, f"{_WRAPPERS}/{_ALIGNING_LINKER}") for name in _CARGO_LINKERS}
+    return {"LDFLAGS": f"{_ALIGNMENT} {recipe.get('LDFLAGS', '')}".strip(), **linkers}
 
 
 @dataclass(frozen=True)
@@ -124,11 +128,10 @@ class PipRun:
             if variables.keys().isdisjoint(_FLAG_VARIABLES):
                 (wrappers / compiler).symlink_to("/usr/bin/ccache")
             else:
-                shutil.copyfile(_INSIDE / "edit_flags.sh", wrappers / compiler)
-                (wrappers / compiler).chmod(0o755)
+                _write_script(wrappers / compiler, (_INSIDE / "edit_flags.sh").read_text())
+        _write_script(wrappers / _ALIGNING_LINKER, f'#!/bin/sh\nexec gcc {_ALIGNMENT} "$@"\n')
         if root.resolve(_NINJA):
-            (wrappers / "ninja").write_text(f'#!/bin/sh\nexec {_NINJA} -j "${{WHEELFARM_JOBS:-1}}" "$@"\n')
-            (wrappers / "ninja").chmod(0o755)
+            _write_script(wrappers / "ninja", f'#!/bin/sh\nexec {_NINJA} -j "${{WHEELFARM_JOBS:-1}}" "$@"\n')
 
     def command(self, python: str) -> list[str]:
         return [python, "-IS", f"{_PROGRAMS}/run_pip.py", _PLAN, *pip_arguments(self.order, self.source)]
@@ -162,3 +165,8 @@ class PipRun:
                 if len(found) > MAX_WHEELS_PER_BUILD:
                     raise InvalidWheelError(f"The build left more than {MAX_WHEELS_PER_BUILD} wheels")
         return tuple(sorted(found))
+
+
+def _write_script(path: Path, text: str) -> None:
+    path.write_text(text)
+    path.chmod(0o755)

@@ -1,17 +1,20 @@
 """Whether a freshly built wheel may be published, and what a device needs in order to use it."""
 
+import functools
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheelfarm_common.wheels.checks import CheckedWheel, check_wheel
+from wheelfarm_common.text import one_line
+from wheelfarm_common.wheels.checks import CheckedWheel, WrongMachineError, check_wheel
 from wheelfarm_slave.build.attempt import Attempt
 from wheelfarm_slave.roots.root import Root
 from wheelfarm_slave.verify import opened
 from wheelfarm_slave.verify.binaries import Binary, is_for_another_python, read_binary, unpack
 from wheelfarm_slave.verify.loading import Load, Result, load
 from wheelfarm_slave.verify.packages import brought_by_python, library_owners
+from wheelfarm_slave.verify.trimming import trim
 
 _PI_5_PAGE_BYTES = 16384
 _MAX_WARNINGS = 10
@@ -33,9 +36,7 @@ def verify(
 ) -> Verification:
     """Check a wheel that was built with those packages and requirements. Raises InvalidWheelError."""
     order = attempt.order
-    checked = check_wheel(
-        wheel, filename=wheel.name, project=order.project, version=order.version, target=order.target
-    )
+    checked = _check(wheel, attempt)
     if not checked.has_files:
         return Verification(
             checked, warnings=("The wheel holds no files, and only brings its dependencies.",)
@@ -77,6 +78,20 @@ def verify(
     return Verification(
         checked, tuple(packages), tuple(warnings[:_MAX_WARNINGS]), tuple(failures), has_int_lengths
     )
+
+
+def _check(wheel: Path, attempt: Attempt) -> CheckedWheel:
+    order = attempt.order
+    check = functools.partial(
+        check_wheel, filename=wheel.name, project=order.project, version=order.version, target=order.target
+    )
+    try:
+        return check(wheel)
+    except WrongMachineError:
+        if not (removed := trim(wheel, order.target)):
+            raise
+    attempt.log.note(one_line(f"left out, as copies for other machines: {' '.join(removed)}"))
+    return check(wheel)
 
 
 def _borrowed(libraries: Collection[str], attempt: Attempt, requirements: Sequence[str]) -> set[str]:

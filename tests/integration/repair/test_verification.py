@@ -5,6 +5,7 @@ import zipfile
 
 import pytest
 
+from tests.support.slots import NATIVE
 from tests.support.wheels import make_wheel
 from wheelfarm_common.outcomes import Reason, State
 from wheelfarm_common.targets import BUILT_IN_TARGETS
@@ -36,6 +37,11 @@ def test_a_library_opened_by_name_is_a_runtime_package_only_if_an_import_needs_i
     report = builder("opens-library")
     assert report.wheels[0].runtime_packages == ("libyaml-0-2",)
     assert report.warnings == ("Its code may also open liblzo2.so.2 (in liblzo2-2).",)
+
+
+def test_other_machines_copies_of_a_library_are_left_out(builder):
+    binaries = checked(builder, builder("libraries-for-each-machine"), NATIVE).binaries
+    assert [name for name in binaries if "libanswer" in name] == ["gadget/libanswer.so"]
 
 
 def test_a_bundled_program_gets_its_libraries_too(builder):

@@ -23,6 +23,13 @@
 #define _PyObject_GC_UNTRACK(object) PyObject_GC_UnTrack(object)
 #endif
 
+#if PY_VERSION_HEX >= 0x030B0000
+#define _PyFloat_Pack4(number, bytes, little) PyFloat_Pack4(number, (char *)(bytes), little)
+#define _PyFloat_Pack8(number, bytes, little) PyFloat_Pack8(number, (char *)(bytes), little)
+#define _PyFloat_Unpack4(bytes, little) PyFloat_Unpack4((const char *)(bytes), little)
+#define _PyFloat_Unpack8(bytes, little) PyFloat_Unpack8((const char *)(bytes), little)
+#endif
+
 #if PY_VERSION_HEX >= 0x030C0000
 #define PyUnicode_GET_SIZE(text) PyUnicode_GetLength((PyObject *)(text))
 #define PyUnicode_GetSize PyUnicode_GetLength
