@@ -1,9 +1,9 @@
 """The share of real releases that build with no recipe: bare, and with the slave's own repairs.
 
-    python -m benchmarks.repairs [--target T] [--logs FOLDER] [NAME==VERSION ...]
+    python -m benchmarks.repairs [--target T] [--logs FOLDER] [--group G] [NAME==VERSION ...]
 
-With no releases named, it builds those in repairs.toml. It asks upstream for those projects and their build
-requirements only. A build requirement that has no wheel is built first, as a farm would.
+With no releases named, it builds each group in repairs.toml. It asks upstream for those projects and their
+build requirements only. A build requirement that has no wheel is built first, as a farm would.
 """
 
 import argparse
@@ -101,21 +101,21 @@ class Run:
         return result
 
 
-def print_shares(results):
+def print_shares(group, results):
     total, bare = len(results), results.count("bare")
     built = bare + results.count("repaired")
-    show("real releases built bare", f"{bare} of {total}", f"{bare / total:.0%}, the baseline")
+    show(f"{group} releases built bare", f"{bare} of {total}", f"{bare / total:.0%}, the baseline")
     show(
-        "real releases built with repairs",
+        f"{group} releases built with repairs",
         f"{built} of {total}",
         f"{built / total:.0%}, goal 95%",
         built >= 0.95 * total,
     )
 
 
-def listed_releases():
+def listed_groups():
     groups = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
-    return [spec for specs in groups.values() for spec in specs]
+    return {name: [spec for specs in kinds.values() for spec in specs] for name, kinds in groups.items()}
 
 
 def main():
@@ -123,12 +123,19 @@ def main():
     parser.add_argument("releases", nargs="*", metavar="NAME==VERSION")
     parser.add_argument("--target", choices=BUILT_IN_TARGETS, default="bookworm-armv7l")
     parser.add_argument("--logs", type=Path, help="a folder to keep each build's log in")
+    groups = listed_groups()
+    parser.add_argument("--group", choices=groups, help="build only this group")
     arguments = parser.parse_args()
+    if arguments.releases:
+        groups = {"named": arguments.releases}
+    elif arguments.group:
+        groups = {arguments.group: groups[arguments.group]}
     if arguments.logs:
         arguments.logs.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         run = Run(BUILT_IN_TARGETS[arguments.target], folder, arguments.logs)
-        print_shares([run.measure(spec) for spec in arguments.releases or listed_releases()])
+        for group, specs in groups.items():
+            print_shares(group, [run.measure(spec) for spec in specs])
 
 
 if __name__ == "__main__":
