@@ -176,7 +176,7 @@ class Intake:
             self._end(verdicts.failed(Diagnosis(Reason.INVALID_WHEEL, summary, error.remedy)), report)
         else:
             with self._farm.database.begin() as connection:
-                ended = endings.end_attempt(connection, self.claim, verdicts.BUILT, report, self.log.stored)
+                ended = endings.end_all_as_built(connection, [(self.claim, report, self.log.stored)])
                 if ended:
                     publish_builds(self._farm, connection, [build])
             self.verdict = verdicts.BUILT if ended else None

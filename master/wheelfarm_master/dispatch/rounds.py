@@ -19,7 +19,7 @@ from wheelfarm_master.store.publishing import publish_builds
 LIGHT_BYTES = messages.CHUNK_BYTES
 """Checking larger wheels than this would keep the others in a round waiting."""
 
-# A round locks many jobs. It gives way long before PostgreSQL would look for a deadlock and pick a victim.
+# A round locks many projects and jobs, and one that is busy must not hold up the others.
 _GIVE_WAY = text("SET LOCAL lock_timeout = '100ms'")
 
 

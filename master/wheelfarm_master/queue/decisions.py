@@ -7,7 +7,6 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Row, delete, func, insert, or_, select, text, update
-from sqlalchemy.dialects import postgresql
 
 from wheelfarm_common.errors import FarmError
 from wheelfarm_common.outcomes import Reason, State
@@ -15,10 +14,11 @@ from wheelfarm_master.database.events import Channel, announce
 from wheelfarm_master.database.tables.catalogue import projects, releases
 from wheelfarm_master.database.tables.queue import attempts, jobs, skips
 from wheelfarm_master.queue.jobs import NewJob, Priority, renew_jobs
+from wheelfarm_master.queue.locks import lock_project
 from wheelfarm_master.queue.matching import matching_jobs, matching_releases
 from wheelfarm_master.specs import Spec
 from wheelfarm_master.upstream.choice import is_pin
-from wheelfarm_master.upstream.releases import pin_release
+from wheelfarm_master.upstream.releases import add_projects, pin_release
 
 
 def end_open_jobs(connection: Connection, job_ids: Sequence[int], state: State, note: str) -> list[int]:
@@ -39,6 +39,7 @@ def end_open_jobs(connection: Connection, job_ids: Sequence[int], state: State, 
 
 
 def cancel(connection: Connection, spec: Spec, targets: Collection[str]) -> list[int]:
+    lock_project(connection, spec.name)
     matched = [job.job_id for job in matching_jobs(connection, spec, targets)]
     ended = end_open_jobs(connection, matched, State.SKIPPED, "cancelled")
     if not ended:
@@ -86,6 +87,7 @@ def requeue(connection: Connection, job_ids: Sequence[int], priority: Priority) 
 
 def requeue_release(connection: Connection, spec: Spec, targets: Collection[str]) -> list[int]:
     """Build the newest recorded match again, on each target that has a job for it."""
+    lock_project(connection, spec.name)
     matched = matching_jobs(connection, spec, targets)
     release = matched[0]
     if is_pin(spec.specifier):
@@ -114,11 +116,13 @@ def failed_jobs(connection: Connection, reason: Reason | None, targets: Collecti
 
 
 def _scope(connection: Connection, spec: Spec) -> tuple[int, list[int | None]]:
-    """A spec's project and releases, where None is every release. A bare name may be new to the farm."""
+    """A spec's project, locked, and its releases, where None is every release. A bare name may be new."""
+    if not spec.specifier:
+        add_projects(connection, [spec.name])
+    lock_project(connection, spec.name)
     if spec.specifier:
         matched = matching_releases(connection, spec)
         return matched[0].project_id, [release.release_id for release in matched]
-    connection.execute(postgresql.insert(projects).values(name=spec.name).on_conflict_do_nothing())
     return connection.execute(select(projects.c.id).filter_by(name=spec.name)).scalar_one(), [None]
 
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, text
 
 from wheelfarm_common.builds import BuildReport
-from wheelfarm_common.outcomes import State
 from wheelfarm_common.recipes import Recipe
 from wheelfarm_common.records import to_json
 from wheelfarm_master.database.prepared import Prepared
@@ -45,14 +44,19 @@ _END = Prepared(
     final="boolean",
 )
 
+# Publishing changes the project too, so that is locked first. The count forces the order.
 _HOLD_RUNNING = Prepared(
     "hold_running_attempts",
     """
-    WITH job AS (SELECT id FROM jobs WHERE id = ANY(:jobs) FOR NO KEY UPDATE)
+    WITH project AS (SELECT FROM projects WHERE id = ANY(:projects) ORDER BY name FOR NO KEY UPDATE),
+    job AS (
+        SELECT id FROM jobs WHERE id = ANY(:jobs) AND (SELECT count(*) FROM project) > 0 FOR NO KEY UPDATE
+    )
     SELECT FROM attempts
     WHERE id = ANY(:attempts) AND job_id = ANY(ARRAY(SELECT id FROM job)) AND outcome = 'running'
     FOR NO KEY UPDATE
     """,
+    projects="bigint[]",
     jobs="bigint[]",
     attempts="bigint[]",
 )
@@ -74,17 +78,17 @@ def end_attempt(
     remark: str | None = None,
 ) -> bool:
     """Apply a verdict. False, with nothing changed, when the attempt has already ended."""
-    if not _END.run(connection, _values(claim, verdict, report, log_size, remark)).rowcount:
-        return False
-    if verdict.state is State.BUILT and report:
-        _learn(connection, claim.job, report.learned)
-    return True
+    return bool(_END.run(connection, _values(claim, verdict, report, log_size, remark)).rowcount)
 
 
 def end_all_as_built(connection: Connection, results: Sequence[tuple[Claim, BuildReport, int]]) -> bool:
     """End attempts, each with its report and its log's size. False, with none ended, unless all run."""
     claims = [claim for claim, _, _ in results]
-    ids = {"jobs": [claim.job.id for claim in claims], "attempts": [claim.attempt for claim in claims]}
+    ids = {
+        "projects": [claim.job.project_id for claim in claims],
+        "jobs": [claim.job.id for claim in claims],
+        "attempts": [claim.attempt for claim in claims],
+    }
     if _HOLD_RUNNING.run(connection, ids).rowcount < len(claims):
         return False
     _END.run(connection, *(_values(claim, BUILT, report, size, None) for claim, report, size in results))

@@ -11,6 +11,7 @@ from wheelfarm_common.builds import Diagnosis
 from wheelfarm_common.outcomes import Reason, State
 from wheelfarm_common.records import to_json
 from wheelfarm_master.database.events import Channel, announce
+from wheelfarm_master.queue.locks import lock_projects
 
 
 class Priority(IntEnum):
@@ -98,12 +99,16 @@ def renew_jobs(connection: Connection, new: Sequence[NewJob]) -> int:
     """Like `add_jobs`, but a finished job gives way to the new one. An open job stays, and is promoted."""
     if not new:
         return 0
-    connection.execute(_RETIRE, _rows(new))
+    # This comes first, since it locks the projects.
     promote_jobs(connection, new)
+    connection.execute(_RETIRE, _rows(new))
     return add_jobs(connection, new)
 
 
 def promote_jobs(connection: Connection, wanted: Sequence[NewJob]) -> None:
     """Move the open jobs of these releases up to the given priority. None moves down."""
-    if wanted and connection.execute(_PROMOTE, _rows(wanted)).rowcount:
+    if not wanted:
+        return
+    lock_projects(connection, (job.project_id for job in wanted))
+    if connection.execute(_PROMOTE, _rows(wanted)).rowcount:
         announce(connection, Channel.QUEUE)

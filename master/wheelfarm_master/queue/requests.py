@@ -16,6 +16,7 @@ from wheelfarm_master.index.offers import with_operator_yanks
 from wheelfarm_master.index.reading import operator_yanks
 from wheelfarm_master.queue.claims import Job
 from wheelfarm_master.queue.jobs import NewJob, Priority, promote_jobs, renew_jobs
+from wheelfarm_master.queue.locks import lock_projects
 from wheelfarm_master.queue.results import JobResult, results_of
 from wheelfarm_master.queue.waiting import MAX_NEEDS, Need
 from wheelfarm_master.recipes import operator_recipe
@@ -97,12 +98,14 @@ def queue_release(
     state = initial_state(project.listing.releases[version], target, forced)
     new = NewJob(project.id, project.release_ids[version], target.name, priority, state, forced=forced)
     with farm.database.begin() as connection:
+        lock_projects(connection, [project.id])
         if pinned:
             pin_release(connection, new.release_id)
         return place_job(connection, new)
 
 
 def place_job(connection: Connection, new: NewJob) -> JobResult:
+    """Call it with the project locked."""
     newest = select(jobs.c.id, jobs.c.state, jobs.c.reason).filter_by(
         release_id=new.release_id, target=new.target, newest=True
     )

@@ -43,11 +43,13 @@ _REFUSE_FAILED = text("""
       AND refusal IS NULL AND needed.state IN ('failed', 'skipped')
 """)
 
+# This holds no project, so it must never wait for a job. The master's next sweep takes what it passes over.
 _WAKE = text("""
-    UPDATE jobs SET state = 'queued'
-    WHERE state = 'waiting' AND NOT EXISTS (
-        SELECT FROM needs JOIN jobs AS needed ON needed.id = needed_job_id
-        WHERE job_id = jobs.id AND refusal IS NULL AND needed.state NOT IN ('built', 'upstream'))
+    UPDATE jobs SET state = 'queued' WHERE id = ANY(ARRAY(
+        SELECT id FROM jobs WHERE state = 'waiting' AND NOT EXISTS (
+            SELECT FROM needs JOIN jobs AS needed ON needed.id = needed_job_id
+            WHERE job_id = jobs.id AND refusal IS NULL AND needed.state NOT IN ('built', 'upstream'))
+        FOR NO KEY UPDATE SKIP LOCKED))
 """)
 
 

@@ -8,6 +8,7 @@ from wheelfarm_common.errors import FarmError
 from wheelfarm_master.database.events import Channel, announce
 from wheelfarm_master.database.tables.catalogue import releases
 from wheelfarm_master.database.tables.wheels import wheels
+from wheelfarm_master.queue.locks import lock_project
 from wheelfarm_master.queue.matching import matching_releases
 from wheelfarm_master.specs import Spec
 
@@ -21,6 +22,7 @@ _MARK_REMOVED = text("""
 
 def set_yank(connection: Connection, spec: Spec, reason: str | None) -> list[str]:
     """Yank the releases that match, or with None lift the operator's yank. Returns their versions."""
+    lock_project(connection, spec.name)
     change = update(releases).values(operator_yank=reason).returning(releases.c.version)
     change = change.where(
         releases.c.id.in_([each.release_id for each in matching_releases(connection, spec)])
@@ -39,6 +41,7 @@ def remove_wheels(connection: Connection, spec: Spec, targets: Collection[str]) 
 
     Their rows stay, so that the names are never used again. `prune` frees their bytes.
     """
+    lock_project(connection, spec.name)
     release_ids = [each.release_id for each in matching_releases(connection, spec)]
     change = update(wheels).where(wheels.c.release_id.in_(release_ids), wheels.c.removed_at.is_(None))
     if targets:

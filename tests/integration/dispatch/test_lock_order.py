@@ -1,0 +1,92 @@
+"""A project is locked before its releases and jobs, so that no command is ever a deadlock's victim."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from packaging.version import Version
+from sqlalchemy import text
+
+from tests.support.commands import wait_for
+from tests.support.slaves import queue_job, result_of
+from tests.support.wheels import make_wheel
+from wheelfarm_common import messages
+from wheelfarm_common.outcomes import State
+from wheelfarm_master.downloads.demand import promote_projects
+from wheelfarm_master.queue import decisions
+from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.requests import queue_release
+from wheelfarm_master.queue.waiting import wake_waiting_jobs
+from wheelfarm_master.specs import Spec
+from wheelfarm_master.store.outside import publish_wheel
+from wheelfarm_master.store.withdrawals import remove_wheels, set_yank
+from wheelfarm_master.upstream.refresh import refresh_project
+
+WAITERS = text("""
+    SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'
+""")
+
+
+def waiters(farm):
+    with farm.database.connect() as connection:
+        return connection.scalar(WAITERS)
+
+
+def test_an_import_that_meets_the_publishing_of_its_release_waits_its_turn(farm, connect, tmp_path):
+    job, slave, wheel = queue_job(farm, "a"), connect(), make_wheel(tmp_path, "a")
+    release = {"project": "a", "version": "1.0", "target": farm.settings.target()}
+    with ThreadPoolExecutor() as pool, farm.database.begin() as connection:
+        # Publishing reads this table once it has the job, and so stands still as on a slow disk.
+        connection.execute(text("LOCK TABLE listings"))
+        answer = pool.submit(slave.succeed, slave.take(), wheel)
+        wait_for(lambda: waiters(farm) == 1)
+        is_new = pool.submit(publish_wheel, farm, wheel, filename=wheel.name, **release)
+        wait_for(lambda: waiters(farm) == 2)
+    assert (type(answer.result()), is_new.result()) == (messages.Accepted, False)
+    assert result_of(farm, job).state is State.BUILT
+
+
+def test_every_change_waits_for_its_project_before_it_takes_a_release_or_a_job(upstream, farm, tmp_path):
+    def in_transaction(change, *arguments):
+        def run():
+            with farm.database.begin() as connection:
+                change(connection, *arguments)
+
+        return run
+
+    upstream.add("a-1.0.tar.gz", b"sdist")
+    project, target, spec = refresh_project(farm, "a"), farm.settings.target(), Spec.parse("a==1.0")
+    job, wheel = queue_job(farm, "a", priority=Priority.BACKLOG), make_wheel(tmp_path, "a", "2.0")
+    publish_wheel(farm, wheel, filename=wheel.name, project="a", version="2.0", target=target)
+    changes = {
+        "demand": in_transaction(promote_projects, [project.id]),
+        "add": lambda: queue_release(farm, project, Version("1.0"), target, pinned=True),
+        "cancel": in_transaction(decisions.cancel, spec, ()),
+        "requeue --failed": in_transaction(decisions.requeue, [job], Priority.FRESH),
+        "requeue": in_transaction(decisions.requeue_release, Spec.parse("a==2.0"), ()),
+        "skip": in_transaction(decisions.skip, Spec.parse("a"), (), "why not"),
+        "unskip": in_transaction(decisions.unskip, Spec.parse("a"), ()),
+        "yank": in_transaction(set_yank, spec, ""),
+        "remove": in_transaction(remove_wheels, Spec.parse("a"), ()),
+    }
+    for name, change in changes.items():
+        with ThreadPoolExecutor() as pool, farm.database.begin() as poller:
+            poller.execute(text("SELECT FROM projects FOR NO KEY UPDATE"))
+            done = pool.submit(change)
+            wait_for(lambda done=done: waiters(farm) or done.done())
+            if done.done():
+                pytest.fail(f"{name} did not wait for its project: {done.exception()}")
+            for table in ("releases", "jobs", "wheels"):
+                poller.execute(text(f"SELECT FROM {table} FOR NO KEY UPDATE NOWAIT"))
+        done.result()
+
+
+def test_waking_passes_over_a_job_that_a_command_holds(farm):
+    held, _ = queue_job(farm, "a"), queue_job(farm, "b")
+    with farm.database.begin() as connection:
+        connection.execute(text("UPDATE jobs SET state = 'waiting'"))
+    with farm.database.begin() as master:
+        master.execute(text("SET LOCAL lock_timeout = '10s'"))
+        with farm.database.begin() as command:
+            command.execute(text("SELECT FROM jobs WHERE id = :id FOR NO KEY UPDATE"), {"id": held})
+            assert wake_waiting_jobs(master) == 1
+        assert wake_waiting_jobs(master) == 1
