@@ -10,6 +10,7 @@ from sqlalchemy import create_engine, text
 from wheelfarm_common.errors import FarmError
 from wheelfarm_master.database import tables
 from wheelfarm_master.database.connections import DatabaseUnreachableError
+from wheelfarm_master.database.leadership import Leadership, master_is_temporary
 from wheelfarm_master.database.tables.base import metadata
 from wheelfarm_master.farm import open_farm
 from wheelfarm_master.settings.loading import load_settings
@@ -54,6 +55,16 @@ def test_an_unusable_database_is_explained_without_its_password(tmp_path, option
         pass
     assert "WHEELFARM_DATABASE_URL" in str(raised.value)
     assert "hunter2" not in str(raised.value)
+
+
+def test_only_a_master_that_is_seen_to_be_lasting_is_taken_for_one(farm):
+    with farm.database.connect() as connection:
+        assert master_is_temporary(connection)
+    leadership = Leadership(farm.database)
+    assert leadership.hold()
+    with farm.database.connect() as connection:
+        assert not master_is_temporary(connection)
+    leadership.release()
 
 
 def test_the_private_cluster_is_shared_and_stops_with_its_last_user(tmp_path):

@@ -89,6 +89,7 @@ class PrivateCluster:
         descriptor = os.open(self._home / "postgres.lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
+            self._lock = descriptor
             yield
         finally:
             os.close(descriptor)
@@ -135,22 +136,28 @@ class PrivateCluster:
             return False
 
     def _run(self, folder: Path, program: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+        """Call it inside `_exclusively`."""
         version = folder / "PG_VERSION"
         command = [str(find_programs(version.read_text().strip() if version.exists() else None) / program)]
         if os.geteuid() == 0:
             # Postgres refuses to be root, and its own user can't enter root's home.
             command = ["unshare", "--user", "--map-user=65534", "--map-group=65534", *command]
-        return subprocess.run(
-            [*command, *arguments],
-            cwd=folder,
-            env={"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            start_new_session=True,
-        )
+        # If this command is killed or interrupted, the program runs on to its end, and the next command must
+        # wait for that. So it holds the lock too, as its input, which the server does not inherit. Its
+        # output is no pipe, which would break.
+        with os.fdopen(os.memfd_create("output"), errors="replace") as output:
+            process = subprocess.Popen(
+                [*command, *arguments],
+                cwd=folder,
+                env={"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"},
+                stdin=self._lock,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+            status = process.wait()
+            output.seek(0)
+            return subprocess.CompletedProcess(command, status, output.read())
 
 
 def _failure(what: str, output: str) -> MachineError:

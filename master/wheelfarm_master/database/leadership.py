@@ -10,6 +10,7 @@ from wheelfarm_master.database.events import detached
 
 _MASTER_LOCK = 0x77660002
 _TEMPORARY = "wheelfarm build"
+_LASTING = "wheelfarm master"
 
 
 _HOLDER = text(f"""
@@ -25,15 +26,18 @@ def master_is_running(connection: Connection) -> bool:
 
 
 def master_is_temporary(connection: Connection) -> bool:
-    """Whether the master in charge belongs to a `build` command, and ends with it."""
-    return bool(connection.scalar(_HOLDER) == _TEMPORARY)
+    """Whether the master in charge belongs to a `build` command, and ends with it.
+
+    One that has just gone counts too, or a command would wait a whole lease for it to come back.
+    """
+    return bool(connection.scalar(_HOLDER) != _LASTING)
 
 
 class Leadership:
     """The lock lasts as long as its connection, so a master that dies gives it up."""
 
     def __init__(self, engine: Engine, *, temporary: bool = False) -> None:
-        self._name = _TEMPORARY if temporary else "wheelfarm master"
+        self._name = _TEMPORARY if temporary else _LASTING
         self._engine = engine
         self._link: Any = None
         self._held = False
