@@ -17,7 +17,7 @@ from wheelfarm_master.dispatch.presence import Presence
 from wheelfarm_master.dispatch.questions import answer
 from wheelfarm_master.dispatch.sessions import MAX_UNANSWERED, Lease, Session, offered_capacity
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.queue.claims import running_claims
+from wheelfarm_master.queue.claims import Claim, running_claims
 from wheelfarm_master.slaves import Enrolment, master_keys
 
 log = logging.getLogger(__name__)
@@ -119,7 +119,7 @@ class Switchboard:
 
     async def _welcome(self, session: Session) -> None:
         """Settle which attempts the slave still has, since either side may have restarted."""
-        claims = await self._blocking.query(lambda connection: running_claims(connection, slave=session.name))
+        claims = await self._blocking.patiently(lambda: self._claims_of(session))
         if not self.send(session, messages.Welcome(session.name, self._farm.settings.lease)):
             return
         for attempt, (claim, instance) in claims.items():
@@ -139,6 +139,13 @@ class Switchboard:
         self.room.set()
         self.news.set()
         log.info("%s connected, for %s", session.name, ", ".join(session.capacity.targets) or "no target")
+
+    def _claims_of(self, session: Session) -> dict[int, tuple[Claim, str]]:
+        """In the pool. In an outage a slave keeps calling anew, and its old calls must not pile up."""
+        if session.closed:
+            return {}
+        with self._farm.database.connect() as connection:
+            return running_claims(connection, slave=session.name)
 
     def _pass_on(self, session: Session, message: messages.SlaveMessage) -> None:
         if isinstance(message, messages.Heartbeat):
