@@ -4,10 +4,11 @@ import contextlib
 import os
 import re
 import signal
+import socket
 
 from sqlalchemy import select
 
-from tests.support.commands import free_port, running, wait_for, wheelfarm
+from tests.support.commands import running, wait_for, wheelfarm
 from tests.support.processes import command_of, descendants
 from tests.support.projects import project_files, write_sdist
 from tests.support.slaves import enrol, result_of, wait_for_state
@@ -19,7 +20,8 @@ from wheelfarm_master.settings.loading import load_settings
 from wheelfarm_master.specs import Spec
 from wheelfarm_master.store.files import hash_file
 
-LEASE = 6
+SHORT_LEASE = 10
+"""For the tests that wait one out. A loaded machine can keep a healthy slave silent for some seconds."""
 
 
 def gated_sdist(folder, padding=0):
@@ -43,15 +45,24 @@ class Rig(contextlib.ExitStack):
     def __init__(self, folder, upstream, **variables):
         super().__init__()
         self.folder, self.upstream = folder, upstream
-        self.address = f"127.0.0.1:{free_port()}"
+        self.address = self.reserve_address()
         self.environment = {
             "WHEELFARM_HOME": str(folder / "home"),
             "WHEELFARM_UPSTREAM": upstream.url,
             "WHEELFARM_DEFAULT_TARGET": "bookworm-x86_64",
-            "WHEELFARM_LEASE": str(LEASE),
         } | variables
         self.farm = self.enter_context(open_farm(load_settings(self.environment)))
         self.job = None
+
+    def reserve_address(self):
+        """A port that no other test is given, also while the server on it restarts."""
+        holder = self.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{holder.getsockname()[1]}"
+
+    def shorten_lease(self):
+        self.environment["WHEELFARM_LEASE"] = str(SHORT_LEASE)
 
     def start(self, *arguments, until, **options):
         process = self.enter_context(running(self.environment, *arguments, **options))
@@ -68,10 +79,9 @@ class Rig(contextlib.ExitStack):
         config.write_text(enrol(self.farm, name, *addresses or [self.address], slots=1, **fields).as_toml())
         return config
 
-    def start_slave(self, config=None, **options):
-        return self.start(
-            "--config", config or self.enrol(), program="wheelfarm-slave", until="Connected", **options
-        )
+    def start_slave(self, config=None, until="Connected", **options):
+        config = config or self.enrol()
+        return self.start("--config", config, program="wheelfarm-slave", until=until, **options)
 
     def queue(self, padding=0):
         self.upstream.add(gated_sdist(self.folder, padding))

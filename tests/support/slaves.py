@@ -106,12 +106,15 @@ class FakeSlave:
         hello = {"instance": "first", "architectures": tuple(ARCHITECTURES), "slots": 1, "memory_mb": 1024}
 
         def is_answered():
-            self.dial()
-            with contextlib.suppress(zmq.Again):
-                self.send(messages.Hello(**hello | fields))
-            return self.socket.poll(1000)
+            # Only a rejected socket takes nothing more. A second hello to a slow master would cost a job.
+            if not (self.socket and self.socket.poll(0, zmq.POLLIN | zmq.POLLOUT)):
+                self.dial()
+                with contextlib.suppress(zmq.Again):
+                    self.send(messages.Hello(**hello | fields))
+            return self.socket.poll(50)
 
-        wait_for(is_answered)
+        self.hang_up()
+        wait_for(is_answered, interval=0)
         self.expect(messages.Welcome)
         return self
 
@@ -151,7 +154,11 @@ class FakeSlave:
         if log:
             self.send(messages.LogChunk(attempt, 0, log))
         self.send(messages.Finish(attempt, report, len(log)))
-        return self.expect(messages.Accepted | messages.Superseded | messages.Refusal)
+        while True:
+            answer = self.expect(messages.Accepted | messages.Superseded | messages.Refusal)
+            # An attempt that was accepted may be called superseded too, a moment later.
+            if getattr(answer, "attempt", attempt) == attempt:
+                return answer
 
     def succeed(self, assign, path=None, *, runtime_packages=(), **report):
         """Deliver the wheel at `path`, or a made-up pure one."""

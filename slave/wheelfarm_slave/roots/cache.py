@@ -64,7 +64,7 @@ class Cache:
         entry = self._entries / kind / key
         if entry not in self._held:
             with writing_to(self.path):
-                lock = _lock(entry, fcntl.LOCK_SH)
+                lock = lock_folder(entry, fcntl.LOCK_SH)
                 if lock is None:
                     return None
                 if self._held.setdefault(entry, lock) != lock:
@@ -124,18 +124,20 @@ class Cache:
         # Not exist_ok, which fails if another maker renames the folder at that moment.
         with suppress(FileExistsError):
             making.mkdir()
-        lock = _lock(making, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        lock = lock_folder(making, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if lock is None:
             self._on_wait()
             # The folder becomes the entry. To wait for it exclusively would be to wait for all its users too.
-            if (shared := _lock(making, fcntl.LOCK_SH)) is not None:
+            if (shared := lock_folder(making, fcntl.LOCK_SH)) is not None:
                 os.close(shared)
             return
         try:
             if entry.exists():
                 remove_tree(making)
                 return
-            remove_tree(making / "content")
+            # A killed maker leaves its content, and beside it any scratch folders.
+            for leftover in making.glob("*/"):
+                remove_tree(leftover)
             (making / "content").mkdir()
             make(making / "content")
             (making / "size").write_text(str(_size(making)))
@@ -150,7 +152,7 @@ class Cache:
             os.close(lock)
 
 
-def _lock(folder: Path, mode: int) -> int | None:
+def lock_folder(folder: Path, mode: int) -> int | None:
     """A locked descriptor of the folder, or None if it is gone by the time that the lock is had."""
     try:
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
@@ -175,7 +177,7 @@ def _is_at(descriptor: int, folder: Path) -> bool:
 
 
 def _remove_unless_held(folder: Path) -> bool:
-    lock = _lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    lock = lock_folder(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
     if lock is None:
         return False
     try:

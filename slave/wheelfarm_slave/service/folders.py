@@ -3,16 +3,24 @@
 import contextlib
 import fcntl
 import hashlib
+import logging
 import os
 import tempfile
 import threading
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from wheelfarm_common import messages
 from wheelfarm_common.durable import sync, write_private
 from wheelfarm_common.errors import FarmError, ProtocolError
+from wheelfarm_slave.roots.cache import lock_folder
 from wheelfarm_slave.sandbox.programs import remove_tree
+
+log = logging.getLogger(__name__)
+
+# A slave whose `build` or `up` was killed takes some seconds to stop its builds and clear up.
+_LEAVING_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -56,18 +64,26 @@ class WorkFolder:
         self.path = cache / "work" / hashlib.sha256(public_key.encode()).hexdigest()[:16]
         self._removals: list[threading.Thread] = []
         try:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock = os.open(self.path, os.O_RDONLY)
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise FarmError(
-                "A slave with this key is already running on this machine", "Enroll each slave apart."
-            ) from None
+            self._lock = self._wait_for_lock()
         except OSError as error:
             raise FarmError(
                 f"Can't use {cache} as the cache: {error.strerror}",
                 "Set WHEELFARM_CACHE to a folder that you can write to.",
             ) from None
+
+    def _wait_for_lock(self) -> int:
+        for tries in range(_LEAVING_SECONDS * 10):
+            # Not exist_ok, which fails if the last holder removes the folder at that moment.
+            with contextlib.suppress(FileExistsError):
+                self.path.mkdir(mode=0o700, parents=True)
+            if (lock := lock_folder(self.path, fcntl.LOCK_EX | fcntl.LOCK_NB)) is not None:
+                return lock
+            if not tries:
+                log.info("Waiting for another slave with this key to stop")
+            time.sleep(0.1)
+        raise FarmError(
+            "A slave with this key is already running on this machine", "Enroll each slave apart."
+        )
 
     def new(self) -> AttemptFolder:
         # The cache is safe to delete, also under a running slave.

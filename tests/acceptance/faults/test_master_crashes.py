@@ -7,7 +7,7 @@ import signal
 import requests
 from sqlalchemy import text
 
-from tests.support.commands import free_port, wait_for
+from tests.support.commands import wait_for
 from tests.support.rig import Rig, open_gate
 from wheelfarm_master.database.cluster import USER, PrivateCluster
 
@@ -17,6 +17,7 @@ STALL_COMMITS = """
     CREATE CONSTRAINT TRIGGER stall AFTER INSERT ON {table} INITIALLY DEFERRED
         FOR EACH ROW EXECUTE FUNCTION stall()
 """
+BLOCKED_BY_US = "SELECT count(*) FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))"
 
 
 def kill(process):
@@ -30,7 +31,7 @@ def killed_when_blocked(rig, master, lock):
     with rig.farm.database.begin() as connection:
         connection.execute(text(lock))
         yield
-        wait_for(lambda: connection.scalar(text("SELECT count(*) FROM pg_locks WHERE NOT granted")), 300)
+        wait_for(lambda: connection.scalar(text(BLOCKED_BY_US)), 300)
         kill(master)
 
 
@@ -62,13 +63,14 @@ def test_master_killed_during_a_log(rig):
 
 
 def test_master_killed_during_an_upload(rig, network, link):
-    link.crawl("8mbit")
+    link.crawl("1mbit")
     master, slave = rig.start_master(prefix=network.prefix), rig.start_slave(rig.enrol("pi", link.address))
     rig.queue(padding=4_000_000)
     open_gate(slave)
-    wait_for(lambda: rig.spooled() > 500_000)
+    wait_for(lambda: rig.spooled() > 100_000)
     kill(master)
     assert rig.spooled() < 4_000_000
+    link.crawl("100mbit")
     rig.start_master(prefix=network.prefix)
     rig.assert_finished_once()
 
@@ -94,7 +96,7 @@ def test_master_killed_between_commit_and_acknowledgement(rig):
 
 
 def test_a_standby_takes_over_and_the_build_carries_on(rig):
-    other = f"127.0.0.1:{free_port()}"
+    other = rig.reserve_address()
     first = rig.start_master()
     standby = rig.start_master(other, until="Standing by")
     slave = rig.start_slave(rig.enrol("pi", other, rig.address))
@@ -111,7 +113,7 @@ def test_master_and_web_wait_for_postgres_and_carry_on(tmp_path, tools_upstream)
     with PrivateCluster(tmp_path / "server") as server:
         url = f"postgresql://{USER}@/postgres?host={server.host}"
         with Rig(tmp_path, tools_upstream, WHEELFARM_DATABASE_URL=url) as rig:
-            http = f"127.0.0.1:{free_port()}"
+            http = rig.reserve_address()
             master, slave = rig.start_master(), rig.start_slave()
             rig.start("web", "--http", http, until=http)
             rig.queue()

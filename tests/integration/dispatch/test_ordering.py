@@ -105,6 +105,8 @@ def test_a_drained_slave_finishes_its_job_and_gets_no_more_until_it_is_resumed(f
     first, slave = queue_job(farm, "a"), connect()
     assign = slave.take()
     wheelfarm(environment, "drain", "pi")
+    # A master that knows a later key has heard of the drain too.
+    connect("later", architectures=())
     second = queue_job(farm, "b")
     slave.succeed(assign)
     wait_for_state(farm, first, State.BUILT)

@@ -16,8 +16,12 @@ from wheelfarm_slave.roots.cache import Cache
 KILLED_MAKER = """
 import os, pathlib, sys
 from wheelfarm_slave.roots.cache import Cache
+def make(folder):
+    (folder / "half").touch()
+    (folder.parent / "half").mkdir()
+    os.kill(os.getpid(), 9)
 cache = Cache(pathlib.Path(sys.argv[1]))
-cache.entry("things", "a", lambda f: ((f / "half").touch(), os.kill(os.getpid(), 9)))
+cache.entry("things", "a", make)
 """
 SECOND_USER = """
 import pathlib, sys
@@ -74,6 +78,7 @@ def test_what_a_killed_maker_left_is_never_used(tmp_path):
     assert subprocess.run([sys.executable, "-c", KILLED_MAKER, tmp_path]).returncode == -9
     assert kept(tmp_path) == []
     assert [path.name for path in add(tmp_path, "a").iterdir()] == ["data"]
+    assert not list(tmp_path.rglob("half"))
 
 
 def test_eviction_clears_what_a_killed_maker_left(tmp_path):
