@@ -45,6 +45,18 @@ def test_an_import_that_meets_the_publishing_of_its_release_waits_its_turn(farm,
     assert result_of(farm, job).state is State.BUILT
 
 
+def test_publishing_waits_for_its_project_before_it_takes_the_job(farm, connect):
+    queue_job(farm, "a")
+    slave = connect()
+    assign = slave.take()
+    with ThreadPoolExecutor() as pool, farm.database.begin() as poller:
+        poller.execute(text("SELECT FROM projects FOR NO KEY UPDATE"))
+        answer = pool.submit(slave.succeed, assign)
+        wait_for(lambda: waiters(farm))
+        poller.execute(text("SELECT FROM jobs FOR NO KEY UPDATE NOWAIT"))
+    assert isinstance(answer.result(), messages.Accepted)
+
+
 def test_every_change_waits_for_its_project_before_it_takes_a_release_or_a_job(upstream, farm, tmp_path):
     def in_transaction(change, *arguments):
         def run():
