@@ -15,7 +15,7 @@ from wheelfarm_master.slaves import KeyPair, enroll, master_keys, read_roster
 
 
 class Crew:
-    """Starts the slaves once the master listens, and again if it comes to listen elsewhere."""
+    """Keeps slaves running while the master listens. Whoever takes charge instead may need their keys."""
 
     def __init__(
         self, farm: Farm, master: Master, count: int, *, targets: tuple[str, ...] = (), quiet: bool = False
@@ -41,11 +41,12 @@ class Crew:
     def tend(self) -> None:
         self._master.check()
         address = self._master.address
-        if address and address != self._address:
+        if address != self._address:
             stop_all(list(self._children.values()))
             self._address, self._children = address, {}
-            for name in self.names:
-                self._children[name] = self._start(name, address)
+            if address:
+                for name in self.names:
+                    self._children[name] = self._start(name, address)
         for name, child in list(self._children.items()):
             if child.has_ended and self._is_revoked(name):
                 del self._children[name]

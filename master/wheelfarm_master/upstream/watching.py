@@ -102,7 +102,9 @@ def unwatch_all(connection: Connection, targets: Sequence[str]) -> bool:
     if remaining:
         write_state(connection, WATCH_ALL, to_json(replace(before, targets=remaining)))
     else:
+        # A poll changes this list and then the state. Waiting for it first rules out a deadlock.
+        connection.execute(text("LOCK TABLE due_projects IN EXCLUSIVE MODE"))
+        connection.execute(delete(due_projects))
         for key in (WATCH_ALL, BACKFILL, ROOT):
             write_state(connection, key, None)
-        connection.execute(delete(due_projects))
     return remaining != before.targets

@@ -25,7 +25,7 @@ _TROUBLES = {
     zmq.EVENT_HANDSHAKE_FAILED_AUTH: "it does not know this slave's key",
 }
 # The master learns of a key a moment after `enroll` returns, so the first rejections prove nothing.
-_MAX_REJECTIONS = 12
+_MAX_REJECTIONS = 30
 _GREETING_SECONDS = 10
 
 

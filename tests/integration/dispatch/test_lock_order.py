@@ -11,6 +11,7 @@ from tests.support.slaves import queue_job, result_of
 from tests.support.wheels import make_wheel
 from wheelfarm_common import messages
 from wheelfarm_common.outcomes import State
+from wheelfarm_master.database.state import write_state
 from wheelfarm_master.downloads.demand import promote_projects
 from wheelfarm_master.queue import decisions
 from wheelfarm_master.queue.jobs import Priority
@@ -20,6 +21,8 @@ from wheelfarm_master.specs import Spec
 from wheelfarm_master.store.outside import publish_wheel
 from wheelfarm_master.store.withdrawals import remove_wheels, set_yank
 from wheelfarm_master.upstream.refresh import refresh_project
+from wheelfarm_master.upstream.root_page import ROOT
+from wheelfarm_master.upstream.watching import unwatch_all, watch_all
 
 WAITERS = text("""
     SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'
@@ -102,3 +105,20 @@ def test_waking_passes_over_a_job_that_a_command_holds(farm):
             command.execute(text("SELECT FROM jobs WHERE id = :id FOR NO KEY UPDATE"), {"id": held})
             assert wake_waiting_jobs(master) == 1
         assert wake_waiting_jobs(master) == 1
+
+
+def test_unwatching_everything_waits_for_a_poll_of_the_root_page(farm):
+    def unwatch():
+        with farm.database.begin() as connection:
+            return unwatch_all(connection, [])
+
+    with farm.database.begin() as connection:
+        watch_all(connection, [farm.settings.default_target])
+        write_state(connection, ROOT, {})
+        connection.execute(text("INSERT INTO due_projects (name) VALUES ('a')"))
+    with ThreadPoolExecutor() as pool, farm.database.begin() as poll:
+        poll.execute(text("UPDATE due_projects SET tries = 0"))
+        was_on = pool.submit(unwatch)
+        wait_for(lambda: waiters(farm) == 1)
+        write_state(poll, ROOT, {})
+    assert was_on.result()
