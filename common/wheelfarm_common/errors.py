@@ -14,7 +14,8 @@ class FarmError(Exception):
     def __str__(self) -> str:
         if not self.remedy:
             return self.cause
-        return f"{self.cause.rstrip('.')}. {self.remedy}"
+        cause = self.cause.rstrip(".")
+        return f"{cause}{'' if cause.endswith('?') else '.'} {self.remedy}"
 
 
 class UsageError(FarmError):

@@ -5,6 +5,7 @@ import unicodedata
 from hypothesis import given
 from hypothesis import strategies as st
 
+from wheelfarm_common.errors import FarmError
 from wheelfarm_common.text import one_line, printable, without_credentials
 
 
@@ -15,6 +16,14 @@ def test_colours_titles_and_cursor_moves_are_removed_whole():
 @given(st.text(st.sampled_from("\x1b[]0;m\x07\x9b\x9d\\a\r\b\0") | st.characters()))
 def test_no_control_character_but_tab_and_newline_survives(text):
     assert all(each in "\t\n" or unicodedata.category(each) not in ("Cc", "Cs") for each in printable(text))
+
+
+def test_a_cause_and_its_remedy_read_as_two_sentences():
+    causes = ("It failed", "It failed.", "Is it on?")
+    assert [str(FarmError(cause, "Look.")) for cause in causes] == [
+        *["It failed. Look."] * 2,
+        "Is it on? Look.",
+    ]
 
 
 def test_one_line_is_bounded():

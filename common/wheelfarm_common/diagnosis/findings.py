@@ -112,5 +112,5 @@ def explain(findings: tuple[Finding, ...]) -> Diagnosis:
     return Diagnosis(
         Reason.UNKNOWN,
         "No rule recognises a cause in the log.",
-        "Read the log from its end. It has to be pip's verbose log, made with -v or --log.",
+        "Read the log from its end. If you ran pip yourself, run it with -v, so that the log is whole.",
     )

@@ -63,8 +63,10 @@ def _why_no_match(spec: Spec, listing: Listing | None, target: Target) -> tuple[
         return f"Upstream has no project named {spec.name}.", "Check the spelling."
     if listing.is_quarantined:
         return f"Upstream has quarantined {spec.name}.", "Don't install it."
-    newest = ", ".join(str(version) for version in list(listing.releases)[:5])
-    advice = f"Choose another release. The newest are {newest}." if newest else "Check the spelling."
+    others = [str(version) for version in listing.releases if not spec.specifier.contains(version, True)]
+    advice = "Ask the project for a release that fits."
+    if others:
+        advice = f"Choose another release, such as {', '.join(others[:5])}."
     matches = [each for each in listing.releases.values() if spec.specifier.contains(each.version, True)]
     if not matches:
         return f"Upstream has no release that matches {spec}.", advice
