@@ -7,7 +7,10 @@ from wheelfarm_common.diagnosis.findings import Finding, find
 from wheelfarm_common.outcomes import Reason
 
 _STARTED = re.compile(r"""building ['"]([\w./]+)['"] extension""")
-_SIGNS_OF_FAILURE = ("error", "cannot find -l", "undefined reference", "Error compiling")
+_SIGNS_OF_FAILURE = (
+    *("error", "cannot find -l", "undefined reference", "Error compiling"),
+    *("could not be compiled", "could not be built", "alling back to"),
+)
 _COMPILER_RULES = ("missing-header", "missing-library", "cython-3")
 
 

@@ -71,6 +71,7 @@ REPAIRED = {
     "stale-pybind11": describe(knowledge().remedies["stale-pybind11"][0]),
     "cmake-download": "Debian's liblzma-dev, CMAKE_TOOLCHAIN_FILE=/opt/shims/find-before-fetching.cmake",
     "unlinked-library": f"{YAML}, {LINKED.format('-lyaml')}",
+    "abandoned-extension": "Debian's m4",
     "silent-fallback": YAML,
 }
 FAILING = {

@@ -47,6 +47,8 @@ def test_the_operators_values_win_and_the_version_is_filled_in():
         (f"building 'a._fast' extension\n{ERROR}", [], True),
         (f"building 'a.one' extension\nbuilding 'a.two' extension\n{ERROR}", ["a/one.abi3.so"], True),
         (f"{ERROR}building 'a._fast' extension\n", ["a/_fast.abi3.so"], False),
+        ("sh: 1: cmake: not found\nThe C extension could not be compiled\n", [], True),
+        ("sh: 1: git: not found\n", [], False),
         ("copying a/errors.py -> build\n", [], False),
     ],
 )
