@@ -91,9 +91,3 @@ def test_code_for_another_processor_is_named_so(builder):
 @pytest.mark.emulated
 def test_code_for_neon_is_compiled_for_it(builder):
     assert builder("neon-disabled", ARMV7).learned.environment["CFLAGS"] == "-mfpu=neon"
-
-
-@pytest.mark.emulated
-def test_int_lengths_are_mended_where_they_are_as_wide_as_pythons(builder):
-    report = builder("int-lengths", ARMV7)
-    assert (report.learned.environment["CFLAGS"], report.warnings) == ("-DPY_SSIZE_T_CLEAN=", ())

@@ -12,6 +12,9 @@ from wheelfarm_slave.repair.changes import apply, whole_recipe
 from wheelfarm_slave.repair.crates import Crate, manifest_for, wanted_crates
 from wheelfarm_slave.repair.fallback import fallback_findings
 from wheelfarm_slave.repair.knowledge import knowledge
+from wheelfarm_slave.repair.obstacles import INT_LENGTHS
+from wheelfarm_slave.repair.outcome import Outcome
+from wheelfarm_slave.repair.proposals import propose
 from wheelfarm_slave.verify.packages import dependency_closure
 
 ERROR = "a.c:1:1: fatal error: a.h: No such file or directory\n"
@@ -54,6 +57,11 @@ def test_the_operators_values_win_and_the_version_is_filled_in():
 )
 def test_a_fallback_is_an_error_and_a_missing_extension(log, binaries, fell_back):
     assert bool(fallback_findings(log, binaries)) is fell_back
+
+
+def test_int_lengths_are_answered_with_the_macro():
+    (repair,) = propose(Outcome(diagnosis=INT_LENGTHS), None, str)
+    assert repair.change.environment["CFLAGS"] == "-DPY_SSIZE_T_CLEAN="
 
 
 def test_a_lock_file_gives_exact_crates_and_nothing_else_reaches_cargo():
