@@ -6,14 +6,19 @@ import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from wheelfarm_common.errors import MachineError
+from wheelfarm_common.targets import SUITES
+from wheelfarm_slave.roots.apt import Apt, ArchiveError
 from wheelfarm_slave.roots.cache import cache_key
 from wheelfarm_slave.roots.roots import Roots
+from wheelfarm_slave.roots.sources import archive_key
 
 _BLOCK_BYTES = 4 * 2**20
+_RETRY_SECONDS = 3600
 _DATABASE = "files.sqlite"
 
 
@@ -43,15 +48,42 @@ class FileIndex:
 
     @functools.cached_property
     def _database(self) -> Path:
-        contents = self._roots.apt.contents()
-        wanted = _wanted_lines(self._roots.target.machine.triplet)
-        key = cache_key([str(path.relative_to(self._roots.cache.path)) for path in contents], wanted.pattern)
+        roots = self._roots
+        source, contents = self._contents()
+        wanted = _wanted_lines(roots.target.machine.triplet)
+        places = [str(path.relative_to(roots.cache.path)) for path in contents]
 
         def make(folder: Path) -> None:
-            self._roots.progress(f"indexing the files of {self._roots.target.name}")
-            _write(folder / _DATABASE, (row for path in contents for row in _rows(path, wanted)))
+            roots.progress(f"indexing the files of {roots.target.name}")
+            rows = (row for path in contents for row in _rows(path, wanted))
+            if source is not roots.apt:
+                own = roots.apt.names()
+                rows = (row for row in rows if row[2] in own)
+            _write(folder / _DATABASE, rows)
 
-        return self._roots.cache.entry("file-indexes", key, make) / _DATABASE
+        key = cache_key(archive_key(roots.target), places, wanted.pattern)
+        return roots.cache.entry("file-indexes", key, make) / _DATABASE
+
+    def _contents(self) -> tuple[Apt, tuple[Path, ...]]:
+        """Files seldom move to another package, so another Debian release's lists will do at a pinch."""
+        roots, target = self._roots, self._roots.target
+        if target.mirror:
+            return roots.apt, roots.apt.contents()
+        unusable = cache_key("unusable file lists", archive_key(target))
+        if (cause := roots.cache.recall(unusable, _RETRY_SECONDS)) is None:
+            try:
+                return roots.apt, roots.apt.contents()
+            except ArchiveError as error:
+                cause = error.cause
+        suite = next(each for each in SUITES if each != target.suite)
+        other = Apt(
+            replace(target, name=f"{suite}-{target.architecture}", suite=suite), roots.cache, roots.progress
+        )
+        roots.progress(f"using the file lists of {suite} instead. {cause}")
+        contents = other.contents()
+        if roots.cache.recall(unusable, _RETRY_SECONDS) is None:
+            roots.cache.remember(unusable, cause)
+        return other, contents
 
 
 def _wanted_lines(triplet: str) -> re.Pattern[str]:

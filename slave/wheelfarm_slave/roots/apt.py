@@ -10,7 +10,7 @@ from pathlib import Path
 from wheelfarm_common.errors import FarmError, MachineError
 from wheelfarm_common.recipes import DEBIAN_PACKAGE
 from wheelfarm_common.targets import Target
-from wheelfarm_common.text import one_line
+from wheelfarm_common.text import one_line, without_credentials
 from wheelfarm_slave.roots.cache import Cache, cache_key
 from wheelfarm_slave.roots.sources import archive_key, write_apt_state
 from wheelfarm_slave.sandbox.programs import complaint, run_program
@@ -46,6 +46,10 @@ class Apt:
             return False
         return f"Package: {name}" in self.query("show", "--no-all-versions", name).splitlines()
 
+    def names(self) -> frozenset[str]:
+        """Those of all real packages."""
+        return frozenset(self.query("pkgnames").split())
+
     def contents(self) -> tuple[Path, ...]:
         """The archive's Contents files, in gzip, with a line `path  section/package,...` for each file."""
         options = ["-oAcquire::IndexTargets::deb::Packages::DefaultEnabled=false"]
@@ -56,7 +60,10 @@ class Apt:
                 f"-oAcquire::IndexTargets::deb::{name}::{key}={value}" for key, value in settings.items()
             ]
         key = f"{self._key}-{int(time.time() // _CONTENTS_LIFETIME)}"
-        state = self._cache.entry("contents", key, partial(self._update, "file lists", options))
+        # Updates bring hardly a new file, and their lists change so often that a mirror may be behind.
+        state = self._cache.entry(
+            "contents", key, partial(self._update, "file lists", options, with_updates=False)
+        )
         return tuple(sorted((state / "var/lib/apt/lists").glob("*Contents-*.gz")))
 
     def download(self, packages: Sequence[str], status: Path | None, folder: Path) -> list[Path]:
@@ -76,9 +83,9 @@ class Apt:
         key = f"{self._key}-{self._generation}"
         return self._cache.entry("lists", key, partial(self._update, "package lists", []))
 
-    def _update(self, what: str, options: list[str], state: Path) -> None:
+    def _update(self, what: str, options: list[str], state: Path, *, with_updates: bool = True) -> None:
         self._progress(f"fetching the {what} of {self._target.name}")
-        write_apt_state(self._target, state)
+        write_apt_state(self._target, state, with_updates=with_updates)
         result = _run_apt("apt-get", state, "update", "-opkgCacheFile::Generate=false", *options)
         if result.returncode:
             raise self._unreachable(result)
@@ -120,8 +127,11 @@ class Apt:
             return content is not None
 
     def _unreachable(self, result: subprocess.CompletedProcess[str]) -> ArchiveError:
+        last_words = complaint(result, self._cache.path)
+        failure = re.search(r"^E: (Failed to fetch .*)", result.stderr, re.MULTILINE)
+        cause = one_line(without_credentials(failure[1])) if failure else last_words
         return ArchiveError(
-            f"Cannot use the Debian archive of {self._target.name}: {complaint(result, self._cache.path)}",
+            f"Cannot use the Debian archive of {self._target.name}: {cause}",
             "Check the network, and the target's mirror and keyring.",
         )
 

@@ -32,7 +32,7 @@ def archive_key(target: Target) -> str:
     return cache_key(target.suite, target.machine.debian, target.mirror, target.keyring, target.components)
 
 
-def write_apt_state(target: Target, state: Path) -> None:
+def write_apt_state(target: Target, state: Path, *, with_updates: bool = True) -> None:
     """Lay out a private apt folder, with no package lists yet."""
     for name in (
         "etc/apt/trusted.gpg.d",
@@ -50,7 +50,8 @@ def write_apt_state(target: Target, state: Path) -> None:
     ]
     architecture = target.machine.debian
     settings = f'{_SETTINGS}APT::Architecture "{architecture}";\nAPT::Architectures "{architecture}";\n'
-    for name, text in (("apt.conf", settings + "\n".join(host_settings)), ("sources.list", _sources(target))):
+    sources = _sources(target) if with_updates else _sources(target).partition("\n")[0]
+    for name, text in (("apt.conf", settings + "\n".join(host_settings)), ("sources.list", sources)):
         # A mirror's or a proxy's URL may hold a password.
         (state / "etc/apt" / name).touch(mode=0o600)
         (state / "etc/apt" / name).write_text(text + "\n")

@@ -11,6 +11,7 @@ import pytest
 from tests.support.apt_archive import AptArchive
 from tests.support.slots import NATIVE
 from wheelfarm_common.errors import MachineError
+from wheelfarm_slave.build.contents import FileIndex
 from wheelfarm_slave.roots.apt import ArchiveError, UnknownPackageError
 from wheelfarm_slave.roots.cache import Cache
 from wheelfarm_slave.roots.roots import RUNTIME_PACKAGES, Roots
@@ -51,6 +52,25 @@ def test_contents_tell_which_package_has_a_file(roots):
         gzip.decompress(path.read_bytes()) for path in roots.apt.contents() if "-all" not in path.name
     )
     assert b"libyaml-dev" in text.partition(b"\nusr/include/yaml.h ")[2][:200].splitlines()[0]
+
+
+def test_another_releases_file_lists_stand_in_for_ones_that_do_not_verify(roots, monkeypatch):
+    def refuse():
+        raise ArchiveError("File has unexpected size")
+
+    trixie = Roots(replace(NATIVE, name="newer", suite="trixie"), roots.cache)
+    monkeypatch.setattr(trixie.apt, "contents", refuse)
+    index = FileIndex(trixie)
+    assert ("/usr/include/yaml.h", "libyaml-dev") in index.named("yaml.h")
+    assert FileIndex(roots).has_package("libpython3.11-dev") and not index.has_package("libpython3.11-dev")
+
+
+def test_a_file_that_does_not_match_its_signed_hash_is_named(archive, tmp_path):
+    archive.add("greeting", "1", {})
+    archive.publish()
+    next((tmp_path / "archive").rglob("Packages")).write_text("Package: other\n")
+    with Cache(tmp_path / "cache") as cache, pytest.raises(ArchiveError, match=r"Packages.*unexpected size"):
+        Roots(archive.target, cache).runtime()
 
 
 def test_two_slaves_make_one_root_from_a_targets_own_archive_and_follow_its_changes(archive, roots, tmp_path):
