@@ -23,7 +23,7 @@ lint: test-tools
 
 test:
 	@$(MAKE) --no-print-directory -j 2 lint test-roots
-	$(BIN)/pytest -n 3 --durations 10 -q
+	$(BIN)/pytest -n 3 --dist worksteal --durations 10 -q
 
 bench:
 	@scripts/install bench
