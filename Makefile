@@ -4,6 +4,9 @@ BIN := .venv/bin
 
 .PHONY: demo install test test-tools test-roots lint bench trial
 
+# .venv is installed without byte code. Where Python may not write it, every start would compile anew.
+demo test bench trial: export PYTHONDONTWRITEBYTECODE :=
+
 demo: install
 	@scripts/demo
 
