@@ -1,6 +1,7 @@
 """The static export: which pages and files it holds, and bringing a folder into step with the database."""
 
 import functools
+import gzip
 import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,7 +14,7 @@ from wheelfarm_master.index import reading
 from wheelfarm_master.index.export_folder import Difference, ExportFolder
 from wheelfarm_master.index.mounts import mounts_of
 from wheelfarm_master.index.page import FarmWheel, page_of
-from wheelfarm_master.index.render import Form, compress, render_project, render_root
+from wheelfarm_master.index.render import Form, render_project, render_root
 
 Part = Callable[[], Iterator[Difference]]
 """A piece of the export that is compared, and mended, from one reading of the database."""
@@ -116,7 +117,9 @@ class Export:
             )
 
     def _page(self, folder: str, form: Form, page: bytes) -> Iterator[Difference]:
-        yield from self._folder.compare_content(f"{folder}/index.{form}.gz", compress(page))
+        # The bytes are compared, so they must not depend on the processor, as those of faster compressors do.
+        packed = gzip.compress(page, compresslevel=1, mtime=0)
+        yield from self._folder.compare_content(f"{folder}/index.{form}.gz", packed)
         yield from self._folder.compare_content(f"{folder}/index.{form}", page)
 
     def _stray_targets(self) -> Iterator[Difference]:

@@ -1,12 +1,12 @@
 """The one renderer: a page of the simple API as HTML or JSON, for the web process and the export alike."""
 
 import functools
-import gzip
-import json
 from collections.abc import Sequence
 from enum import StrEnum
 from html import escape
-from json.encoder import encode_basestring_ascii as _string
+from itertools import starmap
+
+import msgspec
 
 from wheelfarm_master.index.page import ProjectPage
 from wheelfarm_master.upstream.listing import ListedFile
@@ -21,29 +21,36 @@ class Form(StrEnum):
     JSON = "json"
 
 
+class _Entry(msgspec.Struct, rename="kebab", omit_defaults=True, gc=False):
+    """A file on a JSON page. The older key dist-info-metadata is left out: it crashes bookworm's pip."""
+
+    filename: str
+    url: str
+    hashes: dict[str, str]
+    requires_python: str | None
+    yanked: str | bool
+    core_metadata: dict[str, str] | bool | None = None
+    size: int | None = None
+    upload_time: str | None = None
+    provenance: str | None = None
+
+
 def render_root(names: Sequence[str], form: Form) -> bytes:
     if form is Form.JSON:
-        return _json(API_VERSION, {}, "projects", [f'{{"name":{_string(name)}}}' for name in names])
+        return _json(API_VERSION, {"projects": [{"name": name} for name in names]})
     links = [f'<a href="{name}/">{name}</a><br>' for name in map(escape, names)]
     return _html("Simple index", {}, links)
 
 
 def render_project(page: ProjectPage, form: Form, site_root: str) -> bytes:
     """`site_root` leads from the page up to the site's root, so that the site works under any prefix."""
-    render_file = _entry if form is Form.JSON else _link
-    files = [render_file(file, site_root) for file in page.farm_files]
-    files += [render_file(file, "") for file in page.upstream_files]
+    files = [(file, site_root) for file in page.farm_files] + [(file, "") for file in page.upstream_files]
     if form is Form.JSON:
         status = {"status": page.status} | ({"reason": page.status_reason} if page.status_reason else {})
-        members: dict[str, object] = {"name": page.name, "project-status": status, "versions": page.versions}
-        return _json(_json_version(page), members, "files", files)
-    facts = {"project-status": page.status, "project-status-reason": page.status_reason}
-    return _html(f"Links for {page.name}", facts, files)
-
-
-def compress(body: bytes) -> bytes:
-    """The same body always gives the same bytes. Pages are mostly hashes, so more effort gains little."""
-    return gzip.compress(body, compresslevel=1, mtime=0)
+        facts = {"name": page.name, "project-status": status, "versions": page.versions}
+        return _json(_json_version(page), facts | {"files": list(starmap(_entry, files))})
+    meta = {"project-status": page.status, "project-status-reason": page.status_reason}
+    return _html(f"Links for {page.name}", meta, list(starmap(_link, files)))
 
 
 def _json_version(page: ProjectPage) -> str:
@@ -51,34 +58,15 @@ def _json_version(page: ProjectPage) -> str:
     return _VERSION_WITHOUT_SIZES if any(file.size is None for file in page.upstream_files) else API_VERSION
 
 
-def _json(version: str, facts: dict[str, object], key: str, entries: list[str]) -> bytes:
-    """Entries come as text, since building a dictionary for each would double the time of a large page."""
-    opening = json.dumps({"meta": {"api-version": version}} | facts, separators=(",", ":"))[:-1]
-    return f'{opening},"{key}":[{",".join(entries)}]}}'.encode()
+def _json(version: str, members: dict[str, object]) -> bytes:
+    return msgspec.json.encode({"meta": {"api-version": version}} | members)
 
 
-def _entry(file: ListedFile, root: str) -> str:
+def _entry(file: ListedFile, root: str) -> _Entry:
     filename, url, hashes, size, uploaded, python, yank, metadata, provenance, _, _ = file
-    # The older key, dist-info-metadata, is left out: it crashes the pip that bookworm ships.
-    more = "" if metadata is None else f',"core-metadata":{_hashes(metadata) if metadata else "true"}'
-    if size is not None:
-        more += f',"size":{size}'
-    if uploaded:
-        more += f',"upload-time":{_string(uploaded)}'
-    if provenance:
-        more += f',"provenance":{_string(provenance)}'
-    return (
-        f'{{"filename":{_string(filename)},"url":{_string(root + url)},"hashes":{_hashes(hashes)}'
-        f',"requires-python":{_string(python) if python else "null"}'
-        f',"yanked":{"false" if yank is None else _string(yank) if yank else "true"}{more}}}'
-    )
-
-
-def _hashes(hashes: dict[str, str]) -> str:
-    if len(hashes) == 1:
-        [(name, digest)] = hashes.items()
-        return f"{{{_string(name)}:{_string(digest)}}}"
-    return "{" + ",".join([f"{_string(name)}:{_string(digest)}" for name, digest in hashes.items()]) + "}"
+    yanked = yank is not None and (yank or True)
+    core = None if metadata is None else metadata or True
+    return _Entry(filename, root + url, hashes, python or None, yanked, core, size, uploaded, provenance)
 
 
 def _html(title: str, facts: dict[str, str | None], links: list[str]) -> bytes:

@@ -1,11 +1,11 @@
 """Listings in the database. Each is one compressed value, since it is only ever read whole."""
 
 import itertools
-import json
 import operator
-import zlib
 from collections.abc import Iterator, Sequence
 
+from isal import isal_zlib
+from msgspec import json
 from sqlalchemy import Connection, bindparam, select
 
 from wheelfarm_master.database.tables.catalogue import listings
@@ -22,7 +22,7 @@ _CONTENT = select(listings.c.content).where(listings.c.project_id == bindparam("
 
 def pack(listing: Listing) -> bytes:
     """Lines of JSON: the project, and then its files in batches, so that no large page is ever one string."""
-    packer = zlib.compressobj(level=3)
+    packer = isal_zlib.compressobj(level=1)
     parts = [packer.compress(_line([listing.name, listing.status, listing.status_reason]))]
     for start in range(0, len(listing.files), _FILES_PER_LINE):
         batch = listing.files[start : start + _FILES_PER_LINE]
@@ -31,13 +31,13 @@ def pack(listing: Listing) -> bytes:
 
 
 def _line(values: Sequence[object]) -> bytes:
-    return json.dumps(values, separators=(",", ":"), check_circular=False).encode() + b"\n"
+    return json.encode(values) + b"\n"
 
 
 def unpack(content: bytes, like: Listing | None = None) -> Listing:
     """The files that `like` has too are shared with it, so two states of a page take the memory of one."""
     held = {file.filename: file for file in like.files} if like else {}
-    lines = map(json.loads, _lines(content))
+    lines = map(json.decode, _lines(content))
     name, status, status_reason = next(lines)
     files = []
     for row in itertools.chain.from_iterable(lines):
@@ -49,7 +49,7 @@ def unpack(content: bytes, like: Listing | None = None) -> Listing:
 
 
 def _lines(content: bytes) -> Iterator[bytes]:
-    unpacker, unfinished = zlib.decompressobj(), b""
+    unpacker, unfinished = isal_zlib.decompressobj(), b""
     for start in range(0, len(content), _CHUNK_BYTES):
         unfinished += unpacker.decompress(content[start : start + _CHUNK_BYTES])
         *lines, unfinished = unfinished.split(b"\n")

@@ -4,10 +4,10 @@ import hashlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from isal import igzip
 from starlette.responses import Response
 
 from wheelfarm_master.index.mounts import Mount
-from wheelfarm_master.index.render import compress
 
 # A cache may keep a page but must ask before each use, or a wheel that was just built would be missed.
 REVALIDATE = {"cache-control": "max-age=0, must-revalidate"}
@@ -40,5 +40,6 @@ class Rendered:
         headers = PAGE_HEADERS | {"etag": etag}
         not_modified = Response(status_code=304, headers=headers)
         if variant.compressed:
-            page, headers = compress(page), headers | {"content-encoding": "gzip"}
+            page = igzip.compress(page, compresslevel=1, mtime=0)
+            headers = headers | {"content-encoding": "gzip"}
         return cls(etag, Response(page, headers=headers, media_type=variant.media_type), not_modified)

@@ -9,6 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from wheelfarm_master.index.page import ProjectPage
+from wheelfarm_master.index.render import Form, render_project
 from wheelfarm_master.upstream import project_page
 from wheelfarm_master.upstream.changes import believed_listing
 from wheelfarm_master.upstream.errors import BadAnswerError, OversizedError
@@ -163,6 +165,16 @@ def test_a_bad_entry_spoils_no_other_and_the_result_can_be_stored(spoiled, junk)
     listing = from_json(junk, bad, GOOD, **{"project-status": junk}).listing
     assert listing.files[-1].filename == GOOD["filename"]
     assert unpack(pack(listing)) == listing
+
+
+@pytest.mark.parametrize("key", ["filename", "url", "upload-time", "requires-python", "yanked", "provenance"])
+def test_text_that_is_not_unicode_can_be_stored_and_served(key):
+    spoiled = {"filename": "demo-2.0.zip", "url": "b.zip"} | {key: "demo-2.0\udc80é\n.zip"}
+    status = {"status": "archived", "reason": "\ud800é"}
+    listing = from_json(spoiled, GOOD, **{"project-status": status}).listing
+    assert unpack(pack(listing)) == listing
+    page = ProjectPage("demo", listing.status, listing.status_reason, upstream_files=listing.files)
+    assert parse_json_page("demo", URL, [render_project(page, Form.JSON, "").decode()]).listing == listing
 
 
 @pytest.mark.parametrize(
