@@ -28,6 +28,10 @@ class MachineError(FarmError):
     """This machine can't do the work now: a missing program, a full disk. No package is to blame."""
 
 
+class TargetError(MachineError):
+    """This machine can't build for one target now, though it may for others."""
+
+
 class InvalidWheelError(FarmError):
     """A wheel that must not be published."""
 

@@ -38,6 +38,8 @@ class Vitals:
     temperature: float | None = None
     paused: str | None = None
     """Why the slave wants no job now."""
+    paused_targets: dict[str, str] = field(default_factory=dict)
+    """The targets for which it wants none, each with the reason."""
 
 
 # From a slave.
@@ -116,6 +118,8 @@ class HandBack:
     cause: str
     fault: bool = False
     """Whether the machine failed at this job, as opposed to stopping."""
+    target: str | None = None
+    """The target that the fault concerns, when it spares the others."""
 
 
 @dataclass(frozen=True)

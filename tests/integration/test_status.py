@@ -79,6 +79,7 @@ def test_jobs_are_stranded_by_target_or_by_memory(farm, records):
         ({"draining": True}, "slave-draining", "pi-1 is draining"),
         ({"set_aside": "it failed 5 builds"}, "slave-set-aside", "it failed 5 builds"),
         ({"vitals": {"paused": "its disk is full"}}, "slave-paused", "its disk is full"),
+        ({"vitals": {"paused_targets": {"bookworm-x86_64": "no archive"}}}, "slave-paused", "64: no archive"),
     ],
 )
 def test_a_slave_that_takes_no_jobs_is_reported_and_strands_them(farm, records, values, kind, words):

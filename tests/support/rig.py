@@ -83,9 +83,9 @@ class Rig(contextlib.ExitStack):
         config = config or self.enrol()
         return self.start("--config", config, program="wheelfarm-slave", until=until, **options)
 
-    def queue(self, padding=0):
+    def queue(self, padding=0, target=None):
         self.upstream.add(gated_sdist(self.folder, padding))
-        self.job = request_release(self.farm, Spec.parse("gated"), self.farm.settings.target()).job_id
+        self.job = request_release(self.farm, Spec.parse("gated"), self.farm.settings.target(target)).job_id
 
     def log(self):
         attempt = result_of(self.farm, self.job).attempt

@@ -77,8 +77,10 @@ def test_a_custom_target_carries_its_keyring_and_takes_its_python_from_the_suite
 ):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "archive.gpg").write_bytes(b"\x99key")
-    toml = f'[targets.pi-os]\nsuite = "bookworm"\narchitecture = "armv6l"\nkeyring = "{keyring}"'
-    target = load(toml).target("pi-os")
+    toml = f'[targets.pi-os]\nsuite = "bookworm"\narchitecture = "armv6l"\nkeyring = "{keyring}"\n'
+    with pytest.raises(UsageError, match="packages need ARMv7"):
+        load(toml)
+    target = load(toml + 'mirror = "http://mirror.example/raspbian"').target("pi-os")
     assert (target.abi, target.platforms) == ("cp311", ("linux_armv6l",))
     assert base64.b64decode(target.keyring) == b"\x99key"
 

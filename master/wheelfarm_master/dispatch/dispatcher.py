@@ -211,7 +211,7 @@ class Dispatcher:
         started = {each: min(lease.since for lease in each.leases.values()) for each in busy}
         session = min(filter(board.takes_jobs, busy), key=started.__getitem__, default=None)
         if session and not session.foretold and started[session] < a_while_ago:
-            order = await self._blocking.patiently(lambda: self._assigner.foresee(session.capacity))
+            order = await self._blocking.patiently(lambda: self._assigner.foresee(session.vacancy.capacity))
             session.foretold = order is not None and board.send(session, messages.Upcoming(order))
 
 

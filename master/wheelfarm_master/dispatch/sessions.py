@@ -57,7 +57,8 @@ class Session:
 
     @property
     def vacancy(self) -> Vacancy:
-        return Vacancy(self.name, self.hello.instance, self.capacity)
+        targets = tuple(name for name in self.capacity.targets if name not in self.vitals.paused_targets)
+        return Vacancy(self.name, self.hello.instance, Capacity(targets, self.capacity.memory_mb))
 
     @property
     def presence(self) -> Presence:

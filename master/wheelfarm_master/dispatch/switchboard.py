@@ -171,6 +171,7 @@ class Switchboard:
     def _note_vitals(self, session: Session, vitals: messages.Vitals) -> None:
         if vitals.paused != session.vitals.paused:
             log.warning("%s %s", session.name, f"is paused: {vitals.paused}" if vitals.paused else "goes on")
+        if (vitals.paused, vitals.paused_targets) != (session.vitals.paused, session.vitals.paused_targets):
             self.room.set()
             self.news.set()
         session.vitals = vitals

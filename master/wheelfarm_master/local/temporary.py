@@ -9,6 +9,8 @@ from sqlalchemy import select, text
 
 from wheelfarm_common.addresses import Address
 from wheelfarm_common.errors import FarmError
+from wheelfarm_common.messages import Vitals
+from wheelfarm_common.records import from_json
 from wheelfarm_common.targets import Target
 from wheelfarm_master.database.connections import OUTAGES
 from wheelfarm_master.database.leadership import master_is_running, master_is_temporary
@@ -96,8 +98,9 @@ class BorrowedFarm:
         self._seemed_stuck = bool(needed_mb)
         if paused:
             raise FarmError(f"The farm is paused: {paused}", "The jobs stay queued.")
-        if slave and slave.vitals and slave.vitals["paused"]:
-            raise FarmError(f"This machine can't build: {slave.vitals['paused']}", "The jobs stay queued.")
+        vitals = from_json(Vitals, slave.vitals) if slave and slave.vitals else Vitals()
+        if cause := vitals.paused or next(iter(vitals.paused_targets.values()), None):
+            raise FarmError(f"This machine can't build: {cause}", "The jobs stay queued.")
         if slave and (missing := self._targets - set(slave.targets)):
             raise FarmError(
                 f"This machine can't run {', '.join(sorted(missing))}",

@@ -10,6 +10,7 @@ from wheelfarm_master.reports.wording import ago, counted, megabytes, seconds_si
 
 _STALE_POLL_INTERVALS = 10
 _STALE_POLL_SECONDS = 600
+_BY_ITSELF = "It carries on by itself once that is mended."
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,12 @@ def _of_slave(slave: SlaveReport) -> Iterator[Problem]:
         yield Problem("slave-set-aside", cause, f"Check its machine, then run {resume}.")
     elif slave.state is SlaveState.PAUSED:
         cause = f"Slave {slave.name} is paused: {_clause(slave.why)}."
-        yield Problem("slave-paused", cause, "It carries on by itself once that is mended.")
+        yield Problem("slave-paused", cause, _BY_ITSELF)
     elif slave.state is SlaveState.DRAINING:
         yield Problem("slave-draining", f"Slave {slave.name} is draining.", f"{resume} gives it jobs again.")
+    for target, why in slave.paused_targets.items():
+        cause = f"Slave {slave.name} is paused for {target}: {_clause(why)}."
+        yield Problem("slave-paused", cause, _BY_ITSELF)
 
 
 def _of_poll(status: FarmStatus) -> Iterator[Problem]:
@@ -64,7 +68,7 @@ def find_problems(status: FarmStatus) -> list[Problem]:
         problems.append(Problem("no-master", cause, "Start one with `wheelfarm up` or `wheelfarm master`."))
     if status.paused:
         cause = f"The farm is paused: {_clause(status.paused)}."
-        problems.append(Problem("paused", cause, "It carries on by itself once that is mended."))
+        problems.append(Problem("paused", cause, _BY_ITSELF))
     problems += map(_of_queue, status.stranded)
     problems += _of_poll(status)
     for slave in status.slaves:

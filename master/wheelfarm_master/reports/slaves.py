@@ -41,6 +41,14 @@ class SlaveReport:
     """None while it is not connected: old readings would mislead."""
     jobs: tuple[JobLine, ...]
 
+    @property
+    def paused_targets(self) -> dict[str, str]:
+        causes = self.vitals.paused_targets if self.vitals else {}
+        return {target: causes[target] for target in self.targets if target in causes}
+
+    def takes_jobs_for(self, target: str) -> bool:
+        return self.state.takes_jobs and target in self.targets and target not in self.paused_targets
+
 
 def _state(row: Row[Any], connected: bool, paused: str | None, busy: bool) -> SlaveState:
     if row.set_aside is not None:

@@ -95,7 +95,7 @@ def _stranded(connection: Connection, counts: JobCounts, slaves: tuple[SlaveRepo
     for target, states in counts.by_target.items():
         if not states[State.QUEUED]:
             continue
-        sizes = [slave.memory_mb for slave in slaves if slave.state.takes_jobs and target in slave.targets]
+        sizes = [slave.memory_mb for slave in slaves if slave.takes_jobs_for(target)]
         if not sizes:
             found.append(Stranded(target, states[State.QUEUED]))
             continue

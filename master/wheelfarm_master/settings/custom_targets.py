@@ -44,6 +44,11 @@ def _parse_target(name: str, table: dict[str, Any], file: Path) -> Target:
             f"The mirror in {where} is {without_credentials(repr(mirror))[:200]}",
             "Set it to the archive's URL alone, such as http://mirror.example/raspbian.",
         )
+    if fields.get("architecture") == "armv6l" and mirror is None:
+        raise UsageError(
+            f"{where} is for armv6l and has no mirror, but Debian's own packages need ARMv7",
+            "Give it the mirror and keyring of an ARMv6 archive, such as that of Raspberry Pi OS.",
+        )
     if isinstance(table.get("keyring"), str):
         fields["keyring"] = _read_keyring(file.parent / user_path(table["keyring"]), where)
     try:

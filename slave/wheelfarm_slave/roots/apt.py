@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from wheelfarm_common.errors import FarmError, MachineError
+from wheelfarm_common.errors import FarmError, TargetError
 from wheelfarm_common.recipes import DEBIAN_PACKAGE
 from wheelfarm_common.targets import Target
 from wheelfarm_common.text import one_line, without_credentials
@@ -24,7 +24,7 @@ class UnknownPackageError(FarmError):
     """Debian packages that the target's archive lacks, or that can't be installed together."""
 
 
-class ArchiveError(MachineError):
+class ArchiveError(TargetError):
     """The target's archive can't be reached, or can't be trusted."""
 
 

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from wheelfarm_common.errors import MachineError
+from wheelfarm_common.errors import TargetError
 from wheelfarm_common.targets import Target
+from wheelfarm_common.wheels.elf import read_elf
 from wheelfarm_slave.roots import finishing
 from wheelfarm_slave.roots.apt import Apt
 from wheelfarm_slave.roots.cache import Cache, cache_key
@@ -73,11 +74,13 @@ class Roots:
     def _runtime(self) -> Root:
         root = self._stack(Root(self.target), RUNTIME_PACKAGES)
         if f"python{self.target.python_minor}" not in root.packages:
-            raise MachineError(
+            raise TargetError(
                 f"The archive of {self.target.name} has Python {root.packages['python3']}, "
                 f"and the target says {self.target.python}",
                 "Correct the target's python setting.",
             )
+        # Another target of the same archive may have made it.
+        _check_architecture(root)
         return root
 
     @property
@@ -109,6 +112,21 @@ class Roots:
         if not below.folders:
             finishing.write_system_files(layer, self.target)
         root = below.with_layers(layer)
+        _check_architecture(root)
         finishing.write_linker_cache(layer, root)
         for folder in (f"/usr/lib/python{self.target.python_minor}", "/usr/lib/python3/dist-packages"):
             finishing.byte_compile(layer, folder, native.result() if native else root)
+
+
+def _check_architecture(root: Root) -> None:
+    """An archive's name for its architecture proves little: armhf is ARMv6 in some, and ARMv7 in Debian's."""
+    target, python = root.target, root.locate("/usr/bin/python3")
+    if python is None:
+        return
+    with python.open("rb") as file:
+        misfit = read_elf(file).misfit(target.architecture)
+    if misfit:
+        raise TargetError(
+            f"The Python in the archive of {target.name} {misfit}",
+            f"Give the target the mirror and keyring of an archive for {target.architecture}.",
+        )

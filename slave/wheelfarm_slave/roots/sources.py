@@ -6,7 +6,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from wheelfarm_common.errors import MachineError
+from wheelfarm_common.errors import TargetError
 from wheelfarm_common.targets import Target
 from wheelfarm_slave.roots.cache import cache_key
 from wheelfarm_slave.sandbox import machine
@@ -62,7 +62,7 @@ def _keyring(target: Target) -> bytes:
         try:
             return base64.b64decode(target.keyring)
         except binascii.Error:
-            raise MachineError(
+            raise TargetError(
                 f"The keyring of {target.name} is damaged", "Check the target's settings."
             ) from None
     if not machine.DEBIAN_KEYRING.is_file():
@@ -85,7 +85,7 @@ def _sources(target: Target) -> str:
             ]
         )
         if result.returncode:
-            raise MachineError(
+            raise TargetError(
                 f"mmdebstrap knows no archive for {target.suite}: {complaint(result, Path(folder))}",
                 "Give the target a mirror and a keyring.",
             )

@@ -13,11 +13,11 @@ from wheelfarm_common.enrolment import SlaveConfig
 from wheelfarm_common.outcomes import Reason, State
 from wheelfarm_slave.service.delivery import Delivery
 from wheelfarm_slave.service.folders import AttemptFolder, WorkFolder
+from wheelfarm_slave.service.pauses import Pauses
 from wheelfarm_slave.service.workers import PREFETCH, Worker
 
 log = logging.getLogger(__name__)
 
-_FAULT_PAUSE_SECONDS = 15
 # A build enforces its own timeout, which leaves out the making of roots. This ends a worker that hangs.
 _OVERTIME_SECONDS = 4 * 3600
 
@@ -46,17 +46,11 @@ class Attempts:
         self._memory_mb = memory_mb
         self._send = send
         self._work = WorkFolder(cache, config.public_key)
-        self._fault = (0.0, "")
+        self.pauses = Pauses()
         self.workers: list[Worker] = []
         self.held = {
             end.attempt: Held(end.attempt, folder, ending=end) for folder, end in self._work.recover()
         }
-
-    @property
-    def fault(self) -> str | None:
-        """What kept this machine from building a moment ago."""
-        until, cause = self._fault
-        return cause if time.monotonic() < until else None
 
     def obey(self, message: messages.MasterMessage) -> None:
         held = self.held.get(getattr(message, "attempt", PREFETCH))
@@ -96,7 +90,7 @@ class Attempts:
             log.info("Attempt %d: %s", held.attempt, message.report.state)
             held.ending = message
         elif isinstance(message, messages.HandBack):
-            held.ending = self._blame_machine(held.attempt, message.cause)
+            held.ending = self._blame_machine(held.attempt, message.cause, message.target)
 
     def advance(self) -> None:
         """Reap workers, and start those that there is memory for."""
@@ -171,10 +165,10 @@ class Attempts:
             with contextlib.suppress(OSError):
                 self.workers.append(Worker(self._config, self._cache, self._work.new(), assign))
 
-    def _blame_machine(self, attempt: int, cause: str) -> messages.HandBack:
-        log.error("Paused: %s", cause)
-        self._fault = (time.monotonic() + _FAULT_PAUSE_SECONDS, cause)
-        return messages.HandBack(attempt, cause, fault=True)
+    def _blame_machine(self, attempt: int, cause: str, target: str | None = None) -> messages.HandBack:
+        log.error("Paused%s: %s", f" for {target}" if target else "", cause)
+        self.pauses.begin(cause, target)
+        return messages.HandBack(attempt, cause, fault=True, target=target)
 
     def _is_building(self, worker: Worker) -> bool:
         held = self.held.get(worker.assign.attempt)

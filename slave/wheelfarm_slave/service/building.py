@@ -17,7 +17,7 @@ from pathlib import Path
 
 from wheelfarm_common import hardware, messages
 from wheelfarm_common.builds import WheelFile
-from wheelfarm_common.errors import MachineError
+from wheelfarm_common.errors import MachineError, TargetError
 from wheelfarm_common.text import one_line, without_credentials
 from wheelfarm_slave.build.errors import DownloadError
 from wheelfarm_slave.build.prefetch import prefetch
@@ -71,7 +71,8 @@ def _build(assign: messages.Assign, slot: Slot, folder: AttemptFolder) -> messag
         finish = messages.Finish(assign.attempt, report, folder.log.stat().st_size)
         folder.save_result(finish)
     except MachineError as error:
-        return messages.HandBack(assign.attempt, one_line(without_credentials(str(error))))
+        target = assign.order.target.name if isinstance(error, TargetError) else None
+        return messages.HandBack(assign.attempt, one_line(without_credentials(str(error))), target=target)
     except OSError as error:
         if error.errno not in _MACHINE_FAULTS:
             raise

@@ -30,7 +30,7 @@ class Slave:
         self._attempts = Attempts(config, cache, self._memory_mb, self._link.send)
         self._stopping = False
         self._next_heartbeat = 0.0
-        self._told_fault: str | None = None
+        self._told_pauses = self._pauses
 
     def run(self) -> None:
         """Work until SIGINT or SIGTERM, then hand running jobs back at once."""
@@ -83,18 +83,19 @@ class Slave:
                 self._attempts.hear(worker)
 
     @property
-    def _fault(self) -> str | None:
-        return "It is stopping." if self._stopping else self._attempts.fault
+    def _pauses(self) -> tuple[str | None, dict[str, str]]:
+        pauses = self._attempts.pauses
+        return "It is stopping." if self._stopping else pauses.of_slave, pauses.of_targets
 
     def _beat(self) -> None:
-        if time.monotonic() >= self._next_heartbeat or self._fault != self._told_fault:
+        if time.monotonic() >= self._next_heartbeat or self._pauses != self._told_pauses:
             self._next_heartbeat = time.monotonic() + min(self._link.lease / 6, 5)
-            self._told_fault = self._fault
+            self._told_pauses = self._pauses
             self._link.send(messages.Heartbeat(self._vitals()))
             notify("WATCHDOG=1")
 
     def _vitals(self) -> messages.Vitals:
-        return read_vitals(self._cache / "work", self._config.min_free_mb, self._fault)
+        return read_vitals(self._cache / "work", self._config.min_free_mb, *self._pauses)
 
     def _hello(self) -> messages.Hello:
         return messages.Hello(

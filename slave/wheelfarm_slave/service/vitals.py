@@ -16,11 +16,9 @@ def _temperature() -> float | None:
         return None
 
 
-def read_vitals(cache: Path, min_free_mb: int, fault: str | None) -> Vitals:
-    """`fault` is what last kept this machine from building, while the slave still waits that out."""
+def read_vitals(cache: Path, min_free_mb: int, paused: str | None, paused_targets: dict[str, str]) -> Vitals:
     free_mb = free_disk_mb(cache)
     if free_mb < min_free_mb:
-        fault = f"The disk of {cache} has under {min_free_mb} MiB free. Make room."
-    return Vitals(
-        round(os.getloadavg()[0], 2), memory_figure_mb("MemAvailable"), free_mb, _temperature(), fault
-    )
+        paused = f"The disk of {cache} has under {min_free_mb} MiB free. Make room."
+    load, memory_mb = round(os.getloadavg()[0], 2), memory_figure_mb("MemAvailable")
+    return Vitals(load, memory_mb, free_mb, _temperature(), paused, paused_targets)

@@ -7,7 +7,11 @@ from sqlalchemy import text
 
 from tests.support.commands import free_port, running, wait_for, wheelfarm, wheelfarm_json
 from tests.support.namespaces import namespace
-from tests.support.rig import SHORT_LEASE, find_gate, gated_sdist, open_gate
+from tests.support.rig import SHORT_LEASE, Rig, find_gate, gated_sdist, open_gate
+from tests.support.slaves import wait_for_state
+from wheelfarm_common.outcomes import State
+from wheelfarm_master.queue.requests import request_release
+from wheelfarm_master.specs import Spec
 
 MEGABYTE = 1_000_000
 
@@ -63,6 +67,21 @@ def test_a_slave_with_a_full_disk_pauses_says_why_and_blames_no_package(rig):
     disk.run("mount", "--options-mode", "ignore", "-o", "remount,size=500m", work)
     open_gate(slave)
     rig.assert_finished_once(["returned", "built"])
+
+
+def test_a_target_whose_archive_is_away_holds_up_no_other(tmp_path, tools_upstream):
+    (tmp_path / "home").mkdir()
+    away = f'suite = "bookworm"\narchitecture = "x86_64"\nmirror = "{tools_upstream.origin}/no-archive"'
+    (tmp_path / "home" / "wheelfarm.toml").write_text(f"[targets.away]\n{away}")
+    with Rig(tmp_path, tools_upstream) as rig:
+        rig.queue(target="away")
+        rig.job = request_release(rig.farm, Spec.parse("gated"), rig.farm.settings.target()).job_id
+        rig.start_master()
+        open_gate(rig.start_slave())
+        assert wait_for_state(rig.farm, rig.job, State.BUILT, State.FAILED).state is State.BUILT
+        assert rig.outcomes()[:2] == ["returned", "built"]
+        status = "is paused for away: Cannot use the Debian archive"
+        wait_for(lambda: status in " ".join(wheelfarm(rig.environment, "status").stdout.split()))
 
 
 def test_a_master_with_a_full_disk_pauses_says_why_and_loses_nothing(tmp_path, tools_upstream):

@@ -9,8 +9,9 @@ from dataclasses import replace
 import pytest
 
 from tests.support.apt_archive import AptArchive
-from tests.support.slots import NATIVE
-from wheelfarm_common.errors import MachineError
+from tests.support.slots import NATIVE, shared_cache
+from wheelfarm_common.errors import MachineError, TargetError
+from wheelfarm_common.targets import BUILT_IN_TARGETS
 from wheelfarm_slave.build.contents import FileIndex
 from wheelfarm_slave.roots.apt import ArchiveError, UnknownPackageError
 from wheelfarm_slave.roots.cache import Cache
@@ -100,6 +101,15 @@ def test_two_slaves_make_one_root_from_a_targets_own_archive_and_follow_its_chan
 
         with pytest.raises(MachineError, match=r"has Python 3\.11"):
             Roots(replace(archive.target, python="3.9.2"), one).runtime()
+
+
+@pytest.mark.emulated
+def test_an_armv7_archive_is_refused_for_an_armv6_target():
+    armv7 = BUILT_IN_TARGETS["bookworm-armv7l"]
+    with Cache(shared_cache()) as cache:
+        Roots(armv7, cache).runtime()
+        with pytest.raises(TargetError, match="needs more than an ARMv6"):
+            Roots(replace(armv7, name="zero", architecture="armv6l"), cache).runtime()
 
 
 def test_an_archive_that_another_key_signed_is_refused(archive, tmp_path):

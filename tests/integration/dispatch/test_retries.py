@@ -10,6 +10,7 @@ from wheelfarm_common.outcomes import Reason, State
 from wheelfarm_common.recipes import Recipe
 from wheelfarm_master.database.tables.queue import jobs, slaves
 from wheelfarm_master.dispatch.suspicion import SUSPICIOUS_RUN
+from wheelfarm_master.queue.jobs import Priority
 from wheelfarm_master.queue.verdicts import MAX_RETRIES
 
 
@@ -51,6 +52,18 @@ def test_a_job_that_is_handed_back_goes_to_another_slave(farm, connect):
     first.send(messages.Heartbeat(messages.Vitals(paused="disk full")))
     first.send(messages.HandBack(assign.attempt, "disk full"))
     assert connect("second").take().order.project == "a"
+
+
+def test_a_slave_gets_no_job_of_a_paused_target_until_the_pause_ends(farm, connect):
+    queue_job(farm, "first", target="trixie-armv7l")
+    queue_job(farm, "second", priority=Priority.BACKLOG)
+    slave = connect(vitals=messages.Vitals(paused_targets=dict.fromkeys(farm.settings.targets, "no archive")))
+    slave.send(messages.Heartbeat(messages.Vitals(paused_targets={"trixie-armv7l": "no archive"})))
+    assign = slave.take()
+    assert assign.order.project == "second"
+    slave.succeed(assign)
+    slave.send(messages.Heartbeat(messages.Vitals()))
+    assert slave.take().order.project == "first"
 
 
 def test_what_repaired_one_release_is_sent_with_the_next(farm, connect):
