@@ -177,13 +177,14 @@ class Attempt:
                 workspace / "compiled", prepared.wish.requirements, prepared.environment.versions
             )
             run.wrap_programs(prepared.toolbox.root, recipe.environment)
+        variables = prepared.toolbox.variables | recipe.environment
         with self._stage("build", is_charged=True):
             ending = sandbox.run(
                 prepared.toolbox.root,
                 run.command(prepared.toolbox.python),
                 output=self.log.write,
                 mounts=[*own, *mounts],
-                environment=build_variables(self.slot, self.order.target, run.source, recipe.environment),
+                environment=build_variables(self.slot, self.order.target, run.source, variables),
                 directory="/build",
                 ceilings=self.limits(),
                 scratch=workspace,

@@ -31,6 +31,12 @@ _PORTABLE_PROGRAMS = (
     *("mawk", "mkdir", "mv", "rm", "sed", "sort", "touch", "tr"),
 )
 _PYTHON = f"{NATIVE_PREFIX}/bin/python3"
+# For autoconf and libtool alone, which spend most of their time in the shell, and ask uname for the machine.
+_CONFIG_SHELL = f"{NATIVE_PREFIX}/bin/bash"
+_PROGRAMS = {f"/usr/bin/{name}": f"/usr/bin/{name}" for name in _PORTABLE_PROGRAMS} | {
+    _PYTHON: "/usr/bin/python3",
+    _CONFIG_SHELL: "/usr/bin/bash",
+}
 _REFUSAL = "refusal"
 _TOOLS = "pip and the shell"
 _COMPILERS = "the compilers"
@@ -44,6 +50,10 @@ class Toolbox:
     remark: str = ""
     """For the log: what runs natively."""
 
+    @property
+    def variables(self) -> dict[str, str]:
+        return {"CONFIG_SHELL": _CONFIG_SHELL} if self.root.resolve(_CONFIG_SHELL) else {}
+
 
 def with_native_tools(roots: Roots, root: Root, environment: Mapping[str, str]) -> Toolbox:
     """The build root with native tools on top, as far as its target and this machine allow."""
@@ -53,7 +63,7 @@ def with_native_tools(roots: Roots, root: Root, environment: Mapping[str, str]) 
     archives = [archive_key(roots.target), archive_key(twin.target)]
     toolbox, remarks = Toolbox(root), []
     for what, versions, make in (
-        (_TOOLS, _PORTABLE_PROGRAMS, _make_tools_layer),
+        (_TOOLS, _PROGRAMS, _make_tools_layer),
         (_COMPILERS, toolchain_versions(root), make_cross_layer),
     ):
         key = cache_key(archives, what, versions)
@@ -82,8 +92,7 @@ def _make_or_refuse(
 
 def _make_tools_layer(twin: Roots, root: Root, layer: Path) -> None:
     donor = twin.runtime(["ccache", "make"])
-    programs = {f"/usr/bin/{name}": f"/usr/bin/{name}" for name in _PORTABLE_PROGRAMS}
-    transplant(donor, {**programs, _PYTHON: "/usr/bin/python3"}, layer, "tools")
+    transplant(donor, _PROGRAMS, layer, "tools")
     library = f"lib/python{twin.target.python_minor}"
     for folder in donor.folders[::-1]:
         if (folder / "usr" / library).is_dir():
@@ -92,7 +101,7 @@ def _make_tools_layer(twin: Roots, root: Root, layer: Path) -> None:
                 folder / "usr" / library, copy, copy_function=_link_over, ignore=_links, dirs_exist_ok=True
             )
     trial = f"{_PYTHON} -ISc 'import bz2, hashlib, lzma, ssl' && ccache --version && make --version"
-    ending, output = capture(root.with_layers(layer), ["sh", "-c", trial], scratch=layer.parent)
+    ending, output = capture(root.with_layers(layer), [_CONFIG_SHELL, "-c", trial], scratch=layer.parent)
     if ending.exit_status:
         raise UnfitError(f"the native ones do not start: {one_line(output)}")
 

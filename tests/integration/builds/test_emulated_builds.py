@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from tests.support.slots import shared_cache
+from tests.support.slots import NATIVE, shared_cache
 from wheelfarm_common.recipes import Recipe
 from wheelfarm_common.targets import BUILT_IN_TARGETS
 from wheelfarm_slave.roots.cache import Cache
@@ -59,6 +59,15 @@ def test_native_tools_give_the_same_binary_as_emulated_ones(bench):
     assert "pip and the shell run natively; the compilers run natively" in native.log
     assert "run natively" not in emulated.log
     assert sections(extension(native)) == sections(extension(emulated))
+
+
+def test_configure_scripts_get_a_native_shell_and_other_scripts_the_targets():
+    with Cache(shared_cache()) as cache:
+        roots = Roots(ARMV7, cache)
+        toolbox = with_native_tools(roots, roots.build(), {})
+        script = "for shell in $CONFIG_SHELL bash; do $shell -c 'echo $HOSTTYPE $(uname -m)'; done"
+        _, output = capture(toolbox.root, ["sh", "-c", script], environment=toolbox.variables)
+    assert output.splitlines() == [f"{NATIVE.architecture} armv7l", "arm armv7l"]
 
 
 def test_compilers_of_another_version_stay_emulated():
