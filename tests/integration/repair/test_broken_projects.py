@@ -49,6 +49,8 @@ REPAIRED = {
     "missing-system-file": YAML,
     "missing-autoconf-macro": "Debian's automake, Debian's libtool",
     "missing-development-files": YAML,
+    "missing-development-packages": f"{YAML}, Debian's libbz2-dev",
+    "misleading-notice": YAML,
     "configure-failed": YAML,
     "exception": YAML,
     "absent-optional": YAML,

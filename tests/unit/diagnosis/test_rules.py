@@ -42,6 +42,7 @@ def test_each_pattern_has_an_example(rule):
         "SetuptoolsDeprecationWarning: setup.py install is deprecated. Use build and pip instead.",
         "warning: no files found matching 'README.md'",
         "Link requires a different Python (3.11.2 not in: '>=3.12'): https://files.example/a.whl",
+        "Building without Cython.",
         "copying src/MemoryError.py -> build/lib",
         "a.c:2:9: warning: implicit declaration of function 'b' [-Wimplicit-function-declaration]",
         "gcc -Werror=format-security -msse2 -c a.c",
