@@ -39,12 +39,16 @@ class Tries:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         self._numbers = itertools.count(1)
+        self._successes: list[tuple[Recipe, Outcome]] = []
 
     def run(self, learned: Recipe) -> Outcome:
         """Try with the operator's recipe and what has been learned beyond it."""
         attempt, started = self._attempt, time.monotonic()
         attempt.log.note(f"Try {next(self._numbers)}")
-        outcome = self._build(whole_recipe(attempt.order, learned))
+        recipe = whole_recipe(attempt.order, learned)
+        outcome = self._build(recipe)
+        if outcome.is_success:
+            self._successes.append((recipe, outcome))
         if not outcome.has_run and outcome.diagnosis:
             attempt.log.note(outcome.diagnosis.summary)
         return replace(outcome, seconds=time.monotonic() - started)
@@ -54,6 +58,9 @@ class Tries:
         if attempt.remaining() <= 0:
             return Outcome(diagnosis=LIMITS[Exceeded.TIME], is_final=True)
         try:
+            if same := next((each for tried, each in self._successes if self._is_same(tried, recipe)), None):
+                attempt.log.note("The other Debian packages depend on it, so the last build stands.")
+                return same
             if "CYTHON_FORCE_REGEN" in recipe.environment:
                 recipe = _REGENERATING_COMPILERS | recipe
             trial = attempt.try_build(recipe, provided=tools_provided(recipe), mounts=self._mounts(recipe))
@@ -69,6 +76,15 @@ class Tries:
             outcome = replace(outcome, warnings=(board.WARNING, *outcome.warnings))
         return replace(
             outcome, build_requirements=trial.build_requirements, debian_packages=trial.debian_packages
+        )
+
+    def _is_same(self, one: Recipe, other: Recipe) -> bool:
+        """Whether they differ only in naming Debian packages that both get anyway."""
+        root = self._attempt.roots.build
+        return (
+            replace(one, debian_packages=other.debian_packages) == other
+            and tools_provided(one) == tools_provided(other)
+            and root(one.debian_packages).added == root(other.debian_packages).added
         )
 
     def _mounts(self, recipe: Recipe) -> list[Mount]:

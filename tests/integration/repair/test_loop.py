@@ -25,6 +25,12 @@ def test_what_was_learned_builds_on_the_first_try(builder):
     assert any(pin.startswith("libyaml-dev=") for pin in report.debian_packages)
 
 
+def test_a_package_that_another_brings_is_dropped_without_building_again(builder):
+    report = builder("implied-package")
+    assert (report.state, report.learned) == (State.BUILT, Recipe(debian_packages=("libbsd-dev",)))
+    assert builder.slot.log.read_text().count("wheelfarm: running: ") == 2
+
+
 def test_a_stale_recipe_is_forgotten(builder):
     report = builder("missing-header", learned=Recipe(debian_packages=("no-longer-in-debian",)))
     assert (report.state, report.learned) == (State.BUILT, YAML)
