@@ -40,6 +40,10 @@ class WrongMachineError(InvalidWheelError):
     """A wheel with machine code that the target can't run."""
 
 
+class NewerProcessorError(WrongMachineError):
+    """A wheel for the target's architecture, compiled for a later processor than the target has."""
+
+
 @dataclass(frozen=True)
 class CheckedWheel:
     metadata: bytes
@@ -52,6 +56,8 @@ class CheckedWheel:
     """The paths of its ELF files."""
     has_files: bool = True
     """False for a wheel that exists only to bring its dependencies."""
+    adaptive_binaries: tuple[str, ...] = ()
+    """Those that also hold code for newer processors, and ask which one they run on."""
 
 
 def check_wheel(path: Path, *, filename: str, project: str, version: str, target: Target) -> CheckedWheel:
@@ -80,6 +86,7 @@ def check_wheel(path: Path, *, filename: str, project: str, version: str, target
         and all(binary.is_safe_for_armv6 for binary in binaries.values()),
         binaries=tuple(binaries),
         has_files=has_files,
+        adaptive_binaries=tuple(name for name in binaries if binaries[name].misfit(target.architecture)),
     )
 
 
@@ -207,5 +214,10 @@ def _check_binary(archive: WheelArchive, name: str, content: bytes, target: Targ
     except elf.MalformedElfError as error:
         raise refusal(f"The wheel's {name} is not a valid ELF file: {error}") from None
     if misfit := binary.misfit(target.architecture):
-        raise WrongMachineError(one_line(f"The wheel's {name} {misfit}, and can't run on {target.name}"))
+        problem = one_line(f"The wheel's {name} {misfit}, and can't run on {target.name}")
+        if binary.foreign_abi(target.architecture):
+            raise WrongMachineError(problem)
+        # Numerical and cryptographic libraries hold code for several processors, and choose as they start.
+        if not elf.asks_about_processor(archive.chunks(name)):
+            raise NewerProcessorError(problem)
     return binary

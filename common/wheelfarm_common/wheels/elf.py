@@ -5,6 +5,7 @@ bounded reads of its own, where pyelftools would follow every offset and count t
 """
 
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -34,6 +35,7 @@ CPU_ARCH, THUMB_ISA_USE, FP_ARCH, SIMD_ARCH, VFP_ARGUMENTS = 6, 9, 10, 12, 28
 _FILE_SCOPE, _COMPATIBILITY, _TEXT_TAGS = 1, 32, (4, 5)
 _ARMV6_CPUS = frozenset({0, 1, 2, 3, 4, 5, 6, 7, 9})  # 8 is ARMv6T2, which has Thumb-2.
 _FIRST_ARMV8_CPU = 14
+_PROCESSOR_PROBES = (b"getauxval", b"/proc/self/auxv", b"/proc/cpuinfo")
 
 
 class MalformedElfError(Exception):
@@ -66,6 +68,9 @@ class Elf:
 
     def misfit(self, architecture: str) -> str | None:
         """Why the architecture can't run it, as the end of a sentence. None when it can."""
+        return self.foreign_abi(architecture) or self.newer_processor(architecture)
+
+    def foreign_abi(self, architecture: str) -> str | None:
         if (self.machine, self.bits) != _MACHINES[architecture] or not self.little_endian:
             name = _MACHINE_NAMES.get(self.machine, f"machine {self.machine}")
             return f"is for {self.bits}-bit {'' if self.little_endian else 'big-endian '}{name}"
@@ -77,6 +82,10 @@ class Elf:
             return "is for an old ARM ABI"
         if self.flags & _SOFT_FLOAT_FLAG:
             return "is for the soft-float ABI"
+        return None
+
+    def newer_processor(self, architecture: str) -> str | None:
+        """A linker records the most that any part of a file needs, whether or not that part is ever run."""
         if self.attributes.get(CPU_ARCH, 0) >= _FIRST_ARMV8_CPU:
             return "needs an ARMv8 processor"
         if architecture == "armv6l" and self._exceeds_armv6:
@@ -96,6 +105,16 @@ def read_elf(stream: IO[bytes]) -> Elf:
     return Elf(
         machine, bits, little_endian, header[7], flags, _arm_attributes(stream, header) if is_arm else {}
     )
+
+
+def asks_about_processor(chunks: Iterable[bytes]) -> bool:
+    """Whether a file names one of the ways to learn from Linux what the processor can do."""
+    tail = b""
+    for chunk in chunks:
+        if any(probe in tail + chunk for probe in _PROCESSOR_PROBES):
+            return True
+        tail = (tail + chunk)[-max(map(len, _PROCESSOR_PROBES)) :]
+    return False
 
 
 def _read(stream: IO[bytes], offset: int, size: int) -> bytes:

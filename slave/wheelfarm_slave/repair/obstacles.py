@@ -4,7 +4,7 @@ from wheelfarm_common.builds import Diagnosis
 from wheelfarm_common.errors import FarmError, InvalidWheelError
 from wheelfarm_common.outcomes import Reason
 from wheelfarm_common.text import one_line, without_credentials
-from wheelfarm_common.wheels.checks import WrongMachineError, WrongReleaseError
+from wheelfarm_common.wheels.checks import NewerProcessorError, WrongMachineError, WrongReleaseError
 from wheelfarm_slave.build import errors
 from wheelfarm_slave.roots.apt import UnknownPackageError
 from wheelfarm_slave.sandbox.ceilings import Exceeded
@@ -51,11 +51,16 @@ INT_LENGTHS = Diagnosis(
 )
 
 
+NEWER_PROCESSOR = "newer-processor"
+"""The subject of a diagnosis."""
+
+
 def diagnose_error(error: FarmError) -> Diagnosis:
     reason = next((reason for kind, reason in _REASONS.items() if isinstance(error, kind)), Reason.UNKNOWN)
     summary = one_line(without_credentials(error.cause)).rstrip(".") + "."
     advice = error.remedy or "Use another release, or report it to the project."
-    return Diagnosis(reason, summary, one_line(without_credentials(advice)), evidence=(summary,))
+    subject = NEWER_PROCESSOR if isinstance(error, NewerProcessorError) else None
+    return Diagnosis(reason, summary, one_line(without_credentials(advice)), (summary,), subject)
 
 
 def diagnose_refusal(project: str, why: str) -> Diagnosis:

@@ -14,7 +14,7 @@ from wheelfarm_common.recipes import Recipe
 from wheelfarm_slave.repair.changes import Repair
 from wheelfarm_slave.repair.debian import Suppliers
 from wheelfarm_slave.repair.knowledge import knowledge
-from wheelfarm_slave.repair.obstacles import INT_LENGTHS
+from wheelfarm_slave.repair.obstacles import INT_LENGTHS, NEWER_PROCESSOR
 from wheelfarm_slave.repair.outcome import Outcome
 
 _FINDINGS_PER_RULE = 3
@@ -26,6 +26,8 @@ _HINTS_MAY_HELP = (
     Reason.INCOMPLETE_SDIST,
     Reason.NEEDS_NETWORK,
 )
+# -march=native means ARMv8 on a Pi 3 or later, under a 32-bit system too.
+_PLAIN_PROCESSOR = Recipe(environment={"WHEELFARM_DROP_FLAGS": "-march=* -mcpu=* -mfpu=*armv8"})
 _FIND_LIBRARY = re.compile(r"""find_library\(\s*['"]([\w.+-]+)['"]""")
 _HARDWARE_FILE = re.compile(r"/proc/cpuinfo|/proc/device-tree|/sys/firmware/devicetree|/etc/rpi-issue")
 _QUOTED_VARIABLE = re.compile(r"""['"]([A-Z][A-Z0-9_]{3,60})['"]""")
@@ -59,6 +61,8 @@ def propose(outcome: Outcome, suppliers: Suppliers, instructions: Callable[[], s
     if outcome.diagnosis == INT_LENGTHS:
         flags = dict.fromkeys(("CFLAGS", "CXXFLAGS"), "-DPY_SSIZE_T_CLEAN=")
         yield Repair(Recipe(environment=flags), INT_LENGTHS.summary)
+    if outcome.diagnosis and outcome.diagnosis.subject == NEWER_PROCESSOR:
+        yield Repair(_PLAIN_PROCESSOR, outcome.diagnosis.summary)
     takes_hints = (
         not outcome.wheels and outcome.diagnosis is not None and outcome.diagnosis.reason in _HINTS_MAY_HELP
     )

@@ -58,6 +58,9 @@ def verify(
         testable = [binary for binary in binaries if borrowed.isdisjoint(binary.needed)]
         loads = load(testable, folder, attempt.roots.runtime(packages), attempt)
     warnings = [*_warnings(loads), *_page_size_warning(binaries, attempt.roots.runtime())]
+    if checked.adaptive_binaries:
+        name = checked.adaptive_binaries[0]
+        warnings.append(f"{name} has code for newer processors too. It is trusted to choose at run time.")
     if unproven := [f"{library} (in {name})" for library, name in named.items() if name not in packages]:
         warnings.append(f"Its code may also open {', '.join(unproven)}.")
     int_lengths = [each.module for each in binaries if each.has_int_lengths]

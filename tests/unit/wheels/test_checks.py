@@ -14,6 +14,7 @@ from wheelfarm_common.errors import InvalidWheelError
 from wheelfarm_common.targets import BUILT_IN_TARGETS, Target
 from wheelfarm_common.wheels import archive
 from wheelfarm_common.wheels.checks import check_wheel
+from wheelfarm_common.wheels.elf import asks_about_processor
 
 ARMV7 = BUILT_IN_TARGETS["bookworm-armv7l"]
 ARMV6 = Target("raspios-armv6l", "bookworm", "armv6l", "3.11.2", "2.36")
@@ -142,6 +143,18 @@ def test_what_is_not_a_file_is_refused_without_blocking(tmp_path):
 )
 def test_only_attributes_prove_a_wheel_safe_for_armv6(tmp_path, files, safe):
     assert check(make_wheel(tmp_path, tag=NATIVE_TAG, files=files)).safe_for_armv6 is safe
+
+
+@pytest.mark.parametrize("probe", [b"getauxval", b"/proc/self/auxv", b"/proc/cpuinfo"])
+def test_code_for_a_newer_processor_passes_only_in_a_file_that_asks_for_it(tmp_path, probe):
+    armv8 = make_elf(attributes={6: 14})
+    checked = check(make_wheel(tmp_path, tag=NATIVE_TAG, files={"a.so": armv8 + probe, "b.so": make_elf()}))
+    assert (checked.adaptive_binaries, checked.safe_for_armv6) == (("a.so",), False)
+    with pytest.raises(InvalidWheelError, match=r"b\.so needs an ARMv8"):
+        check(make_wheel(tmp_path, tag=NATIVE_TAG, files={"a.so": armv8 + probe, "b.so": armv8}))
+    with pytest.raises(InvalidWheelError, match="soft-float"):
+        check(make_wheel(tmp_path, tag=NATIVE_TAG, files={"a.so": make_elf(flags=0x05000200) + probe}))
+    assert asks_about_processor(bytes([byte]) for byte in b"padding " + probe)
 
 
 def test_an_armv6_target_refuses_armv7_code(tmp_path):
