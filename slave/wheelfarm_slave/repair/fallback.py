@@ -1,4 +1,4 @@
-"""Noticing a build that passed only by leaving out an extension that it could not compile."""
+"""Noticing a build that passed only by leaving something out: an extension, or an optional feature."""
 
 import re
 from collections.abc import Sequence
@@ -12,6 +12,11 @@ _SIGNS_OF_FAILURE = (
     *("could not be compiled", "could not be built", "alling back to"),
 )
 _COMPILER_RULES = ("missing-header", "missing-library", "cython-3")
+_ABSENT_FEATURE = re.compile(
+    r"^\S* +(?:\*\*\* )?([A-Z][A-Z0-9_]{1,30})(?: *: not found|(?: \([\w/ ]+\))? support not available)$",
+    re.MULTILINE,
+)
+_MAX_FEATURES = 12
 
 
 def fallback_findings(log: str, binaries: Sequence[str]) -> tuple[Finding, ...]:
@@ -27,3 +32,9 @@ def fallback_findings(log: str, binaries: Sequence[str]) -> tuple[Finding, ...]:
         each.rule.reason is Reason.COMPILE_ERROR or each.rule.name in _COMPILER_RULES for each in findings
     )
     return findings if has_failed else ()
+
+
+def feature_warnings(log: str) -> tuple[str, ...]:
+    """From the table of optional libraries that some builds print."""
+    names = list(dict.fromkeys(_ABSENT_FEATURE.findall(log)))[:_MAX_FEATURES]
+    return (f"It was built without {', '.join(names)}. A recipe can add their packages.",) if names else ()

@@ -18,7 +18,7 @@ from wheelfarm_slave.build.errors import BuildError, CorruptArchiveError, Downlo
 from wheelfarm_slave.repair import board
 from wheelfarm_slave.repair.changes import whole_recipe
 from wheelfarm_slave.repair.crates import crate_mounts
-from wheelfarm_slave.repair.fallback import fallback_findings
+from wheelfarm_slave.repair.fallback import fallback_findings, feature_warnings
 from wheelfarm_slave.repair.obstacles import INT_LENGTHS, LIMITS, diagnose_error, diagnose_refusal
 from wheelfarm_slave.repair.outcome import BuiltWheel, Outcome
 from wheelfarm_slave.repair.proposals import project_of, tools_provided
@@ -156,6 +156,7 @@ class Tries:
         )
         findings = fallback_findings(log, [path for each in verified for path in each.checked.binaries])
         warnings = tuple(one_line(warning) for each in verified for warning in each.warnings)
+        warnings = (*feature_warnings(log), *warnings)
         if findings:
             self._attempt.log.note("The build passed, but left out an extension that did not compile.")
             diagnosis = explain(findings)

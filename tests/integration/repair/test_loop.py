@@ -31,6 +31,12 @@ def test_a_package_that_another_brings_is_dropped_without_building_again(builder
     assert builder.slot.log.read_text().count("wheelfarm: running: ") == 2
 
 
+def test_features_that_a_build_left_out_are_named(builder):
+    assert builder("absent-features").warnings == (
+        "It was built without MIXER, WEBP, OPENJPEG. A recipe can add their packages.",
+    )
+
+
 def test_a_stale_recipe_is_forgotten(builder):
     report = builder("missing-header", learned=Recipe(debian_packages=("no-longer-in-debian",)))
     assert (report.state, report.learned) == (State.BUILT, YAML)
