@@ -111,9 +111,10 @@ def asks_about_processor(chunks: Iterable[bytes]) -> bool:
     """Whether a file names one of the ways to learn from Linux what the processor can do."""
     tail = b""
     for chunk in chunks:
-        if any(probe in tail + chunk for probe in _PROCESSOR_PROBES):
+        window = tail + chunk
+        if any(probe in window for probe in _PROCESSOR_PROBES):
             return True
-        tail = (tail + chunk)[-max(map(len, _PROCESSOR_PROBES)) :]
+        tail = window[-max(map(len, _PROCESSOR_PROBES)) :]
     return False
 
 

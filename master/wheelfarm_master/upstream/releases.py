@@ -1,10 +1,10 @@
 """The rows of `releases`, kept in step with listings."""
 
+import json
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from msgspec import json
 from packaging.version import Version
 from sqlalchemy import Connection, insert, text, update
 
@@ -72,7 +72,7 @@ def write_releases(
     """Add or update (project id, release, whether a new row is followed), and bring `rows` up to date."""
     for start in range(0, len(listed), _ROWS_PER_WRITE):
         values = [_columns(rows, *each) for each in listed[start : start + _ROWS_PER_WRITE]]
-        _collect(rows, connection.execute(_WRITE, {"rows": json.encode(values).decode()}))
+        _collect(rows, connection.execute(_WRITE, {"rows": json.dumps(values, check_circular=False)}))
 
 
 def _columns(rows: ReleaseRows, project_id: int, release: ListedRelease, followed: bool) -> dict[str, object]:

@@ -109,10 +109,10 @@ class Roots:
             files = self.apt.download(packages, below.locate(STATUS), Path(downloads))
             self.progress(f"unpacking {len(files)} Debian packages for {self.target.name}")
             unpack(files, layer, below)
+        root = below.with_layers(layer)
         if not below.folders:
             finishing.write_system_files(layer, self.target)
-        root = below.with_layers(layer)
-        _check_architecture(root)
+            _check_architecture(root)
         finishing.write_linker_cache(layer, root)
         for folder in (f"/usr/lib/python{self.target.python_minor}", "/usr/lib/python3/dist-packages"):
             finishing.byte_compile(layer, folder, native.result() if native else root)
