@@ -22,6 +22,7 @@ test-roots: test-tools
 lint: test-tools
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
 test:

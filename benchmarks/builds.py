@@ -21,14 +21,15 @@ from elftools.elf.elffile import ELFFile
 from benchmarks.figures import show
 from benchmarks.repairs import Run
 from tests.support.slots import make_slot
-from wheelfarm_common.targets import BUILT_IN_TARGETS
-from wheelfarm_slave.build.attempt import Attempt
-from wheelfarm_slave.build.device import network_access
-from wheelfarm_slave.build.environments import PIP_PREFIX
-from wheelfarm_slave.build.installation import site_packages
-from wheelfarm_slave.build.pip_run import linker_flags
-from wheelfarm_slave.repair.loop import build
-from wheelfarm_slave.sandbox.sandbox import Mount, capture
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_slave.building.attempt import Attempt
+from wheelfarm_slave.building.environments import PIP_PREFIX
+from wheelfarm_slave.building.installation import site_packages
+from wheelfarm_slave.building.pip_run import linker_flags
+from wheelfarm_slave.device import network_access
+from wheelfarm_slave.pipeline import build
+from wheelfarm_slave.sandbox.isolation import Mount
+from wheelfarm_slave.sandbox.runner import capture
 
 RELEASES = (
     *(

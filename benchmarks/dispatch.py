@@ -22,9 +22,9 @@ from tests.support.commands import running, wait_for
 from tests.support.processes import peak_memory_mb
 from tests.support.slaves import FakeSlave, enrol, queue_job, wheel_file
 from tests.support.wheels import make_wheel
-from wheelfarm_common import messages
-from wheelfarm_common.builds import BuildReport
-from wheelfarm_common.outcomes import State
+from wheelfarm_common.model.builds import BuildReport
+from wheelfarm_common.model.states import State
+from wheelfarm_common.protocol import messages
 
 LOG = b"a line of a build that did nothing\n" * 30
 
@@ -150,7 +150,7 @@ def upload(megabytes=2000):
         (folder / "copy").unlink()
         (folder / "pi.toml").write_text(enrol(farm, "pi", farm.settings.listen).as_toml())
         queue_job(farm, "big")
-        arguments = ("-m", "benchmarks.idle_hands", folder / "pi.toml", folder, wheel)
+        arguments = ("-m", "benchmarks.no_op_slave", folder / "pi.toml", folder, wheel)
         with running({}, *arguments, program="python", echo=False):
             wait_for(lambda: any(farm.files.spool.iterdir()), 300, 0.005)
             began = time.monotonic()

@@ -24,7 +24,7 @@ from tests.support.nginx import nginx
 from tests.support.site import JSON, Site, kept_current, publish, web_process
 from tests.support.upstream import MockUpstream
 from wheelfarm_master.index.export import write_export
-from wheelfarm_master.upstream.refresh import refresh_project
+from wheelfarm_master.operations.refresh import refresh_project
 
 RELEASES_EACH = 5
 HUGE_RELEASES = 5000

@@ -23,12 +23,12 @@ from pypi_simple import PyPISimple
 
 from benchmarks.figures import show
 from tests.support.slots import LocalFarm, make_slot
-from wheelfarm_common.builds import BuildOrder, Sdist
-from wheelfarm_common.outcomes import State
-from wheelfarm_common.targets import BUILT_IN_TARGETS
-from wheelfarm_master.settings.loading import load_settings
+from wheelfarm_common.model.builds import BuildOrder, Sdist
+from wheelfarm_common.model.states import State
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_master.config.loading import load_settings
+from wheelfarm_slave.pipeline import build
 from wheelfarm_slave.repair.changes import describe
-from wheelfarm_slave.repair.loop import build
 
 
 class Run:

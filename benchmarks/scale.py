@@ -22,13 +22,12 @@ from tests.support.processes import peak_memory_mb
 from tests.support.records import MISSING_HEADER, Records
 from tests.support.site import web_process
 from tests.support.slaves import FakeSlave, enrol
-from wheelfarm_master.downloads.samples import sample_activity
+from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.farm import open_farm
+from wheelfarm_master.queue.attempts import RETURNED, end_attempt
 from wheelfarm_master.queue.claims import Capacity, claim_jobs
-from wheelfarm_master.queue.endings import end_attempt
-from wheelfarm_master.queue.verdicts import RETURNED
-from wheelfarm_master.reports.status import farm_status
-from wheelfarm_master.settings.loading import load_settings
+from wheelfarm_master.reports.farm_status import farm_status
+from wheelfarm_master.web.downloads.demand import sample_activity
 
 # Project 1 has 5,000 releases with wheels. Each release has a job on five targets: 10 million in all at
 # full size, of which one in fifty has ended, over the last 30 days.

@@ -7,9 +7,9 @@ from pathlib import Path
 from sqlalchemy import text
 
 from tests.support.commands import free_port, running, wait_for
-from wheelfarm_master.database.events import Channel, announce
+from wheelfarm_master.config.loading import load_settings
+from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.farm import open_farm
-from wheelfarm_master.settings.loading import load_settings
 
 TARGET = "bookworm-armv7l"
 

@@ -19,11 +19,11 @@ from collections import Counter
 from sqlalchemy import text
 
 from benchmarks.figures import show
-from benchmarks.idle_hands import content, log_parts
+from benchmarks.no_op_slave import content, log_parts
 from benchmarks.scratch_farm import count, fill_queue, scratch_farm
 from tests.support.commands import free_port, running, wait_for, wheelfarm
 from tests.support.slaves import enrol
-from wheelfarm_master.database.connections import OUTAGES
+from wheelfarm_master.db.connections import OUTAGES
 
 LEASE = 4
 
@@ -132,7 +132,7 @@ def run(farm, environment, stack, options):
     for number in range(4):
         config = folder / f"pi-{number}.toml"
         config.write_text(enrol(farm, config.stem, *addresses, slots=2).as_toml())
-        slaves.append(Service({}, "-m", "benchmarks.idle_hands", config, folder, program="python"))
+        slaves.append(Service({}, "-m", "benchmarks.no_op_slave", config, folder, program="python"))
     for service in masters + slaves:
         stack.callback(service.close)
 

@@ -18,14 +18,13 @@ from sqlalchemy import text
 from benchmarks.figures import show
 from tests.support.upstream import MockUpstream
 from tests.support.upstream_contents import generated_name
-from wheelfarm_master.database.state import read_state, write_state
+from wheelfarm_master.catalogue.due_projects import Scope
+from wheelfarm_master.catalogue.watching import BACKFILL, watch_all
+from wheelfarm_master.config.loading import load_settings
+from wheelfarm_master.db.state import read_state, write_state
 from wheelfarm_master.farm import open_farm
-from wheelfarm_master.settings.loading import load_settings
-from wheelfarm_master.upstream.backfill import BACKFILL
+from wheelfarm_master.operations.polling import poll
 from wheelfarm_master.upstream.client import Client
-from wheelfarm_master.upstream.due import Scope
-from wheelfarm_master.upstream.polling import poll
-from wheelfarm_master.upstream.watching import watch_all
 
 CHANGED = 100
 

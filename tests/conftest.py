@@ -9,11 +9,11 @@ from hypothesis import settings as hypothesis_settings
 from sqlalchemy import create_engine, text
 
 from tests.support.slots import shared_cache
-from wheelfarm_master.database.cluster import USER, PrivateCluster
+from wheelfarm_master.config.loading import load_settings
+from wheelfarm_master.db.cluster import USER, PrivateCluster
 from wheelfarm_master.farm import open_farm
-from wheelfarm_master.settings.loading import load_settings
 
-pytest_plugins = ["tests.support.upstream"]
+pytest_plugins = ["tests.support.upstream", "tests.support.sample_builds"]
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

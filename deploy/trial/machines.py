@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 from tests.support.commands import wait_for
-from wheelfarm_master.settings.pip_index import configured_index
+from wheelfarm_master.config.settings import configured_index
 
 CHECKOUT = Path(__file__).parents[2]
 CACHE = Path(os.environ.get("WHEELFARM_CACHE") or CHECKOUT / ".tools" / "cache")

@@ -1,1 +1,1 @@
-"""The master: catalogue, queue, dispatch, store, index and the operator's commands. Internal."""
+"""The master, its index and the operator's commands. Internal."""

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from sqlalchemy import Engine
 
-from wheelfarm_common.errors import UsageError
-from wheelfarm_master.database.connections import open_database
-from wheelfarm_master.settings.model import Settings
-from wheelfarm_master.store.files import FileStore
-from wheelfarm_master.store.logs import LogStore
+from wheelfarm_common.model.errors import UsageError
+from wheelfarm_master.config.settings import Settings
+from wheelfarm_master.db.connections import open_database
+from wheelfarm_master.storage.blobs import FileStore
+from wheelfarm_master.storage.logs import LogStore
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ import tempfile
 from pathlib import Path
 
 from wheelfarm_common import __version__
-from wheelfarm_common.enrolment import SlaveConfig
-from wheelfarm_common.errors import FarmError, UsageError
-from wheelfarm_common.folders import default_cache, user_path
-from wheelfarm_common.service import start_logging
-from wheelfarm_common.targets import BUILT_IN_TARGETS
-from wheelfarm_common.text import printable, without_credentials
+from wheelfarm_common.model.errors import FarmError, UsageError
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_common.model.text import printable, without_credentials
+from wheelfarm_common.protocol.enrolment import SlaveConfig
+from wheelfarm_common.system.host import default_cache, user_path
+from wheelfarm_common.system.systemd import start_logging
 from wheelfarm_slave.sandbox.machine import check_machine, runnable_architectures
 
 
@@ -76,7 +76,7 @@ def _doctor(_arguments: argparse.Namespace) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from wheelfarm_slave.build.device import run_on_device
+    from wheelfarm_slave.device import run_on_device
 
     _require_machine()
     if arguments.folder and not arguments.folder.is_dir():

@@ -9,8 +9,8 @@ from tests.support.browser import chromium
 from tests.support.commands import wait_for
 from tests.support.records import HOSTILE, MISSING_HEADER, Records
 from tests.support.site import web_process
-from wheelfarm_common.builds import BuildReport, Diagnosis
-from wheelfarm_common.outcomes import Reason, State
+from wheelfarm_common.model.builds import BuildReport, Diagnosis
+from wheelfarm_common.model.states import Reason, State
 
 AS_TEXT = "<script>window.pwned=1</script>"
 

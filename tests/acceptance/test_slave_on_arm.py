@@ -11,9 +11,9 @@ from tests.support.commands import wait_for, wheelfarm
 from tests.support.projects import make_sdist
 from tests.support.slaves import enrol, running_master
 from tests.support.slots import shared_cache
-from wheelfarm_common.targets import BUILT_IN_TARGETS
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_slave.roots.cache import Cache
-from wheelfarm_slave.roots.roots import Roots
+from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox import isolation
 
 CHECKOUT = Path(__file__).parents[2]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import PROGRAMS
-from wheelfarm_master.settings.loading import load_settings
+from wheelfarm_master.config.loading import load_settings
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 SCRIPTS = ["install-master", "install-slave", "make-slave-environment", "steps.sh", "trial/boot", "wheelfarm"]

@@ -10,7 +10,7 @@ import requests
 import uvicorn
 from selenium import webdriver
 
-from wheelfarm_master.pages.app import pages_app
+from wheelfarm_master.web.pages.routes import pages_app
 
 FLAGS = (
     "--headless",

@@ -7,7 +7,7 @@ import tarfile
 from pathlib import Path
 
 from tests.support.slots import NATIVE
-from wheelfarm_common.builds import BuildOrder, Sdist
+from wheelfarm_common.model.builds import BuildOrder, Sdist
 
 PACKAGES = Path(__file__).parents[1] / "packages"
 _MODIFIED = 1_700_000_000

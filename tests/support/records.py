@@ -8,14 +8,12 @@ from datetime import UTC, datetime
 from sqlalchemy import func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
-from wheelfarm_common.builds import Diagnosis
-from wheelfarm_common.outcomes import Reason, State
-from wheelfarm_common.records import to_json
-from wheelfarm_master.database.leadership import Leadership
-from wheelfarm_master.database.state import write_state
-from wheelfarm_master.database.tables.catalogue import projects, releases
-from wheelfarm_master.database.tables.queue import attempts, jobs, slaves
-from wheelfarm_master.database.tables.wheels import wheels
+from wheelfarm_common.model.builds import Diagnosis
+from wheelfarm_common.model.records import to_json
+from wheelfarm_common.model.states import Reason, State
+from wheelfarm_master.db.leadership import Leadership
+from wheelfarm_master.db.state import write_state
+from wheelfarm_master.db.tables import attempts, jobs, projects, releases, slaves, wheels
 
 HOSTILE = "\x1b[31m\x1b]0;title\x07<script>window.pwned=1</script><img src=x onerror=window.pwned=1>'\"[bold]"
 MISSING_HEADER = Diagnosis(

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import click
 
-from wheelfarm_master.cli.commands import SECTIONS
-from wheelfarm_master.cli.main import wheelfarm
+from wheelfarm_master.cli.main import SECTIONS, wheelfarm
 from wheelfarm_slave.main import parser
 
 PAGE = Path(__file__).parents[2] / "docs/reference/commands.md"

@@ -12,13 +12,13 @@ from tests.support.commands import running, wait_for, wheelfarm
 from tests.support.processes import command_of, descendants
 from tests.support.projects import project_files, write_sdist
 from tests.support.slaves import enrol, result_of, wait_for_state
-from wheelfarm_common.outcomes import State
-from wheelfarm_master.database.tables.queue import attempts
+from wheelfarm_common.model.specs import Spec
+from wheelfarm_common.model.states import State
+from wheelfarm_master.config.loading import load_settings
+from wheelfarm_master.db.tables import attempts
 from wheelfarm_master.farm import open_farm
-from wheelfarm_master.queue.requests import request_release
-from wheelfarm_master.settings.loading import load_settings
-from wheelfarm_master.specs import Spec
-from wheelfarm_master.store.files import hash_file
+from wheelfarm_master.operations.refresh import request_release
+from wheelfarm_master.storage.blobs import hash_file
 
 SHORT_LEASE = 10
 """For the tests that wait one out. A loaded machine can keep a healthy slave silent for some seconds."""

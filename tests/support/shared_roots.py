@@ -8,13 +8,13 @@ import time
 from contextlib import closing
 
 from tests.support.slots import NATIVE, LocalFarm, shared_cache
-from wheelfarm_common.targets import BUILT_IN_TARGETS
-from wheelfarm_master.settings.pip_index import configured_index
-from wheelfarm_slave.build.downloads import Downloads
-from wheelfarm_slave.build.environments import Environments
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_master.config.settings import configured_index
+from wheelfarm_slave.building.downloads import Downloads
+from wheelfarm_slave.building.environments import Environments
 from wheelfarm_slave.roots.cache import Cache
-from wheelfarm_slave.roots.native import with_native_tools
-from wheelfarm_slave.roots.roots import Roots
+from wheelfarm_slave.roots.native_tools import with_native_tools
+from wheelfarm_slave.roots.target_roots import Roots
 
 
 def main():

@@ -15,16 +15,14 @@ from sqlalchemy import text
 from tests.support.commands import running, wait_for
 from tests.support.threads import in_background
 from tests.support.wheels import make_wheel
-from wheelfarm_common.addresses import Address
+from wheelfarm_common.model.addresses import Address
 from wheelfarm_common.wheels.checks import check_wheel
-from wheelfarm_master.index.exporter import keep_export_current
-from wheelfarm_master.store.entries import Candidate, Destination
-from wheelfarm_master.store.files import hash_file
-from wheelfarm_master.store.outside import publish_wheel
-from wheelfarm_master.store.publishing import Build, publish_builds
+from wheelfarm_master.index.imported_wheels import publish_wheel
+from wheelfarm_master.index.publishing import Build, Candidate, Destination, publish_builds
+from wheelfarm_master.runtime.live_export import keep_export_current
+from wheelfarm_master.storage.blobs import hash_file
 from wheelfarm_master.web.app import open_site
-from wheelfarm_master.web.protocol import BoundedProtocol
-from wheelfarm_master.web.server import bind
+from wheelfarm_master.web.server import BoundedProtocol, bind
 
 JSON = "application/vnd.pypi.simple.v1+json"
 HTML = "application/vnd.pypi.simple.v1+html"

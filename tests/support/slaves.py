@@ -12,20 +12,19 @@ from sqlalchemy import select, update
 
 from tests.support.commands import wait_for
 from tests.support.wheels import make_wheel
-from wheelfarm_common import messages
-from wheelfarm_common.addresses import Address
-from wheelfarm_common.builds import BuildReport, Diagnosis, Sdist, WheelFile
-from wheelfarm_common.enrolment import SlaveConfig
-from wheelfarm_common.outcomes import State
-from wheelfarm_common.records import to_json
-from wheelfarm_common.targets import ARCHITECTURES
-from wheelfarm_master.database.tables.catalogue import releases
-from wheelfarm_master.database.tables.queue import jobs
-from wheelfarm_master.master import Master
+from wheelfarm_common.model.addresses import Address
+from wheelfarm_common.model.builds import BuildReport, Diagnosis, Sdist, WheelFile
+from wheelfarm_common.model.records import to_json
+from wheelfarm_common.model.states import State
+from wheelfarm_common.model.targets import ARCHITECTURES
+from wheelfarm_common.protocol import messages
+from wheelfarm_common.protocol.enrolment import SlaveConfig
+from wheelfarm_master.catalogue.releases import ensure_release
+from wheelfarm_master.db.tables import jobs, releases
 from wheelfarm_master.queue.jobs import NewJob, Priority, renew_jobs
 from wheelfarm_master.queue.results import results_of
-from wheelfarm_master.slaves import KeyPair, enroll, master_keys
-from wheelfarm_master.upstream.releases import ensure_release
+from wheelfarm_master.queue.slaves import KeyPair, enroll, master_keys
+from wheelfarm_master.runtime.master import Master
 
 
 @contextlib.contextmanager

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
-from wheelfarm_common.builds import WheelFile
-from wheelfarm_common.targets import BUILT_IN_TARGETS
-from wheelfarm_slave.slot import Slot
+from wheelfarm_common.model.builds import WheelFile
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_slave.building.slot import Slot
 
 NATIVE = BUILT_IN_TARGETS[f"bookworm-{os.uname().machine}"]
 

@@ -14,7 +14,8 @@ from packaging.utils import canonicalize_name
 
 from tests.support.upstream_contents import Contents
 from tests.support.upstream_pages import JSON, feed_page, project_page, root_page
-from wheelfarm_master.settings.pip_index import configured_index
+from wheelfarm_master.config.settings import configured_index
+from wheelfarm_master.upstream import client
 
 
 class Request(NamedTuple):
@@ -219,3 +220,8 @@ def upstream(environment):
     with MockUpstream() as mock:
         environment["WHEELFARM_UPSTREAM"] = mock.url
         yield mock
+
+
+@pytest.fixture
+def short_back_off(monkeypatch):
+    monkeypatch.setattr(client, "FIRST_PAUSE", 0.002)

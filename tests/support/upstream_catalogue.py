@@ -2,8 +2,8 @@
 
 from sqlalchemy import text
 
+from wheelfarm_master.operations.polling import poll
 from wheelfarm_master.upstream.client import Client
-from wheelfarm_master.upstream.polling import poll
 
 TARGET = "bookworm-x86_64"
 

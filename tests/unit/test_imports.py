@@ -1,4 +1,4 @@
-"""Imports point one way, and a slave needs nothing that Debian does not ship for a Pi."""
+"""A slave needs nothing that Debian does not ship for a Pi."""
 
 import ast
 import sys
@@ -11,7 +11,7 @@ CHECKOUT = Path(__file__).parents[2]
 LIBRARIES = {"elftools", "packaging", "requests", "urllib3", "zmq"}
 ON_A_PI = {*sys.stdlib_module_names, *LIBRARIES, "wheelfarm_common"}
 # These files run in the sandbox, on a build's own Python, and never in the slave.
-INSIDE = CHECKOUT / "slave" / "wheelfarm_slave" / "build" / "inside"
+INSIDE = CHECKOUT / "slave" / "wheelfarm_slave" / "building" / "inside"
 
 
 def imports_in(folder):
@@ -33,8 +33,3 @@ def imports_in(folder):
 def test_a_pi_has_all_that_its_code_imports(folder, allowed):
     outside = {(file, name) for file, name in imports_in(folder) if file.parent != INSIDE}
     assert {(file, name) for file, name in outside if name not in allowed} == set()
-
-
-@pytest.mark.parametrize(("folder", "other"), [("master", "wheelfarm_slave"), ("slave", "wheelfarm_master")])
-def test_master_and_slave_never_import_each_other(folder, other):
-    assert [file for file, name in imports_in(folder) if name == other] == []

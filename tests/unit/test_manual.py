@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from tests.support.reference import PAGE, help_of
-from wheelfarm_common import messages
-from wheelfarm_common.enrolment import SlaveConfig
-from wheelfarm_master import recipes
-from wheelfarm_master.cli.commands import COMMANDS
-from wheelfarm_master.settings.loading import PARSERS, load_settings
+from wheelfarm_common.protocol import messages
+from wheelfarm_common.protocol.enrolment import SlaveConfig
+from wheelfarm_master.cli.main import COMMANDS
+from wheelfarm_master.config import recipe_files
+from wheelfarm_master.config.loading import PARSERS, load_settings
 
 PROJECT = Path(__file__).parents[2]
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/**/*.md"))]
@@ -49,7 +49,7 @@ def test_every_setting_is_listed_with_its_default(tmp_path):
 
 
 def test_every_key_of_a_recipe_is_listed():
-    assert set(tables("recipes.md")[0]) == set(recipes.KEYS)
+    assert set(tables("recipes.md")[0]) == set(recipe_files.KEYS)
 
 
 def test_every_message_is_listed_with_its_keys():

@@ -5,11 +5,11 @@ import io
 import re
 from dataclasses import dataclass, replace
 
-from wheelfarm_common.builds import Diagnosis
 from wheelfarm_common.diagnosis.lines import Line, lines_with
 from wheelfarm_common.diagnosis.rulebook import Rule, rules
-from wheelfarm_common.outcomes import Reason
-from wheelfarm_common.text import one_line, without_credentials
+from wheelfarm_common.model.builds import Diagnosis
+from wheelfarm_common.model.states import Reason
+from wheelfarm_common.model.text import one_line, without_credentials
 
 MAX_SUBJECTS_PER_RULE = 32
 MAX_EVIDENCE_LINES = 5

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import IO, NamedTuple
 
-from wheelfarm_common.text import printable
+from wheelfarm_common.model.text import printable
 
 MAX_LINE_LENGTH = 1000
 

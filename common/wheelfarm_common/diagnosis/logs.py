@@ -4,11 +4,11 @@ import re
 from dataclasses import replace
 from typing import IO
 
-from wheelfarm_common.builds import Diagnosis
 from wheelfarm_common.diagnosis.findings import Findings, explain, rules_by_trigger
 from wheelfarm_common.diagnosis.lines import lines_with
-from wheelfarm_common.outcomes import Reason
-from wheelfarm_common.text import one_line
+from wheelfarm_common.model.builds import Diagnosis
+from wheelfarm_common.model.states import Reason
+from wheelfarm_common.model.text import one_line
 
 # pip indents what its subprocesses say, so only lines at the margin speak for the whole run.
 _FINISHED = re.compile(r"Successfully (?:built|installed|downloaded) |wheelfarm: Built ")

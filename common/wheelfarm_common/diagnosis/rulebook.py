@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from importlib import resources
 
-from wheelfarm_common.outcomes import Reason
-from wheelfarm_common.records import from_json
+from wheelfarm_common.model.records import from_json
+from wheelfarm_common.model.states import Reason
 
 _SHORTHANDS = {
     "<name>": r"(?<![\w.+-])(?P<subject>[a-z_](?:[\w.+-]{0,80}[\w+])?)(?![\w+])",

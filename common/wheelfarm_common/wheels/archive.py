@@ -1,6 +1,8 @@
-"""A stranger's zip file, opened within stated limits and read in constant memory."""
+"""A stranger's wheel and its RECORD, opened within stated limits and read in constant memory."""
 
+import base64
 import contextlib
+import csv
 import io
 import itertools
 import re
@@ -8,13 +10,13 @@ import stat
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
-from wheelfarm_common.builds import MAX_WHEEL_BYTES
-from wheelfarm_common.errors import InvalidWheelError
-from wheelfarm_common.text import one_line
+from wheelfarm_common.model.builds import MAX_WHEEL_BYTES
+from wheelfarm_common.model.errors import InvalidWheelError
+from wheelfarm_common.model.text import one_line
 
 MEBIBYTE = 2**20
 MAX_MEMBERS = 100_000
@@ -153,3 +155,51 @@ def _only_dist_info(files: dict[str, zipfile.ZipInfo]) -> str:
     if len(found) != 1:
         raise refusal(f"The wheel has {len(found)} .dist-info folders, and must have one")
     return found[0]
+
+
+MAX_RECORD_BYTES = 32 * MEBIBYTE
+STRONG_HASHES = frozenset(
+    {"sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s"}
+)
+
+
+class Entry(NamedTuple):
+    path: str
+    hash: str
+    size: str
+
+
+def encode_hash(algorithm: str, digest: bytes) -> str:
+    return f"{algorithm}={base64.urlsafe_b64encode(digest).rstrip(b'=').decode()}"
+
+
+def unhashed_paths(archive: WheelArchive) -> set[str]:
+    """RECORD can't hold its own hash, nor that of a signature made over it."""
+    return {f"{archive.dist_info}/RECORD{suffix}" for suffix in ("", ".jws", ".p7s")}
+
+
+def read_record(archive: WheelArchive) -> dict[str, Entry]:
+    content = io.BytesIO(archive.read_dist_info("RECORD", MAX_RECORD_BYTES))
+    entries: dict[str, Entry] = {}
+    try:
+        for number, row in enumerate(csv.reader(io.TextIOWrapper(content, "utf-8", newline="")), 1):
+            if number > 2 * MAX_MEMBERS:
+                raise refusal(f"The wheel's RECORD is over the limit of {2 * MAX_MEMBERS} lines")
+            if not row or row[0].endswith("/"):
+                continue
+            if len(row) != len(Entry._fields):
+                raise refusal(f"Line {number} of the wheel's RECORD is not a path, a hash and a size")
+            entry = Entry(*row)
+            if entry.path not in archive.files and entry.path not in unhashed_paths(archive):
+                raise refusal(f"The wheel's RECORD lists {entry.path}, which it does not hold")
+            if entries.setdefault(entry.path, entry) != entry:
+                raise refusal(f"The wheel's RECORD lists {entry.path} twice")
+    except (csv.Error, UnicodeDecodeError) as error:
+        raise refusal(f"The wheel's RECORD is malformed: {error}") from None
+    return entries
+
+
+def format_record(entries: Iterable[Entry]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(entries)
+    return text.getvalue().encode()

@@ -12,12 +12,21 @@ from packaging.tags import Tag, parse_tag
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from wheelfarm_common.errors import InvalidWheelError
-from wheelfarm_common.targets import Target
-from wheelfarm_common.text import one_line
+from wheelfarm_common.model.errors import InvalidWheelError
+from wheelfarm_common.model.targets import Target
+from wheelfarm_common.model.text import one_line
 from wheelfarm_common.wheels import elf
-from wheelfarm_common.wheels.archive import MEBIBYTE, WheelArchive, open_wheel, refusal
-from wheelfarm_common.wheels.record import STRONG_HASHES, Entry, encode_hash, read_record, unhashed_paths
+from wheelfarm_common.wheels.archive import (
+    MEBIBYTE,
+    STRONG_HASHES,
+    Entry,
+    WheelArchive,
+    encode_hash,
+    open_wheel,
+    read_record,
+    refusal,
+    unhashed_paths,
+)
 
 MAX_METADATA_BYTES = 16 * MEBIBYTE
 MAX_HEADER_BYTES = MEBIBYTE

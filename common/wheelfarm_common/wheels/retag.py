@@ -8,9 +8,16 @@ from pathlib import Path
 
 from packaging.tags import parse_tag
 
-from wheelfarm_common.wheels.archive import open_wheel, refusal
+from wheelfarm_common.wheels.archive import (
+    Entry,
+    encode_hash,
+    format_record,
+    open_wheel,
+    read_record,
+    refusal,
+    unhashed_paths,
+)
 from wheelfarm_common.wheels.checks import MAX_WHEEL_FILE_BYTES
-from wheelfarm_common.wheels.record import Entry, encode_hash, format_record, read_record, unhashed_paths
 
 _TAG_LINE = re.compile(rb"(?:tag|build):|\s*$", re.IGNORECASE)
 

@@ -8,24 +8,22 @@ from typing import Any
 import click
 from packaging.utils import canonicalize_name
 
-from wheelfarm_common.errors import UsageError
-from wheelfarm_common.outcomes import State
-from wheelfarm_common.text import one_line
-from wheelfarm_master.actions import record_action
-from wheelfarm_master.cli.progress import explain_stall
-from wheelfarm_master.cli.results import describe, exit_status, print_results
-from wheelfarm_master.cli.shared import current_farm, dry_run_option, json_option, say, target_option, tell
-from wheelfarm_master.cli.waiter import Waiter
+from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.model.states import State
+from wheelfarm_common.model.text import apt_line, counted, one_line
+from wheelfarm_master.cli.options import current_farm, dry_run_option, json_option, target_option
+from wheelfarm_master.cli.output import describe, exit_status, print_results, say, tell
+from wheelfarm_master.cli.progress import Waiter, explain_stall
+from wheelfarm_master.config.loading import load_settings
+from wheelfarm_master.db.history import record_action
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.fleet.dependencies import order_with_dependencies
-from wheelfarm_master.fleet.manifest import COMMAND_LINE, Manifest
-from wheelfarm_master.fleet.orders import Order
-from wheelfarm_master.fleet.reading import read_files
-from wheelfarm_master.fleet.sources import Sources, open_sources
-from wheelfarm_master.fleet.wheelhouse import check_writable, fill_wheelhouse
+from wheelfarm_master.manifests.file_formats import read_files
+from wheelfarm_master.manifests.manifest import COMMAND_LINE, Manifest
+from wheelfarm_master.operations.building.dependencies import order_with_dependencies
+from wheelfarm_master.operations.building.offers import Sources, open_sources
+from wheelfarm_master.operations.building.orders import Order
+from wheelfarm_master.operations.building.wheelhouse import check_writable, fill_wheelhouse
 from wheelfarm_master.queue.results import JobResult
-from wheelfarm_master.reports.wording import apt_line, counted
-from wheelfarm_master.settings.loading import load_settings
 
 _MAX_OUTAGES_SHOWN = 3
 

@@ -12,10 +12,10 @@ from typing import IO, cast
 
 import click
 
-from wheelfarm_common.builds import Diagnosis
-from wheelfarm_common.errors import UsageError
-from wheelfarm_common.records import to_json
-from wheelfarm_common.text import one_line
+from wheelfarm_common.model.builds import Diagnosis
+from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.model.records import to_json
+from wheelfarm_common.model.text import one_line
 
 _PASSED = "The log shows a build that passed."
 

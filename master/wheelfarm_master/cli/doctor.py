@@ -7,14 +7,15 @@ from collections.abc import Callable
 import click
 from sqlalchemy import text
 
-from wheelfarm_common.errors import FarmError
-from wheelfarm_common.hardware import free_disk_mb
-from wheelfarm_common.text import without_credentials
-from wheelfarm_master.cli.shared import json_option, say, say_json
+from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.text import without_credentials
+from wheelfarm_common.system.host import free_disk_mb
+from wheelfarm_master.cli.options import json_option
+from wheelfarm_master.cli.output import say, say_json
+from wheelfarm_master.config.loading import load_settings
+from wheelfarm_master.config.recipe_files import read_sections, recipe_files
+from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.farm import open_farm
-from wheelfarm_master.recipes import read_sections, recipe_files
-from wheelfarm_master.settings.loading import load_settings
-from wheelfarm_master.settings.model import Settings
 from wheelfarm_master.upstream.fetching import fetch_listing
 
 

@@ -5,19 +5,12 @@ from pathlib import Path
 
 import click
 
-from wheelfarm_common.errors import FarmError
-from wheelfarm_common.text import one_line
-from wheelfarm_master.actions import record_action
-from wheelfarm_master.cli.shared import (
-    current_farm,
-    dry_run_option,
-    json_option,
-    say,
-    say_json,
-    target_option,
-)
-from wheelfarm_master.fleet.importing import ImportResult, Outcome, import_wheels
-from wheelfarm_master.reports.wording import counted
+from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.text import counted, one_line
+from wheelfarm_master.cli.options import current_farm, dry_run_option, json_option, target_option
+from wheelfarm_master.cli.output import say, say_json
+from wheelfarm_master.db.history import record_action
+from wheelfarm_master.operations.importing import ImportResult, Outcome, import_wheels
 
 
 def _word(outcome: Outcome, dry_run: bool) -> str:

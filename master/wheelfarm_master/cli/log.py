@@ -5,18 +5,17 @@ import time
 import click
 from sqlalchemy import Connection
 
-from wheelfarm_common.errors import FarmError
-from wheelfarm_common.outcomes import State
-from wheelfarm_master.cli.results import describe, exit_status
-from wheelfarm_master.cli.shared import current_farm, target_option, tell
-from wheelfarm_master.database.connections import OUTAGES
-from wheelfarm_master.database.leadership import master_is_running
+from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.specs import Spec
+from wheelfarm_common.model.states import State
+from wheelfarm_master.cli.options import current_farm, target_option
+from wheelfarm_master.cli.output import describe, exit_status, tell
+from wheelfarm_master.db.connections import OUTAGES
+from wheelfarm_master.db.leadership import master_is_running
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.queue.matching import matching_jobs
-from wheelfarm_master.queue.results import JobResult, results_of
-from wheelfarm_master.reports.attempts import AttemptReport, attempts_of, sibling_jobs
-from wheelfarm_master.reports.log_text import read_pieces
-from wheelfarm_master.specs import Spec
+from wheelfarm_master.queue.results import JobResult, matching_jobs, results_of
+from wheelfarm_master.reports.build_details import AttemptReport, attempts_of, sibling_jobs
+from wheelfarm_master.reports.build_logs import read_pieces
 
 _LOOK_SECONDS = 0.1
 

@@ -8,13 +8,66 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import click
+from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
 from wheelfarm_common import __version__
-from wheelfarm_common.errors import FarmError
-from wheelfarm_common.text import printable, without_credentials
-from wheelfarm_master.cli.commands import COMMANDS, SECTIONS
+from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.text import printable, without_credentials
+
+
+class Entry(NamedTuple):
+    module: str
+    summary: str
+
+
+SECTIONS = {
+    "Get wheels": {
+        "build": Entry("build", "Build releases, and wait for them."),
+        "add": Entry("build", "Queue releases."),
+        "watch": Entry("watch", "Follow projects, or the whole upstream."),
+        "unwatch": Entry("watch", "Stop following projects."),
+        "poll": Entry("watch", "Look for new releases now."),
+        "import": Entry("import_wheels", "Publish wheels that were built elsewhere."),
+    },
+    "Run the farm": {
+        "up": Entry("run", "Run a whole farm in the foreground."),
+        "master": Entry("run", "Run the master alone."),
+        "web": Entry("serve", "Run the index and the web pages alone."),
+        "export": Entry("serve", "Write the index as static files."),
+        "enroll": Entry("enrolment", "Write a new slave's config, with its key."),
+        "revoke": Entry("enrolment", "Withdraw a slave's key."),
+        "drain": Entry("enrolment", "Let a slave finish its jobs and go idle."),
+        "resume": Entry("enrolment", "Give a slave jobs again."),
+    },
+    "Look": {
+        "status": Entry("status", "Show the queue and the slaves."),
+        "show": Entry("show", "Show a project's jobs and wheels."),
+        "log": Entry("log", "Print a build's log."),
+        "monitor": Entry("monitor", "Watch the farm live."),
+        "diagnose": Entry("diagnose", "Find the cause in any pip build log."),
+        "history": Entry("status", "List what operators have done."),
+    },
+    "Decide": {
+        "requeue": Entry("decisions", "Build releases again."),
+        "cancel": Entry("decisions", "End queued and running jobs."),
+        "skip": Entry("decisions", "Stop building a project or some releases."),
+        "unskip": Entry("decisions", "Undo a skip."),
+        "yank": Entry("decisions", "Mark releases as yanked on the index."),
+        "unyank": Entry("decisions", "Undo a yank."),
+        "remove": Entry("decisions", "Withdraw published wheels."),
+    },
+    "Maintain": {
+        "doctor": Entry("doctor", "Check this machine's set-up."),
+        "check": Entry("maintenance", "Compare the store, the database and the export."),
+        "prune": Entry("maintenance", "Delete old failed logs and unreferenced files."),
+        "completion": Entry("main", "Print a shell's completion script."),
+    },
+}
+
+COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
 
 
 @contextlib.contextmanager
@@ -46,7 +99,7 @@ class _LazyGroup(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in COMMANDS and not ctx.resilient_parsing:
-            from wheelfarm_common.typed_files import suggestion
+            from wheelfarm_common.system.user_files import suggestion
 
             ctx.fail(f"No such command {args[0]!r}. {suggestion(args[0], COMMANDS)}")
         return super().resolve_command(ctx, args)
@@ -84,7 +137,7 @@ def _explain(error: Exception) -> FarmError | None:
     if isinstance(error, OSError):
         place = f"{error.filename}: " if error.filename else ""
         return FarmError(f"{place}{error.strerror or error}", "Check the path, its owner and the free space.")
-    from wheelfarm_master.database.connections import OUTAGES, DatabaseUnreachableError
+    from wheelfarm_master.db.connections import OUTAGES, DatabaseUnreachableError
 
     return DatabaseUnreachableError(error) if isinstance(error, OUTAGES) else None
 
@@ -121,3 +174,20 @@ def main() -> None:
         click.echo(f"Error: {without_credentials(printable(str(explained)))}", err=True)
         status = explained.exit_status
     sys.exit(status)
+
+
+_SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(list(_SHELLS)))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script that completes commands, options and targets in a shell.
+
+    \b
+    Example:
+      eval "$(wheelfarm completion bash)"
+      wheelfarm completion fish > ~/.config/fish/completions/wheelfarm.fish
+    """
+    click.echo(_SHELLS[shell](context.find_root().command, {}, "wheelfarm", "_WHEELFARM_COMPLETE").source())

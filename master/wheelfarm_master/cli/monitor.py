@@ -10,23 +10,21 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from wheelfarm_common.text import one_line, without_credentials
-from wheelfarm_master.cli.shared import current_farm
-from wheelfarm_master.database.connections import OUTAGES, DatabaseUnreachableError
+from wheelfarm_common.model.text import ago, one_line, without_credentials
+from wheelfarm_master.cli.options import current_farm
+from wheelfarm_master.db.connections import OUTAGES, DatabaseUnreachableError
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.reports.activity import Period
-from wheelfarm_master.reports.jobs import JobLine, recent_builds
-from wheelfarm_master.reports.problems import find_problems
-from wheelfarm_master.reports.sentences import (
+from wheelfarm_master.reports.farm_status import SlaveReport, SlaveState, farm_status
+from wheelfarm_master.reports.job_lists import JobLine, recent_builds
+from wheelfarm_master.reports.status_formats import (
     QUEUE_HEADINGS,
     describe_vitals,
     describe_work,
+    find_problems,
     queue_rows,
     summary,
 )
-from wheelfarm_master.reports.slaves import SlaveReport, SlaveState
-from wheelfarm_master.reports.status import farm_status
-from wheelfarm_master.reports.wording import ago
 
 _REFRESH_SECONDS = 1
 _FAILURES = 5

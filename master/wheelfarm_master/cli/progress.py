@@ -1,23 +1,59 @@
-"""Waiting for jobs, and showing how they go: live rows on a terminal, plain lines in a pipe."""
+"""Waiting for a command's jobs, and showing how they go: live rows on a terminal, plain lines in a pipe."""
 
 import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
 from sqlalchemy import text
 
-from wheelfarm_common.outcomes import State
-from wheelfarm_master.cli.job_lines import JobLines
-from wheelfarm_master.cli.log_tail import last_lines
-from wheelfarm_master.database.connections import OUTAGES
-from wheelfarm_master.database.leadership import master_is_running
+from wheelfarm_common.model.states import State
+from wheelfarm_common.model.targets import Target
+from wheelfarm_common.model.text import duration, one_line
+from wheelfarm_master.cli.output import tell
+from wheelfarm_master.db.connections import OUTAGES
+from wheelfarm_master.db.leadership import master_is_running
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.queue.results import JobResult, results_of
-from wheelfarm_master.reports.problems import find_problems
-from wheelfarm_master.reports.status import farm_status
+from wheelfarm_master.reports.build_logs import last_lines
+from wheelfarm_master.reports.farm_status import farm_status
+from wheelfarm_master.reports.status_formats import find_problems
+
+
+def activity(job: JobResult) -> str:
+    """What an open job is doing, or how one has ended."""
+    if job.state is State.BUILDING:
+        return one_line(f"building on {job.slave}" + (f" ({job.stage})" if job.stage else ""))
+    detail = job.reason or job.note
+    return one_line(f"{job.state} ({detail})" if detail else job.state)
+
+
+class JobLines:
+    def __init__(self) -> None:
+        self._shown: dict[int | None, str] = {}
+        self._started: dict[int | None, float] = {}
+
+    def note(self, text: str) -> None:
+        tell(text)
+
+    def show(self, jobs: Sequence[JobResult]) -> None:
+        for job in jobs:
+            if job.state is State.BUILDING:
+                self._started.setdefault(job.job_id, time.monotonic())
+            if self._shown.get(job.job_id) != (doing := activity(job)):
+                self._shown[job.job_id] = doing
+                taken = f" in {self.elapsed(job)}" if job.state.is_final and self.elapsed(job) else ""
+                self.moved_on(job, f"{job.name} {job.version} {job.target}: {doing}{taken}")
+
+    def moved_on(self, job: JobResult, line: str) -> None:
+        self.note(line)
+
+    def elapsed(self, job: JobResult) -> str:
+        """The time since it was first seen building."""
+        return duration(time.monotonic() - self._started[job.job_id]) if job.job_id in self._started else ""
+
 
 _POLL_SECONDS = 0.04
 _LOOK_SECONDS = 0.15
@@ -32,7 +68,7 @@ _ANY_ENDED = text("SELECT bool_or(finished_at IS NOT NULL) FROM jobs WHERE id = 
 def _display(farm: Farm) -> Iterator[JobLines]:
     if sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
         # Importing rich is slow, and a pipe has no use for it.
-        from wheelfarm_master.cli.job_rows import JobRows
+        from wheelfarm_master.cli.live_rows import JobRows
 
         with JobRows(farm.logs) as rows:
             yield rows
@@ -116,3 +152,27 @@ class _Wait:
             if note not in self._notes:
                 self._display.note(note)
         self._notes = notes
+
+
+class Waiter(contextlib.ExitStack):
+    """No farm is started until there is something to build. One that is started serves every later wait."""
+
+    def __init__(self, farm: Farm, targets: Collection[Target], *, expects_farm: bool) -> None:
+        super().__init__()
+        self._farm = farm
+        self._targets = targets
+        self._expects_farm = expects_farm
+        self._check: Callable[[], object] | None = None
+
+    def wait(self, results: Sequence[JobResult]) -> list[JobResult]:
+        try:
+            if not self._check and not all(each.state.is_final for each in results):
+                # Only here is the master's code needed, and loading it takes a while.
+                from wheelfarm_master.runtime.temporary_farm import STARTING_SECONDS, ensure_running
+
+                patience = STARTING_SECONDS if self._expects_farm else 0
+                self._check = self.enter_context(ensure_running(self._farm, self._targets, patience)).check
+            return wait_for_results(self._farm, results, self._check or (lambda: None))
+        except KeyboardInterrupt:
+            tell("Interrupted. Unfinished jobs stay queued, unless you run `wheelfarm cancel`.")
+            raise

@@ -7,28 +7,25 @@ from collections.abc import Callable
 
 import click
 
-from wheelfarm_common.addresses import Address
-from wheelfarm_common.service import notify, start_logging
-from wheelfarm_master.cli.shared import ADDRESS, current_farm
-from wheelfarm_master.downloads.upkeep import run_downloads
+from wheelfarm_common.model.addresses import Address
+from wheelfarm_common.system.systemd import notify, start_logging
+from wheelfarm_master.cli.options import ADDRESS, current_farm
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.index.exporter import keep_export_current
-from wheelfarm_master.local.children import Child, stop_all
-from wheelfarm_master.local.crew import Crew
-from wheelfarm_master.maintenance.retention import run_retention
-from wheelfarm_master.master import Chore, Master
-from wheelfarm_master.upstream.poller import run_poller
+from wheelfarm_master.runtime.live_export import keep_export_current
+from wheelfarm_master.runtime.local_slaves import Child, LocalSlaves, stop_all
+from wheelfarm_master.runtime.master import Master, PeriodicTask
+from wheelfarm_master.runtime.periodic_tasks import run_downloads, run_poller, run_retention
 
 listen_option = click.option("--listen", type=ADDRESS, help="Where slaves connect. [default: 127.0.0.1:5555]")
 
 
-def _chores(farm: Farm) -> list[Chore]:
-    chores: list[Chore] = [run_poller, run_downloads]
+def _periodic_tasks(farm: Farm) -> list[PeriodicTask]:
+    periodic_tasks: list[PeriodicTask] = [run_poller, run_downloads]
     if farm.settings.export_dir:
-        chores.append(keep_export_current)
+        periodic_tasks.append(keep_export_current)
     if farm.settings.retention_days:
-        chores.append(run_retention)
-    return chores
+        periodic_tasks.append(run_retention)
+    return periodic_tasks
 
 
 def _run_until_stopped(master: Master, *tenders: Callable[[], None]) -> None:
@@ -60,7 +57,10 @@ def master(listen: Address | None) -> None:
       wheelfarm master --listen 0.0.0.0:5555
     """
     start_logging("master")
-    with current_farm(listen=listen) as farm, Master(farm, farm.settings.listen, _chores(farm)) as running:
+    with (
+        current_farm(listen=listen) as farm,
+        Master(farm, farm.settings.listen, _periodic_tasks(farm)) as running,
+    ):
         _run_until_stopped(running)
 
 
@@ -78,10 +78,10 @@ def up(slaves: int, http: Address | None, listen: Address | None) -> None:
     start_logging("master")
     with current_farm(http=http, listen=listen) as farm, contextlib.ExitStack() as stack:
         settings = farm.settings
-        running = stack.enter_context(Master(farm, settings.listen, _chores(farm)))
+        running = stack.enter_context(Master(farm, settings.listen, _periodic_tasks(farm)))
         running.settled.wait()
         running.check()
         web = Child("The web process", "wheelfarm_master", ["web", "--http", str(settings.http)], {})
         stack.callback(stop_all, [web])
-        crew = stack.enter_context(Crew(farm, running, slaves))
-        _run_until_stopped(running, web.tend, crew.tend)
+        local_slaves = stack.enter_context(LocalSlaves(farm, running, slaves))
+        _run_until_stopped(running, web.tend, local_slaves.tend)

@@ -8,15 +8,16 @@ import click
 from packaging.version import Version
 from sqlalchemy import Connection
 
-from wheelfarm_common.recipes import Recipe
-from wheelfarm_common.records import to_json
-from wheelfarm_master.cli.results import exit_status, print_results
-from wheelfarm_master.cli.shared import current_farm, json_option, say, say_json, target_option
-from wheelfarm_master.queue.matching import MatchedJob, NoMatchError, matching_jobs
-from wheelfarm_master.queue.results import JobResult, results_of
-from wheelfarm_master.recipes import learned_recipe, project_sections, recipe_in_effect
+from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.model.records import to_json
+from wheelfarm_common.model.specs import Spec
+from wheelfarm_master.catalogue.releases import NoMatchError
+from wheelfarm_master.cli.options import current_farm, json_option, target_option
+from wheelfarm_master.cli.output import exit_status, print_results, say, say_json
+from wheelfarm_master.config.recipe_files import project_sections, recipe_in_effect
+from wheelfarm_master.queue.learned_recipes import learned_recipe
+from wheelfarm_master.queue.results import JobResult, MatchedJob, matching_jobs, results_of
 from wheelfarm_master.reports.projects import find_project, releases_of
-from wheelfarm_master.specs import Spec
 
 _LISTED_VERSIONS = 6
 _WITHDRAWN = "Upstream has quarantined this project, so none of its wheels is served."

@@ -1,20 +1,22 @@
-"""`wheelfarm status`."""
+"""`wheelfarm status` and `wheelfarm history`."""
 
 import click
 
-from wheelfarm_master.cli.columns import columns
-from wheelfarm_master.cli.shared import current_farm, json_option, say, say_json
-from wheelfarm_master.reports.problems import find_problems
-from wheelfarm_master.reports.sentences import (
+from wheelfarm_common.model.text import iso_time, printable
+from wheelfarm_master.cli.options import current_farm, json_option
+from wheelfarm_master.cli.output import columns, say, say_json, tell
+from wheelfarm_master.db.history import recent_actions
+from wheelfarm_master.reports.farm_status import FarmStatus, farm_status
+from wheelfarm_master.reports.status_formats import (
     QUEUE_HEADINGS,
     VITALS_HEADINGS,
     describe_vitals,
     describe_work,
+    find_problems,
     queue_rows,
+    status_json,
     summary,
 )
-from wheelfarm_master.reports.status import FarmStatus, farm_status
-from wheelfarm_master.reports.status_json import status_json
 
 
 def _queue(farm: FarmStatus) -> str:
@@ -55,3 +57,28 @@ def status(as_json: bool) -> None:
     problems = "\n".join(f"! {problem.cause} {problem.remedy}" for problem in find_problems(found))
     parts = (columns(list(summary(found).items())), _queue(found), _failures(found), _slaves(found), problems)
     say("\n\n".join(filter(None, parts)))
+
+
+@click.command()
+@click.argument("word", default="")
+@click.option(
+    "--limit", type=click.IntRange(1, 1_000_000), default=50, show_default=True, help="How many to list."
+)
+@json_option
+def history(word: str, limit: int, as_json: bool) -> None:
+    """List what operators have done, newest last. With WORD, list only the actions that mention it.
+
+    \b
+    Example:
+      wheelfarm history cffi
+    """
+    with current_farm() as farm, farm.database.connect() as connection:
+        found = recent_actions(connection, limit, printable(word))
+    records = [vars(action) | {"taken_at": iso_time(action.taken_at)} for action in found]
+    if as_json:
+        say_json(records)
+    elif records:
+        rows = [[value or "" for value in record.values()] for record in records]
+        say(columns([("time", "operator", "command", "subject", "detail"), *rows]))
+    else:
+        tell(f"No recorded action mentions {word!r}." if word else "No action has been recorded.")

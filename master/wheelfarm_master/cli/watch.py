@@ -7,17 +7,19 @@ from collections.abc import Callable, Iterator, Sequence
 
 import click
 
-from wheelfarm_common.errors import FarmError, UsageError
-from wheelfarm_master.actions import record_action
-from wheelfarm_master.cli.shared import current_farm, dry_run_option, say, target_option, tell
-from wheelfarm_master.database.leadership import master_is_running
+from wheelfarm_common.model.errors import FarmError, UsageError
+from wheelfarm_common.model.specs import Spec
+from wheelfarm_common.model.text import counted
+from wheelfarm_master.catalogue import watching
+from wheelfarm_master.catalogue.watching import read_watch_all
+from wheelfarm_master.cli.options import current_farm, dry_run_option, target_option
+from wheelfarm_master.cli.output import say, tell
+from wheelfarm_master.db.history import record_action
+from wheelfarm_master.db.leadership import master_is_running
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.reports.wording import counted
-from wheelfarm_master.specs import Spec
-from wheelfarm_master.upstream import watching
+from wheelfarm_master.operations import refresh
+from wheelfarm_master.operations.polling import PollReport, poll
 from wheelfarm_master.upstream.client import Client
-from wheelfarm_master.upstream.polling import PollReport, poll
-from wheelfarm_master.upstream.wishes import read_watch_all
 
 _PLAIN_PROGRESS_SECONDS = 10
 
@@ -73,7 +75,7 @@ def watch_command(
 
 
 def _watch_one(farm: Farm, name: str, targets: Sequence[str], older: bool, dry_run: bool) -> None:
-    builds = counted(watching.watch_project(farm, name, targets, older=older, dry_run=dry_run), "build")
+    builds = counted(refresh.watch_project(farm, name, targets, older=older, dry_run=dry_run), "build")
     if dry_run:
         say(f"Would watch {name} for {', '.join(targets)}, and queue {builds}.")
         return
@@ -84,15 +86,14 @@ def _watch_one(farm: Farm, name: str, targets: Sequence[str], older: bool, dry_r
 
 def _watch_all(farm: Farm, targets: Sequence[str], older: bool, dry_run: bool) -> None:
     with farm.database.begin() as connection:
-        wish = watching.watch_all(connection, targets, older=older)
+        watched = watching.watch_all(connection, targets, older=older)
         record_action(connection, "watch", "--all", ", ".join(targets))
         is_running = master_is_running(connection)
         if dry_run:
             connection.rollback()
-    releases = "every release" if wish.older else "the newest release and all later ones"
-    say(
-        f"{'Would watch' if dry_run else 'Watching'} every project for {', '.join(wish.targets)}: {releases}."
-    )
+    verb = "Would watch" if dry_run else "Watching"
+    releases = "every release" if watched.older else "the newest release and all later ones"
+    say(f"{verb} every project for {', '.join(watched.targets)}: {releases}.")
     if is_running and not dry_run:
         tell("The master is starting on it. `wheelfarm status` shows how far it is.")
     elif not dry_run:

@@ -6,20 +6,19 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
-from wheelfarm_common.builds import BuildOrder, Diagnosis
-from wheelfarm_common.errors import UsageError
-from wheelfarm_common.outcomes import Reason, State
+from wheelfarm_common.model.builds import BuildOrder, Diagnosis
+from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.model.states import Reason, State
+from wheelfarm_master.config.recipe_files import operator_recipe
+from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.farm import Farm
+from wheelfarm_master.queue.attempts import Transition, end_attempt, failed
 from wheelfarm_master.queue.claims import Capacity, Claim, Job, claim_jobs, next_job
-from wheelfarm_master.queue.endings import end_attempt
 from wheelfarm_master.queue.jobs import NO_SDIST
-from wheelfarm_master.queue.verdicts import Verdict, failed
-from wheelfarm_master.recipes import operator_recipe
-from wheelfarm_master.settings.model import Settings
 
 
 @dataclass(frozen=True)
-class Vacancy:
+class FreeSlot:
     slave: str
     instance: str
     capacity: Capacity
@@ -64,13 +63,13 @@ class Assigner:
         self._farm = farm
         self._claims = 0
 
-    def fill(self, vacancies: Sequence[Vacancy]) -> list[Assignment | None]:
-        """One job for each vacancy, where there is one. A single commit covers them all."""
+    def fill(self, free_slots: Sequence[FreeSlot]) -> list[Assignment | None]:
+        """One job for each free_slot, where there is one. A single commit covers them all."""
         exhausted: set[Capacity] = set()
         filled: dict[str, Assignment] = {}
         with self._farm.database.begin() as connection:
-            for capacity, alike in itertools.groupby(vacancies, lambda vacancy: vacancy.capacity):
-                unfilled = {vacancy.slave: vacancy.instance for vacancy in alike}
+            for capacity, alike in itertools.groupby(free_slots, lambda free_slot: free_slot.capacity):
+                unfilled = {free_slot.slave: free_slot.instance for free_slot in alike}
                 while unfilled and capacity not in exhausted:
                     claims = claim_jobs(connection, unfilled, capacity, self._claims)
                     self._claims += len(claims)
@@ -80,7 +79,7 @@ class Assigner:
                         if assignment := self._assign(connection, claim, capacity):
                             filled[claim.slave] = assignment
                             del unfilled[claim.slave]
-        return [filled.get(vacancy.slave) for vacancy in vacancies]
+        return [filled.get(free_slot.slave) for free_slot in free_slots]
 
     def _assign(self, connection: Connection, claim: Claim, capacity: Capacity) -> Assignment | None:
         """None, with the attempt ended, when its slave can't have the job after all."""
@@ -91,11 +90,11 @@ class Assigner:
         assignment = Assignment(claim, order)
         if assignment.min_memory_mb <= capacity.memory_mb:
             return assignment
-        too_large = Verdict("returned", State.QUEUED, min_memory_mb=assignment.min_memory_mb)
+        too_large = Transition("returned", State.QUEUED, min_memory_mb=assignment.min_memory_mb)
         end_attempt(connection, claim, too_large, remark="its recipe asks for more memory")
         return None
 
-    def foresee(self, capacity: Capacity) -> BuildOrder | None:
+    def peek(self, capacity: Capacity) -> BuildOrder | None:
         with self._farm.database.connect() as connection:
             job = next_job(connection, capacity)
         order = job and write_order(self._farm.settings, job)

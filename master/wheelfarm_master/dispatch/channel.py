@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import zmq
 from zmq.utils import z85
 
-from wheelfarm_common.addresses import Address
-from wheelfarm_common.errors import FarmError
-from wheelfarm_common.messages import MAX_FRAME_BYTES, MasterMessage, encode
-from wheelfarm_master.slaves import KeyPair
+from wheelfarm_common.model.addresses import Address
+from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.protocol.messages import MAX_FRAME_BYTES, MasterMessage, encode
+from wheelfarm_master.queue.slaves import KeyPair
 
 _ZAP_ENDPOINT = "inproc://zeromq.zap.01"
 _MESSAGES_PER_TURN = 32
@@ -57,9 +57,9 @@ class Channel:
             zmq.TCP_KEEPALIVE_INTVL: 15,
         }.items():
             self._socket.setsockopt(option, value)  # type: ignore[arg-type]
-        self._loop.add_reader(self._gate.fileno(), self._keep_gate)
+        self._loop.add_reader(self._gate.fileno(), self._authenticate)
         self._loop.add_reader(self._socket.fileno(), self._read)
-        self._keep_gate()
+        self._authenticate()
 
     def bind(self, address: Address) -> Address:
         """Listen, and return the address with the port that was taken."""
@@ -94,13 +94,13 @@ class Channel:
             self._loop.remove_reader(each.fileno())
         self._context.destroy(linger=200)
 
-    def _keep_gate(self) -> None:
+    def _authenticate(self) -> None:
         """Answer ZeroMQ's question at each handshake: may this key come in?"""
         while self._gate.poll(0):
             version, request, _domain, _peer, _route, mechanism, *proof = self._gate.recv_multipart()
             key = z85.encode(proof[0]) if mechanism == b"CURVE" else b""
-            verdict = [b"200", b"OK", key] if self._admits(key.decode()) else [b"400", b"Unknown key", b""]
-            self._gate.send_multipart([version, request, *verdict, b""])
+            answer = [b"200", b"OK", key] if self._admits(key.decode()) else [b"400", b"Unknown key", b""]
+            self._gate.send_multipart([version, request, *answer, b""])
 
     def _read_soon(self) -> None:
         if not self._will_read:

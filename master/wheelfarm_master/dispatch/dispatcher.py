@@ -10,25 +10,23 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from wheelfarm_common import messages
-from wheelfarm_common.addresses import Address
-from wheelfarm_common.hardware import free_disk_mb
-from wheelfarm_common.outcomes import State
-from wheelfarm_master.database.events import Channel, Listener
-from wheelfarm_master.database.state import write_state
+from wheelfarm_common.model.addresses import Address
+from wheelfarm_common.model.states import State
+from wheelfarm_common.protocol import messages
+from wheelfarm_common.system.host import free_disk_mb
+from wheelfarm_master.db.notifications import Channel, Listener
+from wheelfarm_master.db.state import write_state
 from wheelfarm_master.dispatch.assignments import Assigner, Assignment
-from wheelfarm_master.dispatch.blocking import Blocking
-from wheelfarm_master.dispatch.presence import Presence, mark_all_absent, record_presence
+from wheelfarm_master.dispatch.connections import Connections
+from wheelfarm_master.dispatch.database_pool import DatabasePool
 from wheelfarm_master.dispatch.sessions import Lease, Session
+from wheelfarm_master.dispatch.slave_health import FailureRuns, readmit_slaves, set_aside
 from wheelfarm_master.dispatch.spool import clear_spool
-from wheelfarm_master.dispatch.suspicion import FailureRuns, acquit_slaves, set_aside
-from wheelfarm_master.dispatch.switchboard import Switchboard
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.queue.claims import Claim, Job, running_attempts, running_claims
-from wheelfarm_master.queue.counts import fold_counts
-from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.jobs import Priority, fold_counts
+from wheelfarm_master.queue.slaves import Enrolment, Presence, mark_all_absent, read_roster, record_presence
 from wheelfarm_master.queue.waiting import wake_waiting_jobs
-from wheelfarm_master.slaves import Enrolment, read_roster
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +49,7 @@ def survey(
             log.warning("%s is set aside: it has failed %d projects in a row", name, len(failures))
     wake_waiting_jobs(connection)
     fold_counts(connection)
-    for name in acquit_slaves(connection):
+    for name in readmit_slaves(connection):
         log.info("%s takes jobs again: what it failed fails elsewhere too", name)
     running = running_attempts(connection)
     unknown = running_claims(connection, attempts=list(running - known)) if running - known else {}
@@ -62,8 +60,8 @@ class Dispatcher:
     def __init__(self, farm: Farm, spawn: Callable[[Coroutine[Any, Any, None]], object]) -> None:
         self._farm = farm
         self._spawn = spawn
-        self._blocking = Blocking(farm.database)
-        self._board = Switchboard(farm, self._blocking, self._spawn, self._attempt_ended)
+        self._database = DatabasePool(farm.database)
+        self._connections = Connections(farm, self._database, self._spawn, self._attempt_ended)
         self._assigner = Assigner(farm)
         self._failures = FailureRuns()
         self._suspects: dict[str, list[Job]] = {}
@@ -71,27 +69,27 @@ class Dispatcher:
         self._awake_since = time.monotonic()
 
     async def start(self, listen: Address) -> Address:
-        await self._blocking.query(self._take_office)
+        await self._database.query(self._reset_presence)
         await self._reconcile()
-        clear_spool(self._farm.files.spool, self._board.leases.running)
-        bound = self._board.channel.bind(listen)
+        clear_spool(self._farm.files.spool, self._connections.leases.running)
+        bound = self._connections.channel.bind(listen)
         for work in (self._assign, self._sweep, self._watch):
             self._spawn(work())
         return bound
 
     def shut_down(self) -> None:
-        self._board.leases.shut_down()
-        self._blocking.shut_down()
-        self._board.channel.close()
+        self._connections.leases.shut_down()
+        self._database.shut_down()
+        self._connections.channel.close()
 
     @staticmethod
-    def _take_office(connection: Connection) -> None:
+    def _reset_presence(connection: Connection) -> None:
         mark_all_absent(connection)
         write_state(connection, "paused", None)
 
     async def _watch(self) -> None:
         loop = asyncio.get_running_loop()
-        events = {Channel.QUEUE: self._board.room, Channel.CONTROL: self._board.news}
+        events = {Channel.QUEUE: self._connections.room, Channel.CONTROL: self._connections.news}
         with Listener(
             self._farm.database,
             list(events),
@@ -100,50 +98,54 @@ class Dispatcher:
             await asyncio.Future()
 
     async def _assign(self) -> None:
-        board = self._board
+        connections = self._connections
         while True:
-            await board.room.wait()
-            board.room.clear()
-            idle = [each for each in board.sessions.values() if each.has_room and self._takes_jobs(each)]
+            await connections.room.wait()
+            connections.room.clear()
+            idle = [
+                each for each in connections.sessions.values() if each.has_room and self._takes_jobs(each)
+            ]
             if self._paused or not idle:
                 continue
             idle.sort(key=lambda session: (len(session.leases), -session.hello.memory_mb))
-            filled = await self._blocking.patiently(
-                functools.partial(self._assigner.fill, [session.vacancy for session in idle])
+            filled = await self._database.with_retries(
+                functools.partial(self._assigner.fill, [session.free_slot for session in idle])
             )
             for session, assignment in zip(idle, filled, strict=True):
                 if assignment:
                     self._hand_over(session, assignment)
-                    board.room.set()
+                    connections.room.set()
 
     def _hand_over(self, session: Session, assignment: Assignment) -> None:
         claim, memory_mb = assignment.claim, max(session.share_mb, assignment.min_memory_mb)
-        lease = self._board.leases.open(claim, memory_mb)
+        lease = self._connections.leases.open(claim, memory_mb)
         lease.hand_to(session)
-        session.foretold = False
-        if self._board.send(session, messages.Assign(claim.attempt, assignment.order, memory_mb)):
+        session.has_hint = False
+        if self._connections.send(session, messages.Assign(claim.attempt, assignment.order, memory_mb)):
             log.info("%s builds %s", session.name, _title(claim.job))
         else:
-            self._board.leases.post(lease, messages.HandBack(claim.attempt, "it never reached its slave"))
+            self._connections.leases.post(
+                lease, messages.HandBack(claim.attempt, "it never reached its slave")
+            )
 
     def _attempt_ended(self, lease: Lease) -> None:
-        claim, verdict = lease.intake.claim, lease.intake.verdict
-        if session := self._board.sessions.get(claim.slave):
+        claim, transition = lease.intake.claim, lease.intake.transition
+        if session := self._connections.sessions.get(claim.slave):
             session.leases.pop(claim.attempt, None)
-        self._board.room.set()
-        if verdict is None:
+        self._connections.room.set()
+        if transition is None:
             return
-        reason = f" ({verdict.diagnosis.reason})" if verdict.diagnosis else ""
-        log.info("%s: %s%s on %s", _title(claim.job), verdict.outcome, reason, claim.slave)
-        if verdict.state is State.WAITING or claim.job.priority is Priority.REQUIREMENT:
-            self._board.news.set()
-        self._failures.note(claim, verdict)
+        reason = f" ({transition.diagnosis.reason})" if transition.diagnosis else ""
+        log.info("%s: %s%s on %s", _title(claim.job), transition.outcome, reason, claim.slave)
+        if transition.state is State.WAITING or claim.job.priority is Priority.REQUIREMENT:
+            self._connections.news.set()
+        self._failures.note(claim, transition)
 
     def _takes_jobs(self, session: Session) -> bool:
-        return self._board.takes_jobs(session) and session.name not in self._suspects
+        return self._connections.takes_jobs(session) and session.name not in self._suspects
 
     def _others_can_build(self, slave: str, jobs: Sequence[Job]) -> bool:
-        others = [each for each in self._board.sessions.values() if each.name != slave]
+        others = [each for each in self._connections.sessions.values() if each.name != slave]
         offered = {name for each in others if self._takes_jobs(each) for name in each.capacity.targets}
         return all(job.target in offered for job in jobs)
 
@@ -153,45 +155,45 @@ class Dispatcher:
         while True:
             began = time.monotonic()
             # Not wait_for, which in Python 3.11 can swallow the cancel that stops the master.
-            alarm = asyncio.get_running_loop().call_later(period, self._board.news.set)
-            await self._board.news.wait()
+            alarm = asyncio.get_running_loop().call_later(period, self._connections.news.set)
+            await self._connections.news.wait()
             alarm.cancel()
-            self._board.news.clear()
+            self._connections.news.clear()
             await self._reconcile()
-            await self._mind_disk()
-            await self._foretell()
+            await self._check_disk()
+            await self._hint_next_job()
             # After an outage of its own, the master gives every slave one full lease to be heard.
             now = time.monotonic()
             if now - began > period + lease / 2:
                 self._awake_since = now
-            if now - lease > max(self._awake_since, self._blocking.last_outage):
+            if now - lease > max(self._awake_since, self._database.last_outage):
                 self._expire(now - lease)
-            self._board.room.set()
+            self._connections.room.set()
             await asyncio.sleep(0.05)
 
     async def _reconcile(self) -> None:
-        board = self._board
-        known, seen = set(board.leases.running), list(board.unrecorded.values())
-        board.unrecorded.clear()
+        connections = self._connections
+        known, seen = set(connections.leases.running), list(connections.unrecorded.values())
+        connections.unrecorded.clear()
         runs = self._failures.suspicious().items()
         suspects = self._suspects = {name: run for name, run in runs if self._others_can_build(name, run)}
-        found = await self._blocking.query(lambda connection: survey(connection, known, seen, suspects))
+        found = await self._database.query(lambda connection: survey(connection, known, seen, suspects))
         for name in suspects:
             self._failures.forget(name)
         self._suspects = {}
-        board.adopt_roster(found.roster)
-        board.leases.close_ended(found.ended)
+        connections.adopt_roster(found.roster)
+        connections.leases.close_ended(found.ended)
         for claim in found.unknown:
-            board.leases.open(claim)
+            connections.leases.open(claim)
 
     def _expire(self, silent_since: float) -> None:
-        self._board.leases.expire(silent_since)
-        for session in list(self._board.sessions.values()):
+        self._connections.leases.expire(silent_since)
+        for session in list(self._connections.sessions.values()):
             if session.heard < silent_since:
-                self._board.send(session, messages.Refusal("It was silent for a whole lease"))
+                self._connections.send(session, messages.Refusal("It was silent for a whole lease"))
 
-    async def _mind_disk(self) -> None:
-        settings, fault = self._farm.settings, self._board.leases.disk_fault
+    async def _check_disk(self) -> None:
+        settings, fault = self._farm.settings, self._connections.leases.disk_fault
         paused = None
         if free_disk_mb(self._farm.files.spool) < settings.min_free_mb:
             paused = (
@@ -202,17 +204,17 @@ class Dispatcher:
         if paused != self._paused:
             self._paused = paused
             log.warning("The farm %s", f"is paused: {paused}" if paused else "goes on")
-            await self._blocking.query(lambda connection: write_state(connection, "paused", paused))
+            await self._database.query(lambda connection: write_state(connection, "paused", paused))
 
-    async def _foretell(self) -> None:
+    async def _hint_next_job(self) -> None:
         """Tell the slave that has been busy the longest what it is likely to build next."""
-        board, a_while_ago = self._board, time.monotonic() - 0.5
-        busy = [each for each in board.sessions.values() if each.leases and not each.has_room]
+        connections, a_while_ago = self._connections, time.monotonic() - 0.5
+        busy = [each for each in connections.sessions.values() if each.leases and not each.has_room]
         started = {each: min(lease.since for lease in each.leases.values()) for each in busy}
-        session = min(filter(board.takes_jobs, busy), key=started.__getitem__, default=None)
-        if session and not session.foretold and started[session] < a_while_ago:
-            order = await self._blocking.patiently(lambda: self._assigner.foresee(session.vacancy.capacity))
-            session.foretold = order is not None and board.send(session, messages.Upcoming(order))
+        session = min(filter(connections.takes_jobs, busy), key=started.__getitem__, default=None)
+        if session and not session.has_hint and started[session] < a_while_ago:
+            order = await self._database.with_retries(lambda: self._assigner.peek(session.free_slot.capacity))
+            session.has_hint = order is not None and connections.send(session, messages.Upcoming(order))
 
 
 def _title(job: Job) -> str:

@@ -6,23 +6,22 @@ Any step may fail halfway and be run again, after an outage of the database or a
 import contextlib
 from dataclasses import dataclass
 
-from wheelfarm_common import messages
-from wheelfarm_common.builds import MAX_WHEELS_PER_BUILD, BuildReport, Diagnosis
-from wheelfarm_common.errors import FarmError, InvalidWheelError, ProtocolError
-from wheelfarm_common.outcomes import Reason, State
-from wheelfarm_common.text import one_line
+from wheelfarm_common.model.builds import MAX_WHEELS_PER_BUILD, BuildReport, Diagnosis
+from wheelfarm_common.model.errors import FarmError, InvalidWheelError, ProtocolError
+from wheelfarm_common.model.states import Reason, State
+from wheelfarm_common.model.text import one_line
+from wheelfarm_common.protocol import messages
 from wheelfarm_common.wheels.checks import check_wheel
-from wheelfarm_master.database.connections import OUTAGES
-from wheelfarm_master.dispatch.presence import largest_memory
+from wheelfarm_master.db.connections import OUTAGES
 from wheelfarm_master.dispatch.spool import IncomingLog, IncomingWheel, flushing
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.queue import endings, verdicts
+from wheelfarm_master.index.publishing import Build, Candidate, Destination, publish_builds
+from wheelfarm_master.operations.refresh import request_needs
+from wheelfarm_master.queue import attempts
+from wheelfarm_master.queue.attempts import Transition
 from wheelfarm_master.queue.claims import Claim
-from wheelfarm_master.queue.requests import request_needs
-from wheelfarm_master.queue.verdicts import Verdict
+from wheelfarm_master.queue.slaves import largest_memory
 from wheelfarm_master.queue.waiting import start_waiting
-from wheelfarm_master.store.entries import Candidate, Destination
-from wheelfarm_master.store.publishing import Build, publish_builds
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class Intake:
         self.log = IncomingLog(farm, claim.attempt)
         self._uploads: dict[str, IncomingWheel] = {}
         self.ended = False
-        self.verdict: Verdict | None = None
+        self.transition: Transition | None = None
         """Set once this intake itself has ended the attempt."""
 
     @property
@@ -73,7 +72,7 @@ class Intake:
                     return self.spool(step)
             case messages.Progress():
                 with contextlib.suppress(*OUTAGES), self._farm.database.begin() as connection:
-                    endings.record_stage(connection, attempt, one_line(step.stage, 200))
+                    attempts.record_stage(connection, attempt, one_line(step.stage, 200))
                 return None
             case Resume():
                 return messages.LogStored(attempt, self.log.resume())
@@ -83,7 +82,7 @@ class Intake:
                 return self._hand_back(step)
             case Lose():
                 self.log.resume()
-                self._end(verdicts.after_loss(self.claim.job, step.cause), remark=one_line(step.cause))
+                self._end(attempts.after_loss(self.claim.job, step.cause), remark=one_line(step.cause))
         self.close()
         return messages.Superseded(attempt)
 
@@ -136,10 +135,10 @@ class Intake:
 
     def _hand_back(self, hand_back: messages.HandBack) -> messages.MasterMessage:
         with self._farm.database.connect() as connection:
-            earlier = endings.times_returned(connection, self.claim.job)
+            earlier = attempts.times_returned(connection, self.claim.job)
         self.log.resume()
-        verdict = verdicts.after_machine_fault(earlier) if hand_back.fault else verdicts.RETURNED
-        self._end(verdict, remark=one_line(hand_back.cause))
+        transition = attempts.after_machine_fault(earlier) if hand_back.fault else attempts.RETURNED
+        self._end(transition, remark=one_line(hand_back.cause))
         self.close()
         return messages.Accepted(self.claim.attempt)
 
@@ -156,11 +155,11 @@ class Intake:
             self._finish_waiting(report)
         elif report.diagnosis:
             self._finish_failed(report, report.diagnosis)
-        accepted = self.verdict is not None
+        accepted = self.transition is not None
         if not accepted:
             # The commit of an earlier try may have gone through just as the connection broke.
             with self._farm.database.connect() as connection:
-                accepted = endings.has_reported(connection, self.claim.slave, self.claim.attempt)
+                accepted = attempts.has_reported(connection, self.claim.slave, self.claim.attempt)
         self.close()
         return messages.Accepted(self.claim.attempt) if accepted else messages.Superseded(self.claim.attempt)
 
@@ -170,16 +169,16 @@ class Intake:
             build = self.examine(finish)
         except DamagedUploadError:
             cause = "its wheel did not have the hash that it named"
-            self._end(verdicts.after_loss(self.claim.job, cause), report)
+            self._end(attempts.after_loss(self.claim.job, cause), report)
         except InvalidWheelError as error:
             summary = f"The master refused the wheel. {one_line(error.cause)}"
-            self._end(verdicts.failed(Diagnosis(Reason.INVALID_WHEEL, summary, error.remedy)), report)
+            self._end(attempts.failed(Diagnosis(Reason.INVALID_WHEEL, summary, error.remedy)), report)
         else:
             with self._farm.database.begin() as connection:
-                ended = endings.end_all_as_built(connection, [(self.claim, report, self.log.stored)])
+                ended = attempts.end_all_as_built(connection, [(self.claim, report, self.log.stored)])
                 if ended:
                     publish_builds(self._farm, connection, [build])
-            self.verdict = verdicts.BUILT if ended else None
+            self.transition = attempts.BUILT if ended else None
 
     def _finish_waiting(self, report: BuildReport) -> None:
         try:
@@ -188,19 +187,21 @@ class Intake:
             self._finish_failed(report, Diagnosis(Reason.DOWNLOAD_FAILED, error.cause, error.remedy))
             return
         with self._farm.database.connect() as connection:
-            verdict = start_waiting(connection, self.claim.job, wanted)
-            if endings.end_attempt(connection, self.claim, verdict, report, self.log.stored):
+            transition = start_waiting(connection, self.claim.job, wanted)
+            if attempts.end_attempt(connection, self.claim, transition, report, self.log.stored):
                 connection.commit()
-                self.verdict = verdict
+                self.transition = transition
 
     def _finish_failed(self, report: BuildReport, diagnosis: Diagnosis) -> None:
         largest = 0
         if diagnosis.reason is Reason.OUT_OF_MEMORY:
             with self._farm.database.connect() as connection:
                 largest = largest_memory(connection, self.claim.job.target)
-        self._end(verdicts.after_failure(self.claim.job, diagnosis, self.memory_mb, largest), report)
+        self._end(attempts.after_failure(self.claim.job, diagnosis, self.memory_mb, largest), report)
 
-    def _end(self, verdict: Verdict, report: BuildReport | None = None, remark: str | None = None) -> None:
+    def _end(
+        self, transition: Transition, report: BuildReport | None = None, remark: str | None = None
+    ) -> None:
         with self._farm.database.begin() as connection:
-            ended = endings.end_attempt(connection, self.claim, verdict, report, self.log.stored, remark)
-        self.verdict = verdict if ended else None
+            ended = attempts.end_attempt(connection, self.claim, transition, report, self.log.stored, remark)
+        self.transition = transition if ended else None

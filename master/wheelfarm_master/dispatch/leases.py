@@ -7,20 +7,20 @@ import time
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 
-from wheelfarm_common.errors import MachineError, ProtocolError
-from wheelfarm_common.messages import MasterMessage, Refusal, Superseded
-from wheelfarm_master.database.connections import OUTAGES
+from wheelfarm_common.model.errors import MachineError, ProtocolError
+from wheelfarm_common.protocol.messages import MasterMessage, Refusal, Superseded
+from wheelfarm_master.db.connections import OUTAGES
+from wheelfarm_master.dispatch.batching import light_steps, take_batch
 from wheelfarm_master.dispatch.intake import Close, Intake, Lose, Step
-from wheelfarm_master.dispatch.rounds import light_steps, take_round
-from wheelfarm_master.dispatch.sessions import Lease, Letter, Session
+from wheelfarm_master.dispatch.sessions import Lease, QueuedStep, Session
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.queue.claims import Claim
 
 log = logging.getLogger(__name__)
 
 _THREADS = 8
-# While one round is taken in, the slaves of the last can be given their next jobs.
-_ROUND_SIZE = 24
+# While one batch is taken in, the slaves of the last can be given their next jobs.
+_BATCH_SIZE = 24
 _RETRY_SECONDS = 0.5
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO, errno.EACCES, errno.EMFILE)
 
@@ -36,7 +36,7 @@ class Leases:
         self._pool = ThreadPoolExecutor(_THREADS, "intake")
         self._closing = False
         self._gathered: list[Lease] = []
-        self._round_is_due = False
+        self._batch_is_due = False
         self.running: dict[int, Lease] = {}
         self.disk_fault: tuple[float, str] | None = None
         """When the disk last refused a write, and how."""
@@ -78,51 +78,51 @@ class Leases:
             lease.intake.close(keep_uploads=True)
 
     def _gather(self, lease: Lease) -> None:
-        """Light steps wait for the next round, which begins as soon as none is under way."""
+        """Light steps wait for the next batch, which begins as soon as none is under way."""
         if not light_steps(lease.intake, [lease.inbox[0][1]]):
             self._start_draining(lease)
             return
         self._gathered.append(lease)
-        if not self._round_is_due:
-            self._round_is_due = True
-            self._loop.call_soon(self._begin_round)
+        if not self._batch_is_due:
+            self._batch_is_due = True
+            self._loop.call_soon(self._begin_batch)
 
-    def _begin_round(self) -> None:
-        gathered, self._gathered = self._gathered[:_ROUND_SIZE], self._gathered[_ROUND_SIZE:]
-        shares: dict[Lease, list[Letter]] = {}
+    def _begin_batch(self) -> None:
+        gathered, self._gathered = self._gathered[:_BATCH_SIZE], self._gathered[_BATCH_SIZE:]
+        shares: dict[Lease, list[QueuedStep]] = {}
         for lease in gathered:
             count = light_steps(lease.intake, [step for _, step in lease.inbox])
             if count and len(gathered) > 1:
                 shares[lease] = [lease.inbox.popleft() for _ in range(count)]
             else:
                 self._start_draining(lease)
-        self._round_is_due = bool(shares or self._gathered) and not self._closing
-        if self._round_is_due:
-            self._pool.submit(self._take_round, shares)
+        self._batch_is_due = bool(shares or self._gathered) and not self._closing
+        if self._batch_is_due:
+            self._pool.submit(self._take_batch, shares)
 
-    def _take_round(self, shares: dict[Lease, list[Letter]]) -> None:
+    def _take_batch(self, shares: dict[Lease, list[QueuedStep]]) -> None:
         """In a pool thread."""
-        steps = [(lease.intake, step) for lease, letters in shares.items() for _, step in letters]
+        steps = [(lease.intake, step) for lease, queued in shares.items() for _, step in queued]
         try:
-            answers = take_round(self._farm, steps)
+            answers = take_batch(self._farm, steps)
         except Exception:
             # The attempt that caused it meets it again alone, where it is dealt with.
             answers = None
-        self._loop.call_soon_threadsafe(self._end_round, shares, answers)
+        self._loop.call_soon_threadsafe(self._end_batch, shares, answers)
 
-    def _end_round(self, shares: dict[Lease, list[Letter]], answers: list[MasterMessage] | None) -> None:
+    def _end_batch(self, shares: dict[Lease, list[QueuedStep]], answers: list[MasterMessage] | None) -> None:
         if answers is None:
-            for lease, letters in shares.items():
-                lease.inbox.extendleft(reversed(letters))
+            for lease, queued in shares.items():
+                lease.inbox.extendleft(reversed(queued))
                 self._start_draining(lease)
         else:
-            senders = [sender for letters in shares.values() for sender, _ in letters]
+            senders = [sender for queued in shares.values() for sender, _ in queued]
             for sender, answer in zip(senders, answers, strict=True):
                 if sender:
                     self._reply(sender, answer)
             for lease in shares:
                 self._drained(lease, 0)
-        self._begin_round()
+        self._begin_batch()
 
     def _start_draining(self, lease: Lease) -> None:
         if not self._closing:

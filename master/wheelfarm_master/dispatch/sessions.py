@@ -4,13 +4,13 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
-from wheelfarm_common.errors import ProtocolError
-from wheelfarm_common.messages import Hello, Vitals
-from wheelfarm_master.dispatch.assignments import Vacancy
+from wheelfarm_common.model.errors import ProtocolError
+from wheelfarm_common.protocol.messages import Hello, Vitals
+from wheelfarm_master.config.settings import Settings
+from wheelfarm_master.dispatch.assignments import FreeSlot
 from wheelfarm_master.dispatch.intake import Intake, Step
-from wheelfarm_master.dispatch.presence import Presence
 from wheelfarm_master.queue.claims import Capacity
-from wheelfarm_master.settings.model import Settings
+from wheelfarm_master.queue.slaves import Presence
 
 MAX_UNANSWERED = 64
 """Messages about one attempt that a slave may have on their way."""
@@ -39,8 +39,8 @@ class Session:
     welcomed: bool = False
     closed: bool = False
     leases: dict[int, "Lease"] = field(default_factory=dict)
-    open_questions: int = 0
-    foretold: bool = False
+    open_requests: int = 0
+    has_hint: bool = False
     """Whether it has had a hint of its next job, since it was given the last one."""
 
     @property
@@ -56,9 +56,9 @@ class Session:
         return reserved + self.share_mb <= self.hello.memory_mb
 
     @property
-    def vacancy(self) -> Vacancy:
+    def free_slot(self) -> FreeSlot:
         targets = tuple(name for name in self.capacity.targets if name not in self.vitals.paused_targets)
-        return Vacancy(self.name, self.hello.instance, Capacity(targets, self.capacity.memory_mb))
+        return FreeSlot(self.name, self.hello.instance, Capacity(targets, self.capacity.memory_mb))
 
     @property
     def presence(self) -> Presence:
@@ -66,7 +66,7 @@ class Session:
         return Presence(self.name, not self.closed, capacity.targets, slots, capacity.memory_mb, self.vitals)
 
 
-Letter = tuple[Session | None, Step]
+QueuedStep = tuple[Session | None, Step]
 """A step, and who is to have its answer."""
 
 
@@ -78,7 +78,7 @@ class Lease:
     holder: Session | None = None
     """None for an attempt from before this master's start, until its slave comes back."""
     since: float = field(default_factory=time.monotonic)
-    inbox: deque[Letter] = field(default_factory=deque)
+    inbox: deque[QueuedStep] = field(default_factory=deque)
     draining: bool = False
 
     @property

@@ -8,9 +8,9 @@ import shutil
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from wheelfarm_common.durable import start_writing, sync_all
-from wheelfarm_common.errors import ProtocolError
-from wheelfarm_common.messages import Offer
+from wheelfarm_common.model.errors import ProtocolError
+from wheelfarm_common.protocol.messages import Offer
+from wheelfarm_common.system.durable_files import start_writing, sync_all
 from wheelfarm_master.farm import Farm
 
 # A slave cuts a log to the limit itself, and adds a few lines of its own.

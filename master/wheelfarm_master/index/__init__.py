@@ -1,1 +1,1 @@
-"""The simple API as data: what a page says, its one renderer, and the static export."""
+"""Publishing and withdrawing wheels, the one renderer of their pages, and the static export."""

@@ -1,20 +1,38 @@
-"""The static export: which pages and files it holds, and bringing a folder into step with the database."""
+"""The static export: where each target's index stands, and bringing a folder into step with the database."""
 
 import functools
 import gzip
 import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from wheelfarm_common.errors import FarmError, UsageError
+from wheelfarm_common.model.errors import FarmError, UsageError
+from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index import reading
 from wheelfarm_master.index.export_folder import Difference, ExportFolder
-from wheelfarm_master.index.mounts import mounts_of
 from wheelfarm_master.index.page import FarmWheel, page_of
 from wheelfarm_master.index.render import Form, render_project, render_root
+
+
+class Mount(NamedTuple):
+    path: str
+    """Below the site's root, with no slash at either end."""
+    target: str
+
+    @property
+    def site_root(self) -> str:
+        """The relative URL from a project's page up to the site's root."""
+        return "../" * (self.path.count("/") + 2)
+
+
+def mounts_of(settings: Settings) -> list[Mount]:
+    by_name = [Mount(f"{name}/simple", name) for name in settings.targets]
+    return [Mount("simple", settings.default_target), *by_name]
+
 
 Part = Callable[[], Iterator[Difference]]
 """A piece of the export that is compared, and mended, from one reading of the database."""

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheelfarm_common.errors import UsageError
-from wheelfarm_master.store.files import hash_file
+from wheelfarm_common.model.errors import UsageError
+from wheelfarm_master.storage.blobs import hash_file
 
 _MARKER = ".wheelfarm-export"
 _DRAFT = ".wheelfarm-draft"

@@ -2,16 +2,24 @@
 
 from collections import defaultdict
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from packaging.version import Version
-from sqlalchemy import Connection, Engine, exists, func, null, or_, select
+from sqlalchemy import Connection, Engine, Row, exists, func, null, or_, select, text
 
-from wheelfarm_master.database.tables.catalogue import projects, releases
-from wheelfarm_master.database.tables.wheels import wheels
-from wheelfarm_master.index.offers import QUARANTINED
-from wheelfarm_master.index.page import FarmWheel, Project
-from wheelfarm_master.upstream.stored import stored_listing
+from wheelfarm_common.model.builds import WheelFile
+from wheelfarm_common.protocol.messages import (
+    CHUNK_BYTES,
+    Answer,
+    FindWheels,
+    FoundWheels,
+    WheelData,
+    WheelRequest,
+)
+from wheelfarm_master.catalogue.listings import stored_listing
+from wheelfarm_master.db.tables import projects, releases, wheels
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.index.page import QUARANTINED, FarmWheel, Project, yank_reason
 
 _IS_OFFERED = wheels.c.removed_at.is_(None) & (projects.c.status != QUARANTINED)
 
@@ -134,3 +142,42 @@ def never_polled(connection: Connection) -> list[str]:
     """Projects with wheels that upstream has not been asked about, as after an import."""
     has_wheel = exists().where(wheels.c.project_id == projects.c.id)
     return list(connection.scalars(select(projects.c.name).where(projects.c.polled_at.is_(None), has_wheel)))
+
+
+# So many always fit into one message.
+_MOST_WHEELS = 1000
+
+_WHEELS = text(f"""
+    SELECT filename, sha256, size, runtime_packages, wheels.requires_python,
+           operator_yank, upstream_yank, releases.deleted OR projects.deleted AS deleted, outranks_rebuild
+    FROM wheels
+    JOIN projects ON projects.id = wheels.project_id
+    JOIN releases ON releases.id = wheels.release_id
+    WHERE projects.name = :project AND target = :target
+      AND removed_at IS NULL AND NOT armv6_copy AND projects.status <> 'quarantined'
+    ORDER BY released_at DESC NULLS LAST LIMIT {_MOST_WHEELS}
+""")
+
+
+def _wheel_file(row: Row[Any]) -> WheelFile:
+    yank = yank_reason(
+        operator_yank=row.operator_yank,
+        upstream_yank=row.upstream_yank,
+        deleted=row.deleted,
+        outranks_rebuild=row.outranks_rebuild,
+    )
+    packages = tuple(row.runtime_packages)
+    return WheelFile(row.filename, row.sha256, row.size, packages, row.requires_python, yank is not None)
+
+
+def answer_wheel_request(farm: Farm, question: WheelRequest) -> Answer:
+    if isinstance(question, FindWheels):
+        with farm.database.connect() as connection:
+            rows = connection.execute(_WHEELS, {"project": question.project, "target": question.target})
+            return FoundWheels(question.request, tuple(map(_wheel_file, rows)))
+    try:
+        with farm.files.path(question.sha256).open("rb") as file:
+            file.seek(question.offset)
+            return WheelData(question.request, file.read(2 * CHUNK_BYTES))
+    except FileNotFoundError:
+        return WheelData(question.request)

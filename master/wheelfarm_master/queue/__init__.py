@@ -1,1 +1,1 @@
-"""Jobs and their attempts, from request to result."""
+"""Jobs, attempts, claims and results. No network."""

@@ -6,10 +6,10 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, text
 
-from wheelfarm_common.builds import Sdist
-from wheelfarm_common.recipes import Recipe
-from wheelfarm_common.records import from_json
-from wheelfarm_master.database.prepared import Prepared
+from wheelfarm_common.model.builds import Sdist
+from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.model.records import from_json
+from wheelfarm_master.db.prepared import Prepared
 from wheelfarm_master.queue.jobs import Priority
 
 BACKLOG_SHARE = 8

@@ -8,17 +8,16 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, delete, func, insert, or_, select, text, update
 
-from wheelfarm_common.errors import FarmError
-from wheelfarm_common.outcomes import Reason, State
-from wheelfarm_master.database.events import Channel, announce
-from wheelfarm_master.database.tables.catalogue import projects, releases
-from wheelfarm_master.database.tables.queue import attempts, jobs, skips
+from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.specs import Spec
+from wheelfarm_common.model.states import Reason, State
+from wheelfarm_master.catalogue.choice import is_pin
+from wheelfarm_master.catalogue.locks import lock_project
+from wheelfarm_master.catalogue.releases import add_projects, matching_releases, pin_release
+from wheelfarm_master.db.notifications import Channel, announce
+from wheelfarm_master.db.tables import attempts, jobs, projects, releases, skips
 from wheelfarm_master.queue.jobs import NewJob, Priority, renew_jobs
-from wheelfarm_master.queue.locks import lock_project
-from wheelfarm_master.queue.matching import matching_jobs, matching_releases
-from wheelfarm_master.specs import Spec
-from wheelfarm_master.upstream.choice import is_pin
-from wheelfarm_master.upstream.releases import add_projects, pin_release
+from wheelfarm_master.queue.results import matching_jobs
 
 
 def end_open_jobs(connection: Connection, job_ids: Sequence[int], state: State, note: str) -> list[int]:

@@ -1,4 +1,4 @@
-"""Putting jobs into the queue."""
+"""Putting jobs into the queue, and keeping their counts."""
 
 import json
 from collections.abc import Sequence
@@ -7,11 +7,11 @@ from enum import IntEnum
 
 from sqlalchemy import Connection, text
 
-from wheelfarm_common.builds import Diagnosis
-from wheelfarm_common.outcomes import Reason, State
-from wheelfarm_common.records import to_json
-from wheelfarm_master.database.events import Channel, announce
-from wheelfarm_master.queue.locks import lock_projects
+from wheelfarm_common.model.builds import Diagnosis
+from wheelfarm_common.model.records import to_json
+from wheelfarm_common.model.states import Reason, State
+from wheelfarm_master.catalogue.locks import lock_projects
+from wheelfarm_master.db.notifications import Channel, announce
 
 
 class Priority(IntEnum):
@@ -112,3 +112,17 @@ def promote_jobs(connection: Connection, wanted: Sequence[NewJob]) -> None:
     lock_projects(connection, (job.project_id for job in wanted))
     if connection.execute(_PROMOTE, _rows(wanted)).rowcount:
         announce(connection, Channel.QUEUE)
+
+
+_FOLD = text("""
+    WITH changes AS (
+        DELETE FROM job_counts
+        WHERE (SELECT count(*) > count(DISTINCT (target, state, reason)) FROM job_counts) RETURNING *
+    )
+    INSERT INTO job_counts
+    SELECT target, state, reason, sum(jobs) FROM changes GROUP BY 1, 2, 3 HAVING sum(jobs) <> 0
+""")
+
+
+def fold_counts(connection: Connection) -> None:
+    connection.execute(_FOLD)

@@ -1,55 +1,22 @@
-"""Asking for a release: by an operator's spec, or as another job's build requirement."""
-
-from collections.abc import Sequence
-from dataclasses import replace
+"""Queueing a release that someone has asked for, or reporting the result that it already has."""
 
 from packaging.version import Version
 from sqlalchemy import Connection, select
 
-from wheelfarm_common.builds import Diagnosis
-from wheelfarm_common.errors import UsageError
-from wheelfarm_common.outcomes import Reason, State
-from wheelfarm_common.targets import Target
-from wheelfarm_master.database.tables.queue import jobs
+from wheelfarm_common.model.builds import Diagnosis
+from wheelfarm_common.model.specs import Spec
+from wheelfarm_common.model.states import Reason, State
+from wheelfarm_common.model.targets import Target
+from wheelfarm_master.catalogue.choice import initial_state
+from wheelfarm_master.catalogue.listings import RecordedProject
+from wheelfarm_master.catalogue.locks import lock_projects
+from wheelfarm_master.catalogue.releases import pin_release
+from wheelfarm_master.config.recipe_files import operator_recipe
+from wheelfarm_master.db.tables import jobs
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.index.offers import with_operator_yanks
-from wheelfarm_master.index.reading import operator_yanks
-from wheelfarm_master.queue.claims import Job
 from wheelfarm_master.queue.jobs import NewJob, Priority, promote_jobs, renew_jobs
-from wheelfarm_master.queue.locks import lock_projects
 from wheelfarm_master.queue.results import JobResult, results_of
-from wheelfarm_master.queue.waiting import MAX_NEEDS, Need
-from wheelfarm_master.recipes import operator_recipe
-from wheelfarm_master.specs import Spec
-from wheelfarm_master.upstream.choice import choose_release, initial_state, is_pin
-from wheelfarm_master.upstream.errors import UnknownProjectError
 from wheelfarm_master.upstream.listing import Listing
-from wheelfarm_master.upstream.refresh import RecordedProject, refresh_project
-from wheelfarm_master.upstream.releases import pin_release
-
-
-def as_served(farm: Farm, project: RecordedProject) -> RecordedProject:
-    """With the operator's yanks, so that a spec means the same here and to an installer."""
-    with farm.database.connect() as connection:
-        files = with_operator_yanks(project.listing.files, operator_yanks(connection, project.listing.name))
-    return replace(project, listing=replace(project.listing, files=tuple(files)))
-
-
-def request_release(
-    farm: Farm, spec: Spec, target: Target, *, forced: bool = False, priority: Priority = Priority.OPERATOR
-) -> JobResult:
-    """Queue the release that a spec means, or report the result that it already has."""
-    try:
-        project = as_served(farm, refresh_project(farm, spec.name))
-    except UnknownProjectError:
-        return no_match(spec, None, target)
-    release = choose_release(project.listing, spec.specifier, target)
-    if release is None:
-        return no_match(spec, project.listing, target)
-    pinned = is_pin(spec.specifier)
-    return queue_release(
-        farm, project, release.version, target, forced=forced, pinned=pinned, priority=priority
-    )
 
 
 def no_match(spec: Spec, listing: Listing | None, target: Target) -> JobResult:
@@ -117,16 +84,3 @@ def place_job(connection: Connection, new: NewJob) -> JobResult:
     else:
         promote_jobs(connection, [new])
     return results_of(connection, [connection.execute(newest).one().id])[0]
-
-
-def request_needs(farm: Farm, job: Job, requirements: Sequence[str]) -> list[Need]:
-    """Queue the builds that a job waits for."""
-    target = farm.settings.target(job.target)
-    needs = []
-    for text in requirements[: MAX_NEEDS + 1]:
-        try:
-            job_id = request_release(farm, Spec.parse(text), target, priority=Priority.REQUIREMENT).job_id
-        except UsageError:
-            job_id = None
-        needs.append(Need(text[:1000], job_id))
-    return needs

@@ -1,14 +1,18 @@
-"""A job as commands report it."""
+"""Jobs as commands report them, by their ids or by a spec."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Row, text
+from packaging.version import Version
+from sqlalchemy import Connection, Row, select, text
 
-from wheelfarm_common.builds import Diagnosis, WheelFile
-from wheelfarm_common.outcomes import Reason, State
-from wheelfarm_common.records import from_json, to_json
+from wheelfarm_common.model.builds import Diagnosis, WheelFile
+from wheelfarm_common.model.records import from_json, to_json
+from wheelfarm_common.model.specs import Spec
+from wheelfarm_common.model.states import Reason, State
+from wheelfarm_master.catalogue.releases import MatchedRelease, NoMatchError
+from wheelfarm_master.db.tables import jobs, projects, releases
 
 
 @dataclass(frozen=True)
@@ -100,3 +104,41 @@ def _result(row: Row[Any]) -> JobResult:
         slave=row.slave,
         stage=row.stage,
     )
+
+
+@dataclass(frozen=True)
+class MatchedJob(MatchedRelease):
+    job_id: int
+    target: str
+    state: State
+    forced: bool
+    note: str | None
+
+
+def matching_jobs(connection: Connection, spec: Spec, targets: Collection[str] = ()) -> list[MatchedJob]:
+    """The newest job of each release and target, newest release first. It is an error when there is none."""
+    query = (
+        select(jobs, releases.c.version)
+        .join(projects, projects.c.id == jobs.c.project_id)
+        .join(releases, releases.c.id == jobs.c.release_id)
+        .where(projects.c.name == spec.name, jobs.c.newest)
+        .order_by(jobs.c.target)
+    )
+    rows = connection.execute(query.where(jobs.c.target.in_(targets)) if targets else query)
+    found = [
+        MatchedJob(
+            row.project_id,
+            row.release_id,
+            Version(row.version),
+            row.id,
+            row.target,
+            State(row.state),
+            row.forced,
+            row.note,
+        )
+        for row in rows
+    ]
+    matched = [each for each in found if spec.specifier.contains(each.version, prereleases=True)]
+    if not matched:
+        raise NoMatchError(spec, "job", targets)
+    return sorted(matched, key=lambda each: each.version, reverse=True)

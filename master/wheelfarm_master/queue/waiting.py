@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, select, text
 from sqlalchemy.dialects.postgresql import insert
 
-from wheelfarm_common.builds import Diagnosis
-from wheelfarm_common.outcomes import Reason
-from wheelfarm_master.database.tables.queue import needs
+from wheelfarm_common.model.builds import Diagnosis
+from wheelfarm_common.model.states import Reason
+from wheelfarm_master.db.tables import needs
+from wheelfarm_master.queue.attempts import WAITING, Transition, failed
 from wheelfarm_master.queue.claims import Job
-from wheelfarm_master.queue.verdicts import WAITING, Verdict, failed
 
 MAX_NEEDS = 50
 _NEEDS_LOCK = 0x77660003
@@ -53,7 +53,7 @@ _WAKE = text("""
 """)
 
 
-def start_waiting(connection: Connection, job: Job, wanted: Sequence[Need]) -> Verdict:
+def start_waiting(connection: Connection, job: Job, wanted: Sequence[Need]) -> Transition:
     """Record what a job needs. Each round must bring something new, so the waiting always ends.
 
     A need that can't be met goes back to the slave as refused, since another repair may do without it.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, text
 
-from wheelfarm_common.outcomes import Reason
+from wheelfarm_common.model.states import Reason
 
 _CAUSES_PER_REASON = 5
 _EXAMPLES_PER_CAUSE = 6

@@ -1,1 +1,1 @@
-"""Following the upstream index: reading its pages, recording its releases and queueing their jobs."""
+"""HTTP to a simple index, and reading its pages. No SQL."""

@@ -1,19 +1,19 @@
-"""Fetching a project's page, given what the farm already knows of it."""
+"""Fetching upstream's pages: a project's own, the list of all projects, and the feed of recent releases."""
 
 import contextlib
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from urllib.parse import quote
+from urllib.parse import quote, unquote, urljoin
 
-from sqlalchemy import Connection, text
-
-from wheelfarm_master.upstream.client import Answer, Client, shared_client
-from wheelfarm_master.upstream.errors import UpstreamError
-from wheelfarm_master.upstream.listing import Listing
+from wheelfarm_master.upstream.client import Answer, Client, UpstreamError, shared_client
+from wheelfarm_master.upstream.listing import Listing, project_name, read_version
+from wheelfarm_master.upstream.page_readers import LinkReader, stream_list
 from wheelfarm_master.upstream.project_page import Page, parse_html_page, parse_json_page, read_count
 
 MAX_PAGE_BYTES = 64 * 2**20
+MAX_PROJECTS = 10_000_000
 PAGE_TIMEOUT = 60
 # No cache holds a page for this long. A serial that stays lower means that upstream counts anew.
 _LONGEST_STALENESS = timedelta(hours=24)
@@ -59,24 +59,6 @@ class Fetched:
         return recent and self.is_behind(known.serial)
 
 
-_KNOWN = text("""
-    SELECT asked.name, clock_timestamp(), polled_at, CASE WHEN NOT deleted THEN source END,
-           CASE WHEN source = :source THEN serial END,
-           coalesce(CASE WHEN source = :source THEN validators END, '{}')
-    FROM unnest(CAST(:names AS text[])) WITH ORDINALITY AS asked(name, place)
-    LEFT JOIN projects ON projects.name = asked.name ORDER BY place
-""")
-
-_WITNESSES = text(
-    "SELECT name FROM projects WHERE source = :source AND NOT deleted AND name <> :name LIMIT 3"
-)
-
-
-def look_up(connection: Connection, client: Client, names: Sequence[str]) -> list[Known]:
-    """Serials and validators count only for the upstream that gave them."""
-    return [Known(*row) for row in connection.execute(_KNOWN, {"names": list(names), "source": client.url})]
-
-
 def _page_url(client: Client, name: str) -> str:
     return f"{client.url}{quote(name, safe='')}/"
 
@@ -106,11 +88,6 @@ def fetch_page(client: Client, known: Known, timeout: float, announced: int | No
     return fetched if fetched.serial is not None else replace(fetched, serial=announced)
 
 
-def witnesses(connection: Connection, client: Client, name: str) -> list[str]:
-    """Other projects that this upstream is known to have."""
-    return list(connection.scalars(_WITNESSES, {"source": client.url, "name": name}))
-
-
 def confirm_deletion(client: Client, known: Known, others: Sequence[str], timeout: float) -> None:
     """A broken proxy or a wrong URL says 404 to everything, so some other page must still be there.
 
@@ -128,3 +105,40 @@ def fetch_listing(upstream: str, name: str, timeout: float = PAGE_TIMEOUT) -> Li
     """A project's listing, or None if upstream has none, without the database. The name is normalised."""
     page = fetch_page(shared_client(upstream), Known(name, datetime.now(UTC)), timeout).page
     return page.listing if page else None
+
+
+MAX_FEED_BYTES = 2**20
+_FEED_TIMEOUT = 10
+_MAX_HINTS = 1000
+_TITLE = re.compile(r"<item>\s{0,200}<title>([^<\s]{1,200}) ([^<\s]{1,200})</title>")
+
+
+def read_feed(client: Client) -> list[tuple[str, str]]:
+    """Recent releases, as normalised names and versions. Empty if upstream has no feed, or it fails."""
+
+    def read(answer: Answer) -> list[tuple[str, str]]:
+        titles = [] if answer.is_missing else _TITLE.findall("".join(answer.chunks()))[:_MAX_HINTS]
+        parsed = ((project_name(name), read_version(version)) for name, version in titles)
+        return [(name, str(version)) for name, version in parsed if name and version]
+
+    with contextlib.suppress(UpstreamError):
+        url, headers = urljoin(client.url, "../rss/updates.xml"), {"Accept": "*/*"}
+        return client.get(
+            url, read, max_bytes=MAX_FEED_BYTES, timeout=_FEED_TIMEOUT, headers=headers, tries=1
+        )
+    return []
+
+
+def json_entries(answer: Answer) -> Iterator[str]:
+    """Rows for COPY. A valid name holds nothing that would need escaping."""
+    for entry in stream_list(answer.chunks(), "projects", {}):
+        if isinstance(entry, dict) and (name := project_name(entry.get("name"))):
+            serial = read_count(entry.get("_last-serial"))
+            yield f"{name}\t{'' if serial is None else serial}\n"
+
+
+def html_entries(answer: Answer) -> Iterator[str]:
+    for link in LinkReader(max_tags=4 * MAX_PROJECTS).links(answer.chunks()):
+        path = re.split("[?#]", link["href"])[0].removesuffix("index.html").rstrip("/")
+        if name := project_name(unquote(path.rpartition("/")[2])):
+            yield f"{name}\t\n"

@@ -11,13 +11,11 @@ from urllib.parse import quote, unquote, urljoin
 
 from packaging.utils import canonicalize_name
 
-from wheelfarm_common.records import LARGEST_INTEGER
-from wheelfarm_common.text import one_line
-from wheelfarm_master.upstream.errors import BadAnswerError, OversizedError
-from wheelfarm_master.upstream.filenames import is_distribution, parse_filename
-from wheelfarm_master.upstream.html_stream import LinkReader
-from wheelfarm_master.upstream.json_stream import stream_list
-from wheelfarm_master.upstream.listing import STATUSES, ListedFile, Listing
+from wheelfarm_common.model.records import LARGEST_INTEGER
+from wheelfarm_common.model.text import one_line
+from wheelfarm_master.upstream.client import BadAnswerError, OversizedError
+from wheelfarm_master.upstream.listing import STATUSES, ListedFile, Listing, is_distribution, parse_filename
+from wheelfarm_master.upstream.page_readers import LinkReader, stream_list
 
 MAX_FILES = 50_000
 _MAX_URL_LENGTH = 4096

@@ -11,15 +11,15 @@ from sqlalchemy import select
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from wheelfarm_master.downloads.counter import DownloadCounter
+from wheelfarm_common.model.specs import MAX_NAME_LENGTH
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.index.mounts import Mount, mounts_of
-from wheelfarm_master.pages.app import pages_app
-from wheelfarm_master.specs import MAX_NAME_LENGTH
-from wheelfarm_master.web.files import Files
-from wheelfarm_master.web.outages import AWAY, patiently
+from wheelfarm_master.index.export import Mount, mounts_of
+from wheelfarm_master.web.background_tasks import AWAY, with_retries
+from wheelfarm_master.web.downloads.counts import DownloadCounter
+from wheelfarm_master.web.pages.routes import pages_app
 from wheelfarm_master.web.revisions import Revisions
-from wheelfarm_master.web.simple import SimpleIndex
+from wheelfarm_master.web.simple_api import SimpleIndex
+from wheelfarm_master.web.wheel_files import Files
 
 _SIMPLE = re.compile(r"/(?P<mount>(?:(?!project/)[^/]+/)??simple)(?P<rest>/.*)?", re.DOTALL)
 _PROJECT = re.compile(rf"/(?P<name>[A-Za-z0-9](?:[\w.-]{{0,{MAX_NAME_LENGTH - 2}}}[A-Za-z0-9])?)/?", re.ASCII)
@@ -60,7 +60,7 @@ class _Site:
         if file:
             return await self._files.respond(scope["method"], _headers(scope), file["sha256"], file["name"])
         if not simple:
-            await patiently(lambda: asyncio.to_thread(self._ping), patience=0)
+            await with_retries(lambda: asyncio.to_thread(self._ping), patience=0)
             return PlainTextResponse("ok\n", headers=_UNCACHED)
         if simple["mount"] not in self._mounts:
             targets = ", ".join(self._farm.settings.targets)

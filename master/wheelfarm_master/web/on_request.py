@@ -9,15 +9,14 @@ from collections import OrderedDict
 from packaging.utils import canonicalize_name
 from sqlalchemy import Connection, func, select
 
-from wheelfarm_common.outcomes import State
-from wheelfarm_master.database.tables.catalogue import projects
-from wheelfarm_master.database.tables.queue import jobs
+from wheelfarm_common.model.states import State
+from wheelfarm_master.catalogue.watching import read_watch_all
+from wheelfarm_master.config.settings import Settings
+from wheelfarm_master.db.tables import jobs, projects
 from wheelfarm_master.farm import Farm
+from wheelfarm_master.operations.refresh import watch_project
 from wheelfarm_master.queue.jobs import Priority
-from wheelfarm_master.settings.model import Settings
-from wheelfarm_master.upstream.watching import watch_project
-from wheelfarm_master.upstream.wishes import read_watch_all
-from wheelfarm_master.web.errands import Errands
+from wheelfarm_master.web.background_tasks import BackgroundTasks
 
 _log = logging.getLogger(__name__)
 _HOUR = 3600
@@ -56,7 +55,7 @@ class BuildOnRequest:
         self._farm = farm
         self._allowance = Allowance(farm.settings.requests_per_hour)
         # One at a time, so that each request sees the jobs and the allowance that the last one left.
-        self._errands = Errands(threads=1, rest=_REST_SECONDS)
+        self._tasks = BackgroundTasks(threads=1, rest=_REST_SECONDS)
         self._quiet_until = 0.0
 
     def consider(self, name: str, target: str) -> None:
@@ -64,7 +63,7 @@ class BuildOnRequest:
         settings = self._farm.settings
         if settings.build_on_request and is_allowed(name, settings):
             work = functools.partial(self._follow, name, target)
-            self._errands.start((name, target), work, f"{name} was requested, and is not followed")
+            self._tasks.start((name, target), work, f"{name} was requested, and is not followed")
 
     def _follow(self, name: str, target: str) -> None:
         settings = self._farm.settings

@@ -8,15 +8,35 @@ import socket
 from collections.abc import Iterator
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from wheelfarm_common.addresses import Address
-from wheelfarm_common.errors import FarmError, UsageError
-from wheelfarm_common.service import notify
-from wheelfarm_master.database.state import read_state, write_state
+from wheelfarm_common.model.addresses import Address
+from wheelfarm_common.model.errors import FarmError, UsageError
+from wheelfarm_common.system.systemd import notify
+from wheelfarm_master.db.state import read_state, write_state
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.web.app import open_site
-from wheelfarm_master.web.outages import AWAY
-from wheelfarm_master.web.protocol import BoundedProtocol
+from wheelfarm_master.web.background_tasks import AWAY
+
+MAX_REQUEST_BYTES = 64 * 1024
+
+
+class BoundedProtocol(HttpToolsProtocol):
+    """No route takes a body, so all that arrives between two requests' heads counts against the limit."""
+
+    _received = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._received += len(data)
+        if self._received <= MAX_REQUEST_BYTES:
+            super().data_received(data)
+        elif not self.transport.is_closing():
+            self.send_400_response(f"A request may have at most {MAX_REQUEST_BYTES} bytes.")
+
+    def on_headers_complete(self) -> None:
+        self._received = 0
+        super().on_headers_complete()
+
 
 _log = logging.getLogger(__name__)
 _STATE_KEY = "web"

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from wheelfarm_common.builds import BuildOrder
 from wheelfarm_common.diagnosis.findings import Finding
-from wheelfarm_common.recipes import Recipe
-from wheelfarm_slave.build.installation import site_packages
+from wheelfarm_common.model.builds import BuildOrder
+from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_slave.building.installation import site_packages
 from wheelfarm_slave.repair.knowledge import knowledge
-from wheelfarm_slave.roots.root import ENVIRONMENT
+from wheelfarm_slave.sandbox.root import ENVIRONMENT
 
 _SEPARATORS = {
     "CFLAGS": " ",

@@ -14,13 +14,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wheelfarm_common.text import one_line
-from wheelfarm_slave.build.attempt import Attempt
-from wheelfarm_slave.build.errors import DownloadError
-from wheelfarm_slave.build.source import Source
+from wheelfarm_common.model.text import one_line
+from wheelfarm_slave.building.attempt import Attempt
+from wheelfarm_slave.building.errors import DownloadError
+from wheelfarm_slave.building.source import Source
 from wheelfarm_slave.roots.cache import cache_key
-from wheelfarm_slave.roots.root import Root
-from wheelfarm_slave.sandbox.sandbox import Mount, capture
+from wheelfarm_slave.sandbox.isolation import Mount
+from wheelfarm_slave.sandbox.root import Root
+from wheelfarm_slave.sandbox.runner import capture
 
 MAX_CRATES = 2000
 MAX_MANIFESTS = 50
@@ -101,7 +102,7 @@ def _vendor(folder: Path, manifest: str, index: str | None, root: Root, attempt:
         mounts=mounts,
         environment=environment,
         directory="/mnt",
-        ceilings=attempt.limits(),
+        limits=attempt.limits(),
         scratch=attempt.slot.workspace,
         network=True,
     )

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
 from wheelfarm_common.diagnosis.rulebook import Lack
-from wheelfarm_common.recipes import DEBIAN_PACKAGE, Recipe
-from wheelfarm_slave.build.contents import DebianFile
+from wheelfarm_common.model.recipes import DEBIAN_PACKAGE, Recipe
 from wheelfarm_slave.repair.knowledge import knowledge
+from wheelfarm_slave.roots.contents import DebianFile
 
 MAX_CANDIDATES = 3
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from wheelfarm_common.diagnosis.findings import Finding, find
-from wheelfarm_common.outcomes import Reason
+from wheelfarm_common.model.states import Reason
 
 _STARTED = re.compile(r"""building ['"]([\w./]+)['"] extension""")
 _SIGNS_OF_FAILURE = (

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
-from wheelfarm_common.recipes import Recipe
-from wheelfarm_common.records import from_json
+from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.model.records import from_json
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """Diagnoses for what stops a try from outside its log: a limit, or an error before or after pip."""
 
-from wheelfarm_common.builds import Diagnosis
-from wheelfarm_common.errors import FarmError, InvalidWheelError
-from wheelfarm_common.outcomes import Reason
-from wheelfarm_common.text import one_line, without_credentials
+from wheelfarm_common.model.builds import Diagnosis
+from wheelfarm_common.model.errors import FarmError, InvalidWheelError
+from wheelfarm_common.model.states import Reason
+from wheelfarm_common.model.text import one_line, without_credentials
 from wheelfarm_common.wheels.checks import NewerProcessorError, WrongMachineError, WrongReleaseError
-from wheelfarm_slave.build import errors
+from wheelfarm_slave.building import errors
 from wheelfarm_slave.roots.apt import UnknownPackageError
-from wheelfarm_slave.sandbox.ceilings import Exceeded
+from wheelfarm_slave.sandbox.limits import Exceeded
 
 _REASONS: dict[type[FarmError], Reason] = {
     errors.DownloadError: Reason.DOWNLOAD_FAILED,

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheelfarm_common.builds import Diagnosis
 from wheelfarm_common.diagnosis.findings import Finding
+from wheelfarm_common.model.builds import Diagnosis
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from packaging.utils import canonicalize_name
 
 from wheelfarm_common.diagnosis.findings import Finding
 from wheelfarm_common.diagnosis.rulebook import Lack
-from wheelfarm_common.outcomes import Reason
-from wheelfarm_common.recipes import Recipe
+from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.model.states import Reason
 from wheelfarm_slave.repair.changes import Repair
 from wheelfarm_slave.repair.debian import Suppliers
 from wheelfarm_slave.repair.knowledge import knowledge

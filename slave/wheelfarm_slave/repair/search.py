@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from wheelfarm_common.outcomes import Reason
-from wheelfarm_common.recipes import Recipe
+from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.model.states import Reason
 from wheelfarm_slave.repair.changes import Repair, apply, describe
 from wheelfarm_slave.repair.outcome import Outcome
 from wheelfarm_slave.repair.proposals import stand_ins

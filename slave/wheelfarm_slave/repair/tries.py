@@ -7,15 +7,15 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from wheelfarm_common.builds import MAX_WHEELS_PER_BUILD, Diagnosis
 from wheelfarm_common.diagnosis.findings import Finding, explain, find
-from wheelfarm_common.errors import InvalidWheelError
-from wheelfarm_common.outcomes import Reason
-from wheelfarm_common.recipes import Recipe
-from wheelfarm_common.text import one_line
-from wheelfarm_slave.build.attempt import Attempt, Trial
-from wheelfarm_slave.build.errors import BuildError, CorruptArchiveError, DownloadError, NoWheelError
-from wheelfarm_slave.repair import board
+from wheelfarm_common.model.builds import MAX_WHEELS_PER_BUILD, Diagnosis
+from wheelfarm_common.model.errors import InvalidWheelError
+from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.model.states import Reason
+from wheelfarm_common.model.text import one_line
+from wheelfarm_slave.building.attempt import Attempt, Trial
+from wheelfarm_slave.building.errors import BuildError, CorruptArchiveError, DownloadError, NoWheelError
+from wheelfarm_slave.repair import fake_pi
 from wheelfarm_slave.repair.changes import whole_recipe
 from wheelfarm_slave.repair.crates import crate_mounts
 from wheelfarm_slave.repair.fallback import fallback_findings, feature_warnings
@@ -23,9 +23,9 @@ from wheelfarm_slave.repair.obstacles import INT_LENGTHS, LIMITS, diagnose_error
 from wheelfarm_slave.repair.outcome import BuiltWheel, Outcome
 from wheelfarm_slave.repair.proposals import project_of, tools_provided
 from wheelfarm_slave.roots.apt import UnknownPackageError
-from wheelfarm_slave.sandbox.ceilings import Exceeded
-from wheelfarm_slave.sandbox.sandbox import Mount
-from wheelfarm_slave.verify.loading import CeilingError
+from wheelfarm_slave.sandbox.isolation import Mount
+from wheelfarm_slave.sandbox.limits import Exceeded
+from wheelfarm_slave.verify.loading import LimitError
 from wheelfarm_slave.verify.verification import Verification, verify
 
 _SHIMS = Mount(Path(__file__).with_name("shims"), "/opt/shims")
@@ -72,8 +72,8 @@ class Tries:
         except (BuildError, UnknownPackageError) as error:
             is_final = isinstance(error, DownloadError | CorruptArchiveError)
             return Outcome(diagnosis=diagnose_error(error), has_run=False, is_final=is_final)
-        if board.is_asked_for(recipe):
-            outcome = replace(outcome, warnings=(board.WARNING, *outcome.warnings))
+        if fake_pi.is_asked_for(recipe):
+            outcome = replace(outcome, warnings=(fake_pi.WARNING, *outcome.warnings))
         return replace(
             outcome, build_requirements=trial.build_requirements, debian_packages=trial.debian_packages
         )
@@ -91,8 +91,8 @@ class Tries:
         attempt, mounts = self._attempt, [_REGENERATE, _SHIMS]
         if "CARGO_NET_OFFLINE" in recipe.environment:
             mounts += crate_mounts(attempt, attempt.roots.build(recipe.debian_packages))
-        if board.is_asked_for(recipe):
-            mounts += board.board_mounts(attempt.slot.workspace / "board")
+        if fake_pi.is_asked_for(recipe):
+            mounts += fake_pi.board_mounts(attempt.slot.workspace / "board")
         return mounts
 
     def _lacking(self, needs: tuple[str, ...]) -> Outcome:
@@ -111,7 +111,7 @@ class Tries:
             return Outcome(diagnosis=explain(findings), findings=findings)
         try:
             return self._judge_wheels(trial, self._verify(trial, recipe), log)
-        except CeilingError as error:
+        except LimitError as error:
             return Outcome(diagnosis=LIMITS[error.exceeded], is_final=True)
         except InvalidWheelError as error:
             diagnosis = diagnose_error(error)

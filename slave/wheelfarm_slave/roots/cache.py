@@ -16,7 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from wheelfarm_slave.sandbox.programs import remove_tree, run_program, writing_to
+from wheelfarm_slave.sandbox.host_programs import remove_tree, run_program, writing_to
 
 _FORMAT = "v1"
 _MAKING = ".making"

@@ -10,10 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from wheelfarm_slave.roots.apt import UnknownPackageError
-from wheelfarm_slave.roots.root import Root
-from wheelfarm_slave.roots.roots import Roots
-from wheelfarm_slave.roots.transplanting import UnfitError, copy_file, transplant
-from wheelfarm_slave.sandbox.sandbox import Mount, capture
+from wheelfarm_slave.roots.host_binaries import UnfitError, copy_file, transplant
+from wheelfarm_slave.roots.target_roots import Roots
+from wheelfarm_slave.sandbox.isolation import Mount
+from wheelfarm_slave.sandbox.root import Root
+from wheelfarm_slave.sandbox.runner import capture
 
 _COMPILERS = ("cc1", "cc1plus", "f951", "lto1")
 _BINUTILS = ("as", "ld.bfd", "ld.gold", "ar", "nm", "ranlib", "objcopy", "strip")

@@ -3,15 +3,15 @@
 import tempfile
 from pathlib import Path
 
-from wheelfarm_common.errors import MachineError
-from wheelfarm_common.targets import Target
-from wheelfarm_common.text import one_line
-from wheelfarm_slave.roots.root import ENVIRONMENT, USER_ID, Root
-from wheelfarm_slave.sandbox.ceilings import Ceilings
-from wheelfarm_slave.sandbox.isolation import HOME
-from wheelfarm_slave.sandbox.sandbox import Mount, capture
+from wheelfarm_common.model.errors import MachineError
+from wheelfarm_common.model.targets import Target
+from wheelfarm_common.model.text import one_line
+from wheelfarm_slave.sandbox.isolation import HOME, Mount
+from wheelfarm_slave.sandbox.limits import SandboxLimits
+from wheelfarm_slave.sandbox.root import ENVIRONMENT, USER_ID, Root
+from wheelfarm_slave.sandbox.runner import capture
 
-_COMPILING = Ceilings(seconds=1800, memory_mb=2048)
+_COMPILING = SandboxLimits(seconds=1800, memory_mb=2048)
 
 
 def write_system_files(layer: Path, target: Target) -> None:
@@ -72,6 +72,6 @@ def byte_compile(layer: Path, folder: str, interpreter: Root) -> None:
                 "/mnt",
             ],
             mounts=[Mount(source, "/mnt", writable=True)],
-            ceilings=_COMPILING,
+            limits=_COMPILING,
             scratch=Path(scratch),
         )

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheelfarm_common.targets import Target
-from wheelfarm_slave.roots.root import ENVIRONMENT, USER_ID
+from wheelfarm_common.model.targets import Target
 from wheelfarm_slave.sandbox import machine
-from wheelfarm_slave.sandbox.programs import require
+from wheelfarm_slave.sandbox.host_programs import require
+from wheelfarm_slave.sandbox.root import ENVIRONMENT, USER_ID
 
 HOME = "/tmp/home"
 SEARCH_PATH = f"{ENVIRONMENT}/bin:/usr/local/bin:/usr/bin:/usr/local/sbin:/usr/sbin"

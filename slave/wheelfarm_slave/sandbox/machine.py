@@ -6,9 +6,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from wheelfarm_common.errors import FarmError, MachineError
-from wheelfarm_common.targets import ARCHITECTURES
-from wheelfarm_slave.sandbox.programs import DEBIAN_PACKAGES, missing_package, run_program
+from wheelfarm_common.model.errors import FarmError, MachineError
+from wheelfarm_common.model.targets import ARCHITECTURES
+from wheelfarm_slave.sandbox.host_programs import DEBIAN_PACKAGES, missing_package, run_program
 
 DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _CERTIFICATES = Path("/etc/ssl/certs/ca-certificates.crt")

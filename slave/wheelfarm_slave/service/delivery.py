@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
-from wheelfarm_common import messages
+from wheelfarm_common.protocol import messages
 
 _CHUNKS_IN_FLIGHT = messages.WINDOW_BYTES // messages.CHUNK_BYTES
 _SMALLEST_CHUNK = 4096

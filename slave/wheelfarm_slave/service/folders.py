@@ -11,11 +11,11 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheelfarm_common import messages
-from wheelfarm_common.durable import sync, write_private
-from wheelfarm_common.errors import FarmError, ProtocolError
+from wheelfarm_common.model.errors import FarmError, ProtocolError
+from wheelfarm_common.protocol import messages
+from wheelfarm_common.system.durable_files import sync, write_private
 from wheelfarm_slave.roots.cache import lock_folder
-from wheelfarm_slave.sandbox.programs import remove_tree
+from wheelfarm_slave.sandbox.host_programs import remove_tree
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import zmq
 
-from wheelfarm_common import messages
-from wheelfarm_common.addresses import Address
-from wheelfarm_common.enrolment import SlaveConfig
-from wheelfarm_common.errors import FarmError, ProtocolError, UsageError
+from wheelfarm_common.model.addresses import Address
+from wheelfarm_common.model.errors import FarmError, ProtocolError, UsageError
+from wheelfarm_common.protocol import messages
+from wheelfarm_common.protocol.enrolment import SlaveConfig
 
 log = logging.getLogger(__name__)
 

@@ -1,5 +1,6 @@
-"""The slave's one loop, which waits on the link and on its workers."""
+"""The slave's one loop, which waits on the link and on its workers, and reports on its machine."""
 
+import os
 import secrets
 import signal
 import time
@@ -7,13 +8,33 @@ from pathlib import Path
 
 import zmq
 
-from wheelfarm_common import hardware, messages
-from wheelfarm_common.enrolment import SlaveConfig
-from wheelfarm_common.service import notify
+from wheelfarm_common.protocol import messages
+from wheelfarm_common.protocol.enrolment import SlaveConfig
+from wheelfarm_common.protocol.messages import Vitals
+from wheelfarm_common.system import host
+from wheelfarm_common.system.host import free_disk_mb, memory_figure_mb
+from wheelfarm_common.system.systemd import notify
 from wheelfarm_slave.sandbox.machine import runnable_architectures
-from wheelfarm_slave.service.attempts import Attempts
+from wheelfarm_slave.service.held_attempts import Attempts
 from wheelfarm_slave.service.link import Link
-from wheelfarm_slave.service.vitals import read_vitals
+
+_THERMOMETER = Path("/sys/class/thermal/thermal_zone0/temp")
+
+
+def _temperature() -> float | None:
+    try:
+        return int(_THERMOMETER.read_text()) / 1000
+    except (OSError, ValueError):
+        return None
+
+
+def read_vitals(cache: Path, min_free_mb: int, paused: str | None, paused_targets: dict[str, str]) -> Vitals:
+    free_mb = free_disk_mb(cache)
+    if free_mb < min_free_mb:
+        paused = f"The disk of {cache} has under {min_free_mb} MiB free. Make room."
+    load, memory_mb = round(os.getloadavg()[0], 2), memory_figure_mb("MemAvailable")
+    return Vitals(load, memory_mb, free_mb, _temperature(), paused, paused_targets)
+
 
 _TICK_MILLISECONDS = 100
 _PARTING_SECONDS = 3
@@ -25,7 +46,7 @@ class Slave:
         self._cache = cache
         self._instance = secrets.token_hex(8)
         self._architectures = runnable_architectures()
-        self._memory_mb = config.memory_mb or hardware.build_memory_mb()
+        self._memory_mb = config.memory_mb or host.build_memory_mb()
         self._link = Link(config, self._hello)
         self._attempts = Attempts(config, cache, self._memory_mb, self._link.send)
         self._stopping = False
@@ -101,7 +122,7 @@ class Slave:
         return messages.Hello(
             instance=self._instance,
             architectures=self._architectures,
-            slots=self._config.slots or hardware.default_slots(self._memory_mb),
+            slots=self._config.slots or host.default_slots(self._memory_mb),
             memory_mb=self._memory_mb,
             targets=self._config.targets,
             attempts=tuple(self._attempts.held),

@@ -1,18 +1,53 @@
-"""The slave's handle on a worker process."""
+"""The slave's handle on a worker process, and the socket pair between the two."""
 
 import contextlib
 import socket
+import struct
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-from wheelfarm_common import messages
-from wheelfarm_common.enrolment import SlaveConfig
-from wheelfarm_common.errors import ProtocolError
-from wheelfarm_common.service import child_environment
+from wheelfarm_common.model.errors import ProtocolError
+from wheelfarm_common.protocol import messages
+from wheelfarm_common.protocol.enrolment import SlaveConfig
+from wheelfarm_common.system.systemd import child_environment
 from wheelfarm_slave.service.folders import AttemptFolder
-from wheelfarm_slave.service.pipe import Pipe
+
+_SIZES = struct.Struct("=ii")
+
+
+class Pipe:
+    def __init__(self, end: socket.socket) -> None:
+        self._end = end
+
+    def fileno(self) -> int:
+        return self._end.fileno()
+
+    def send(self, message: messages.SlaveMessage | messages.MasterMessage) -> None:
+        frames = messages.encode(message)
+        sizes = _SIZES.pack(len(frames[0]), len(frames[1]) if len(frames) == 2 else -1)
+        self._end.sendall(b"".join([sizes, *frames]))
+
+    def receive(self) -> list[bytes]:
+        """A message's frames. Raises EOFError once the other side has gone."""
+        return [self._read(size) for size in _SIZES.unpack(self._read(_SIZES.size)) if size >= 0]
+
+    def close(self) -> None:
+        self._end.close()
+
+    def _read(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            try:
+                part = self._end.recv(size - len(data))
+            except ConnectionError:
+                part = b""
+            if not part:
+                raise EOFError
+            data += part
+        return data
+
 
 PREFETCH = 0
 """Stands for the attempt, in an order that is only to be fetched ahead."""
@@ -27,7 +62,7 @@ class Worker:
         self.assign = assign
         self.folder = folder
         self.started = time.monotonic()
-        self.question: messages.Question | None = None
+        self.question: messages.WheelRequest | None = None
         """What it waits to hear from the master."""
         self._kill_at: float | None = None
         ours, theirs = socket.socketpair()
@@ -35,7 +70,7 @@ class Worker:
             self._process = subprocess.Popen(
                 [
                     *("setpriv", "--pdeathsig", "KILL"),
-                    *(sys.executable, "-P", "-m", "wheelfarm_slave.service.building"),
+                    *(sys.executable, "-P", "-m", "wheelfarm_slave.service.worker_process"),
                     *(config.name, str(cache), str(config.cache_limit_mb), str(folder.path)),
                 ],
                 env=child_environment(),

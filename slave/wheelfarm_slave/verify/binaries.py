@@ -8,9 +8,9 @@ from typing import Any
 
 from elftools.elf.elffile import ELFFile
 
-from wheelfarm_common.targets import Target
+from wheelfarm_common.model.targets import Target
 from wheelfarm_common.wheels.archive import MEBIBYTE, open_wheel, refusal
-from wheelfarm_slave.sandbox.programs import writing_to
+from wheelfarm_slave.sandbox.host_programs import writing_to
 
 _IMPORTABLE_DATA = re.compile(r"^[^/]+\.data/(?:purelib|platlib)/")
 _FORMAT_FUNCTION = re.compile(rb"\0(?:PyArg_ParseTuple(?:AndKeywords)?|Py_BuildValue)\0")

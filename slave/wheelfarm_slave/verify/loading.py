@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from wheelfarm_common.text import one_line
-from wheelfarm_slave.build.attempt import Attempt
-from wheelfarm_slave.roots.root import Root
-from wheelfarm_slave.sandbox.ceilings import Exceeded
-from wheelfarm_slave.sandbox.sandbox import Ending, Mount, capture
+from wheelfarm_common.model.text import one_line
+from wheelfarm_slave.building.attempt import Attempt
+from wheelfarm_slave.sandbox.isolation import Mount
+from wheelfarm_slave.sandbox.limits import Exceeded
+from wheelfarm_slave.sandbox.root import Root
+from wheelfarm_slave.sandbox.runner import Ending, capture
 from wheelfarm_slave.verify.binaries import Binary
 
 STEP_SECONDS = 120
@@ -38,7 +39,7 @@ class Load:
     detail: str = ""
 
 
-class CeilingError(Exception):
+class LimitError(Exception):
     """Loading ran into one of the build's limits."""
 
     def __init__(self, exceeded: Exceeded) -> None:
@@ -88,11 +89,11 @@ def _run_probe(steps: list[str], folder: Path, root: Root, attempt: Attempt, sec
         ["/usr/bin/python3", "-I", "-B", _PROBE.destination, marker, _SITE, str(seconds), _PLAN],
         mounts=[Mount(folder, _SITE), Mount(plan, _PLAN), _PROBE],
         directory="/tmp",
-        ceilings=attempt.limits(),
+        limits=attempt.limits(),
         scratch=attempt.slot.workspace,
     )
     if ending.exceeded:
-        raise CeilingError(ending.exceeded)
+        raise LimitError(ending.exceeded)
     loads = {}
     for line in output.split("\n"):
         match line.split("\t"):

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from wheelfarm_common.wheels.archive import MEBIBYTE, open_wheel
-from wheelfarm_slave.build.attempt import Attempt
-from wheelfarm_slave.build.contents import FileIndex
+from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.roots.apt import ArchiveError, UnknownPackageError
-from wheelfarm_slave.roots.roots import Roots
+from wheelfarm_slave.roots.contents import FileIndex
+from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.verify.binaries import installed_path
-from wheelfarm_slave.verify.loading import CeilingError, Result, run_steps
+from wheelfarm_slave.verify.loading import LimitError, Result, run_steps
 
 _MAX_LIBRARIES = 6
 _MAX_MODULES = 10
@@ -98,7 +98,7 @@ def proven(
             others = [each for each in kept if each != package]
             if others and results(stuck, others) == best:
                 kept = others
-    except (CeilingError, UnknownPackageError):
+    except (LimitError, UnknownPackageError):
         return []  # What a Python module does when it is imported is no reason to refuse its wheel.
     return kept
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from wheelfarm_slave.roots.root import Root
 from wheelfarm_slave.roots.unpacking import STATUS
+from wheelfarm_slave.sandbox.root import Root
 from wheelfarm_slave.verify.binaries import Binary
 
 _FIELD = re.compile(r"^(Package|Depends|Pre-Depends): (.*)", re.MULTILINE)

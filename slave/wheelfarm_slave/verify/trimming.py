@@ -6,11 +6,16 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
-from wheelfarm_common.targets import Target
+from wheelfarm_common.model.targets import Target
 from wheelfarm_common.wheels import elf
-from wheelfarm_common.wheels.archive import WheelArchive, open_wheel
-from wheelfarm_common.wheels.record import format_record, read_record, unhashed_paths
-from wheelfarm_slave.sandbox.programs import writing_to
+from wheelfarm_common.wheels.archive import (
+    WheelArchive,
+    format_record,
+    open_wheel,
+    read_record,
+    unhashed_paths,
+)
+from wheelfarm_slave.sandbox.host_programs import writing_to
 
 _LIBRARY = re.compile(r"(?:^|/)(lib[^/.]+)[^/]*\.so[.\d]*$")
 

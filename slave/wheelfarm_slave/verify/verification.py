@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheelfarm_common.text import one_line
+from wheelfarm_common.model.text import one_line
 from wheelfarm_common.wheels.checks import CheckedWheel, WrongMachineError, check_wheel
-from wheelfarm_slave.build.attempt import Attempt
-from wheelfarm_slave.roots.root import Root
+from wheelfarm_slave.building.attempt import Attempt
+from wheelfarm_slave.sandbox.root import Root
 from wheelfarm_slave.verify import opened
 from wheelfarm_slave.verify.binaries import Binary, is_for_another_python, read_binary, unpack
 from wheelfarm_slave.verify.loading import Load, Result, load

@@ -9,9 +9,9 @@ from tests.support.commands import free_port, running, wait_for, wheelfarm, whee
 from tests.support.namespaces import namespace
 from tests.support.rig import SHORT_LEASE, Rig, find_gate, gated_sdist, open_gate
 from tests.support.slaves import wait_for_state
-from wheelfarm_common.outcomes import State
-from wheelfarm_master.queue.requests import request_release
-from wheelfarm_master.specs import Spec
+from wheelfarm_common.model.specs import Spec
+from wheelfarm_common.model.states import State
+from wheelfarm_master.operations.refresh import request_release
 
 MEGABYTE = 1_000_000
 

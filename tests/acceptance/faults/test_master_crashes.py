@@ -9,7 +9,7 @@ from sqlalchemy import text
 
 from tests.support.commands import wait_for
 from tests.support.rig import Rig, open_gate
-from wheelfarm_master.database.cluster import USER, PrivateCluster
+from wheelfarm_master.db.cluster import USER, PrivateCluster
 
 STALL_COMMITS = """
     CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql

@@ -6,10 +6,9 @@ from sqlalchemy import select
 
 from tests.support.commands import wait_for, wheelfarm, wheelfarm_json
 from tests.support.slaves import queue_job, result_of
-from wheelfarm_common import messages
-from wheelfarm_common.outcomes import Reason, State
-from wheelfarm_master.database.tables.catalogue import releases
-from wheelfarm_master.database.tables.queue import actions, jobs
+from wheelfarm_common.model.states import Reason, State
+from wheelfarm_common.protocol import messages
+from wheelfarm_master.db.tables import actions, jobs, releases
 
 
 def newest_states(farm):

@@ -10,10 +10,10 @@ import zmq
 from tests.support.commands import wheelfarm
 from tests.support.slaves import FakeSlave, enrol, queue_job, result_of, wait_for_state, wheel_file
 from tests.support.wheels import make_elf, make_wheel
-from wheelfarm_common import messages
-from wheelfarm_common.builds import BuildReport
-from wheelfarm_common.outcomes import Reason, State
-from wheelfarm_master.slaves import KeyPair
+from wheelfarm_common.model.builds import BuildReport
+from wheelfarm_common.model.states import Reason, State
+from wheelfarm_common.protocol import messages
+from wheelfarm_master.queue.slaves import KeyPair
 
 HASH = "0" * 64
 

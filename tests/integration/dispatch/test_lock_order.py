@@ -9,20 +9,20 @@ from sqlalchemy import text
 from tests.support.commands import wait_for
 from tests.support.slaves import queue_job, result_of
 from tests.support.wheels import make_wheel
-from wheelfarm_common import messages
-from wheelfarm_common.outcomes import State
-from wheelfarm_master.database.state import write_state
-from wheelfarm_master.downloads.demand import promote_projects
+from wheelfarm_common.model.specs import Spec
+from wheelfarm_common.model.states import State
+from wheelfarm_common.protocol import messages
+from wheelfarm_master.catalogue.due_projects import ROOT
+from wheelfarm_master.catalogue.watching import unwatch_all, watch_all
+from wheelfarm_master.db.state import write_state
+from wheelfarm_master.index.imported_wheels import publish_wheel
+from wheelfarm_master.index.withdrawals import remove_wheels, set_yank
+from wheelfarm_master.operations.refresh import refresh_project
 from wheelfarm_master.queue import decisions
 from wheelfarm_master.queue.jobs import Priority
 from wheelfarm_master.queue.requests import queue_release
 from wheelfarm_master.queue.waiting import wake_waiting_jobs
-from wheelfarm_master.specs import Spec
-from wheelfarm_master.store.outside import publish_wheel
-from wheelfarm_master.store.withdrawals import remove_wheels, set_yank
-from wheelfarm_master.upstream.refresh import refresh_project
-from wheelfarm_master.upstream.root_page import ROOT
-from wheelfarm_master.upstream.watching import unwatch_all, watch_all
+from wheelfarm_master.web.downloads.demand import promote_projects
 
 WAITERS = text("""
     SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'

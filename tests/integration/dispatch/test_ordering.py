@@ -2,8 +2,8 @@
 
 from tests.support.commands import wait_for, wheelfarm
 from tests.support.slaves import queue_job, result_of, wait_for_state
-from wheelfarm_common import messages
-from wheelfarm_common.outcomes import Reason, State
+from wheelfarm_common.model.states import Reason, State
+from wheelfarm_common.protocol import messages
 from wheelfarm_master.queue.claims import BACKLOG_SHARE
 from wheelfarm_master.queue.jobs import Priority
 

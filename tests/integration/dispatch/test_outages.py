@@ -9,8 +9,8 @@ from sqlalchemy import event, text
 from tests.support.commands import wait_for
 from tests.support.processes import command_of, descendants
 from tests.support.slaves import FakeSlave
-from wheelfarm_common import messages
-from wheelfarm_master.local.crew import Crew
+from wheelfarm_common.protocol import messages
+from wheelfarm_master.runtime.local_slaves import LocalSlaves
 
 
 def test_hellos_that_were_given_up_during_an_outage_leave_the_database_no_work(farm, connect):
@@ -34,10 +34,14 @@ def test_hellos_that_were_given_up_during_an_outage_leave_the_database_no_work(f
 
 def test_local_slaves_stop_when_another_master_takes_charge(farm, master):
     def slaves():
-        crew.tend()
+        local_slaves.tend()
         return [pid for pid in descendants(os.getpid()) if "wheelfarm_slave" in command_of(pid)]
 
-    with Crew(farm, master, 1) as crew, farm.database.connect() as rival, ThreadPoolExecutor() as pool:
+    with (
+        LocalSlaves(farm, master, 1) as local_slaves,
+        farm.database.connect() as rival,
+        ThreadPoolExecutor() as pool,
+    ):
         wait_for(slaves)
         locks = "FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE datname = current_database()"
         holder, key = rival.execute(text(f"SELECT pid, objid {locks} AND locktype = 'advisory'")).one()

@@ -5,13 +5,13 @@ from sqlalchemy import select
 
 from tests.support.commands import wait_for
 from tests.support.slaves import answering_slave, queue_job, result_of, wait_for_state
-from wheelfarm_common import messages
-from wheelfarm_common.outcomes import Reason, State
-from wheelfarm_common.recipes import Recipe
-from wheelfarm_master.database.tables.queue import jobs, slaves
-from wheelfarm_master.dispatch.suspicion import SUSPICIOUS_RUN
+from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.model.states import Reason, State
+from wheelfarm_common.protocol import messages
+from wheelfarm_master.db.tables import jobs, slaves
+from wheelfarm_master.dispatch.slave_health import SUSPICIOUS_RUN
+from wheelfarm_master.queue.attempts import MAX_RETRIES
 from wheelfarm_master.queue.jobs import Priority
-from wheelfarm_master.queue.verdicts import MAX_RETRIES
 
 
 def test_the_packages_own_fault_is_final(farm, connect):

@@ -3,12 +3,11 @@
 import pytest
 
 from tests.support.slaves import queue_job, result_of, wait_for_state
-from wheelfarm_common.outcomes import Reason, State
+from wheelfarm_common.model.specs import Spec
+from wheelfarm_common.model.states import Reason, State
+from wheelfarm_master.index.withdrawals import set_yank
+from wheelfarm_master.operations.refresh import refresh_project, request_release
 from wheelfarm_master.queue.jobs import Priority
-from wheelfarm_master.queue.requests import request_release
-from wheelfarm_master.specs import Spec
-from wheelfarm_master.store.withdrawals import set_yank
-from wheelfarm_master.upstream.refresh import refresh_project
 
 
 @pytest.fixture

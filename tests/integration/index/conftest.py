@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support.site import serving
+from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.farm import open_farm
-from wheelfarm_master.settings.loading import load_settings
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ from sqlalchemy import text
 from tests.support.commands import wait_for
 from tests.support.site import JSON, publish, serving
 from tests.support.wheels import make_wheel
+from wheelfarm_common.model.specs import Spec
+from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.farm import open_farm
-from wheelfarm_master.settings.loading import load_settings
-from wheelfarm_master.specs import Spec
-from wheelfarm_master.store.withdrawals import set_yank
+from wheelfarm_master.index.withdrawals import set_yank
 
 WHEEL = "sample-1.0-py3-none-any.whl"
 SDIST = "sample-1.0.tar.gz"

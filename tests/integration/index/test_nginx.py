@@ -10,9 +10,9 @@ from tests.support.commands import wait_for, wheelfarm
 from tests.support.nginx import nginx
 from tests.support.site import HTML, JSON, publish
 from tests.support.wheels import make_wheel
+from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.farm import open_farm
 from wheelfarm_master.index.export import write_export
-from wheelfarm_master.settings.loading import load_settings
 
 WHEEL = "sample-1.0-py3-none-any.whl"
 

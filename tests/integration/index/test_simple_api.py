@@ -11,9 +11,9 @@ from sqlalchemy import text
 
 from tests.support.site import HTML, JSON, publish, rebuild, serving
 from tests.support.slaves import answering_slave, queue_job, running_master, wait_for_state
-from wheelfarm_common.outcomes import State
-from wheelfarm_master.specs import Spec
-from wheelfarm_master.store.withdrawals import remove_wheels
+from wheelfarm_common.model.specs import Spec
+from wheelfarm_common.model.states import State
+from wheelfarm_master.index.withdrawals import remove_wheels
 
 WHEEL = "sample-1.0-py3-none-any.whl"
 

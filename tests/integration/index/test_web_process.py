@@ -10,10 +10,10 @@ import pytest
 
 from tests.support.commands import wait_for, wheelfarm
 from tests.support.site import publish, web_process
-from wheelfarm_master.database.cluster import USER, PrivateCluster
-from wheelfarm_master.database.state import read_state
+from wheelfarm_master.config.loading import load_settings
+from wheelfarm_master.db.cluster import USER, PrivateCluster
+from wheelfarm_master.db.state import read_state
 from wheelfarm_master.farm import open_farm
-from wheelfarm_master.settings.loading import load_settings
 
 
 def advertised(farm):

@@ -7,7 +7,7 @@ import pytest
 from tests.support.projects import order_for, project_files, write_sdist
 from tests.support.slots import NATIVE, LocalFarm, make_slot
 from tests.support.upstream import MockUpstream
-from wheelfarm_slave.repair.loop import build
+from wheelfarm_slave.pipeline import build
 
 BUILD_TOOLS = (
     *("pip", "setuptools", "wheel", "packaging", "cython", "numpy", "cmake", "six", "pybind11", "maturin"),

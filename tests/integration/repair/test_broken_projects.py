@@ -6,7 +6,7 @@ from tests.support.projects import PACKAGES
 from wheelfarm_common.diagnosis.findings import find
 from wheelfarm_common.diagnosis.logs import diagnose_log
 from wheelfarm_common.diagnosis.rulebook import rules
-from wheelfarm_common.outcomes import Reason, State
+from wheelfarm_common.model.states import Reason, State
 from wheelfarm_slave.repair.changes import describe
 from wheelfarm_slave.repair.knowledge import knowledge
 

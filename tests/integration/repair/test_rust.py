@@ -10,7 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tests.support.projects import PACKAGES
-from wheelfarm_common.outcomes import Reason, State
+from wheelfarm_common.model.states import Reason, State
 from wheelfarm_slave.repair.crates import INDEX_VARIABLE
 
 

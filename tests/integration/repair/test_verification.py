@@ -7,8 +7,8 @@ import pytest
 
 from tests.support.slots import NATIVE
 from tests.support.wheels import make_wheel
-from wheelfarm_common.outcomes import Reason, State
-from wheelfarm_common.targets import BUILT_IN_TARGETS
+from wheelfarm_common.model.states import Reason, State
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_common.wheels.checks import check_wheel
 
 ARMV7 = BUILT_IN_TARGETS["bookworm-armv7l"]

@@ -7,10 +7,11 @@ import pytest
 
 from tests.support.commands import free_port
 from tests.support.upstream import MockUpstream, Reply
-from wheelfarm_master.upstream.client import TRIES, Client
-from wheelfarm_master.upstream.errors import UpstreamError
+from wheelfarm_master.upstream.client import TRIES, Client, UpstreamError
 from wheelfarm_master.upstream.fetching import MAX_PAGE_BYTES, fetch_listing
 from wheelfarm_master.upstream.session import make_session
+
+pytestmark = pytest.mark.usefixtures("short_back_off")
 
 FAULTS = [429, 500, 503, "half", "garbage", "empty", "drop"]
 

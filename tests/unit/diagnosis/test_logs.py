@@ -11,8 +11,8 @@ from click.testing import CliRunner
 
 from wheelfarm_common.diagnosis.logs import diagnose_log
 from wheelfarm_common.diagnosis.rulebook import rules
-from wheelfarm_common.errors import UsageError
-from wheelfarm_common.outcomes import Reason
+from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.model.states import Reason
 from wheelfarm_master.cli.diagnose import diagnose
 
 HEADER = "  a.c:1:10: fatal error: ffi.h: No such file or directory\n"

@@ -5,9 +5,9 @@ import fnmatch
 import pytest
 
 from wheelfarm_common.diagnosis.rulebook import Lack
-from wheelfarm_slave.build.contents import DebianFile
 from wheelfarm_slave.repair.changes import describe
 from wheelfarm_slave.repair.debian import Suppliers
+from wheelfarm_slave.roots.contents import DebianFile
 
 FILES = {
     "libasound2-dev": ["include/alsa/asoundlib.h", "lib/arm/libasound.so", "lib/arm/pkgconfig/alsa.pc"],

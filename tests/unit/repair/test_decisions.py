@@ -4,10 +4,10 @@ import tomllib
 
 import pytest
 
-from wheelfarm_common.builds import BuildOrder, Sdist
 from wheelfarm_common.diagnosis.rulebook import rules
-from wheelfarm_common.recipes import Recipe
-from wheelfarm_common.targets import BUILT_IN_TARGETS
+from wheelfarm_common.model.builds import BuildOrder, Sdist
+from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_slave.repair.changes import apply, whole_recipe
 from wheelfarm_slave.repair.crates import Crate, manifest_for, wanted_crates
 from wheelfarm_slave.repair.fallback import fallback_findings

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from wheelfarm_common.diagnosis.findings import explain, find
-from wheelfarm_common.outcomes import Reason
-from wheelfarm_common.recipes import Recipe
+from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.model.states import Reason
 from wheelfarm_slave.repair.changes import Repair
 from wheelfarm_slave.repair.outcome import BuiltWheel, Outcome
 from wheelfarm_slave.repair.search import MAX_TRIES, Search

@@ -10,8 +10,8 @@ import zipfile
 import pytest
 
 from tests.support.wheels import ARMV6_ATTRIBUTES, make_elf, make_wheel
-from wheelfarm_common.errors import InvalidWheelError
-from wheelfarm_common.targets import BUILT_IN_TARGETS, Target
+from wheelfarm_common.model.errors import InvalidWheelError
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS, Target
 from wheelfarm_common.wheels import archive
 from wheelfarm_common.wheels.checks import check_wheel
 from wheelfarm_common.wheels.elf import asks_about_processor

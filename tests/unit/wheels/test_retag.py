@@ -6,8 +6,8 @@ import pytest
 from installer.sources import WheelFile
 
 from tests.support.wheels import make_elf, make_wheel
-from wheelfarm_common.errors import InvalidWheelError
-from wheelfarm_common.targets import Target
+from wheelfarm_common.model.errors import InvalidWheelError
+from wheelfarm_common.model.targets import Target
 from wheelfarm_common.wheels.checks import check_wheel
 from wheelfarm_common.wheels.retag import retag
 

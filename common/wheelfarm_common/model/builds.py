@@ -1,0 +1,121 @@
+"""What a slave is asked to build, and what it reports back."""
+
+import re
+from dataclasses import dataclass, field
+
+from wheelfarm_common.model.recipes import Recipe, check_debian_packages, parse_index_requirement
+from wheelfarm_common.model.states import Reason, State
+from wheelfarm_common.model.targets import Target
+
+MAX_WHEEL_BYTES = 8 * 2**30
+MAX_WHEELS_PER_BUILD = 4
+_WHEEL_FILENAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._!+-]{0,235}\.whl")
+
+
+def check_sha256(text: str) -> None:
+    if not re.fullmatch(r"[0-9a-f]{64}", text):
+        raise ValueError("a sha256 is 64 lower-case hexadecimal digits")
+
+
+@dataclass(frozen=True)
+class Sdist:
+    filename: str
+    url: str
+    hashes: dict[str, str] = field(default_factory=dict)
+    """Hexadecimal digests by hashlib's name. Empty when upstream gives none."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    timeout: int = 10800
+    """Seconds for the whole build, repairs included."""
+    log_bytes: int = 64 * 2**20
+    disk_mb: int = 20480
+    processes: int = 1024
+
+
+@dataclass(frozen=True)
+class BuildOrder:
+    project: str
+    version: str
+    target: Target
+    sdist: Sdist
+    upstream: str
+    """The simple index that build requirements come from. It may hold credentials: never log it."""
+    released: int | None = None
+    """When the sdist was uploaded, in Unix time."""
+    recipe: Recipe = field(default_factory=Recipe)
+    """The operator's recipe, which always applies."""
+    learned: Recipe = field(default_factory=Recipe)
+    """What repaired this project's last build. It is tried first, and may have gone stale."""
+    limits: Limits = field(default_factory=Limits)
+    refused_requirements: dict[str, str] = field(default_factory=dict)
+    """Build requirements that this job waited for in vain, each with the reason."""
+
+
+@dataclass(frozen=True)
+class WheelFile:
+    """A wheel that a slave has built, or that the farm has published."""
+
+    filename: str
+    sha256: str
+    size: int
+    runtime_packages: tuple[str, ...] = ()
+    requires_python: str | None = None
+    yanked: bool = False
+
+    def __post_init__(self) -> None:
+        check_sha256(self.sha256)
+        check_debian_packages(self.runtime_packages)
+        if not _WHEEL_FILENAME.fullmatch(self.filename):
+            raise ValueError(f"{self.filename[:250]!r} is not a wheel's filename")
+        if self.size > MAX_WHEEL_BYTES:
+            raise ValueError(f"a wheel may have at most {MAX_WHEEL_BYTES} bytes")
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    reason: Reason
+    summary: str
+    """What went wrong, in one sentence."""
+    advice: str = ""
+    evidence: tuple[str, ...] = ()
+    """The log's lines that show it."""
+    subject: str | None = None
+    """The header, module or tool at fault, by which failures are grouped."""
+
+
+@dataclass(frozen=True)
+class BuildReport:
+    """The end of an attempt: `built` with wheels, `failed` with a diagnosis, or `waiting` with needs."""
+
+    state: State
+    wheels: tuple[WheelFile, ...] = ()
+    """As pip made them. The master adds build tags and the ARMv6 copy."""
+    diagnosis: Diagnosis | None = None
+    needs: tuple[str, ...] = ()
+    """Build requirements that have no wheel for the target, for the farm to build first."""
+    learned: Recipe = field(default_factory=Recipe)
+    """What the build needed beyond the operator's recipe."""
+    repairs: tuple[str, ...] = ()
+    """Each repair that was tried, as a sentence."""
+    warnings: tuple[str, ...] = ()
+    build_requirements: tuple[str, ...] = ()
+    """Exactly what the last try ran with, as name==version."""
+    debian_packages: tuple[str, ...] = ()
+    """The layers of the last try, as name=version."""
+    timings: dict[str, float] = field(default_factory=dict)
+    """Seconds by stage."""
+
+    def __post_init__(self) -> None:
+        content = {State.BUILT: self.wheels, State.FAILED: self.diagnosis, State.WAITING: self.needs}
+        if not content.get(self.state):
+            raise ValueError("a report is built with wheels, failed with a diagnosis or waiting with needs")
+        if len(self.wheels) > MAX_WHEELS_PER_BUILD:
+            raise ValueError(f"a build makes at most {MAX_WHEELS_PER_BUILD} wheels")
+        for need in self.needs:
+            parse_index_requirement(need)
+
+
+MAX_SLOTS = 256
+MAX_MEMORY_MB = 2**30

@@ -1,0 +1,34 @@
+"""A SPEC: a project and some of its versions, written as pip takes it."""
+
+from dataclasses import dataclass
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import NormalizedName, canonicalize_name
+
+from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.model.recipes import parse_index_requirement
+
+MAX_SPEC_LENGTH = 1000
+MAX_NAME_LENGTH = 200
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: NormalizedName
+    specifier: SpecifierSet
+
+    @classmethod
+    def parse(cls, text: str) -> "Spec":
+        remedy = "Write it as pip takes it: name, name==1.2 or 'name>=1,<2'."
+        if len(text) > MAX_SPEC_LENGTH:
+            raise UsageError(f"A spec may have at most {MAX_SPEC_LENGTH} characters", remedy)
+        try:
+            requirement = parse_index_requirement(text)
+        except ValueError as error:
+            raise UsageError(str(error), remedy) from None
+        if len(requirement.name) > MAX_NAME_LENGTH:
+            raise UsageError(f"A project's name may have at most {MAX_NAME_LENGTH} characters", remedy)
+        return cls(canonicalize_name(requirement.name), requirement.specifier)
+
+    def __str__(self) -> str:
+        return f"{self.name}{self.specifier}"

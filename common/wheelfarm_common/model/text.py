@@ -1,0 +1,98 @@
+"""Text for people: strangers' text made safe to show, and figures and reasons in plain words."""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from wheelfarm_common.model.states import Reason
+
+_ESCAPE_SEQUENCE = re.compile(
+    r"(?:\x1b\[|\x9b)[0-?]{0,64}[ -/]{0,8}[@-~]"
+    r"|(?:\x1b[\]PX^_]|[\x90\x98\x9d-\x9f])[^\x07\x1b\x9c\n]{0,2048}(?:\x07|\x1b\\|\x9c)"
+    r"|\x1b[ -/]{0,8}[0-~]"
+)
+# Control characters but tab and newline, direction overrides, and lone surrogates.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]{1,2048}@")
+
+
+def printable(text: str) -> str:
+    """The text without anything that a terminal would obey. Lines and tabs stay."""
+    return _CONTROL.sub("", _ESCAPE_SEQUENCE.sub("", text))
+
+
+def one_line(text: str, limit: int = 500) -> str:
+    """Printable text on a single line of at most `limit` characters."""
+    line = " ".join(printable(text[: limit * 8]).split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def without_credentials(text: str) -> str:
+    """The text with the user and password cut from every URL in it."""
+    return _CREDENTIALS.sub("", text)
+
+
+REASON_TITLES = {
+    Reason.MISSING_SYSTEM_PACKAGE: "A system package is missing",
+    Reason.MISSING_BUILD_REQUIREMENT: "A build requirement is missing",
+    Reason.INCOMPATIBLE_BUILD_TOOL: "A build tool does not suit it",
+    Reason.INCOMPLETE_SDIST: "Its source archive is incomplete",
+    Reason.UNSUPPORTED_PYTHON: "It does not support this Python",
+    Reason.UNSUPPORTED_ARCHITECTURE: "It does not support this processor",
+    Reason.NEEDS_NETWORK: "Its build needs the network",
+    Reason.REFUSES_TO_BUILD: "It refuses to be built",
+    Reason.METADATA_MISMATCH: "It builds as another name or version",
+    Reason.COMPILE_ERROR: "The compiler rejects it",
+    Reason.IMPORT_ERROR: "The wheel does not import",
+    Reason.INVALID_WHEEL: "The wheel is not valid",
+    Reason.TIMEOUT: "The build took too long",
+    Reason.NO_SDIST: "There is no source to build",
+    Reason.UNKNOWN: "The cause is not known",
+    Reason.DOWNLOAD_FAILED: "A download failed",
+    Reason.OUT_OF_MEMORY: "The build ran out of memory",
+    Reason.LOST: "The slave was lost",
+}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{max(seconds, 0):.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 10:
+        return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+    return f"{minutes} min" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def seconds_since(moment: datetime) -> float:
+    return (datetime.now(UTC) - moment).total_seconds()
+
+
+def ago(moment: datetime) -> str:
+    seconds = max(int(seconds_since(moment)), 0)
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length} {unit} ago"
+    return f"{seconds} s ago"
+
+
+def size(count: float) -> str:
+    for unit, length in (("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if count >= length:
+            return f"{count / length:.{1 if count < 100 * length else 0}f} {unit}"
+    return f"{count:.0f} B"
+
+
+def megabytes(count: float) -> str:
+    return size(count * 2**20)
+
+
+def apt_line(packages: Iterable[str]) -> str:
+    return "sudo apt install " + " ".join(sorted(set(packages)))
+
+
+def iso_time(moment: datetime | None) -> str | None:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ") if moment else None

@@ -1,0 +1,285 @@
+"""The wire protocol: a JSON header frame, and for some messages a binary frame.
+
+docs/reference/protocol.md describes the conversation.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from wheelfarm_common.model.builds import (
+    MAX_MEMORY_MB,
+    MAX_SLOTS,
+    MAX_WHEEL_BYTES,
+    BuildOrder,
+    BuildReport,
+    WheelFile,
+    check_sha256,
+)
+from wheelfarm_common.model.errors import ProtocolError
+from wheelfarm_common.model.records import from_json, to_json
+
+PROTOCOL = 1
+MAX_FRAME_BYTES = 2**20
+CHUNK_BYTES = 256 * 1024
+WINDOW_BYTES = 8 * CHUNK_BYTES
+"""How much of one log or wheel may be on its way without an acknowledgement."""
+
+
+class VersionMismatchError(ProtocolError):
+    def __init__(self, slave_protocol: int) -> None:
+        super().__init__(
+            f"The slave speaks protocol {slave_protocol} and the master speaks {PROTOCOL}",
+            f"Upgrade wheelfarm on the {'slave' if slave_protocol < PROTOCOL else 'master'}.",
+        )
+
+
+@dataclass(frozen=True)
+class Vitals:
+    load: float = 0
+    memory_free_mb: int = 0
+    disk_free_mb: int = 0
+    temperature: float | None = None
+    paused: str | None = None
+    """Why the slave wants no job now."""
+    paused_targets: dict[str, str] = field(default_factory=dict)
+    """The targets for which it wants none, each with the reason."""
+
+
+# From a slave.
+
+
+@dataclass(frozen=True)
+class Hello:
+    instance: str
+    """Different each time that the slave's process starts."""
+    architectures: tuple[str, ...]
+    slots: int
+    memory_mb: int
+    """For all its slots together."""
+    targets: tuple[str, ...] = ()
+    """Narrows the offer. Empty means every target of those architectures."""
+    attempts: tuple[int, ...] = ()
+    """Those that it still holds from an earlier connection."""
+    vitals: Vitals = field(default_factory=Vitals)
+    protocol: int = PROTOCOL
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.slots <= MAX_SLOTS or len(self.attempts) > MAX_SLOTS:
+            raise ValueError(f"a slave has from 1 to {MAX_SLOTS} slots")
+        if not 1 <= self.memory_mb <= MAX_MEMORY_MB or len(self.instance) > 64:
+            raise ValueError("memory_mb or instance is out of range")
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    vitals: Vitals
+
+
+@dataclass(frozen=True)
+class Progress:
+    attempt: int
+    stage: str
+
+
+@dataclass(frozen=True)
+class LogChunk:
+    attempt: int
+    offset: int
+    data: bytes = b""
+
+
+@dataclass(frozen=True)
+class Offer:
+    attempt: int
+    sha256: str
+    size: int
+
+    def __post_init__(self) -> None:
+        check_sha256(self.sha256)
+        if self.size > MAX_WHEEL_BYTES:
+            raise ValueError(f"a wheel may have at most {MAX_WHEEL_BYTES} bytes")
+
+
+@dataclass(frozen=True)
+class WheelChunk:
+    attempt: int
+    sha256: str
+    offset: int
+    data: bytes = b""
+
+
+@dataclass(frozen=True)
+class Finish:
+    attempt: int
+    report: BuildReport
+    log_size: int
+
+
+@dataclass(frozen=True)
+class HandBack:
+    attempt: int
+    cause: str
+    fault: bool = False
+    """Whether the machine failed at this job, as opposed to stopping."""
+    target: str | None = None
+    """The target that the fault concerns, when it spares the others."""
+
+
+@dataclass(frozen=True)
+class FindWheels:
+    request: int
+    target: str
+    project: str
+
+
+@dataclass(frozen=True)
+class FetchWheel:
+    request: int
+    sha256: str
+    offset: int
+
+    def __post_init__(self) -> None:
+        check_sha256(self.sha256)
+        if self.offset > MAX_WHEEL_BYTES:
+            raise ValueError("the offset is past the end of any wheel")
+
+
+@dataclass(frozen=True)
+class Goodbye:
+    pass
+
+
+# From the master.
+
+
+@dataclass(frozen=True)
+class Welcome:
+    name: str
+    lease: float
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Ends the connection. Unless it is final, the slave connects again."""
+
+    cause: str
+    final: bool = False
+
+
+@dataclass(frozen=True)
+class Pulse:
+    pass
+
+
+@dataclass(frozen=True)
+class Assign:
+    attempt: int
+    order: BuildOrder
+    memory_mb: int
+
+
+@dataclass(frozen=True)
+class Upcoming:
+    """A job that the slave is likely to get next. It may fetch what that needs."""
+
+    order: BuildOrder
+
+
+@dataclass(frozen=True)
+class LogStored:
+    attempt: int
+    offset: int
+
+
+@dataclass(frozen=True)
+class WheelStored:
+    attempt: int
+    sha256: str
+    offset: int
+
+
+@dataclass(frozen=True)
+class Accepted:
+    attempt: int
+
+
+@dataclass(frozen=True)
+class Superseded:
+    attempt: int
+
+
+@dataclass(frozen=True)
+class FoundWheels:
+    request: int
+    wheels: tuple[WheelFile, ...]
+
+
+@dataclass(frozen=True)
+class WheelData:
+    """Empty at the end of the file, and for a file that the farm doesn't have."""
+
+    request: int
+    data: bytes = b""
+
+
+AttemptMessage = Progress | LogChunk | Offer | WheelChunk | Finish | HandBack
+WheelRequest = FindWheels | FetchWheel
+Answer = FoundWheels | WheelData
+SlaveMessage = Hello | Heartbeat | Goodbye | AttemptMessage | WheelRequest
+MasterMessage = (
+    Welcome | Refusal | Pulse | Assign | Upcoming | LogStored | WheelStored | Accepted | Superseded | Answer
+)
+
+
+def _by_name(union: Any) -> dict[str, Any]:
+    return {re.sub(r"(?<=.)([A-Z])", r"-\1", kind.__name__).lower(): kind for kind in union.__args__}
+
+
+SLAVE_MESSAGES = _by_name(SlaveMessage)
+MASTER_MESSAGES = _by_name(MasterMessage)
+_NAMES = {kind: name for name, kind in (SLAVE_MESSAGES | MASTER_MESSAGES).items()}
+
+
+def encode(message: SlaveMessage | MasterMessage) -> list[bytes]:
+    fields = dict(vars(message))
+    data = fields.pop("data", None)
+    header = json.dumps({"type": _NAMES[type(message)], **to_json(fields)}, separators=(",", ":")).encode()
+    return [header] if data is None else [header, data]
+
+
+def parse_slave_message(frames: Sequence[bytes]) -> SlaveMessage:
+    message: SlaveMessage = _parse(frames, SLAVE_MESSAGES)
+    return message
+
+
+def parse_master_message(frames: Sequence[bytes]) -> MasterMessage:
+    message: MasterMessage = _parse(frames, MASTER_MESSAGES)
+    return message
+
+
+def _parse(frames: Sequence[bytes], kinds: dict[str, Any]) -> Any:
+    if not 1 <= len(frames) <= 2 or any(len(frame) > MAX_FRAME_BYTES for frame in frames):
+        raise ProtocolError("A message is one or two frames of at most 1 MiB")
+    try:
+        header = json.loads(frames[0])
+    except (ValueError, RecursionError):
+        raise ProtocolError("A message's header is not JSON") from None
+    name = header.get("type") if isinstance(header, dict) else None
+    if not isinstance(name, str) or name not in kinds:
+        raise ProtocolError("A message has no known type")
+    kind = kinds[name]
+    # Checked first, since another version's hello may have any other shape.
+    if kind is Hello and type(spoken := header.get("protocol")) is int and spoken != PROTOCOL:
+        raise VersionMismatchError(min(spoken, 10**6))
+    if ("data" in kind.__dataclass_fields__) != (len(frames) == 2):
+        raise ProtocolError(f"A {name} message has the wrong number of frames")
+    header.pop("data", None)
+    if len(frames) == 2:
+        header["data"] = frames[1]
+    try:
+        return from_json(kind, header)
+    except ValueError as error:
+        raise ProtocolError(f"A {name} message is malformed: {str(error)[:300]}") from None

@@ -1,0 +1,56 @@
+"""Reading the text and TOML files that people type, as their editors save them."""
+
+import codecs
+import difflib
+import tomllib
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+from wheelfarm_common.model.errors import UsageError
+
+MAX_TYPED_FILE_BYTES = 32 * 2**20
+
+# UTF-32 comes first, since its little-endian mark starts with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: Path, *, errors: str = "strict") -> str:
+    """A file's text with plain newlines, from UTF-8 or from any encoding with a byte order mark."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_TYPED_FILE_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Can't read {path}: {error.strerror}", "Check the path and its owner.") from None
+    if len(data) > MAX_TYPED_FILE_BYTES:
+        raise UsageError(f"{path} is larger than {MAX_TYPED_FILE_BYTES >> 20} MiB", "Split it.")
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+    try:
+        return data.decode(encoding, errors).replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}, line {line}, is not valid text", "Save the file as UTF-8.") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}", "Correct that line.") from None
+
+
+def suggestion(word: str, known: Collection[str]) -> str:
+    """A remedy for a word that is not among the known ones."""
+    nearest = difflib.get_close_matches(word[:100], known, n=1, cutoff=0.5)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Use one of: {', '.join(sorted(known))}."
+
+
+def refuse_unknown_keys(keys: Iterable[str], known: Collection[str], where: str) -> None:
+    for key in keys:
+        if key not in known:
+            raise UsageError(f"Unknown setting {key!r} in {where}", suggestion(key, known))

@@ -1,0 +1,1 @@
+"""Projects, releases and their sources: recording, following and choosing."""

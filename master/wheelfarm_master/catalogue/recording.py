@@ -1,0 +1,191 @@
+"""Recording fetched pages as listings and releases, many projects in one transaction."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+from packaging.version import Version
+from sqlalchemy import Connection, Row, text
+
+from wheelfarm_master.catalogue.listings import pack, unpack
+from wheelfarm_master.catalogue.releases import (
+    ReleaseRow,
+    add_projects,
+    mark_deleted,
+    read_releases,
+    write_releases,
+)
+from wheelfarm_master.catalogue.watching import WatchAll, read_watch_all
+from wheelfarm_master.db.notifications import Channel
+from wheelfarm_master.upstream.fetching import Fetched
+from wheelfarm_master.upstream.listing import ListedRelease, Listing
+from wheelfarm_master.upstream.project_page import Page
+
+# In the order of their names, so that two writers never wait for each other.
+_LOCK = text("""
+    SELECT id, name, watched_targets, deleted, polled_at, CASE WHEN source = :source THEN serial END AS serial
+    FROM projects WHERE name = ANY(:names) ORDER BY name FOR NO KEY UPDATE
+""")
+
+_READ_LISTINGS = text("SELECT project_id, content FROM listings WHERE project_id = ANY(:ids)")
+
+_CONFIRM = text("""
+    UPDATE projects
+    SET polled_at = greatest(polled_at, asked_at), source = coalesce(new.source, projects.source),
+        serial = new.serial, validators = new.validators, deleted = new.deleted
+    FROM json_to_recordset(:rows) AS new(id bigint, asked_at timestamptz, source text, serial bigint,
+                                         validators jsonb, deleted boolean)
+    WHERE projects.id = new.id AND projects.id = ANY(:ids)
+""")
+
+_WRITE_LISTINGS = text("""
+    WITH new AS (
+        SELECT * FROM unnest(CAST(:ids AS bigint[]), CAST(:names AS text[]), CAST(:contents AS bytea[]),
+                             CAST(:statuses AS text[]), CAST(:reasons AS text[]))
+                      AS new(id, name, content, status, reason)
+    ), stored AS (
+        INSERT INTO listings SELECT id, content FROM new
+        ON CONFLICT (project_id) DO UPDATE SET content = excluded.content
+    ), marked AS (
+        UPDATE projects SET status = new.status, status_reason = reason FROM new
+        WHERE projects.id = new.id AND projects.id = ANY(:ids)
+          AND (projects.status, status_reason) IS DISTINCT FROM (new.status, reason)
+    )
+    SELECT pg_notify(:channel, name) FROM new
+""")
+
+
+@dataclass(frozen=True)
+class Change:
+    """A project whose listing differs from the one on record."""
+
+    project: Row[Any]
+    previous: Listing | None
+    listing: Listing
+    versions: set[Version]
+    is_news: bool
+    releases: dict[Version, ReleaseRow] = field(default_factory=dict)
+    """All its releases, once the change is recorded."""
+
+
+def record_pages(connection: Connection, source: str, pages: Sequence[Fetched]) -> list[Change]:
+    """Record what upstream has answered. An answer that a newer one has overtaken is dropped."""
+    by_name = {fetched.known.name: fetched for fetched in pages if not fetched.is_stale}
+    add_projects(connection, [name for name, fetched in by_name.items() if fetched.page])
+    locked = connection.execute(_LOCK, {"names": list(by_name), "source": source}).all()
+    current = [(row, by_name[row.name]) for row in locked if not _is_overtaken(row, by_name[row.name])]
+    compared = [row.id for row, fetched in current if fetched.page or fetched.is_missing]
+    contents = {row.project_id: row.content for row in connection.execute(_READ_LISTINGS, {"ids": compared})}
+    confirmations, changes = [], []
+    for project, fetched in current:
+        latest = fetched.page.listing if fetched.page else None
+        previous = unpack(contents[project.id], like=latest) if project.id in contents else None
+        listing, confirmation = _judge(project, previous, fetched, source)
+        confirmations.append(confirmation)
+        if listing and (listing != previous or confirmation["deleted"] != project.deleted):
+            versions = changed_versions(previous, listing)
+            changes.append(Change(project, previous, listing, versions, fetched.is_news))
+    connection.execute(_CONFIRM, {"rows": json.dumps(confirmations), "ids": [row.id for row, _ in current]})
+    if not changes:
+        return []
+    _write_listings(connection, changes)
+    return _write_releases(connection, changes)
+
+
+def _is_overtaken(project: Row[Any], fetched: Fetched) -> bool:
+    """Whether another process has since recorded an answer that is at least as new."""
+    if project.polled_at == fetched.known.polled_at:
+        return False
+    if fetched.serial is not None and project.serial not in (None, fetched.serial):
+        return fetched.is_behind(project.serial)
+    return bool(project.polled_at > fetched.known.asked_at)
+
+
+def _judge(
+    project: Row[Any], previous: Listing | None, fetched: Fetched, source: str
+) -> tuple[Listing | None, dict[str, Any]]:
+    """The listing to hold, if the answer bears on it, and the project's new columns."""
+    columns = {
+        "id": project.id,
+        "asked_at": fetched.known.asked_at.isoformat(),
+        "serial": project.serial,
+        "deleted": project.deleted,
+    }
+    serial = project.serial if fetched.serial is None else fetched.serial
+    confirmed = columns | {"source": source, "serial": serial, "validators": fetched.validators}
+    if fetched.page:
+        listing = believed_listing(previous, project.serial, fetched.page)
+        # A doubted page leaves no validators, so the next poll fetches it whole.
+        return listing, confirmed | {"deleted": False} if listing is fetched.page.listing else columns
+    if not fetched.is_missing:
+        return None, confirmed
+    # The status stays: malware is quarantined first and deleted later.
+    return previous and replace(previous, files=()), columns | {"deleted": previous is not None}
+
+
+def _write_listings(connection: Connection, changes: Sequence[Change]) -> None:
+    values = {
+        "ids": [change.project.id for change in changes],
+        "names": [change.project.name for change in changes],
+        "contents": [pack(change.listing) for change in changes],
+        "statuses": [change.listing.status for change in changes],
+        "reasons": [change.listing.status_reason for change in changes],
+    }
+    connection.execute(_WRITE_LISTINGS, values | {"channel": Channel.PROJECT.value})
+
+
+def _write_releases(connection: Connection, changes: Sequence[Change]) -> list[Change]:
+    everything = read_watch_all(connection)
+    rows = read_releases(connection, [change.project.id for change in changes])
+    listed, gone = [], []
+    for change in changes:
+        project_id, releases = change.project.id, change.listing.releases
+        if not change.listing.is_quarantined:
+            gone += [row.id for version, row in rows[project_id].items() if version not in releases]
+        listed += [
+            (project_id, release, _is_later(release, change, everything))
+            for version, release in releases.items()
+            if version in change.versions
+        ]
+    write_releases(connection, rows, listed)
+    mark_deleted(connection, gone)
+    return [replace(change, releases=rows[change.project.id]) for change in changes]
+
+
+def _is_later(release: ListedRelease, change: Change, everything: WatchAll | None) -> bool:
+    """Whether a release that is seen for the first time came out while the farm was following."""
+    if not everything and not change.project.watched_targets:
+        return False
+    if change.previous and change.previous.files:
+        return True
+    # With no earlier files to compare, only the upload time tells a new release from a long history.
+    since = everything.since if everything else change.project.polled_at.timestamp()
+    released_at = release.released_at
+    return released_at is not None and datetime.fromisoformat(released_at).timestamp() >= since
+
+
+def believed_listing(previous: Listing | None, serial: int | None, page: Page) -> Listing:
+    """The page's listing. But a page that has lost its end deletes nothing, and nor does an empty one
+    unless its serial, against the `serial` on record, shows that the project has really changed.
+    """
+    listing = page.listing
+    if previous is None or listing.is_quarantined or listing == previous:
+        return listing
+    if not listing.files:
+        has_changed = serial is not None and (page.serial or 0) > serial
+        return listing if page.declares_no_files and has_changed else previous
+    if page.is_whole:
+        return listing
+    present = {file.filename for file in listing.files}
+    kept = tuple(file for file in previous.files if file.filename not in present)
+    return replace(listing, files=listing.files + kept) if kept else listing
+
+
+def changed_versions(previous: Listing | None, listing: Listing) -> set[Version]:
+    """The releases that have appeared, gone or changed in any way."""
+    if previous is None:
+        return set(listing.releases)
+    before, after = previous.releases, listing.releases
+    return {version for version in before.keys() | after.keys() if before.get(version) != after.get(version)}

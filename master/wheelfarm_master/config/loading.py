@@ -1,0 +1,209 @@
+"""Resolving the settings once: a flag beats the environment, which beats wheelfarm.toml."""
+
+import base64
+import dataclasses
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from wheelfarm_common.model.addresses import Address
+from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.model.records import from_json
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS, SUITES, Target
+from wheelfarm_common.model.text import without_credentials
+from wheelfarm_common.system.host import default_home, user_path
+from wheelfarm_common.system.user_files import read_toml, refuse_unknown_keys, suggestion
+from wheelfarm_master.config.settings import Settings
+
+PREFIX = "WHEELFARM_"
+_LARGEST = 10**9
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip() or not value.strip().isprintable():
+        raise ValueError("one line of text")
+    return value.strip()
+
+
+def _folder(value: object) -> Path:
+    return user_path(_text(value))
+
+
+def _seconds(value: object) -> float:
+    try:
+        number = float(str(value))
+    except ValueError:
+        number = 0
+    if not 0 < number <= _LARGEST:
+        raise ValueError("a number of seconds above 0")
+    return number
+
+
+def _count(value: object) -> int:
+    text = str(value).strip().removesuffix(".0")
+    if not text.isdecimal() or len(text) > 10 or not 0 < int(text) <= _LARGEST:
+        raise ValueError("a whole number above 0")
+    return int(text)
+
+
+def _switch(value: object) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError("true or false")
+    return word in ("true", "yes", "on", "1")
+
+
+def _words(value: object) -> tuple[str, ...]:
+    items = value.replace(",", " ").split() if isinstance(value, str) else value
+    if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+        raise ValueError("a list of names or patterns")
+    return tuple(items)
+
+
+def _address(value: object) -> Address:
+    try:
+        return Address.parse(str(value))
+    except ValueError:
+        raise ValueError("HOST:PORT, such as 127.0.0.1:8080") from None
+
+
+def _web_url(value: object) -> str:
+    try:
+        parts = urlsplit(_text(value))
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return parts.geturl()
+    except ValueError:
+        pass
+    raise ValueError("an http or https URL, such as https://index.example/simple/")
+
+
+def _database_url(value: object) -> str:
+    scheme, separator, rest = _text(value).partition("://")
+    if not separator or scheme.partition("+")[0] not in ("postgres", "postgresql"):
+        raise ValueError("a PostgreSQL URL, such as postgresql://user@host/wheelfarm")
+    return f"postgresql+psycopg2://{rest}"
+
+
+PARSERS: dict[str, Callable[[object], object]] = {
+    "cache": _folder,
+    "database_url": _database_url,
+    "http": _address,
+    "listen": _address,
+    "public_url": _web_url,
+    "upstream": _web_url,
+    "poll_interval": _seconds,
+    "poll_concurrency": _count,
+    "merge_upstream": _switch,
+    "default_target": _text,
+    "lease": _seconds,
+    "build_timeout": _count,
+    "build_disk_mb": _count,
+    "build_processes": _count,
+    "log_limit_mb": _count,
+    "min_free_mb": _count,
+    "export_dir": _folder,
+    "access_log": _folder,
+    "retention_days": _count,
+    "build_on_request": _switch,
+    "request_allow": _words,
+    "request_deny": _words,
+    "requests_per_hour": _count,
+    "request_queue_limit": _count,
+}
+
+
+def _parse(key: str, value: object, where: str, base: Path) -> object:
+    try:
+        parsed = PARSERS[key](value)
+    except ValueError as error:
+        shown = without_credentials(repr(value))[:200]
+        raise UsageError(f"{where} is {shown}", f"Set it to {error}.") from None
+    return base / parsed if isinstance(parsed, Path) else parsed
+
+
+def load_settings(environment: Mapping[str, str] = os.environ, **flags: Any) -> Settings:
+    """The settings in effect. `flags` are parsed values by setting, where None is a flag not given."""
+    chosen_home = environment.get(PREFIX + "HOME")
+    home = user_path(chosen_home).absolute() if chosen_home else default_home()
+    file = home / "wheelfarm.toml"
+    table = read_toml(file) if os.path.lexists(file) else {}
+    refuse_unknown_keys(table, [*PARSERS, "targets"], str(file))
+    variables = {PREFIX + key.upper(): key for key in PARSERS}
+    ours = [name for name in environment if name.startswith(PREFIX)]
+    refuse_unknown_keys(ours, [*variables, PREFIX + "HOME"], "the environment")
+
+    values: dict[str, Any] = {"targets": BUILT_IN_TARGETS | parse_targets(table.pop("targets", {}), file)}
+    for key, value in table.items():
+        values[key] = _parse(key, value, f"{key} in {file}", home)
+    for variable, key in variables.items():
+        if environment.get(variable):
+            values[key] = _parse(key, environment[variable], variable, Path.cwd())
+    values["upstream_setting"] = values.pop("upstream", None)
+
+    given = {key: value for key, value in flags.items() if value is not None}
+    settings = dataclasses.replace(Settings(home, **values), **given)
+    if settings.default_target not in settings.targets:
+        variable = PREFIX + "DEFAULT_TARGET"
+        where = variable if environment.get(variable) else f"default_target in {file}"
+        name = settings.default_target
+        raise UsageError(f"{where} is {name!r}, which is no target", suggestion(name, settings.targets))
+    return settings
+
+
+KEYS = ("suite", "architecture", "python", "glibc", "mirror", "keyring", "components")
+MAX_KEYRING_BYTES = 256 * 1024
+
+# Only a folder's name may have spaces. Elsewhere they mean that a line of sources.list was pasted.
+_ARCHIVE_URL = re.compile(r"(?:file|copy):/[^\x00-\x1f]*|[a-z][a-z0-9+.-]*:/[!-~]+")
+
+# A target's name is the first part of its routes, and these are taken.
+_ROUTES = ("simple", "files", "project", "build", "farm", "static", "search", "healthz", "metrics")
+
+
+def parse_targets(tables: object, file: Path) -> dict[str, Target]:
+    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+        raise UsageError(f"targets in {file} is not a set of tables", "Write each as [targets.NAME].")
+    return {name: _parse_target(name, table, file) for name, table in tables.items()}
+
+
+def _parse_target(name: str, table: dict[str, Any], file: Path) -> Target:
+    where = f"[targets.{name}] of {file}"
+    refuse_unknown_keys(table, KEYS, where)
+    if name in _ROUTES:
+        raise UsageError(f"{where} has the name of one of the farm's routes", "Choose another name.")
+    fields: dict[str, Any] = {"name": name}
+    if built_in := BUILT_IN_TARGETS.get(name):
+        fields |= {"suite": built_in.suite, "architecture": built_in.architecture}
+    fields |= table
+    if known := SUITES.get(str(fields.get("suite"))):
+        fields = {"python": known[0], "glibc": known[1]} | fields
+    if isinstance(mirror := table.get("mirror"), str) and not _ARCHIVE_URL.fullmatch(mirror):
+        raise UsageError(
+            f"The mirror in {where} is {without_credentials(repr(mirror))[:200]}",
+            "Set it to the archive's URL alone, such as http://mirror.example/raspbian.",
+        )
+    if fields.get("architecture") == "armv6l" and mirror is None:
+        raise UsageError(
+            f"{where} is for armv6l and has no mirror, but Debian's own packages need ARMv7",
+            "Give it the mirror and keyring of an ARMv6 archive, such as that of Raspberry Pi OS.",
+        )
+    if isinstance(table.get("keyring"), str):
+        fields["keyring"] = _read_keyring(file.parent / user_path(table["keyring"]), where)
+    try:
+        return from_json(Target, fields)
+    except ValueError as error:
+        raise UsageError(f"In {where}, {error}", "See Targets in docs/reference/settings.md.") from None
+
+
+def _read_keyring(path: Path, where: str) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_KEYRING_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Can't read the keyring in {where}: {error}", "Check its path.") from None
+    if not 0 < len(content) <= MAX_KEYRING_BYTES:
+        raise UsageError(f"The keyring {path} is empty or over 256 KiB", "Export only the archive's key.")
+    return base64.b64encode(content).decode()

@@ -1,0 +1,145 @@
+"""Opening the farm's database, private or external, and bringing its schema up to this code's."""
+
+import contextlib
+from collections.abc import Iterator
+from importlib.resources import files
+from typing import Any
+
+import psycopg2
+from sqlalchemy import Connection, Engine, create_engine, event, text
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError, ProgrammingError
+
+from wheelfarm_common.model.errors import FarmError, UsageError
+from wheelfarm_common.model.text import one_line, without_credentials
+from wheelfarm_master.config.settings import Settings
+from wheelfarm_master.db.cluster import USER, PrivateCluster
+
+OUTAGES = (OperationalError, InterfaceError, psycopg2.OperationalError, psycopg2.InterfaceError)
+"""What a statement raises while the database is away. The same work can be tried again."""
+
+DRIVER_OUTAGES = (*OUTAGES, psycopg2.DatabaseError, FarmError)
+"""The same for a driver connection outside the pool, from its making on."""
+
+_ENGINE_OPTIONS: dict[str, Any] = {
+    "pool_size": 8,
+    "max_overflow": 16,
+    "pool_use_lifo": True,
+    "hide_parameters": True,
+    "connect_args": {
+        "connect_timeout": 10,
+        "application_name": "wheelfarm",
+        "client_encoding": "utf8",
+        "keepalives_idle": 10,
+        "keepalives_interval": 5,
+        "keepalives_count": 3,
+        # Compiling a query, or planning a prepared one again, costs more than running it.
+        "options": "-c jit=off -c plan_cache_mode=force_generic_plan -c timezone=UTC",
+    },
+}
+
+
+class DatabaseUnreachableError(FarmError):
+    def __init__(self, error: Exception) -> None:
+        detail = one_line(without_credentials(str(getattr(error, "orig", error))))
+        super().__init__(
+            f"Can't use the database: {detail}",
+            "Check that PostgreSQL is running and has space, and that WHEELFARM_DATABASE_URL is right.",
+        )
+
+
+@contextlib.contextmanager
+def open_database(settings: Settings) -> Iterator[Engine]:
+    """An engine on a database whose schema is current."""
+    with contextlib.ExitStack() as stack:
+        if settings.database_url:
+            engine = _external(settings.database_url)
+        else:
+            engine = _private(stack.enter_context(PrivateCluster(settings.home)))
+        stack.callback(engine.dispose)
+        event.listen(engine, "handle_error", _name_outage, retval=True)
+        try:
+            ensure_current(engine)
+        except (*OUTAGES, DBAPIError) as error:
+            raise DatabaseUnreachableError(error) from None
+        yield engine
+
+
+def _name_outage(context: ExceptionContext) -> OperationalError | None:
+    """The driver reports some broken connections as a bare DatabaseError, which is an outage too."""
+    if type(context.original_exception) is not psycopg2.DatabaseError:
+        return None
+    context.is_disconnect = True
+    return OperationalError(None, None, context.original_exception)
+
+
+def _external(url: str) -> Engine:
+    try:
+        return create_engine(url, **_ENGINE_OPTIONS)
+    except (ArgumentError, ValueError):
+        raise UsageError(
+            "WHEELFARM_DATABASE_URL is malformed", "Write it as postgresql://user@host:5432/wheelfarm."
+        ) from None
+
+
+def _private(cluster: PrivateCluster) -> Engine:
+    engine = create_engine("postgresql+psycopg2://", **_ENGINE_OPTIONS)
+    location: dict[str, Any] = {"host": cluster.host, "port": 5432, "user": USER, "dbname": "postgres"}
+
+    @event.listens_for(engine, "do_connect")
+    def connect(_dialect: object, _record: object, _arguments: object, options: dict[str, Any]) -> Any:
+        try:
+            return psycopg2.connect(**options | location)
+        except psycopg2.OperationalError:
+            cluster.revive()
+            return psycopg2.connect(**options | location)
+
+    return engine
+
+
+_MIGRATION_LOCK = 0x77660001
+
+
+def known_revisions() -> list[str]:
+    """Each migration's file starts with its revision, which spares most commands from loading Alembic."""
+    names = (file.name for file in (files("wheelfarm_migrations") / "versions").iterdir())
+    return sorted(name.partition("_")[0] for name in names if name[0].isdigit() and name.endswith(".py"))
+
+
+def _revision(connection: Connection) -> str | None:
+    if connection.scalar(text("SELECT to_regclass('alembic_version')")) is None:
+        return None
+    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    return revision
+
+
+def ensure_current(engine: Engine) -> None:
+    known = known_revisions()
+    with engine.begin() as connection:
+        revision = _revision(connection)
+        if revision == known[-1]:
+            return
+        if revision is not None and revision not in known:
+            raise FarmError(
+                f"The database is newer than this wheelfarm: its schema is {revision}, not {known[-1]}",
+                "Upgrade wheelfarm. Nothing was changed.",
+            )
+    try:
+        _upgrade(engine)
+    except ProgrammingError as error:
+        raise FarmError(
+            f"Can't create the farm's tables: {str(error.orig).splitlines()[0]}",
+            "Give wheelfarm a database of its own, which its user owns.",
+        ) from None
+
+
+def _upgrade(engine: Engine) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config()
+    config.set_main_option("script_location", "wheelfarm_migrations:")
+    with engine.begin() as connection:
+        connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
+        config.attributes["connection"] = connection
+        command.upgrade(config, "head")

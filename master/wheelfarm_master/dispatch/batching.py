@@ -1,0 +1,64 @@
+"""Batches: the light steps of many attempts, taken together, with shared flushes and one commit.
+
+A batch is only a short cut. When anything in it goes wrong it counts for nothing, and each attempt takes
+its own steps again, so that one's trouble is never another's.
+"""
+
+from collections.abc import Sequence
+
+from sqlalchemy import text
+
+from wheelfarm_common.model.states import State
+from wheelfarm_common.protocol import messages
+from wheelfarm_master.dispatch.intake import Bytes, Intake, Step
+from wheelfarm_master.dispatch.spool import flushing
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.index.publishing import publish_builds
+from wheelfarm_master.queue import attempts
+
+LIGHT_BYTES = messages.CHUNK_BYTES
+"""Checking larger wheels than this would keep the others in a batch waiting."""
+
+# A batch locks many projects and jobs, and one that is busy must not hold up the others.
+_GIVE_WAY = text("SET LOCAL lock_timeout = '100ms'")
+
+
+class EndedElsewhereError(Exception):
+    """An attempt in the batch was no longer running."""
+
+
+def light_steps(intake: Intake, steps: Sequence[Step]) -> int:
+    """How many of the attempt's next steps can be part of a batch."""
+    offered = intake.offered_bytes
+    for number, step in enumerate(steps):
+        offered += step.size if isinstance(step, messages.Offer) else 0
+        if offered > LIGHT_BYTES:
+            return number
+        if not isinstance(step, Bytes):
+            return number + (isinstance(step, messages.Finish) and step.report.state is State.BUILT)
+    return len(steps)
+
+
+def take_batch(farm: Farm, steps: Sequence[tuple[Intake, Step]]) -> list[messages.MasterMessage]:
+    """The answer to each step."""
+    with flushing(intake.log for intake, _ in steps):
+        answers = [
+            intake.spool(step) if isinstance(step, Bytes) else messages.Accepted(intake.claim.attempt)
+            for intake, step in steps
+        ]
+    if results := {intake: step for intake, step in steps if isinstance(step, messages.Finish)}:
+        _publish(farm, results)
+    return answers
+
+
+def _publish(farm: Farm, results: dict[Intake, messages.Finish]) -> None:
+    builds = [intake.examine(finish) for intake, finish in results.items()]
+    reports = [(intake.claim, finish.report, intake.log.stored) for intake, finish in results.items()]
+    with farm.database.begin() as connection:
+        connection.execute(_GIVE_WAY)
+        if not attempts.end_all_as_built(connection, reports):
+            raise EndedElsewhereError
+        publish_builds(farm, connection, builds)
+    for intake in results:
+        intake.transition = attempts.BUILT
+        intake.close()

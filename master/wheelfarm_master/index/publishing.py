@@ -1,0 +1,262 @@
+"""Publishing builds: choose a build tag, make the wheel durable, and record it, in one transaction."""
+
+import contextlib
+import hashlib
+import secrets
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+from sqlalchemy import Connection, update
+
+from wheelfarm_common.model.targets import Target
+from wheelfarm_common.model.text import one_line
+from wheelfarm_common.wheels.checks import CheckedWheel
+from wheelfarm_common.wheels.retag import retag
+from wheelfarm_master.catalogue.listings import unpack
+from wheelfarm_master.db.notifications import Channel
+from wheelfarm_master.db.prepared import Prepared
+from wheelfarm_master.db.tables import wheels
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.storage.blobs import hash_file
+
+
+@dataclass(frozen=True)
+class Published:
+    """A wheel that the target has, or once had, for the same release."""
+
+    filename: str
+    build_number: int
+    untagged_sha256: str
+    armv6_copy: bool
+    removed: bool
+
+
+def build_number_of(filename: str) -> int:
+    build = parse_wheel_filename(filename)[2]
+    return min(build[0], 2**30) if build else 0
+
+
+def newest_build_number(published: Sequence[Published]) -> int:
+    return max((wheel.build_number for wheel in published if not wheel.removed), default=0)
+
+
+def is_repeat(hashes: Collection[str], published: Sequence[Published]) -> bool:
+    """Whether these wheels, before tagging, are just what the newest published build holds."""
+    live = [wheel for wheel in published if not wheel.removed and not wheel.armv6_copy]
+    newest = newest_build_number(published)
+    return set(hashes) == {wheel.untagged_sha256 for wheel in live if wheel.build_number == newest}
+
+
+def next_build_number(
+    filenames: Collection[str], published: Sequence[Published], upstream: Collection[str]
+) -> int | None:
+    """The tag that makes these names new and preferred. None leaves a first build as it is."""
+    folded = {name.lower() for name in upstream}
+    if not published and not any(name.lower() in folded for name in filenames):
+        return None
+    taken = [wheel.build_number for wheel in published]
+    return 1 + max(taken + [build_number_of(name) for name in (*filenames, *upstream)])
+
+
+def outranking_builds(filenames: Collection[str], published: Sequence[Published], target: Target) -> set[int]:
+    """The older builds that an installer would still prefer, since it compares tags before build numbers."""
+
+    def rank(filename: str) -> int:
+        found = target.rank(parse_wheel_filename(filename)[3])
+        return len(target.tag_ranks) if found is None else found
+
+    best = min(map(rank, filenames))
+    return {wheel.build_number for wheel in published if rank(wheel.filename) < best}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A wheel in the spool that has passed the checks."""
+
+    path: Path
+    filename: str
+    sha256: str
+    checked: CheckedWheel
+    runtime_packages: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Destination:
+    project_id: int
+    release_id: int
+    project: str
+    target: Target
+
+
+@dataclass(frozen=True)
+class Entry:
+    destination: Destination
+    wheel: Candidate
+    untagged_sha256: str
+    attempt: int | None = None
+    armv6_copy: bool = False
+
+
+# The newest release gives the project its summary.
+_RECORD = Prepared(
+    "record_wheel",
+    f"""
+    WITH recorded AS (
+        INSERT INTO wheels (project_id, release_id, target, filename, sha256, size, build_number,
+                            untagged_sha256, metadata_file, metadata_sha256, requires_python, dependencies,
+                            runtime_packages, attempt_id, armv6_copy)
+        VALUES (:project_id, :release_id, :target, :filename, :sha256, :size, :build_number,
+                :untagged_sha256, :metadata_file, :metadata_sha256, :requires_python, :dependencies,
+                :runtime_packages, :attempt_id, :armv6_copy)
+    ), described AS (
+        UPDATE projects SET summary = :summary
+        WHERE id = :project_id AND summary IS DISTINCT FROM :summary AND :summary IS NOT NULL
+          AND (summary IS NULL OR :release_id = (SELECT id FROM releases WHERE project_id = :project_id
+                                                 ORDER BY released_at DESC NULLS LAST, id DESC LIMIT 1))
+    )
+    SELECT pg_notify('{Channel.PROJECT}', :project)
+    """,
+    project_id="bigint",
+    release_id="bigint",
+    target="text",
+    filename="text",
+    sha256="text",
+    size="bigint",
+    build_number="int",
+    untagged_sha256="text",
+    metadata_file="bytea",
+    metadata_sha256="text",
+    requires_python="text",
+    dependencies="text[]",
+    runtime_packages="text[]",
+    attempt_id="bigint",
+    armv6_copy="boolean",
+    summary="text",
+    project="text",
+)
+
+
+def record_entries(connection: Connection, entries: Sequence[Entry]) -> None:
+    if entries:
+        _RECORD.run(connection, *map(_row, entries))
+
+
+def _row(entry: Entry) -> dict[str, object]:
+    destination, wheel, checked = entry.destination, entry.wheel, entry.wheel.checked
+    return {
+        "project_id": destination.project_id,
+        "release_id": destination.release_id,
+        "target": destination.target.name,
+        "filename": wheel.filename,
+        "sha256": wheel.sha256,
+        "size": wheel.path.stat().st_size,
+        "build_number": build_number_of(wheel.filename),
+        "untagged_sha256": entry.untagged_sha256,
+        "metadata_file": checked.metadata,
+        "metadata_sha256": hashlib.sha256(checked.metadata).hexdigest(),
+        "requires_python": checked.requires_python and one_line(checked.requires_python),
+        "dependencies": [one_line(each, 2000) for each in checked.dependencies],
+        "runtime_packages": list(wheel.runtime_packages),
+        "attempt_id": entry.attempt,
+        "armv6_copy": entry.armv6_copy,
+        "summary": checked.summary and one_line(checked.summary),
+        "project": destination.project,
+    }
+
+
+@dataclass(frozen=True)
+class Build:
+    """What one attempt made."""
+
+    destination: Destination
+    wheels: Sequence[Candidate]
+    attempt: int | None = None
+
+    @property
+    def filenames(self) -> list[str]:
+        return [wheel.filename for wheel in self.wheels]
+
+    @property
+    def copies(self) -> list[tuple[Candidate, str | None]]:
+        """Each wheel for its own platform, and again for ARMv6 where that is proven safe."""
+        own: list[tuple[Candidate, str | None]] = [(wheel, None) for wheel in self.wheels]
+        return own + [(wheel, "linux_armv6l") for wheel in self.wheels if wheel.checked.safe_for_armv6]
+
+
+_PUBLISHED = Prepared(
+    "published_wheels",
+    """
+    SELECT release_id, target, filename, build_number, untagged_sha256, armv6_copy,
+           removed_at IS NOT NULL AS removed
+    FROM wheels WHERE release_id = ANY(:releases)
+    """,
+    releases="bigint[]",
+)
+_LISTINGS = Prepared(
+    "listings_of",
+    "SELECT project_id, content FROM listings WHERE project_id = ANY(:projects)",
+    projects="bigint[]",
+)
+
+
+def publish_builds(farm: Farm, connection: Connection, builds: Sequence[Build]) -> None:
+    """A rebuild gets the next build tag, and an identical one adds nothing."""
+    places = [build.destination for build in builds]
+    earlier: dict[tuple[int, str], list[Published]] = defaultdict(list)
+    for row in _PUBLISHED.run(connection, {"releases": [place.release_id for place in places]}).mappings():
+        fields = dict(row)
+        earlier[fields.pop("release_id"), fields.pop("target")].append(Published(**fields))
+    rows = _LISTINGS.run(connection, {"projects": [place.project_id for place in places]})
+    listings = {row.project_id: row.content for row in rows}
+    finals, entries = [], []
+    with contextlib.ExitStack() as copies:
+        for build, place in zip(builds, places, strict=True):
+            published = earlier[place.release_id, place.target.name]
+            if is_repeat([wheel.sha256 for wheel in build.wheels], published):
+                # Nothing is added, but the bytes go back in case the store has lost or damaged them.
+                newest = newest_build_number(published)
+                for wheel, platform in build.copies:
+                    number = None if newest == build_number_of(wheel.filename) else newest
+                    finals.append(_tagged(wheel, number, platform, copies))
+                continue
+            upstream = _upstream_wheels(listings.get(place.project_id), build.filenames[0])
+            number = next_build_number(build.filenames, published, upstream)
+            for wheel, platform in build.copies:
+                finals.append(_tagged(wheel, number, platform, copies))
+                entries.append(Entry(place, finals[-1], wheel.sha256, build.attempt, bool(platform)))
+            _displace(connection, place, outranking_builds(build.filenames, published, place.target))
+        farm.files.add_all({wheel.sha256: wheel.path for wheel in finals})
+        record_entries(connection, entries)
+
+
+def _upstream_wheels(listing: bytes | None, filename: str) -> list[str]:
+    """The names of upstream's wheels of the same release."""
+    version = Version(filename.split("-")[1])
+    files = unpack(listing).files if listing else ()
+    return [file.filename for file in files if file.filename.endswith(".whl") and file.version == version]
+
+
+def _tagged(
+    wheel: Candidate, build_number: int | None, platform: str | None, copies: contextlib.ExitStack
+) -> Candidate:
+    """The wheel under its final name. Where that takes a copy, it lasts as long as `copies`."""
+    if build_number is None and platform is None:
+        return wheel
+    copy = wheel.path.with_name(f"{wheel.path.name}.{secrets.token_hex(8)}")
+    copies.callback(copy.unlink, missing_ok=True)
+    filename = retag(wheel.path, wheel.filename, copy, build_number=build_number, platform=platform)
+    return replace(wheel, path=copy, filename=filename, sha256=hash_file(copy))
+
+
+def _displace(connection: Connection, place: Destination, build_numbers: set[int]) -> None:
+    if build_numbers:
+        connection.execute(
+            update(wheels)
+            .where(wheels.c.release_id == place.release_id, wheels.c.target == place.target.name)
+            .where(wheels.c.build_number.in_(build_numbers))
+            .values(outranks_rebuild=True)
+        )

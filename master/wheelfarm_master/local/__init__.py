@@ -1,1 +1,0 @@
-"""A whole farm on this machine: the master in a thread, and slaves as its child processes."""

@@ -1,0 +1,143 @@
+"""pip's requirements and constraints files."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.system.user_files import read_text, suggestion
+from wheelfarm_master.manifests.manifest import MAX_REQUIREMENTS, Manifest, not_from_index
+
+MAX_NESTING = 50
+MAX_OPTIONS_LENGTH = 100_000
+
+_COMMENT = re.compile(r"(?:^|\s)#.*")
+_FIRST_OPTION = re.compile(r"(?:^|\s)(?=--?[A-Za-z])")
+_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
+# What pasting from a web page and joining files leave behind.
+_INVISIBLE = str.maketrans({"\u00a0": " ", "\u202f": " ", "\ufeff": "", "\u200b": "", "\x1a": ""})
+
+_SHORT_OPTIONS = {
+    "-r": "--requirement",
+    "-c": "--constraint",
+    "-e": "--editable",
+    "-i": "--index-url",
+    "-f": "--find-links",
+    "-C": "--config-settings",
+}
+_INDEX_OPTIONS = {"--index-url", "--pypi-url", "--extra-index-url", "--find-links", "--no-index"}
+_BUILD_OPTIONS = {"--config-settings", "--global-option", "--install-option"}
+_INSTALLER_OPTIONS = {
+    "--hash",
+    "--require-hashes",
+    "--no-binary",
+    "--only-binary",
+    "--prefer-binary",
+    "--trusted-host",
+    "--use-feature",
+    "--all-releases",
+    "--only-final",
+}
+_OPTIONS = {"--pre", *_SHORT_OPTIONS.values(), *_INDEX_OPTIONS, *_BUILD_OPTIONS, *_INSTALLER_OPTIONS}
+_FLAGS = {"--pre", "--no-index", "--require-hashes", "--prefer-binary"}
+
+
+class RequirementsReader:
+    """Reads files and those that they include, each once."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+        self._seen: set[tuple[Path, bool]] = set()
+        self._lines = 0
+
+    def read(self, path: Path, text: str, *, constraint: bool = False, depth: int = 0) -> None:
+        self._seen.add((Path(os.path.realpath(path)), constraint))
+        for number, line in _logical_lines(text):
+            self._lines += 1
+            if self._lines > MAX_REQUIREMENTS:
+                raise UsageError(
+                    f"{path} goes past the limit of {MAX_REQUIREMENTS} requirements", "Split it."
+                )
+            origin = f"{path}:{number}"
+            requirement, *options = _FIRST_OPTION.split(line, maxsplit=1)
+            with self._manifest.reporting(origin):
+                for option, value in _options("".join(options)):
+                    if option in ("--requirement", "--constraint"):
+                        self._include(path, value, constraint=option == "--constraint", depth=depth + 1)
+                    else:
+                        self._take_option(option, value, origin)
+                if requirement:
+                    # A location's variables tend to be secrets, and its line is about to be shown.
+                    expanded = requirement if "/" in requirement else _expanded(requirement)
+                    self._manifest.add(expanded.strip(), origin, constraint=constraint)
+
+    def _take_option(self, option: str, value: str, origin: str) -> None:
+        if option == "--editable":
+            raise not_from_index(f"-e {value}", "editable")
+        if option == "--pre":
+            self._manifest.prereleases = True
+        elif option in _INDEX_OPTIONS:
+            self._manifest.notes.append(f"{origin}: {option} is ignored. WHEELFARM_UPSTREAM sets the index.")
+        elif option in _BUILD_OPTIONS:
+            self._manifest.notes.append(f"{origin}: {option} is ignored. A recipe sets how a project builds.")
+
+    def _include(self, parent: Path, name: str, *, constraint: bool, depth: int) -> None:
+        if "://" in name:
+            raise ValueError(f"Can't include {name}, which is a URL. Download it, and name the file.")
+        if depth > MAX_NESTING:
+            raise ValueError(f"Files may include one another at most {MAX_NESTING} deep. Flatten them.")
+        path = parent.parent / _expanded(name).replace("\\", "/")
+        if (Path(os.path.realpath(path)), constraint) not in self._seen:
+            try:
+                text = read_requirements_text(path)
+            except UsageError as error:
+                raise ValueError(str(error)) from None
+            self.read(path, text, constraint=constraint, depth=depth)
+
+
+def read_requirements_text(path: Path) -> str:
+    """Requirements are ASCII, so a comment in some other encoding does no harm."""
+    text = read_text(path, errors="replace")
+    if "\0" in text:
+        raise UsageError(f"{path} is not text", "Name a requirements file that is saved as UTF-8.")
+    return text
+
+
+def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each line with its continuations and without comments, and the number of its first part."""
+    parts: list[str] = []
+    for number, physical in enumerate([*text.translate(_INVISIBLE).split("\n"), ""], start=1):
+        line = _COMMENT.sub("", physical).rstrip()
+        parts.append(line.removesuffix("\\"))
+        if not line.endswith("\\"):
+            if joined := "".join(parts).strip():
+                yield number - len(parts) + 1, joined
+            parts = []
+
+
+def _options(text: str) -> Iterator[tuple[str, str]]:
+    """Each option under its long name, with its value."""
+    if len(text) > MAX_OPTIONS_LENGTH:
+        raise ValueError(f"A line may have at most {MAX_OPTIONS_LENGTH} characters of options. Shorten it.")
+    # Doubling keeps the backslashes of a Windows path.
+    words = iter(shlex.split(text.replace("\\", "\\\\")))
+    for word in words:
+        if word[:2] in _SHORT_OPTIONS:
+            option, value = _SHORT_OPTIONS[word[:2]], word[2:].removeprefix("=")
+        else:
+            option, _, value = word.partition("=")
+        if option not in _OPTIONS:
+            # pip takes any prefix that only one option has.
+            longer = [known for known in _OPTIONS if known.startswith(option)]
+            if len(longer) != 1:
+                raise ValueError(f"Unknown option {option[:100]!r}. {suggestion(option, _OPTIONS)}")
+            option = longer[0]
+        if option not in _FLAGS and not (value := value or next(words, "")):
+            raise ValueError(f"{option} needs a value. Add it, or remove the option.")
+        yield option, value
+
+
+def _expanded(text: str) -> str:
+    return _VARIABLE.sub(lambda match: os.environ.get(match[1]) or match[0], text)

@@ -1,0 +1,1 @@
+"""What an operator asks for: poll, watch, build, import, check and prune."""

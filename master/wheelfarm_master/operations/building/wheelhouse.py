@@ -1,0 +1,100 @@
+"""Filling a folder with the wheels of some results, so that pip installs from it with --no-index."""
+
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from wheelfarm_common.model.builds import WheelFile
+from wheelfarm_common.model.errors import FarmError, UsageError
+from wheelfarm_common.model.states import State
+from wheelfarm_master.catalogue.choice import best_wheel
+from wheelfarm_master.operations.building.offers import Sources
+from wheelfarm_master.queue.results import JobResult
+from wheelfarm_master.upstream.listing import ListedFile
+from wheelfarm_master.upstream.wheel_downloads import matches
+
+
+@dataclass
+class Wheelhouse:
+    folder: Path
+    filenames: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def check_writable(folder: Path) -> None:
+    """Find out before hours of building."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UsageError(f"Can't write to {folder}: {error.strerror}", "Give --out another folder.") from None
+
+
+def fill_wheelhouse(sources: Sources, results: Sequence[JobResult], folder: Path) -> Wheelhouse:
+    """Files that are already right stay, and no file appears in part. The results are of one target."""
+    house = Wheelhouse(folder)
+    folder.mkdir(exist_ok=True)
+    downloads = []
+    for result in results:
+        with _reporting(house):
+            if result.state is State.UPSTREAM and not result.wheels:
+                wheel = _upstream_wheel(sources, result)
+                if _has(folder / wheel.filename, wheel.hashes):
+                    house.filenames.append(wheel.filename)
+                else:
+                    sources.wheels.files.start(wheel)
+                    downloads.append(wheel)
+            for built in result.wheels:
+                if not _has(folder / built.filename, {"sha256": built.sha256}):
+                    _place(_stored(sources, built), folder / built.filename)
+                house.filenames.append(built.filename)
+    for wheel in downloads:
+        with _reporting(house):
+            _place(sources.wheels.files.result(wheel), folder / wheel.filename)
+            house.filenames.append(wheel.filename)
+    return house
+
+
+@contextlib.contextmanager
+def _reporting(house: Wheelhouse) -> Iterator[None]:
+    try:
+        yield
+    except FarmError as error:
+        house.problems.append(str(error))
+
+
+def _has(path: Path, hashes: dict[str, str]) -> bool:
+    return path.is_file() and matches(path, hashes)
+
+
+def _stored(sources: Sources, wheel: WheelFile) -> Path:
+    path = sources.farm.files.path(wheel.sha256)
+    if not _has(path, {"sha256": wheel.sha256}):
+        raise FarmError(
+            f"The store's copy of {wheel.filename} is missing or damaged", "Run `wheelfarm check`."
+        )
+    return path
+
+
+def _upstream_wheel(sources: Sources, result: JobResult) -> ListedFile:
+    project = sources.projects.result(canonicalize_name(result.name))
+    release = project.listing.releases.get(Version(result.version)) if project and result.version else None
+    wheel = best_wheel(release, sources.farm.settings.target(result.target)) if release else None
+    if wheel is None or Path(wheel.filename).name != wheel.filename:
+        raise FarmError(
+            f"Upstream no longer has a wheel of {result.name} {result.version} for {result.target}",
+            "Build it with --force.",
+        )
+    return wheel
+
+
+def _place(source: Path, destination: Path) -> None:
+    """A copy and never a link, so that nothing done to the wheelhouse reaches the store."""
+    with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".draft-") as drafts:
+        Path(shutil.copyfile(source, Path(drafts, "wheel"))).replace(destination)

@@ -1,0 +1,45 @@
+"""A whole check of a farm, which may be running meanwhile."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from wheelfarm_common.model.errors import FarmError
+from wheelfarm_master.db.history import record_action
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.operations.checking.export_check import export_problems
+from wheelfarm_master.operations.checking.problem import Problem
+from wheelfarm_master.operations.checking.queue_check import queue_problems
+from wheelfarm_master.operations.checking.storage_check import log_problems, wheel_problems
+
+
+@dataclass(frozen=True)
+class Finding:
+    problem: Problem
+    repaired: bool
+
+
+def check_farm(farm: Farm, *, repair: bool = False, thorough: bool = True) -> Iterator[Finding]:
+    """Each problem as it is found. Without `thorough`, wheels are measured and not hashed."""
+    for problem in _problems(farm, thorough):
+        yield _repair(farm, problem) if repair else Finding(problem, repaired=False)
+
+
+def _repair(farm: Farm, problem: Problem) -> Finding:
+    """A repair that fails must not keep the others from being tried."""
+    if problem.mend is None:
+        return Finding(problem, repaired=False)
+    try:
+        problem.mend()
+    except (FarmError, OSError) as error:
+        return Finding(replace(problem, remedy=f"The repair failed. {error}", mend=None), repaired=False)
+    with farm.database.begin() as connection:
+        record_action(connection, "check --repair", problem.description, problem.remedy)
+    return Finding(problem, repaired=True)
+
+
+def _problems(farm: Farm, thorough: bool) -> Iterator[Problem]:
+    # The store comes before the export, which is mended from it and may hold the only good copy.
+    yield from wheel_problems(farm, thorough=thorough)
+    yield from log_problems(farm)
+    yield from queue_problems(farm)
+    yield from export_problems(farm, thorough=thorough)

@@ -1,0 +1,127 @@
+"""Bringing one project up to date with upstream now, in order to watch it or to queue one of its releases."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from packaging.utils import canonicalize_name
+from sqlalchemy import text, update
+
+from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.model.specs import Spec
+from wheelfarm_common.model.targets import Target
+from wheelfarm_master.catalogue.choice import choose_release, is_pin
+from wheelfarm_master.catalogue.crawling import ask_upstream, look_up
+from wheelfarm_master.catalogue.listings import RecordedProject, recorded_project
+from wheelfarm_master.catalogue.recording import record_pages
+from wheelfarm_master.db.notifications import Channel, announce
+from wheelfarm_master.db.tables import releases
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.index.page import with_operator_yanks
+from wheelfarm_master.index.reading import operator_yanks
+from wheelfarm_master.queue.claims import Job
+from wheelfarm_master.queue.following import jobs_from_record, queue_changes
+from wheelfarm_master.queue.jobs import Priority, add_jobs, promote_jobs
+from wheelfarm_master.queue.requests import no_match, queue_release
+from wheelfarm_master.queue.results import JobResult
+from wheelfarm_master.queue.waiting import MAX_NEEDS, Need
+from wheelfarm_master.upstream.client import UnknownProjectError, shared_client
+from wheelfarm_master.upstream.fetching import PAGE_TIMEOUT
+
+
+def refresh_project(
+    farm: Farm, name: str, *, max_age: float = 0, timeout: float = PAGE_TIMEOUT
+) -> RecordedProject:
+    """Fetch and record a project, unless upstream has confirmed it in the last `max_age` seconds.
+
+    Raises UnknownProjectError or UpstreamError. Any number of threads and processes may call it at once.
+    """
+    name = canonicalize_name(name)
+    client = shared_client(farm.settings.upstream)
+    with farm.database.connect() as connection:
+        [known] = look_up(connection, client, [name])
+    if not max_age or not known.polled_at or (known.asked_at - known.polled_at).total_seconds() >= max_age:
+        fetched = ask_upstream(farm.database, client, known, timeout)
+        with farm.database.begin() as connection:
+            queue_changes(connection, farm.settings, record_pages(connection, client.url, [fetched]))
+    with farm.database.connect() as connection:
+        return recorded_project(connection, name)
+
+
+_WATCH = text("""
+    UPDATE projects
+    SET watched_targets = ARRAY(
+        SELECT DISTINCT unnest(watched_targets || CAST(:targets AS text[])) ORDER BY 1)
+    WHERE id = :id
+""")
+
+# now() is the start of the transaction.
+_JUST_QUEUED = text("""
+    SELECT count(*) FROM jobs WHERE project_id = :id AND state = 'queued' AND created_at = now()
+""")
+
+
+def watch_project(
+    farm: Farm, name: str, targets: Sequence[str], *, older: bool = False, dry_run: bool = False
+) -> int:
+    """Follow a project on these targets too, and count the builds that it queues."""
+    client = shared_client(farm.settings.upstream)
+    with farm.database.connect() as connection:
+        known = look_up(connection, client, [name])[0]
+    fetched = ask_upstream(farm.database, client, known, PAGE_TIMEOUT)
+    with farm.database.begin() as connection:
+        # The page is recorded first, so that what is on it already does not count as a later release.
+        queue_changes(connection, farm.settings, record_pages(connection, client.url, [fetched]))
+        project_id = recorded_project(connection, name).id
+        connection.execute(_WATCH, {"id": project_id, "targets": list(targets)})
+        # The static export has a page for each project that is watched by name.
+        announce(connection, Channel.PROJECT, name)
+        if older:
+            connection.execute(
+                update(releases).where(releases.c.project_id == project_id).values(followed=True)
+            )
+        jobs = jobs_from_record(connection, farm.settings, [project_id])
+        promote_jobs(connection, jobs)
+        add_jobs(connection, jobs)
+        queued: int = connection.execute(_JUST_QUEUED, {"id": project_id}).scalar_one()
+        if dry_run:
+            connection.rollback()
+    return queued
+
+
+def as_served(farm: Farm, project: RecordedProject) -> RecordedProject:
+    """With the operator's yanks, so that a spec means the same here and to an installer."""
+    with farm.database.connect() as connection:
+        files = with_operator_yanks(project.listing.files, operator_yanks(connection, project.listing.name))
+    return replace(project, listing=replace(project.listing, files=tuple(files)))
+
+
+def request_release(
+    farm: Farm, spec: Spec, target: Target, *, forced: bool = False, priority: Priority = Priority.OPERATOR
+) -> JobResult:
+    """Queue the release that a spec means, or report the result that it already has."""
+    try:
+        project = as_served(farm, refresh_project(farm, spec.name))
+    except UnknownProjectError:
+        return no_match(spec, None, target)
+    release = choose_release(project.listing, spec.specifier, target)
+    if release is None:
+        return no_match(spec, project.listing, target)
+    pinned = is_pin(spec.specifier)
+    return queue_release(
+        farm, project, release.version, target, forced=forced, pinned=pinned, priority=priority
+    )
+
+
+def request_needs(farm: Farm, job: Job, requirements: Sequence[str]) -> list[Need]:
+    """Queue the builds that a job waits for."""
+    target = farm.settings.target(job.target)
+    needs = []
+    for requirement in requirements[: MAX_NEEDS + 1]:
+        try:
+            job_id = request_release(
+                farm, Spec.parse(requirement), target, priority=Priority.REQUIREMENT
+            ).job_id
+        except UsageError:
+            job_id = None
+        needs.append(Need(requirement[:1000], job_id))
+    return needs

@@ -1,0 +1,138 @@
+"""The slaves that the farm knows: their keys, the operator's decisions about them, and their presence."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import zmq
+from sqlalchemy import Connection, func, select, text, update
+from sqlalchemy.dialects.postgresql import insert
+
+from wheelfarm_common.model.errors import FarmError, UsageError
+from wheelfarm_common.model.records import to_json
+from wheelfarm_common.protocol.messages import Vitals
+from wheelfarm_common.system.durable_files import write_private
+from wheelfarm_common.system.user_files import suggestion
+from wheelfarm_master.db.notifications import Channel, announce
+from wheelfarm_master.db.tables import slaves
+
+
+@dataclass(frozen=True)
+class KeyPair:
+    public: str
+    secret: str
+
+    @classmethod
+    def generate(cls) -> "KeyPair":
+        public, secret = zmq.curve_keypair()
+        return cls(public.decode(), secret.decode())
+
+    @classmethod
+    def of_secret(cls, secret: str) -> "KeyPair":
+        return cls(zmq.curve_public(secret.encode()).decode(), secret)
+
+
+@dataclass(frozen=True)
+class Enrolment:
+    name: str
+    revoked: bool
+    takes_jobs: bool
+
+
+def master_keys(home: Path) -> KeyPair:
+    """The master's own key, made on first use."""
+    file = home / "keys" / "master.key"
+    if not file.exists():
+        file.parent.mkdir(mode=0o700, exist_ok=True)
+        keys = KeyPair.generate()
+        draft = file.with_name(f".{keys.public.encode().hex()[:16]}")
+        write_private(draft, keys.secret.encode() + b"\n")
+        try:
+            file.hardlink_to(draft)
+        except FileExistsError:
+            pass  # Another command was first, and its key stands.
+        finally:
+            draft.unlink()
+    try:
+        return KeyPair.of_secret(file.read_text().strip())
+    except (ValueError, zmq.ZMQError):
+        raise FarmError(
+            f"{file} is not a key", "Restore it from a backup, or delete it and enroll every slave again."
+        ) from None
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
+        raise UsageError(
+            f"{name[:100]!r} can't be a slave's name", "Use up to 63 letters, digits, '.', '_' and '-'."
+        )
+
+
+def enroll(connection: Connection, name: str, public_key: str, *, replace: bool) -> None:
+    """Admit a key under a name. A revoked name is free to take, and one in use only with `replace`."""
+    fresh = {"public_key": public_key, "revoked": False, "draining": False, "set_aside": None, "vitals": None}
+    row = insert(slaves).values(name=name, **fresh)
+    free = None if replace else slaves.c.revoked
+    upsert = row.on_conflict_do_update(index_elements=["name"], set_=fresh, where=free)
+    if not connection.scalar(upsert.returning(slaves.c.name)):
+        raise FarmError(
+            f"A slave named {name} is already enrolled",
+            f"Choose another name, or withdraw its key first with `wheelfarm revoke {name}`.",
+        )
+    announce(connection, Channel.CONTROL)
+
+
+def change_slave(connection: Connection, name: str, **columns: object) -> None:
+    if not connection.execute(update(slaves).where(slaves.c.name == name).values(columns)).rowcount:
+        known = connection.scalars(select(slaves.c.name)).all()
+        remedy = suggestion(name, known) if known else "Add one with `wheelfarm enroll`."
+        raise FarmError(f"No slave is named {name}", remedy)
+    announce(connection, Channel.CONTROL)
+
+
+def read_roster(connection: Connection) -> dict[str, Enrolment]:
+    """Every enrolment, by public key."""
+    columns = slaves.c
+    query = select(columns.public_key, columns.name, columns.revoked, columns.draining, columns.set_aside)
+    return {
+        row.public_key: Enrolment(row.name, row.revoked, not (row.draining or row.set_aside))
+        for row in connection.execute(query)
+    }
+
+
+@dataclass(frozen=True)
+class Presence:
+    name: str
+    connected: bool
+    targets: tuple[str, ...]
+    slots: int
+    memory_mb: int
+    vitals: Vitals
+
+
+_RECORD_PRESENCE = text("""
+    UPDATE slaves
+    SET connected = seen.connected, targets = seen.targets, slots = seen.slots, memory_mb = seen.memory_mb,
+        vitals = seen.vitals, seen_at = CASE WHEN seen.connected THEN now() ELSE seen_at END
+    FROM json_to_recordset(:seen) AS seen(name text, connected boolean, targets text[], slots int,
+                                          memory_mb int, vitals jsonb)
+    WHERE slaves.name = seen.name
+""")
+
+
+def record_presence(connection: Connection, seen: Sequence[Presence]) -> None:
+    if seen:
+        connection.execute(_RECORD_PRESENCE, {"seen": json.dumps(to_json(list(seen)))})
+
+
+def mark_all_absent(connection: Connection) -> None:
+    connection.execute(update(slaves).where(slaves.c.connected).values(connected=False))
+
+
+def largest_memory(connection: Connection, target: str) -> int:
+    """The most memory that any slave has for a build of the target. One that is restarting counts."""
+    lately = slaves.c.connected | (slaves.c.seen_at > func.now() - text("interval '10 minutes'"))
+    query = select(func.max(slaves.c.memory_mb)).where(~slaves.c.revoked, lately)
+    return connection.scalar(query.where(slaves.c.targets.contains([target]))) or 0

@@ -1,0 +1,170 @@
+"""Reading a build's log as safe text, in pieces or by line numbers, in bounded memory, while it may grow."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from wheelfarm_common.model.text import one_line, printable, without_credentials
+from wheelfarm_master.storage.logs import LogStore
+
+PIECE_BYTES = 256 * 2**10
+
+
+@dataclass(frozen=True)
+class Piece:
+    text: str
+    end: int
+    """The offset at which the next piece starts."""
+
+
+def clean(data: bytes) -> str:
+    return without_credentials(printable(data.decode(errors="replace")))
+
+
+def read_bytes(path: Path, offset: int, count: int) -> bytes:
+    """Nothing when the log has not begun, or has been pruned."""
+    try:
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(count)
+    except FileNotFoundError:
+        return b""
+
+
+def _without_last_character(data: bytes) -> bytes:
+    """The data, cut where no UTF-8 sequence is split."""
+    starts = (end for end in range(len(data) - 1, len(data) - 5, -1) if data[end] & 0xC0 != 0x80)
+    return data[: next(starts, len(data))]
+
+
+def read_pieces(path: Path, offset: int = 0, *, growing: bool) -> Iterator[Piece]:
+    """The log from `offset` on. The unfinished last line of a growing log is left for a later call.
+
+    Pieces end with a line, since half of an escape sequence or of a password can't be recognised.
+    """
+    while data := read_bytes(path, offset, PIECE_BYTES):
+        lines = data[: data.rfind(b"\n") + 1]
+        if len(data) == PIECE_BYTES:
+            data = lines or _without_last_character(data)
+        elif growing:
+            data = lines
+        if not data:
+            return
+        offset += len(data)
+        yield Piece(clean(data), offset)
+
+
+_TAIL_BYTES = 8192
+_TIMESTAMP = re.compile(r"^\d{4}-\d\d-\d\dT[\d:,]+")
+
+
+def last_lines(logs: LogStore, attempt: int, count: int) -> tuple[str, ...]:
+    """Without timestamps or blank lines."""
+    start = max(logs.size(attempt) - _TAIL_BYTES, 0)
+    pieces = clean(read_bytes(logs.path(attempt), start, _TAIL_BYTES)).split("\n")
+    # A line that is cut at either end may hold half of a password.
+    lines = (one_line(_TIMESTAMP.sub("", line)) for line in pieces[bool(start) : -1])
+    return tuple(filter(None, lines))[-count:]
+
+
+WINDOW_LINES = 2000
+MAX_LINE_BYTES = 2000
+_BLOCK_BYTES = 2**20
+_QUOTES = 20
+_QUOTE_CHARACTERS = 120
+_STAMP = re.compile(r"\d{4}-\d\d-\d\dT(\d\d:\d\d:\d\d),\d{3} ")
+
+
+class Line(NamedTuple):
+    number: int
+    time: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Window:
+    lines: list[Line]
+    end: int
+    """The offset of the line that comes next."""
+
+
+def _blocks(path: Path) -> Iterator[tuple[int, bytes]]:
+    offset = 0
+    while block := read_bytes(path, offset, _BLOCK_BYTES):
+        yield offset, block
+        offset += len(block)
+
+
+def count_lines(path: Path, *, growing: bool) -> int:
+    count, is_open = 0, False
+    for _, block in _blocks(path):
+        count += block.count(b"\n")
+        is_open = not block.endswith(b"\n")
+    return count + (is_open and not growing)
+
+
+def offset_of_line(path: Path, number: int) -> int:
+    """Where a line starts, or where the log ends if it has no such line."""
+    ahead, end = number - 1, 0
+    for offset, block in _blocks(path):
+        end = offset + len(block)
+        if (here := block.count(b"\n")) >= ahead:
+            return end - len(block.split(b"\n", ahead)[-1])
+        ahead -= here
+    return end
+
+
+def _line(number: int, data: bytes, is_cut: bool) -> Line:
+    text = clean(data).removesuffix("\n") + (" …" if is_cut else "")
+    stamp = _STAMP.match(text)
+    return Line(number, stamp[1], text[stamp.end() :]) if stamp else Line(number, "", text)
+
+
+def read_window(path: Path, offset: int, first_number: int, *, growing: bool) -> Window:
+    """The lines from an offset on. A long line is cut short, and a growing log's unfinished one waits."""
+    lines: list[Line] = []
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(offset)
+        while len(lines) < WINDOW_LINES and (head := file.readline(MAX_LINE_BYTES)):
+            last = head
+            while not last.endswith(b"\n") and (more := file.readline(_BLOCK_BYTES)):
+                last = more
+            if growing and not last.endswith(b"\n"):
+                break
+            lines.append(_line(first_number + len(lines), head, last is not head))
+            offset = file.tell()
+    return Window(lines, offset)
+
+
+def _last_line_with(path: Path, pattern: str) -> int | None:
+    wanted = re.compile(pattern.encode())
+    found, lines, overlap = None, 1, b""
+    for _, block in _blocks(path):
+        data = overlap + block
+        if starts := [match.start() for match in wanted.finditer(data)]:
+            found = lines + data.count(b"\n", 0, starts[-1])
+        lines += block.count(b"\n")
+        overlap = data[-MAX_LINE_BYTES:].rpartition(b"\n")[2]
+    return found
+
+
+def _patterns(evidence: Sequence[str]) -> list[str]:
+    """A diagnosis quotes lines with their spaces squeezed, and perhaps cut short."""
+    quotes = (line.removesuffix("…")[:_QUOTE_CHARACTERS].split() for line in evidence)
+    return [r"[ \t]+".join(map(re.escape, words)) for words in quotes if words]
+
+
+def quoted_lines(window: Window, evidence: Sequence[str]) -> set[int]:
+    patterns = [re.compile(pattern) for pattern in _patterns(evidence[:_QUOTES])]
+    return {line.number for line in window.lines if any(pattern.search(line.text) for pattern in patterns)}
+
+
+@functools.lru_cache(maxsize=256)
+def error_line(path: Path, evidence: tuple[str, ...]) -> int | None:
+    """The line of a finished log that shows its failure. It is the last, since repairs repeat the build."""
+    found = (_last_line_with(path, pattern) for pattern in (*_patterns(evidence[:3]), "error", "Error"))
+    return next(filter(None, found), None)

@@ -1,0 +1,1 @@
+"""The master process, its periodic tasks, and local slaves."""

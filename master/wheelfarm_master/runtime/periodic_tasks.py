@@ -1,0 +1,145 @@
+"""The master's threads: polling upstream, updating usage figures, and pruning once a day."""
+
+import logging
+import threading
+import time
+
+from wheelfarm_common.model.errors import FarmError
+from wheelfarm_master.catalogue.due_projects import Scope
+from wheelfarm_master.catalogue.watching import read_watch_all
+from wheelfarm_master.db.connections import OUTAGES
+from wheelfarm_master.db.state import read_state, write_state
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.operations.polling import PollReport, poll
+from wheelfarm_master.operations.pruning import prune
+from wheelfarm_master.upstream.client import Client
+from wheelfarm_master.web.downloads.access_log import count_access_log
+from wheelfarm_master.web.downloads.demand import age_demand, most_wanted, promote_projects, sample_activity
+
+_log = logging.getLogger(__name__)
+
+_GLANCE_SECONDS = 0.5
+_PROGRESS_SECONDS = 30
+
+
+class _ProgressLog:
+    def __init__(self) -> None:
+        self._next = 0.0
+
+    def __call__(self, report: PollReport) -> None:
+        if report.total and time.monotonic() >= self._next:
+            self._next = time.monotonic() + _PROGRESS_SECONDS
+            _log.info("First sync: %d of %d projects", report.done, report.total)
+
+
+def run_poller(farm: Farm, stopping: threading.Event) -> None:
+    """Poll at every interval, and at once when `watch --all` changes, until `stopping` is set."""
+    client = Client(farm.settings.upstream, stopping)
+    next_poll, polled_for = 0.0, None
+    while not stopping.is_set():
+        try:
+            with farm.database.connect() as connection:
+                everything = read_watch_all(connection)
+            started = time.monotonic()
+            if started >= next_poll or everything != polled_for:
+                _log_outcome(poll(farm, client, Scope.IN_USE, _ProgressLog()))
+                next_poll, polled_for = started + farm.settings.poll_interval, everything
+        except (*OUTAGES, FarmError) as error:
+            # The master reports the database's absence. A poll goes on from where it was.
+            _log.debug("Polling waits for the database: %s", error)
+        except Exception:
+            _log.exception("The poll failed")
+            stopping.wait(farm.settings.poll_interval)
+        stopping.wait(min(_GLANCE_SECONDS, farm.settings.poll_interval))
+
+
+def _log_outcome(report: PollReport) -> None:
+    if report.changed:
+        _log.info("Polled upstream: %d projects changed, %d jobs added", report.changed, report.jobs)
+    if report.errors:
+        _log.warning("%d of upstream's pages failed. The first: %s", report.failed, report.errors[0])
+
+
+_INTERVAL_SECONDS = 10
+_BATCHES_PER_ROUND = 100
+
+
+class UsageUpdater:
+    def __init__(self, farm: Farm, stopping: threading.Event) -> None:
+        self._farm = farm
+        self._stopping = stopping
+        self._demand: dict[int, int] = {}
+        self._complaint = ""
+
+    def run_once(self) -> None:
+        with self._farm.database.begin() as connection:
+            sample_activity(connection)
+            age_demand(connection)
+        self._read_access_log()
+        with self._farm.database.begin() as connection:
+            demand = most_wanted(connection)
+            risen = [project for project, now in demand.items() if now > self._demand.get(project, 0)]
+            promote_projects(connection, risen)
+        self._demand = demand
+
+    def _read_access_log(self) -> None:
+        path = self._farm.settings.access_log
+        if path is None:
+            return
+        complaint = ""
+        try:
+            for _ in range(_BATCHES_PER_ROUND):
+                with self._farm.database.begin() as connection:
+                    if self._stopping.is_set() or not count_access_log(connection, path):
+                        break
+        except OSError as error:
+            complaint = f"Can't read {error.filename or path}: {error.strerror}"
+            if complaint != self._complaint:
+                _log.warning(
+                    "%s. Let the master's user read it, or change the access_log setting.", complaint
+                )
+        self._complaint = complaint
+
+
+def run_downloads(farm: Farm, stopping: threading.Event) -> None:
+    """A thread's whole life: it ends when `stopping` is set, and waits out the database's outages."""
+    updater = UsageUpdater(farm, stopping)
+    while not stopping.is_set():
+        try:
+            updater.run_once()
+        except (*OUTAGES, FarmError) as error:
+            _log.debug("Usage waits for the database: %s", error)
+        except Exception:
+            _log.exception("Usage could not be brought up to date")
+        stopping.wait(_INTERVAL_SECONDS)
+
+
+_STATE_KEY = "retention"
+_PERIOD_SECONDS = 24 * 3600
+_LOOK_SECONDS = 600
+
+
+def run_retention(farm: Farm, stopping: threading.Event) -> None:
+    """The last run is on record, so that a master which restarts often neither skips it nor repeats it."""
+    days = farm.settings.retention_days
+    while days is not None and not stopping.is_set():
+        try:
+            _prune_if_due(farm, days, stopping)
+        except (*OUTAGES, OSError) as error:
+            _log.warning("Pruning failed, and will be tried again: %s", getattr(error, "orig", error))
+        stopping.wait(_LOOK_SECONDS)
+
+
+def _prune_if_due(farm: Farm, days: int, stopping: threading.Event) -> None:
+    with farm.database.connect() as connection:
+        last = read_state(connection, _STATE_KEY)
+    if last and last["days"] == days and abs(time.time() - last["at"]) < _PERIOD_SECONDS:
+        return
+    pruned = prune(farm, days, stopping=stopping)
+    if pruned:
+        _log.info("Pruned %s", pruned)
+    if pruned.warning:
+        _log.warning("%s", pruned.warning)
+    if not stopping.is_set():
+        with farm.database.begin() as connection:
+            write_state(connection, _STATE_KEY, {"days": days, "at": time.time()})

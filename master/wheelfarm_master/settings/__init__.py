@@ -1,1 +1,0 @@
-"""What the operator has set: flags, the environment and wheelfarm.toml."""

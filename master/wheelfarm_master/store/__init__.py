@@ -1,1 +1,0 @@
-"""Wheels and logs on disk, and the publishing of a wheel."""

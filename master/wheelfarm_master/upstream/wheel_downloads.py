@@ -1,0 +1,107 @@
+"""Upstream's own wheels and their metadata, fetched once and checked against the listed hashes."""
+
+import contextlib
+import hashlib
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import requests
+from packaging.metadata import parse_email
+
+from wheelfarm_common.model.builds import MAX_WHEEL_BYTES
+from wheelfarm_common.model.errors import InvalidWheelError
+from wheelfarm_common.wheels.archive import open_wheel
+from wheelfarm_common.wheels.checks import MAX_HEADER_BYTES, MAX_METADATA_BYTES
+from wheelfarm_master.upstream.background import Background
+from wheelfarm_master.upstream.client import UpstreamError
+from wheelfarm_master.upstream.listing import ListedFile
+from wheelfarm_master.upstream.session import make_session
+
+_TRIES = 3
+_CHUNK_BYTES = 2**18
+_HASHES = ("sha512", "sha384", "sha256", "sha224", "sha1", "md5")
+
+
+@dataclass(frozen=True)
+class Metadata:
+    requires_python: str | None
+    dependencies: tuple[str, ...]
+
+
+def matches(path: Path, hashes: dict[str, str]) -> bool:
+    """Whether a file has the strongest of these hashes. With none to go by, it does not."""
+    for name in _HASHES:
+        if name in hashes:
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, name).hexdigest() == hashes[name].lower()
+    return False
+
+
+class UpstreamWheels:
+    """The files lie in `scratch`, which the caller removes."""
+
+    def __init__(self, upstream: str, scratch: Path) -> None:
+        self._session = make_session(upstream)
+        self._session.headers["Accept-Encoding"] = "identity"
+        self._scratch = scratch
+        self.files = Background(self._fetch_wheel)
+        self.metadata = Background(self._fetch_metadata)
+
+    def _fetch_wheel(self, wheel: ListedFile) -> Path:
+        path = self._download(wheel.url, wheel.hashes, MAX_WHEEL_BYTES)
+        _metadata_in(path, wheel)
+        return path
+
+    def _fetch_metadata(self, wheel: ListedFile) -> Metadata:
+        content = self._metadata_file(wheel) or _metadata_in(self.files.result(wheel), wheel)
+        headers = content.replace(b"\r\n", b"\n").partition(b"\n\n")[0]
+        if len(headers) > MAX_HEADER_BYTES:
+            raise _bad_file(wheel.url, f"its metadata has more than {MAX_HEADER_BYTES} bytes of headers")
+        fields, _ = parse_email(headers.decode(errors="replace"))
+        dependencies = (" ".join(text.split()) for text in fields.get("requires_dist", ()))
+        return Metadata(fields.get("requires_python"), tuple(dependencies))
+
+    def _metadata_file(self, wheel: ListedFile) -> bytes | None:
+        """Mirrors often copy the promise of a metadata file without the file. The wheel has the same text."""
+        if wheel.metadata_hashes is not None:
+            address, mark, query = wheel.url.partition("?")
+            with contextlib.suppress(UpstreamError):
+                url = f"{address}.metadata{mark}{query}"
+                return self._download(url, wheel.metadata_hashes, MAX_METADATA_BYTES).read_bytes()
+        return None
+
+    def _download(self, url: str, hashes: dict[str, str], limit: int) -> Path:
+        path = Path(tempfile.mkdtemp(dir=self._scratch), "file")
+        for _ in range(_TRIES):
+            try:
+                self._stream(url, path, limit)
+            except (requests.exceptions.ChunkedEncodingError, requests.exceptions.ContentDecodingError):
+                continue
+            except requests.RequestException:
+                raise UpstreamError(url, "its server does not answer") from None
+            if hashes.keys() & _HASHES and not matches(path, hashes):
+                raise _bad_file(url, "the file does not have the hash that upstream lists")
+            return path
+        raise UpstreamError(url, "the answer is cut short")
+
+    def _stream(self, url: str, path: Path, limit: int) -> None:
+        with self._session.get(url, stream=True) as response, path.open("wb") as file:
+            if response.status_code != 200:
+                raise UpstreamError(url, f"HTTP {response.status_code}")
+            for chunk in response.iter_content(_CHUNK_BYTES):
+                if file.tell() + len(chunk) > limit:
+                    raise _bad_file(url, f"it is larger than {limit >> 20} MiB")
+                file.write(chunk)
+
+
+def _metadata_in(path: Path, wheel: ListedFile) -> bytes:
+    try:
+        with open_wheel(path) as archive:
+            return archive.read_dist_info("METADATA", MAX_METADATA_BYTES)
+    except InvalidWheelError as error:
+        raise _bad_file(wheel.url, error.cause) from None
+
+
+def _bad_file(url: str, problem: str) -> UpstreamError:
+    return UpstreamError(url, problem, "Choose another release, or build this one from source with --force.")

@@ -1,0 +1,112 @@
+"""A build's page, the lines that it fetches while the build runs, and its log as a file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse, Response, StreamingResponse
+
+from wheelfarm_master.reports.build_details import AttemptReport, Build, find_build
+from wheelfarm_master.reports.build_logs import (
+    WINDOW_LINES,
+    Window,
+    count_lines,
+    error_line,
+    offset_of_line,
+    quoted_lines,
+    read_pieces,
+    read_window,
+)
+from wheelfarm_master.web.pages.request_context import RequestContext
+
+
+@dataclass(frozen=True)
+class LogView:
+    window: Window
+    first: int
+    total: int
+    size: int
+    error: int | None
+    marked: set[int]
+    """The lines in the window that the diagnosis quotes."""
+
+    @property
+    def next(self) -> int:
+        return self.first + len(self.window.lines)
+
+
+def _find(context: RequestContext) -> tuple[Build, AttemptReport | None]:
+    with context.farm.database.connect() as connection:
+        build = find_build(connection, context.number("job") or 0)
+    if build is None:
+        raise HTTPException(404, "The farm has no such build.")
+    asked = context.number("attempt")
+    attempt = build.attempt(asked)
+    if attempt is None and asked is not None:
+        raise HTTPException(404, "This build has no such attempt.")
+    return build, attempt
+
+
+def _phase(build: Build) -> str:
+    """When this changes, an open page is out of date."""
+    return f"{build.result.state}-{len(build.attempts)}"
+
+
+def _evidence(build: Build, attempt: AttemptReport) -> tuple[str, ...] | None:
+    """None unless the attempt has failed."""
+    diagnosis = attempt.report.diagnosis if attempt.report else None
+    if attempt.outcome == "failed":
+        diagnosis = diagnosis or build.result.diagnosis
+    return diagnosis.evidence if diagnosis else None
+
+
+def _log_view(
+    context: RequestContext, path: Path, attempt: AttemptReport, evidence: tuple[str, ...] | None
+) -> LogView:
+    """The window that was asked for, or else the one around the error, or else the log's end."""
+    total = count_lines(path, growing=attempt.is_running)
+    error = None if evidence is None else error_line(path, evidence)
+    last_window = max(1, total - WINDOW_LINES + 1)
+    focus = context.number("line") or error
+    first = context.number("from") or (focus - WINDOW_LINES // 2 if focus else last_window)
+    first = max(1, min(first, last_window))
+    window = read_window(path, offset_of_line(path, first), first, growing=attempt.is_running)
+    marked = quoted_lines(window, evidence or ())
+    return LogView(window, first, total, context.farm.logs.size(attempt.id), error, marked)
+
+
+def build_page(context: RequestContext) -> Response:
+    build, attempt = _find(context)
+    log = None
+    if attempt and not attempt.log_pruned:
+        log = _log_view(context, context.farm.logs.path(attempt.id), attempt, _evidence(build, attempt))
+    return context.page(
+        "build.html", build=build, attempt=attempt, log=log, phase=_phase(build), window_lines=WINDOW_LINES
+    )
+
+
+def live(context: RequestContext) -> Response:
+    """How the job stands and, given an offset and its line's number, the lines from there on."""
+    build, attempt = _find(context)
+    answer: dict[str, object] = {"phase": _phase(build), "stage": build.result.stage}
+    offset, line = context.number("offset"), context.number("line") or 1
+    if attempt and offset is not None:
+        offset = min(offset, context.farm.logs.size(attempt.id))
+        window = read_window(context.farm.logs.path(attempt.id), offset, line, growing=attempt.is_running)
+        answer |= {
+            "html": context.html("log_lines.html", lines=window.lines, attempt=attempt, marked=()),
+            "offset": window.end,
+            "line": line + len(window.lines),
+            "more": len(window.lines) == WINDOW_LINES,
+        }
+    return JSONResponse(answer)
+
+
+def log_file(context: RequestContext) -> Response:
+    build, attempt = _find(context)
+    if attempt is None or attempt.log_pruned:
+        raise HTTPException(410, "This log has been pruned.")
+    pieces = read_pieces(context.farm.logs.path(attempt.id), growing=attempt.is_running)
+    name = f"{build.result.name}-{build.result.version}-{build.result.target}-{attempt.id}.log"
+    headers = {"content-disposition": f'attachment; filename="{name}"'}
+    return StreamingResponse((piece.text for piece in pieces), headers=headers, media_type="text/plain")

@@ -1,0 +1,212 @@
+"""One attempt at a job: its log, its sdist and its deadline, and as many tries as the repair loop wants."""
+
+import hashlib
+import shlex
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from wheelfarm_common import __version__
+from wheelfarm_common.model.builds import BuildOrder
+from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.model.text import one_line
+from wheelfarm_slave.building.build_log import BuildLog
+from wheelfarm_slave.building.downloads import Downloads
+from wheelfarm_slave.building.environments import Environment, Environments
+from wheelfarm_slave.building.errors import InvalidBuildSystemError
+from wheelfarm_slave.building.pip_run import PipRun, build_variables, pip_arguments
+from wheelfarm_slave.building.resolution import BuildRequirements
+from wheelfarm_slave.building.slot import Slot
+from wheelfarm_slave.building.source import Source, fetch_sdist, inspect_sdist
+from wheelfarm_slave.roots.cache import Cache
+from wheelfarm_slave.roots.native_tools import Toolbox, with_native_tools
+from wheelfarm_slave.roots.target_roots import Roots
+from wheelfarm_slave.sandbox import runner
+from wheelfarm_slave.sandbox.host_programs import remove_tree, writing_to
+from wheelfarm_slave.sandbox.isolation import Mount
+from wheelfarm_slave.sandbox.limits import Exceeded, SandboxLimits
+from wheelfarm_slave.sandbox.runner import Ending
+
+MAX_REQUIREMENT_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The outcome of one try."""
+
+    wheels: tuple[Path, ...]
+    """In the workspace. Empty if the try failed."""
+    log_start: int
+    log_end: int
+    exit_status: int
+    exceeded: Exceeded | None
+    build_requirements: tuple[str, ...]
+    debian_packages: tuple[str, ...]
+    timings: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """All that a try runs on."""
+
+    needed: BuildRequirements
+    environment: Environment
+    toolbox: Toolbox
+
+
+class Attempt:
+    """Use it in a `with` block. What it takes from the cache can't be evicted until that ends."""
+
+    def __init__(self, order: BuildOrder, slot: Slot) -> None:
+        self.order = order
+        self.slot = slot
+        self.timings: dict[str, float] = {}
+        self._deadline = time.monotonic() + (order.recipe.timeout or order.limits.timeout)
+        self._source: Source | None = None
+        self._dynamic_requirements: tuple[str, ...] = ()
+        self._runs = 0
+        self._resources = ExitStack()
+        self.log = self._resources.enter_context(closing(BuildLog(slot.log, order.limits.log_bytes)))
+        self._downloads = self._resources.enter_context(closing(Downloads(order.upstream)))
+        on_wait = partial(slot.farm.progress, "waiting for a part of the cache that another build is making")
+        cache = self._resources.enter_context(Cache(slot.cache, slot.cache_limit_mb, on_wait))
+        self.roots = Roots(order.target, cache, self._announce)
+        self.environments = Environments(self.roots, order.upstream, self._downloads, slot.farm)
+
+    def __enter__(self) -> "Attempt":
+        order = self.order
+        hashes = " ".join(f"{name}={digest}" for name, digest in order.sdist.hashes.items())
+        self.log.note(
+            f"building {order.project} {order.version}\n"
+            f"slave: {self.slot.slave} (wheelfarm {__version__})\n"
+            f"target: {order.target.name} (Python {order.target.python})\n"
+            f"sdist: {one_line(f'{order.sdist.filename} {hashes}')}"
+        )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    def remaining(self) -> float:
+        """Seconds until the timeout. Downloads and the making of roots are not the package's time."""
+        return self._deadline - time.monotonic()
+
+    def limits(self) -> SandboxLimits:
+        limits = self.order.limits
+        return SandboxLimits(self.remaining(), self.slot.memory_mb, limits.processes, limits.disk_mb)
+
+    def sdist(self) -> Source:
+        if self._source is None:
+            with self._stage("download", is_charged=False):
+                self.slot.farm.progress("downloading the sdist")
+                path = fetch_sdist(
+                    self.order, self._downloads, self.roots.cache, self.slot.workspace / "sdist"
+                )
+                if "sha256" not in self.order.sdist.hashes:
+                    with path.open("rb") as file:
+                        self.log.note(f"sdist: sha256={hashlib.file_digest(file, 'sha256').hexdigest()}")
+                self._source = inspect_sdist(path, self.order.limits.disk_mb * 2**20)
+        return self._source
+
+    def requirement_layers(self, requirements: Sequence[str]) -> tuple[Path, ...]:
+        """Layers that put the requirements' wheels into any root's environment."""
+        with self._stage("environment", is_charged=False):
+            return self.environments.prepare(BuildRequirements(tuple(requirements))).layers
+
+    def prepare(self, recipe: Recipe, provided: Collection[str] = ()) -> Preparation:
+        """Bring all that a try needs into the cache, without running any of the package's code."""
+        source = self.sdist()
+        requirements = (
+            *source.build_system.requires,
+            *recipe.build_requirements,
+            *self._dynamic_requirements,
+        )
+        before = (self.order.released or source.modified) if recipe.period_tools else None
+        needed = BuildRequirements(
+            tuple(dict.fromkeys(requirements)), recipe.constraints, tuple(sorted(provided)), before
+        )
+        with self._stage("environment", is_charged=False):
+            environment = self.environments.prepare(needed)
+            layers = (*environment.layers, self.environments.pip())
+        with self._stage("root", is_charged=False):
+            root = self.roots.build([*recipe.debian_packages, *environment.runtime_packages])
+            toolbox = with_native_tools(self.roots, root, recipe.environment)
+        return Preparation(needed, environment, replace(toolbox, root=toolbox.root.with_layers(*layers)))
+
+    def try_build(
+        self, recipe: Recipe, *, provided: Collection[str] = (), mounts: Sequence[Mount] = ()
+    ) -> Trial:
+        """Run `pip wheel` once on a clean source tree. Debian stands in for the `provided` requirements."""
+        before = dict(self.timings)
+        for _ in range(MAX_REQUIREMENT_ROUNDS):
+            prepared = self.prepare(recipe, provided)
+            self._runs += 1
+            run = PipRun(self.slot.workspace / f"try-{self._runs}", self.order, self.sdist())
+            pins = tuple(f"{name}=={version}" for name, version in prepared.environment.versions.items())
+            added = tuple(f"{name}={version}" for name, version in prepared.toolbox.root.added.items())
+            self._describe(prepared.toolbox, pins, added)
+            start = self.log.position
+            ending = self._run_pip(run, prepared, recipe, mounts)
+            wanted = () if ending.exceeded else run.wanted_requirements()
+            remove_tree(run.folder / "build")
+            if not wanted:
+                wheels = run.wheels() if ending == Ending(0) else ()
+                timings = {stage: total - before.get(stage, 0) for stage, total in self.timings.items()}
+                end = self.log.position
+                return Trial(wheels, start, end, ending.exit_status, ending.exceeded, pins, added, timings)
+            self.log.note(f"the backend also asks for: {one_line(', '.join(wanted))}")
+            self._dynamic_requirements += wanted
+        raise InvalidBuildSystemError(
+            "The build backend asks for new requirements each time", "Only a new release can mend that."
+        )
+
+    def _describe(self, toolbox: Toolbox, pins: Sequence[str], added: Sequence[str]) -> None:
+        self.log.note(f"build requirements: {' '.join(pins) or 'none'}")
+        if added:
+            self.log.note(f"Debian packages: {' '.join(added)}")
+        if toolbox.remark:
+            self.log.note(toolbox.remark)
+        self.log.note(f"running: pip {shlex.join(pip_arguments(self.order, self.sdist()))}")
+
+    def _run_pip(self, run: PipRun, prepared: Preparation, recipe: Recipe, mounts: Sequence[Mount]) -> Ending:
+        self.slot.farm.progress("building")
+        workspace = self.slot.workspace
+        with writing_to(workspace):
+            own = run.prepare(
+                workspace / "compiled", prepared.needed.requirements, prepared.environment.versions
+            )
+            run.wrap_programs(prepared.toolbox.root, recipe.environment)
+        variables = prepared.toolbox.variables | recipe.environment
+        with self._stage("build", is_charged=True):
+            ending = runner.run(
+                prepared.toolbox.root,
+                run.command(prepared.toolbox.python),
+                output=self.log.write,
+                mounts=[*own, *mounts],
+                environment=build_variables(self.slot, self.order.target, run.source, variables),
+                directory="/build",
+                limits=self.limits(),
+                scratch=workspace,
+            )
+        self.log.flush()
+        if ending.exceeded:
+            self.log.note(f"the build was stopped: it passed its limit of {ending.exceeded}")
+        return ending
+
+    def _announce(self, text: str) -> None:
+        self.slot.farm.progress(text)
+        self.log.note(text)
+
+    @contextmanager
+    def _stage(self, name: str, *, is_charged: bool) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            elapsed = time.monotonic() - started
+            self.timings[name] = self.timings.get(name, 0) + elapsed
+            if not is_charged:
+                self._deadline += elapsed

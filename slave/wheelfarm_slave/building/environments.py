@@ -1,0 +1,124 @@
+"""Build environments. A wheel is installed and byte-compiled once, as a layer, and layers are stacked."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelfarm_common.model.records import from_json, to_json
+from wheelfarm_common.model.text import without_credentials
+from wheelfarm_slave.building.candidates import Candidate, WheelCatalogue, wheel_key
+from wheelfarm_slave.building.downloads import Downloads
+from wheelfarm_slave.building.installation import install_wheel, site_packages
+from wheelfarm_slave.building.resolution import BuildRequirements, resolve
+from wheelfarm_slave.building.slot import Farm
+from wheelfarm_slave.roots.cache import cache_key
+from wheelfarm_slave.roots.target_roots import Roots
+from wheelfarm_slave.sandbox.root import ENVIRONMENT
+
+RESOLUTION_SECONDS = 600
+"""For this long, the same requirements get the same wheels without a question to upstream."""
+
+PIP_PREFIX = "/opt/pip"
+PIP_VERSION = "26.3.1"
+_PIP_SHA256 = "5a08f47025d7d2502ca1434017098ba9ad26ab253cbfde8065aa4accc0d22afb"
+_DEBIAN_PIP = "python3-pip-whl"
+
+
+@dataclass(frozen=True)
+class InstalledWheel:
+    project: str
+    version: str
+    layer_key: str
+    runtime_packages: tuple[str, ...]
+    farm_wheels: tuple[str, ...]
+    """The hashes of what the farm had of this project when the wheel was chosen."""
+
+
+@dataclass(frozen=True)
+class Environment:
+    wheels: tuple[InstalledWheel, ...]
+    layers: tuple[Path, ...]
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {wheel.project: wheel.version for wheel in self.wheels}
+
+    @property
+    def runtime_packages(self) -> tuple[str, ...]:
+        return tuple(name for wheel in self.wheels for name in wheel.runtime_packages)
+
+
+class Environments:
+    def __init__(self, roots: Roots, upstream: str, downloads: Downloads, farm: Farm) -> None:
+        self._roots = roots
+        self._cache = roots.cache
+        self._upstream = without_credentials(upstream)
+        self._farm = farm
+        self._catalogue = WheelCatalogue(roots.target, downloads, farm, roots.cache)
+
+    def prepare(self, needed: BuildRequirements) -> Environment:
+        key = cache_key(self._upstream, to_json(self._roots.target), to_json(needed))
+        if environment := self._recall(key):
+            return environment
+        self._roots.progress("preparing the build requirements")
+        wheels, layers = [], []
+        for wheel in sorted(
+            resolve(needed, self._roots.target, self._catalogue), key=lambda each: each.project
+        ):
+            layer_key = cache_key(wheel_key(wheel), self._roots.target.python_minor)
+            layers.append(self._layer(layer_key, wheel, ENVIRONMENT))
+            packages = wheel.farm_wheel.runtime_packages if wheel.farm_wheel else ()
+            offered = self._farm_wheels(wheel.project)
+            wheels.append(InstalledWheel(wheel.project, str(wheel.version), layer_key, packages, offered))
+        self._cache.remember(key, json.dumps(to_json(wheels)))
+        return Environment(tuple(wheels), tuple(layers))
+
+    def pip(self) -> Path:
+        """A layer with the farm's own pip at `PIP_PREFIX`. An upstream that lacks it gets Debian's."""
+        key = cache_key(_PIP_SHA256, self._roots.target.python_minor)
+        if layer := self._cache.find("installed", key):
+            return layer
+        lacking = cache_key(self._upstream, to_json(self._roots.target), _PIP_SHA256)
+        if self._cache.recall(lacking, RESOLUTION_SECONDS) is None:
+            for wheel in self._catalogue.candidates("pip"):
+                if ("sha256", _PIP_SHA256) in wheel.hashes:
+                    return self._layer(key, wheel, PIP_PREFIX)
+            self._cache.remember(lacking, "")
+        return debian_pip(self._roots, PIP_PREFIX)
+
+    def _recall(self, key: str) -> Environment | None:
+        try:
+            remembered = json.loads(self._cache.recall(key, RESOLUTION_SECONDS) or "")
+            wheels = tuple(from_json(InstalledWheel, each) for each in remembered)
+        except ValueError:
+            return None
+        layers = []
+        for wheel in wheels:
+            layer = self._cache.find("installed", wheel.layer_key)
+            if layer is None or wheel.farm_wheels != self._farm_wheels(wheel.project):
+                return None
+            layers.append(layer)
+        return Environment(wheels, tuple(layers))
+
+    def _farm_wheels(self, project: str) -> tuple[str, ...]:
+        return tuple(sorted(wheel.sha256 for wheel in self._farm.wheels(project) if not wheel.yanked))
+
+    def _layer(self, key: str, wheel: Candidate, prefix: str) -> Path:
+        return self._cache.entry(
+            "installed",
+            key,
+            lambda layer: _install(self._roots, self._catalogue.download(wheel), layer, prefix),
+        )
+
+
+def debian_pip(roots: Roots, prefix: str) -> Path:
+    """A layer with the pip of the target's own distribution."""
+    root = roots.runtime([_DEBIAN_PIP])
+    wheel = max((root.folders[0] / "usr/share/python-wheels").glob("pip-*.whl"))
+    key = cache_key(_DEBIAN_PIP, root.packages[_DEBIAN_PIP], prefix, roots.target.python_minor)
+    return roots.cache.entry("installed", key, lambda layer: _install(roots, wheel, layer, prefix))
+
+
+def _install(roots: Roots, wheel: Path, layer: Path, prefix: str) -> None:
+    install_wheel(wheel, layer, prefix, roots.target)
+    roots.byte_compile(layer, site_packages(prefix, roots.target))

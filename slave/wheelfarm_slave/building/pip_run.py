@@ -1,0 +1,171 @@
+"""One run of `pip wheel` in the sandbox: its folders, its command, and what it leaves behind."""
+
+import json
+import os
+import stat
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelfarm_common.model.builds import MAX_WHEELS_PER_BUILD, BuildOrder
+from wheelfarm_common.model.errors import InvalidWheelError
+from wheelfarm_common.model.targets import Target
+from wheelfarm_common.model.text import one_line
+from wheelfarm_slave.building.environments import PIP_PREFIX
+from wheelfarm_slave.building.installation import site_packages
+from wheelfarm_slave.building.slot import Slot
+from wheelfarm_slave.building.source import MAX_READ_BYTES, Source, requirement_list
+from wheelfarm_slave.sandbox.isolation import SEARCH_PATH, Mount
+from wheelfarm_slave.sandbox.root import ENVIRONMENT, Root
+
+SOURCE_FOLDER = "/build/source"
+MEMORY_MB_PER_JOB = 700
+_INSIDE = Path(__file__).with_name("inside")
+_PROGRAMS = "/opt/wheelfarm"
+_PLAN = "/build/farm/plan.json"
+_WRAPPERS = "/build/farm/bin"
+_NINJA = "/usr/bin/ninja"
+_WANTED = "wanted.json"
+_ALIGNMENT = "-Wl,-z,max-page-size=16384"
+_ALIGNING_LINKER = "aligning-gcc"
+_CARGO_LINKERS = [f"CARGO_TARGET_{name}_UNKNOWN_LINUX_GNUEABIHF_LINKER" for name in ("ARM", "ARMV7")]
+_FLAG_VARIABLES = ("WHEELFARM_DROP_FLAGS", "WHEELFARM_LAST_FLAGS")
+_JOB_VARIABLES = ("CMAKE_BUILD_PARALLEL_LEVEL", "CARGO_BUILD_JOBS", "NPY_NUM_BUILD_JOBS", "MAX_JOBS")
+
+
+def pip_arguments(order: BuildOrder, source: Source) -> list[str]:
+    """pip checks an sdist's name and version only when it finds the sdist by them.
+
+    It is given the file, since in a folder it overlooks all but .tar.gz and .zip.
+    The second -v brings out all that pip would put in a log file.
+    """
+    return [
+        *("wheel", "-v", "--no-deps", f"{order.project}=={order.version}", "--no-binary", order.project),
+        *(
+            "--no-index",
+            "--find-links",
+            f"/sdist/{source.path.name}",
+            "--wheel-dir",
+            "/wheels",
+            "--use-pep517",
+        ),
+        *("--no-build-isolation", "--no-cache-dir", "--no-clean", "--disable-pip-version-check", "-v"),
+    ]
+
+
+def build_variables(slot: Slot, target: Target, source: Source, recipe: Mapping[str, str]) -> dict[str, str]:
+    """A build's environment. The recipe's variables come last, and its WHEELFARM_JOBS sets every count."""
+    asked = recipe.get("WHEELFARM_JOBS", "")
+    jobs = str(
+        max(1, int(asked) if asked.isdecimal() else min(slot.cores, slot.memory_mb // MEMORY_MB_PER_JOB))
+    )
+    return {
+        "PATH": f"{_WRAPPERS}:{SEARCH_PATH}",
+        "TMPDIR": "/build/tmp",
+        "COLUMNS": "200",
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONHASHSEED": "0",
+        "SOURCE_DATE_EPOCH": str(source.modified),
+        "CCACHE_DIR": "/compiled",
+        # Direct mode would not notice a header that a repair has added since the last try.
+        "CCACHE_NODIRECT": "1",
+        "CCACHE_NOSTATS": "1",
+        "MAKEFLAGS": f"-j{jobs}",
+        **dict.fromkeys(_JOB_VARIABLES, jobs),
+        **recipe,
+        **linker_flags(target, recipe),
+        "WHEELFARM_JOBS": jobs,
+    }
+
+
+def linker_flags(target: Target, recipe: Mapping[str, str]) -> dict[str, str]:
+    """Some linkers for 32-bit ARM align segments to 4 KiB, and a Pi 5 has pages of 16 KiB."""
+    if target.machine.debian != "armhf":
+        return {}
+    # Cargo reads no LDFLAGS, and a backend's RUSTFLAGS would replace ours.
+    linkers = {name: recipe.get(name, f"{_WRAPPERS}/{_ALIGNING_LINKER}") for name in _CARGO_LINKERS}
+    return {"LDFLAGS": f"{_ALIGNMENT} {recipe.get('LDFLAGS', '')}".strip(), **linkers}
+
+
+@dataclass(frozen=True)
+class PipRun:
+    folder: Path
+    """A new folder for this run alone."""
+    order: BuildOrder
+    source: Source
+
+    def prepare(
+        self, compiled: Path, requirements: Sequence[str], versions: Mapping[str, str]
+    ) -> list[Mount]:
+        for path in (self.folder / "build/farm", self.folder / "build/tmp", self.folder / "wheels", compiled):
+            path.mkdir(parents=True, exist_ok=True)
+        system = self.source.build_system
+        plan = {
+            "python": f"{ENVIRONMENT}/bin/python",
+            "pip": site_packages(PIP_PREFIX, self.order.target),
+            "backend": None if system.backend_path else system.backend.partition(":")[0],
+            "requirements": requirements,
+            "versions": versions,
+            "source": SOURCE_FOLDER,
+            "socket": "/build/farm/hooks",
+            "wanted": f"/build/{_WANTED}",
+        }
+        (self.folder / _PLAN[1:]).write_text(json.dumps(plan))
+        return [
+            Mount(_INSIDE, _PROGRAMS),
+            Mount(self.source.path.parent, "/sdist"),
+            Mount(self.folder / "build", "/build", writable=True),
+            Mount(self.folder / "wheels", "/wheels", writable=True),
+            Mount(compiled, "/compiled", writable=True),
+        ]
+
+    def wrap_programs(self, root: Root, variables: Mapping[str, str]) -> None:
+        """Put ccache before the compilers, and a bound on ninja, which takes its jobs from no variable."""
+        wrappers, triplet = self.folder / _WRAPPERS[1:], root.target.machine.triplet
+        wrappers.mkdir()
+        for compiler in ("cc", "c++", "gcc", "g++", f"{triplet}-gcc", f"{triplet}-g++"):
+            if variables.keys().isdisjoint(_FLAG_VARIABLES):
+                (wrappers / compiler).symlink_to("/usr/bin/ccache")
+            else:
+                _write_script(wrappers / compiler, (_INSIDE / "edit_flags.sh").read_text())
+        _write_script(wrappers / _ALIGNING_LINKER, f'#!/bin/sh\nexec gcc {_ALIGNMENT} "$@"\n')
+        if root.resolve(_NINJA):
+            _write_script(wrappers / "ninja", f'#!/bin/sh\nexec {_NINJA} -j "${{WHEELFARM_JOBS:-1}}" "$@"\n')
+
+    def command(self, python: str) -> list[str]:
+        return [python, "-IS", f"{_PROGRAMS}/run_pip.py", _PLAN, *pip_arguments(self.order, self.source)]
+
+    def wanted_requirements(self) -> tuple[str, ...]:
+        """What the backend asked for, if the run stopped for lack of it."""
+        path = self.folder / "build" / _WANTED
+        try:
+            if not stat.S_ISREG(path.lstat().st_mode):
+                return ()
+            with path.open("rb") as file:
+                wanted = json.loads(file.read(MAX_READ_BYTES))
+        except (OSError, ValueError, RecursionError):
+            return ()
+        return requirement_list(wanted, "The backend's list of build requirements")
+
+    def wheels(self) -> tuple[Path, ...]:
+        """The run's output. The sandbox is gone by now, so nothing can change between check and use."""
+        folder = self.folder / "wheels"
+        folder.chmod(0o700)
+        found = []
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if not entry.is_file(follow_symlinks=False) or not entry.name.endswith(".whl"):
+                    raise InvalidWheelError(
+                        f"The build left {one_line(entry.name)}, which is a link, a special file or no wheel",
+                        "Only a new release can mend that.",
+                    )
+                found.append(Path(entry.path))
+                found[-1].chmod(0o644)
+                if len(found) > MAX_WHEELS_PER_BUILD:
+                    raise InvalidWheelError(f"The build left more than {MAX_WHEELS_PER_BUILD} wheels")
+        return tuple(sorted(found))
+
+
+def _write_script(path: Path, text: str) -> None:
+    path.write_text(text)
+    path.chmod(0o755)

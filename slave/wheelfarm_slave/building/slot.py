@@ -1,0 +1,37 @@
+"""All that one build may use of the slave around it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from wheelfarm_common.model.builds import WheelFile
+
+
+class Farm(Protocol):
+    """A build's view of the master."""
+
+    def progress(self, stage: str) -> None:
+        """Say in a few words what the build is doing, for whoever waits on it."""
+
+    def wheels(self, project: str) -> tuple[WheelFile, ...]:
+        """The farm's published wheels of a project, for this build's target."""
+
+    def fetch(self, wheel: WheelFile, destination: Path) -> None:
+        """Download one of those wheels. Its hash is checked."""
+
+
+@dataclass(frozen=True)
+class Slot:
+    slave: str
+    cache: Path
+    """Roots, layers and environments, shared with other slaves."""
+    workspace: Path
+    """An empty folder on disk for this build alone, removed afterwards."""
+    output: Path
+    """An empty folder where the build leaves the wheels that it reports."""
+    log: Path
+    """The build only ever appends to this file, and the slave streams it."""
+    cores: int
+    memory_mb: int
+    cache_limit_mb: int
+    farm: Farm

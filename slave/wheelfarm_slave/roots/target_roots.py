@@ -1,0 +1,131 @@
+"""A target's roots: one to run wheels in, one to build them in, and layers of Debian packages on either."""
+
+import functools
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from wheelfarm_common.model.errors import TargetError
+from wheelfarm_common.model.targets import Target
+from wheelfarm_common.wheels.elf import read_elf
+from wheelfarm_slave.roots import finishing
+from wheelfarm_slave.roots.apt import Apt, archive_key
+from wheelfarm_slave.roots.cache import Cache, cache_key
+from wheelfarm_slave.roots.unpacking import STATUS, installed_versions, unpack
+from wheelfarm_slave.sandbox import machine
+from wheelfarm_slave.sandbox.root import Root
+
+RUNTIME_PACKAGES = (
+    *("python3", "base-files", "bash", "coreutils", "dash", "debianutils", "diffutils", "findutils"),
+    *("grep", "gzip", "hostname", "libc-bin", "mawk", "sed", "tar"),
+)
+"""Python, and those of Debian's essential packages that have a use without an init system."""
+BUILD_PACKAGES = (
+    "python3-dev",
+    "gcc",
+    "g++",
+    "make",
+    "pkg-config",
+    "ccache",
+    "patch",
+    "perl-base",
+    "bzip2",
+    "xz-utils",
+)
+"""The compiler and its companions. Some are essential packages, which others use without saying so."""
+
+
+class Roots:
+    def __init__(
+        self, target: Target, cache: Cache, progress: Callable[[str], None] = lambda text: None
+    ) -> None:
+        self.target = target
+        self.cache = cache
+        self.progress = progress
+        self.apt = Apt(target, cache, progress)
+        self._stacked: dict[str, Root] = {}
+
+    def runtime(self, packages: Iterable[str] = ()) -> Root:
+        """Python with no compiler and no headers, as on a user's device, plus the packages."""
+        return self._with_packages(self._runtime, packages)
+
+    def build(self, packages: Iterable[str] = ()) -> Root:
+        """The runtime root with a compiler and Python's headers, plus the packages."""
+        return self._with_packages(self._build, packages)
+
+    @functools.cached_property
+    def twin(self) -> "Roots | None":
+        """For an emulated target of Debian's own: the same release on this machine's architecture."""
+        native = machine.native_architectures()
+        if not native or not machine.is_emulated(self.target.architecture) or self.target.mirror:
+            return None
+        target = replace(self.target, name=f"{self.target.suite}-{native[0]}", architecture=native[0])
+        return Roots(target, self.cache, self.progress)
+
+    def byte_compile(self, layer: Path, folder: str) -> None:
+        """Compile a layer's modules for the target's Python, without emulation where that is possible."""
+        finishing.byte_compile(layer, folder, (self.twin or self).runtime())
+
+    # Not cached_property, which in Python 3.11 has one lock for a target and its twin.
+    @property
+    def _runtime(self) -> Root:
+        root = self._stack(Root(self.target), RUNTIME_PACKAGES)
+        if f"python{self.target.python_minor}" not in root.packages:
+            raise TargetError(
+                f"The archive of {self.target.name} has Python {root.packages['python3']}, "
+                f"and the target says {self.target.python}",
+                "Correct the target's python setting.",
+            )
+        # Another target of the same archive may have made it.
+        _check_architecture(root)
+        return root
+
+    @property
+    def _build(self) -> Root:
+        return self._stack(self._runtime, BUILD_PACKAGES)
+
+    def _with_packages(self, plain: Root, packages: Iterable[str]) -> Root:
+        wanted = sorted(set(packages) - plain.packages.keys())
+        if not wanted:
+            return plain
+        root = self._stack(plain, wanted)
+        return replace(root, added=dict(sorted(root.packages.items() - plain.packages.items())))
+
+    def _stack(self, below: Root, packages: Sequence[str]) -> Root:
+        # The versions below are part of the key: a root that is made again may differ from the evicted one.
+        key = cache_key(archive_key(self.target), packages, dict(below.packages))
+        if key not in self._stacked:
+            layer = self.cache.entry("layers", key, functools.partial(self._make_layer, below, packages))
+            self._stacked[key] = Root(self.target, (layer, *below.folders), installed_versions(layer))
+        return self._stacked[key]
+
+    def _make_layer(self, below: Root, packages: Sequence[str], layer: Path) -> None:
+        with ThreadPoolExecutor(1) as pool, tempfile.TemporaryDirectory(dir=layer.parent) as downloads:
+            # apt keeps only one core busy, so on first use the twin's root is made alongside.
+            native = pool.submit(self.twin.runtime) if self.twin else None
+            files = self.apt.download(packages, below.locate(STATUS), Path(downloads))
+            self.progress(f"unpacking {len(files)} Debian packages for {self.target.name}")
+            unpack(files, layer, below)
+        root = below.with_layers(layer)
+        if not below.folders:
+            finishing.write_system_files(layer, self.target)
+            _check_architecture(root)
+        finishing.write_linker_cache(layer, root)
+        for folder in (f"/usr/lib/python{self.target.python_minor}", "/usr/lib/python3/dist-packages"):
+            finishing.byte_compile(layer, folder, native.result() if native else root)
+
+
+def _check_architecture(root: Root) -> None:
+    """An archive's name for its architecture proves little: armhf is ARMv6 in some, and ARMv7 in Debian's."""
+    target, python = root.target, root.locate("/usr/bin/python3")
+    if python is None:
+        return
+    with python.open("rb") as file:
+        misfit = read_elf(file).misfit(target.architecture)
+    if misfit:
+        raise TargetError(
+            f"The Python in the archive of {target.name} {misfit}",
+            f"Give the target the mirror and keyring of an archive for {target.architecture}.",
+        )

@@ -1,0 +1,110 @@
+"""The process that builds one attempt, or fetches ahead for one.
+
+A process of its own keeps the idle slave small, and lets a cancel take effect at once. Its standard input
+is a socket to the slave, on which it gets its order and sends protocol messages.
+"""
+
+import contextlib
+import errno
+import hashlib
+import itertools
+import os
+import signal
+import socket
+import sys
+import threading
+from pathlib import Path
+
+from wheelfarm_common.model.builds import WheelFile
+from wheelfarm_common.model.errors import MachineError, TargetError
+from wheelfarm_common.model.text import one_line, without_credentials
+from wheelfarm_common.protocol import messages
+from wheelfarm_common.system import host
+from wheelfarm_slave.building.errors import DownloadError
+from wheelfarm_slave.building.slot import Slot
+from wheelfarm_slave.pipeline import build, prefetch
+from wheelfarm_slave.service.folders import AttemptFolder
+from wheelfarm_slave.service.workers import PREFETCH, Pipe
+
+_MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
+
+
+class RemoteFarm:
+    """The master, reached through the slave."""
+
+    def __init__(self, pipe: Pipe, assign: messages.Assign) -> None:
+        self._pipe = pipe
+        self._assign = assign
+        self._turn = threading.Lock()
+        self._requests = itertools.count(os.getpid() << 32)
+
+    def progress(self, stage: str) -> None:
+        with self._turn:
+            self._pipe.send(messages.Progress(self._assign.attempt, one_line(stage, 200)))
+
+    def wheels(self, project: str) -> tuple[WheelFile, ...]:
+        answer = self._ask(messages.FindWheels(next(self._requests), self._assign.order.target.name, project))
+        return answer.wheels if isinstance(answer, messages.FoundWheels) else ()
+
+    def fetch(self, wheel: WheelFile, destination: Path) -> None:
+        digest = hashlib.sha256()
+        with destination.open("wb") as file:
+            while file.tell() < wheel.size:
+                answer = self._ask(messages.FetchWheel(next(self._requests), wheel.sha256, file.tell()))
+                if not isinstance(answer, messages.WheelData) or not answer.data:
+                    break
+                digest.update(answer.data)
+                file.write(answer.data)
+        if digest.hexdigest() != wheel.sha256:
+            raise DownloadError(f"The farm's {wheel.filename} is damaged", "Run `wheelfarm check --repair`.")
+
+    def _ask(self, question: messages.WheelRequest) -> messages.MasterMessage:
+        with self._turn:
+            self._pipe.send(question)
+            return messages.parse_master_message(self._pipe.receive())
+
+
+def _build(assign: messages.Assign, slot: Slot, folder: AttemptFolder) -> messages.Finish | messages.HandBack:
+    try:
+        report = build(assign.order, slot)
+        finish = messages.Finish(assign.attempt, report, folder.log.stat().st_size)
+        folder.save_result(finish)
+    except MachineError as error:
+        target = assign.order.target.name if isinstance(error, TargetError) else None
+        return messages.HandBack(assign.attempt, one_line(without_credentials(str(error))), target=target)
+    except OSError as error:
+        if error.errno not in _MACHINE_FAULTS:
+            raise
+        return messages.HandBack(assign.attempt, f"Can't write to {slot.cache}: {error.strerror}. Make room.")
+    return finish
+
+
+def main() -> None:
+    # Leaving by an exception takes the sandbox down and tidies the cache's drafts.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    name, cache, cache_limit_mb, path = sys.argv[1:]
+    pipe = Pipe(socket.socket(fileno=os.dup(0)))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    assign = messages.parse_master_message(pipe.receive())
+    assert isinstance(assign, messages.Assign)
+    folder = AttemptFolder(Path(path))
+    slot = Slot(
+        slave=name,
+        cache=Path(cache),
+        workspace=folder.workspace,
+        output=folder.output,
+        log=folder.log,
+        cores=host.cores(),
+        memory_mb=assign.memory_mb,
+        cache_limit_mb=int(cache_limit_mb),
+        farm=RemoteFarm(pipe, assign),
+    )
+    if assign.attempt == PREFETCH:
+        prefetch(assign.order, slot)
+    else:
+        pipe.send(_build(assign, slot, folder))
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(EOFError, BrokenPipeError):
+        main()

@@ -1,0 +1,122 @@
+"""Roots and layers, from Debian's archive and from a test's own."""
+
+import base64
+import gzip
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+from tests.support.apt_archive import AptArchive
+from tests.support.slots import NATIVE, shared_cache
+from wheelfarm_common.model.errors import MachineError, TargetError
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_slave.roots.apt import ArchiveError, UnknownPackageError
+from wheelfarm_slave.roots.cache import Cache
+from wheelfarm_slave.roots.contents import FileIndex
+from wheelfarm_slave.roots.target_roots import RUNTIME_PACKAGES, Roots
+from wheelfarm_slave.sandbox.machine import DEBIAN_KEYRING
+from wheelfarm_slave.sandbox.runner import Ending, capture
+
+
+@pytest.fixture
+def archive(tmp_path):
+    with AptArchive(tmp_path / "archive", NATIVE.suite, NATIVE.machine.debian) as served:
+        served.target = replace(NATIVE, name="own", mirror=served.url, keyring=served.keyring)
+        yield served
+
+
+def test_the_runtime_root_has_no_compiler_and_no_headers(roots):
+    assert not [name for name in roots.runtime().packages if name.endswith("-dev")]
+    assert roots.runtime().locate("/usr/bin/cc") is None
+    assert roots.build().owner("/bin/cc").startswith("gcc")
+
+
+def test_a_layer_gets_its_alternatives_and_the_loader_finds_them(roots):
+    root = roots.runtime(["libblas3"])
+    code = "import ctypes.util; print(ctypes.CDLL(ctypes.util.find_library('blas')).ddot_.__name__)"
+    assert capture(root, ["python", "-c", code]) == (Ending(0), "ddot_\n")
+    assert root.owner(f"/lib/{NATIVE.machine.triplet}/libblas.so.3") == "libblas3"
+    assert list(root.added) == ["libblas3"]
+
+
+@pytest.mark.parametrize("name", ["no-such-package", "libbla.3"])
+def test_an_unknown_package_is_named(roots, name):
+    assert not roots.apt.has(name)
+    with pytest.raises(UnknownPackageError, match=name):
+        roots.runtime([name])
+
+
+def test_contents_tell_which_package_has_a_file(roots):
+    text = b"".join(
+        gzip.decompress(path.read_bytes()) for path in roots.apt.contents() if "-all" not in path.name
+    )
+    assert b"libyaml-dev" in text.partition(b"\nusr/include/yaml.h ")[2][:200].splitlines()[0]
+
+
+def test_another_releases_file_lists_stand_in_for_ones_that_do_not_verify(roots, monkeypatch):
+    def refuse():
+        raise ArchiveError("File has unexpected size")
+
+    trixie = Roots(replace(NATIVE, name="newer", suite="trixie"), roots.cache)
+    monkeypatch.setattr(trixie.apt, "contents", refuse)
+    index = FileIndex(trixie)
+    assert ("/usr/include/yaml.h", "libyaml-dev") in index.named("yaml.h")
+    assert FileIndex(roots).has_package("libpython3.11-dev") and not index.has_package("libpython3.11-dev")
+
+
+def test_a_file_that_does_not_match_its_signed_hash_is_named(archive, tmp_path):
+    archive.add("greeting", "1", {})
+    archive.publish()
+    next((tmp_path / "archive").rglob("Packages")).write_text("Package: other\n")
+    with Cache(tmp_path / "cache") as cache, pytest.raises(ArchiveError, match=r"Packages.*unexpected size"):
+        Roots(archive.target, cache).runtime()
+
+
+def test_two_slaves_make_one_root_from_a_targets_own_archive_and_follow_its_changes(archive, roots, tmp_path):
+    with Cache(roots.cache.path) as shared:
+        downloads = shared.entry(
+            "test-debs", NATIVE.name, lambda folder: roots.apt.download(RUNTIME_PACKAGES, None, folder)
+        )
+        for package in downloads.glob("*.deb"):
+            shutil.copy(package, archive.pool / package.name.replace("%3a", "-"))
+    archive.add("greeting", "1", {"usr/share/greeting": "hello"})
+    archive.publish()
+    stages = []
+    with (
+        Cache(tmp_path / "a cache, with: spaces") as one,
+        Cache(one.path) as other,
+        ThreadPoolExecutor() as pool,
+    ):
+        slaves = [Roots(archive.target, cache, stages.append) for cache in (one, other)]
+        first, second = pool.map(Roots.runtime, slaves)
+        assert first == second
+        assert len([stage for stage in stages if stage.startswith("unpacking")]) == 1
+
+        archive.add("greeting", "2", {"usr/share/greeting": "hello again"})
+        archive.publish()
+        root = slaves[0].runtime(["greeting"])
+        assert capture(root, ["cat", "/usr/share/greeting"]) == (Ending(0), "hello again")
+
+        with pytest.raises(MachineError, match=r"has Python 3\.11"):
+            Roots(replace(archive.target, python="3.9.2"), one).runtime()
+
+
+@pytest.mark.emulated
+def test_an_armv7_archive_is_refused_for_an_armv6_target():
+    armv7 = BUILT_IN_TARGETS["bookworm-armv7l"]
+    with Cache(shared_cache()) as cache:
+        Roots(armv7, cache).runtime()
+        with pytest.raises(TargetError, match="needs more than an ARMv6"):
+            Roots(replace(armv7, name="zero", architecture="armv6l"), cache).runtime()
+
+
+def test_an_archive_that_another_key_signed_is_refused(archive, tmp_path):
+    archive.add("greeting", "1", {})
+    archive.publish()
+    stranger = replace(archive.target, keyring=base64.b64encode(DEBIAN_KEYRING.read_bytes()).decode())
+    with Cache(tmp_path / "cache") as cache:
+        assert Roots(archive.target, cache).apt.has("greeting")
+        with pytest.raises(ArchiveError, match="keyring"):
+            Roots(stranger, cache).runtime()

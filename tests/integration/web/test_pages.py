@@ -1,0 +1,213 @@
+"""The pages for people, as a client without JavaScript reads them."""
+
+import dataclasses
+import re
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from bs4 import BeautifulSoup
+from sqlalchemy import create_engine, func, insert, text, update
+
+from tests.support.browser import visitor
+from tests.support.records import MISSING_HEADER, Records
+from wheelfarm_common.model.builds import BuildReport
+from wheelfarm_common.model.states import Reason, State
+from wheelfarm_master.db.tables import attempts, demand
+
+
+@pytest.fixture
+def records(farm):
+    return Records(farm)
+
+
+@pytest.fixture
+def visit(farm):
+    with visitor(farm) as get:
+        yield get
+
+
+def read(response, selector="main"):
+    assert response.status_code == 200
+    return [
+        " ".join(each.text.split()) for each in BeautifulSoup(response.text, "html.parser").select(selector)
+    ]
+
+
+def test_an_empty_farm_has_every_page(visit):
+    assert "Nothing has been built yet" in read(visit("/"))[0]
+    assert "No master is running" in read(visit("/farm"))[0]
+    assert visit("/packages.json").json() == []
+    assert "wheelfarm_master_up 0" in visit("/metrics").text
+
+
+def test_home_charts_builds_and_gives_set_up_lines_for_the_address_used(visit, records):
+    records.build("old", at=datetime.now(UTC) - timedelta(days=9))
+    records.build("good")
+    records.build("bad", diagnosis=MISSING_HEADER)
+    records.job("later")
+    home = visit("/", headers={"host": "farm.example:8080"})
+    assert read(home, ".chart strong") == ["3", "67%", "1", "0"]
+    assert read(home, "tbody td:first-child") == ["bad 1.0", "good 1.0", "old 1.0"]
+    index = "http://farm.example:8080/bookworm-x86_64/simple/"
+    pip, *others = read(home, ".command")[:4]
+    assert pip.endswith(f"global.index-url {index} pip config set global.trusted-host farm.example:8080")
+    assert all(index in line for line in others)
+    assert "reboot" not in visit("/", headers={"host": "x;reboot"}).text
+
+
+def test_a_public_url_sets_commands_and_the_prefix_of_links(farm, records):
+    records.wheel("pkg")
+    settings = dataclasses.replace(farm.settings, public_url="https://farm.example/pi/", merge_upstream=False)
+    with visitor(dataclasses.replace(farm, settings=settings)) as visit:
+        page = visit("/project/pkg/")
+        assert visit("/project/PKG", allow_redirects=False).headers["location"] == "/pi/project/pkg/"
+    index = "https://farm.example/pi/bookworm-x86_64/simple/"
+    assert read(page, ".command") == [f"pip install pkg==1.0 --extra-index-url {index}"]
+    assert set(re.findall(r'(?:href|src|action)="(/[^/]*)', page.text)) == {"/pi"}
+
+
+def test_a_project_offers_the_release_that_an_installer_would_take(visit, records):
+    for version in ("1.9", "1.10", "1.11", "2.0rc1"):
+        records.build("my-pkg", version)
+        sha256, filename = records.wheel("my-pkg", version, runtime_packages=["libb", "liba"])
+    records.release("my-pkg", "1.11", upstream_yank="It eats files")
+    records.build("my-pkg", "3.0", MISSING_HEADER, log="the whole log\n")
+    records.job("my-pkg", "1.9", "upstream", target="trixie-armv7l")
+    page = visit("/project/My.Pkg")
+    ours, upstreams = read(page, ".command")
+    assert ours.startswith("sudo apt install liba libb pip install my-pkg==1.10 ")
+    assert upstreams.startswith("pip install my-pkg==1.9 ")
+    assert read(page, "tbody th") == ["3.0", "2.0rc1 pre-release", "1.11 yanked", "1.10", "1.9"]
+    [shown] = read(page)
+    for words in (
+        "A system package is missing.",
+        *MISSING_HEADER.evidence,
+        "It eats files",
+        sha256,
+        "12.1 KiB",
+    ):
+        assert words in shown
+    assert f'href="/files/{sha256}/{filename}"' in page.text
+    assert visit(re.search(r'href="([^"]+\.txt)"', page.text)[1]).text == "the whole log\n"
+
+
+def test_removed_and_quarantined_wheels_are_offered_nowhere(visit, records):
+    job, _ = records.build("pkg")
+    records.wheel("pkg")
+    records.wheel("pkg", build_number=1, removed_at=func.now())
+    paths = ("/project/pkg/", "/project/pkg/json", f"/build/{job}/")
+    for path in paths:
+        assert set(re.findall(r"/files/\w+/([\w.-]+)", visit(path).text)) == {"pkg-1.0-py3-none-any.whl"}
+    records.project("pkg", status="quarantined")
+    for path in paths:
+        assert not re.search("/files/|pip install", visit(path).text)
+
+
+def test_many_releases_are_paged_in_version_order(visit, records):
+    project = records.project("pkg")
+    fill = """
+        INSERT INTO releases (project_id, version) SELECT :project, '1.' || n FROM generate_series(1, 5000) n;
+        INSERT INTO jobs (project_id, release_id, target, state, priority)
+        SELECT project_id, id, 'bookworm-x86_64', 'queued', 3 FROM releases WHERE version <> '1.4999'
+    """
+    records.execute(text(fill).bindparams(project=project))
+    first = visit("/project/pkg/")
+    assert read(first, "tbody th")[:2] == ["1.5000", "1.4998"]
+    assert read(first, ".paging span") == ["Page 1 of 167", "Not queued: 1 other release"]
+    assert read(visit("/project/pkg/?page=167"), "tbody th")[-1] == "1.1"
+    assert visit("/project/pkg/?page=168").status_code == 404
+
+
+def test_a_build_lists_attempts_repairs_timings_and_its_source(visit, records):
+    records.release("pkg", "1.0", sdist={"filename": "pkg-1.0.zip", "url": "", "hashes": {"md5": "f00d"}})
+    job = records.job("pkg")
+    lost = records.start(job, "pi-1")
+    records.log(lost, "the first try\n")
+    records.end(lost, "lost")
+    report = BuildReport(
+        State.FAILED,
+        diagnosis=MISSING_HEADER,
+        repairs=("Added libfrob-dev.",),
+        timings={"build": 75},
+        build_requirements=("setuptools==80.0",),
+    )
+    records.end(records.start(job, "pi-2"), "failed", MISSING_HEADER, report)
+    [shown] = read(visit(f"/build/{job}"))
+    for words in (
+        "lost on pi-1",
+        "failed on pi-2",
+        "libfrob-dev",
+        "1 min 15 s",
+        "md5 f00d",
+        "setuptools==80.0",
+    ):
+        assert words in shown
+    assert read(visit(f"/build/{job}/?attempt={lost}"), ".log span") == ["the first try"]
+    records.execute(update(attempts).values(log_pruned=True))
+    assert "pruned" in read(visit(f"/build/{job}/"))[0]
+    assert visit(f"/build/{job}/log/{lost}.txt").status_code == 410
+
+
+def test_a_long_log_opens_at_its_error_and_any_line_can_be_linked(visit, records):
+    lines = [f"2026-01-02T03:04:05,678 line {number} {'x' * 80}\n" for number in range(1, 60_001)]
+    lines[9] = lines[39_999] = f"2026-01-02T03:04:05,678   {MISSING_HEADER.evidence[0]}\n"
+    job, attempt = records.build("pkg", diagnosis=MISSING_HEADER, log="".join(lines))
+    page = visit(f"/build/{job}/")
+    assert len(page.content) < 1_000_000
+    assert read(page, ".quoted a") == ["40000"]
+    assert 'line=40000#L40000">Jump to the error' in page.text
+    assert re.search(r'id="L12345".*>line 12345 ', visit(f"/build/{job}/?line=12345").text)
+    assert 'id="L60000"' in visit(f"/build/{job}/?from=99999999").text
+    assert visit(f"/build/{job}/log/{attempt}.txt").text == "".join(lines)
+
+
+def test_failures_are_grouped_by_cause_and_ranked_by_demand(visit, records):
+    for name in ("a", "b", "c"):
+        records.build(
+            name, diagnosis=dataclasses.replace(MISSING_HEADER, reason=Reason.TIMEOUT, subject=None)
+        )
+    for name in ("d", "e", "mended"):
+        records.build(name, diagnosis=MISSING_HEADER)
+    records.build("mended")
+    records.build("wanted", "1!2", dataclasses.replace(MISSING_HEADER, subject="rare.h"))
+    records.execute(insert(demand).values(project_id=records.project("wanted"), recent_lookups=7))
+    page = visit("/farm/")
+    assert read(page, ".cause summary") == ["rare.h wanted", "frob.h e, d", "c, b, a"]
+    assert read(page, ".command")[0] == "wheelfarm requeue 'wanted==1!2' --target=bookworm-x86_64"
+    assert "wheelfarm requeue --failed --reason timeout" in read(page, ".command")
+
+
+def test_bad_addresses_get_a_404_page_with_the_security_headers(visit, records):
+    job, _ = records.build("requests")
+    _, other = records.build("other")
+    paths = [
+        "/nothing",
+        "/static/..%2Fapp.py",
+        "/project/a%00b/",
+        "/project/%ff/json",
+        "/build/x/",
+        "/build/0",
+    ]
+    paths += [f"/build/{'9' * 5000}/", f"/build/{job}/log/{other}.txt", f"/build/{job}/live?offset=-1"]
+    for path in paths:
+        response = visit(path)
+        assert response.status_code == 404, path
+        assert response.headers["content-security-policy"].startswith("default-src 'none'")
+    assert 'href="/project/requests/"' in visit("/project/reqeusts/").text
+
+
+def test_a_database_outage_gives_503(farm):
+    away = create_engine("postgresql+psycopg2://farm@127.0.0.1:1/farm")
+    with visitor(dataclasses.replace(farm, database=away)) as visit:
+        for path in ("/", "/metrics", "/packages.json", "/project/pkg/json", "/build/1/live"):
+            response = visit(path)
+            assert (response.status_code, response.headers["retry-after"]) == (503, "2")
+        assert visit("/static/base.css").ok
+
+
+def test_pages_carry_on_over_connections_that_the_database_has_closed(visit, records):
+    assert visit("/").ok
+    others = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+    with create_engine(records.farm.database.url).connect() as connection:
+        connection.execute(text(f"SELECT pg_terminate_backend(pid, 5000) {others}"))
+    assert visit("/").ok

@@ -1,0 +1,125 @@
+"""Choosing the set of releases that an installer would choose."""
+
+import itertools
+
+from hypothesis import given
+from hypothesis import strategies as st
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_master.manifests.manifest import Manifest
+from wheelfarm_master.manifests.resolver import resolve
+
+PI = BUILT_IN_TARGETS["bookworm-armv7l"]
+
+
+class Index:
+    """Releases as "name version", each with its dependencies, or with None while it has no wheel."""
+
+    def __init__(self, releases):
+        self.releases = releases
+
+    def expect(self, wants):
+        pass
+
+    def versions(self, name, specifier):
+        own = [Version(key.split()[1]) for key in self.releases if key.split()[0] == name]
+        return iter(sorted(specifier.filter(own), reverse=True))
+
+    def dependencies(self, name, version):
+        return self.releases[f"{name} {version}"]
+
+
+def solve(wants, releases, constraints=()):
+    manifest = Manifest([PI])
+    for number, text in enumerate([*wants, *constraints], start=1):
+        manifest.add(text, f"list:{number}", constraint=number > len(wants))
+    return resolve(manifest, PI, Index(releases))
+
+
+def chosen(*arguments):
+    return sorted(f"{name} {version}" for name, version in solve(*arguments).chosen.items())
+
+
+def test_markers_and_extras_of_dependencies_are_the_targets():
+    needs = ["pi; platform_machine == 'armv7l'", "pc; platform_machine == 'x86_64'", "on; extra == 'A_b'"]
+    releases = {
+        "app 1": [*needs, "off; extra == 'c'", "odd>=1.*; extra == 'c'"],
+        "pi 1": [],
+        "pc 1": [],
+        "on 1": [],
+        "off 1": [],
+    }
+    assert chosen(["app[a.b]"], releases) == ["app 1", "on 1", "pi 1"]
+    assert solve(["app"], releases).problems == []
+
+
+def test_a_conflict_is_solved_by_an_older_release():
+    releases = {"a 2": ["c>=2"], "a 1": ["c"], "b 1": ["c<2"], "c 2": [], "c 1": []}
+    assert chosen(["a", "b"], releases) == ["a 1", "b 1", "c 1"]
+
+
+def test_a_project_and_its_extra_get_one_release():
+    releases = {
+        "a 2": ["new; extra == 'x'"],
+        "a 1": ["old; extra == 'x'"],
+        "b 1": ["a<2"],
+        "new 1": [],
+        "old 1": [],
+    }
+    assert chosen(["a[x]", "b"], releases) == ["a 1", "b 1", "old 1"]
+
+
+def test_constraints_narrow_dependencies_and_add_nothing():
+    releases = {"a 1": ["b"], "b 2": [], "b 1": [], "c 1": []}
+    assert chosen(["a"], releases, ["b<2", "c==1"]) == ["a 1", "b 1"]
+
+
+def test_cycles_end():
+    assert chosen(["a[x]"], {"a 1": ["b", "a[x]; extra == 'x'"], "b 1": ["a"]}) == ["a 1", "b 1"]
+
+
+def test_a_cycle_that_only_a_rejected_release_needed_is_dropped():
+    releases = {"a 2": ["x<2"], "a 1": [], "b 1": ["a<2"], "x 1": ["y<2"], "y 1": ["x"]}
+    assert chosen(["a", "b"], releases) == ["a 1", "b 1"]
+
+
+def test_every_release_without_a_wheel_is_found_in_one_pass():
+    assert chosen(["a", "b"], {"a 1": ["c"], "b 1": None, "c 1": None}) == ["a 1", "b 1", "c 1"]
+
+
+def test_a_conflict_names_both_sides_and_leaves_the_rest():
+    resolution = solve(["a", "c<2", "d"], {"a 1": ["c>=2"], "c 2": [], "c 1": [], "d 1": []})
+    assert sorted(resolution.chosen) == ["a", "d"]
+    assert resolution.unmet == {
+        "c": "No release that bookworm-armv7l can use meets c<2 (from list:2) and c>=2 (from a 1)."
+    }
+
+
+def test_a_dependency_on_a_url_is_reported():
+    [problem] = solve(["a"], {"a 1": ["b @ https://files.example/b.zip"]}).problems
+    assert problem.startswith("a 1: Can't build b @")
+
+
+NEEDS = st.lists(
+    st.tuples(st.sampled_from("abcd"), st.sampled_from(["", "<2", ">=2", "==3", "!=3"])).map("".join),
+    max_size=2,
+)
+RELEASES = st.fixed_dictionaries({f"{name} {version}": NEEDS for name in "abcd" for version in "123"})
+
+
+def is_installable(versions, wants, releases):
+    needs = map(Requirement, wants + [need for pin in versions.items() for need in releases[" ".join(pin)]])
+    return all(need.name in versions and versions[need.name] in need.specifier for need in needs)
+
+
+@given(NEEDS, RELEASES)
+def test_a_set_is_found_exactly_when_one_exists(wants, releases):
+    resolution = solve(wants, releases)
+    if resolution.unmet:
+        for picks in itertools.product(["", *"123"], repeat=4):
+            versions = {name: version for name, version in zip("abcd", picks, strict=True) if version}
+            assert not is_installable(versions, wants, releases)
+    else:
+        assert is_installable({name: str(each) for name, each in resolution.chosen.items()}, wants, releases)

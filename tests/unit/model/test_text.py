@@ -1,0 +1,35 @@
+"""Strangers' text stays text."""
+
+import unicodedata
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.text import one_line, printable, without_credentials
+
+
+def test_colours_titles_and_cursor_moves_are_removed_whole():
+    assert printable("\x1b[1;31mred\x1b[0m \x1b]0;title\x07and\r\x9b2J\u202e\tplain\n") == "red and\tplain\n"
+
+
+@given(st.text(st.sampled_from("\x1b[]0;m\x07\x9b\x9d\\a\r\b\0") | st.characters()))
+def test_no_control_character_but_tab_and_newline_survives(text):
+    assert all(each in "\t\n" or unicodedata.category(each) not in ("Cc", "Cs") for each in printable(text))
+
+
+def test_a_cause_and_its_remedy_read_as_two_sentences():
+    causes = ("It failed", "It failed.", "Is it on?")
+    assert [str(FarmError(cause, "Look.")) for cause in causes] == [
+        *["It failed. Look."] * 2,
+        "Is it on? Look.",
+    ]
+
+
+def test_one_line_is_bounded():
+    assert one_line("a\nb " + "c" * 100, 10) == "a b ccccc…"
+
+
+def test_credentials_are_cut_from_every_url():
+    text = "https://me:p@ss@index.example/a@b and postgresql://u:p@host/db"
+    assert without_credentials(text) == "https://index.example/a@b and postgresql://host/db"

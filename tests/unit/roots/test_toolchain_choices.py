@@ -1,0 +1,49 @@
+import pytest
+
+from tests.support.slots import make_slot
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_slave.building.pip_run import build_variables
+from wheelfarm_slave.building.source import BuildSystem, Source
+from wheelfarm_slave.roots.cross_compilers import same_source
+from wheelfarm_slave.roots.unpacking import Alternative, choose_alternatives, read_alternatives
+
+SCRIPT = """
+PRIORITY=20
+if [ "$1" = configure ]; then
+    update-alternatives --quiet --install /usr/bin/tool tool "/usr/bin/tool-${PRIORITY}" $PRIORITY \\
+        --slave /usr/lib/libtool.so libtool /usr/lib/tool/libtool.so || true
+    update-alternatives --install /usr/bin/$name $name /usr/bin/other 10
+fi
+update-alternatives --remove old /usr/bin/old
+"""
+
+
+def test_alternatives_are_read_from_a_script_as_far_as_they_are_plain():
+    links = {"/usr/bin/tool": "/usr/bin/tool-20", "/usr/lib/libtool.so": "/usr/lib/tool/libtool.so"}
+    assert read_alternatives(SCRIPT) == [Alternative("tool", 20, links)]
+
+
+def test_the_highest_priority_wins():
+    low, high = Alternative("blas", 10, {}), Alternative("blas", 100, {})
+    assert choose_alternatives([high, low]) == choose_alternatives([low, high]) == {"blas": high}
+
+
+@pytest.mark.parametrize(
+    ("own", "is_same"),
+    [("12.2.0-14", True), ("12.2.0-14+deb12u1", True), ("12.2.0-15", False), ("12.2.0-14+rpi1", False)],
+)
+def test_a_cross_compiler_must_come_from_the_same_source(own, is_same):
+    assert same_source(own, "12.2.0-14cross1") is is_same
+
+
+@pytest.mark.parametrize(
+    ("memory_mb", "recipe", "jobs"),
+    [(8000, {}, 4), (1500, {}, 2), (400, {}, 1), (8000, {"WHEELFARM_JOBS": "1"}, 1)],
+)
+def test_parallel_jobs_fit_the_slots_cores_and_memory(tmp_path, memory_mb, recipe, jobs):
+    slot, source = (
+        make_slot(tmp_path, cores=4, memory_mb=memory_mb),
+        Source(tmp_path, BuildSystem(), (), "", 0),
+    )
+    variables = build_variables(slot, BUILT_IN_TARGETS["bookworm-armv7l"], source, recipe)
+    assert (variables["MAKEFLAGS"], variables["CARGO_BUILD_JOBS"]) == (f"-j{jobs}", str(jobs))
