@@ -8,24 +8,32 @@ from collections import deque
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
 
-from sqlalchemy import Connection, Engine, text
+from sqlalchemy import Connection, Engine, bindparam, case, func, literal_column, select
 
 from wheelfarm_master.catalogue.due_projects import Due
+from wheelfarm_master.db.batches import array_like
 from wheelfarm_master.db.connections import OUTAGES
-from wheelfarm_master.farm import Farm
+from wheelfarm_master.db.tables import projects
 from wheelfarm_master.upstream.client import Client, UpstreamError
 from wheelfarm_master.upstream.fetching import PAGE_TIMEOUT, Fetched, Known, confirm_deletion, fetch_page
 
-_KNOWN = text("""
-    SELECT asked.name, clock_timestamp(), polled_at, CASE WHEN NOT deleted THEN source END,
-           CASE WHEN source = :source THEN serial END,
-           coalesce(CASE WHEN source = :source THEN validators END, '{}')
-    FROM unnest(CAST(:names AS text[])) WITH ORDINALITY AS asked(name, place)
-    LEFT JOIN projects ON projects.name = asked.name ORDER BY place
-""")
-
-_OTHER_PROJECTS = text(
-    "SELECT name FROM projects WHERE source = :source AND NOT deleted AND name <> :name LIMIT 3"
+_ASKED = (
+    func.unnest(array_like(projects.c.name, "names"))
+    .table_valued("name", with_ordinality="place")
+    .render_derived()
+)
+_SAME_SOURCE = projects.c.source == bindparam("source")
+_KNOWN = (
+    select(
+        _ASKED.c.name,
+        func.clock_timestamp(),
+        projects.c.polled_at,
+        case((~projects.c.deleted, projects.c.source)),
+        case((_SAME_SOURCE, projects.c.serial)),
+        func.coalesce(case((_SAME_SOURCE, projects.c.validators)), literal_column("'{}'")),
+    )
+    .outerjoin_from(_ASKED, projects, projects.c.name == _ASKED.c.name)
+    .order_by(_ASKED.c.place)
 )
 
 
@@ -35,8 +43,9 @@ def look_up(connection: Connection, client: Client, names: Sequence[str]) -> lis
 
 
 def other_projects(connection: Connection, client: Client, name: str) -> list[str]:
-    """Other projects that this upstream is known to have."""
-    return list(connection.scalars(_OTHER_PROJECTS, {"source": client.url, "name": name}))
+    """A few other projects that this upstream is known to have."""
+    query = select(projects.c.name).where(_SAME_SOURCE, ~projects.c.deleted, projects.c.name != name)
+    return list(connection.scalars(query.limit(3), {"source": client.url}))
 
 
 def ask_upstream(
@@ -103,29 +112,31 @@ class _BatchBuffer:
             self._changed.notify_all()
 
 
-def crawl(farm: Farm, client: Client, due: Sequence[Due], deadline: float) -> Generator[Batch, None, None]:
+def crawl(
+    database: Engine, client: Client, due: Sequence[Due], threads: int, deadline: float
+) -> Generator[Batch, None, None]:
     """Fetch these pages while the caller records them. Past the deadline, no more are begun."""
-    with farm.database.connect() as connection:
+    with database.connect() as connection:
         waiting = deque(zip(due, look_up(connection, client, [each.name for each in due]), strict=True))
-    tray = _BatchBuffer(len(due))
+    buffer = _BatchBuffer(len(due))
 
     def work() -> None:
-        while not tray.is_closed:
+        while not buffer.is_closed:
             try:
                 wanted, known = waiting.popleft()
             except IndexError:
                 return
-            tray.put(wanted.name, _fetch(farm, client, wanted, known))
+            buffer.put(wanted.name, _fetch(database, client, wanted, known))
 
     # Daemon threads, since one that waits for a silent server must not hold up the process's exit.
-    for _ in range(min(farm.settings.poll_concurrency, len(due))):
+    for _ in range(min(threads, len(due))):
         threading.Thread(target=work, name="fetcher", daemon=True).start()
-    with contextlib.closing(tray):
-        while tray.expected and not client.stopping.is_set():
-            if results := tray.take():
-                yield _sorted_out(results)
+    with contextlib.closing(buffer):
+        while buffer.expected and not client.stopping.is_set():
+            if results := buffer.take():
+                yield _as_batch(results)
             if time.monotonic() > deadline:
-                tray.expected -= _abandon(waiting)
+                buffer.expected -= _abandon(waiting)
 
 
 def _abandon(waiting: deque[tuple[Due, Known]]) -> int:
@@ -137,9 +148,9 @@ def _abandon(waiting: deque[tuple[Due, Known]]) -> int:
     return count
 
 
-def _fetch(farm: Farm, client: Client, wanted: Due, known: Known) -> Fetched | Exception:
+def _fetch(database: Engine, client: Client, wanted: Due, known: Known) -> Fetched | Exception:
     try:
-        fetched = ask_upstream(farm.database, client, known, PAGE_TIMEOUT, wanted.serial)
+        fetched = ask_upstream(database, client, known, PAGE_TIMEOUT, wanted.serial)
     except (UpstreamError, *OUTAGES) as error:
         return error
     except Exception as error:
@@ -149,7 +160,7 @@ def _fetch(farm: Farm, client: Client, wanted: Due, known: Known) -> Fetched | E
     return replace(fetched, is_news=wanted.urgent)
 
 
-def _sorted_out(results: list[tuple[str, Fetched | Exception]]) -> Batch:
+def _as_batch(results: list[tuple[str, Fetched | Exception]]) -> Batch:
     batch = Batch()
     for name, result in results:
         if isinstance(result, UpstreamError):

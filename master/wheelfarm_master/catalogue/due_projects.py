@@ -1,19 +1,49 @@
 """The pages that a poll has yet to fetch, and finding them from upstream's root page as it streams in."""
 
+import contextlib
 import io
 import itertools
-from collections.abc import Sequence
+import json
+import threading
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
-from enum import Enum
+from datetime import datetime, timedelta
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Engine, text
+from psycopg2.errors import LockNotAvailable
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    ColumnElement,
+    Connection,
+    Engine,
+    MetaData,
+    Table,
+    Text,
+    case,
+    delete,
+    exists,
+    func,
+    literal,
+    literal_column,
+    or_,
+    select,
+    true,
+    union,
+    update,
+)
+from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_common.model.records import from_json, to_json
+from wheelfarm_master.db.batches import among, json_rows
+from wheelfarm_master.db.notifications import detached
 from wheelfarm_master.db.state import read_state, write_state
+from wheelfarm_master.db.tables import due_projects, jobs, projects, releases, wheels
 from wheelfarm_master.upstream.client import Answer, Client, OversizedError, UpstreamError
 from wheelfarm_master.upstream.fetching import MAX_PROJECTS, html_entries, json_entries
+
+_POLL_LOCK = 0x77660010
 
 
 class Due(NamedTuple):
@@ -25,79 +55,113 @@ class Due(NamedTuple):
 class Scope(Enum):
     """Projects that a poll asks about without any sign that they have changed."""
 
-    WATCHED = "watched_targets <> '{}'"
-    IN_USE = """id IN (SELECT project_id FROM wheels WHERE removed_at IS NULL
-                       UNION SELECT project_id FROM releases WHERE operator_yank IS NOT NULL
-                       UNION SELECT project_id FROM jobs WHERE state = 'queued'
-                       UNION SELECT project_id FROM jobs WHERE state IN ('waiting', 'building'))"""
-    LISTED = "source IS NOT NULL OR id IN (SELECT project_id FROM wheels WHERE removed_at IS NULL)"
+    WATCHED = auto()
+    IN_USE = auto()
+    LISTED = auto()
 
 
-# Those that have failed come last, so that a run of bad pages never hides the good ones.
-_TAKE = text("""
-    SELECT name, serial, urgent FROM due_projects WHERE urgent = :urgent AND due_at < :start
-    ORDER BY due_at LIMIT :limit
-""")
+# Constants are spelled out, so that the planner can match them with the partial indexes.
+IS_WATCHED = projects.c.watched_targets != literal_column("'{}'")
+_WITH_WHEELS = select(wheels.c.project_id).where(wheels.c.removed_at.is_(None))
+_IN_USE = union(
+    _WITH_WHEELS,
+    select(releases.c.project_id).where(releases.c.operator_yank.is_not(None)),
+    select(jobs.c.project_id).where(jobs.c.state == "queued"),
+    select(jobs.c.project_id).where(jobs.c.state.in_(["waiting", "building"])),
+)
+_IN_SCOPE: dict[Scope, ColumnElement[bool]] = {
+    Scope.WATCHED: IS_WATCHED,
+    Scope.IN_USE: projects.c.id.in_(_IN_USE),
+    Scope.LISTED: projects.c.source.is_not(None) | projects.c.id.in_(_WITH_WHEELS),
+}
 
-_FINISH = text("""
-    DELETE FROM due_projects AS due
-    WHERE name = ANY(:names) AND (serial IS NULL OR EXISTS (
-        SELECT FROM projects
-        WHERE projects.name = due.name AND projects.serial >= due.serial AND NOT deleted))
-""")
+_IS_CURRENT = exists().where(
+    projects.c.name == due_projects.c.name, projects.c.serial >= due_projects.c.serial, ~projects.c.deleted
+)
+_FINISH = delete(due_projects).where(
+    among(due_projects.c.name, "names"), due_projects.c.serial.is_(None) | _IS_CURRENT
+)
 
 # The next three polls try again. After that the pause doubles, from a minute up to a day.
-_POSTPONE = text("""
-    UPDATE due_projects
-    SET tries = tries + 1,
-        due_at = clock_timestamp() + interval '1 minute'
-                 * CASE WHEN tries < 3 THEN 0 ELSE least(2 ^ least(tries - 3, 11), 1440) END
-    WHERE name = ANY(:names)
-""")
+_TRIES = due_projects.c.tries
+_PAUSE_MINUTES = case((_TRIES < 3, 0), else_=func.least(func.power(2, func.least(_TRIES - 3, 11)), 1440))
+_POSTPONE = (
+    update(due_projects)
+    .where(among(due_projects.c.name, "names"))
+    .values(
+        tries=_TRIES + 1,
+        due_at=func.clock_timestamp() + literal_column("interval '1 minute'") * _PAUSE_MINUTES,
+    )
+)
+
+
+@contextlib.contextmanager
+def polling_lock(database: Engine, stopping: threading.Event) -> Iterator[None]:
+    """Wait until no other process is in a round of a poll, so that no page is fetched twice."""
+    with contextlib.closing(detached(database)) as link:
+        link.cursor().execute("SET lock_timeout = 250")
+        while not stopping.is_set():
+            with contextlib.suppress(LockNotAvailable):
+                link.cursor().execute("SELECT pg_advisory_lock(%s)", (_POLL_LOCK,))
+                break
+        yield
+
+
+def database_time(connection: Connection) -> datetime:
+    """The clock that `due_at` is compared with."""
+    now: datetime = connection.execute(select(func.clock_timestamp())).scalar_one()
+    return now
 
 
 def mark_due(connection: Connection, scope: Scope, start: datetime) -> None:
     """Make these projects due in the poll that began at `start`."""
-    statement = f"""
-        INSERT INTO due_projects AS due (name, urgent) SELECT name, :urgent FROM projects WHERE {scope.value}
-        ON CONFLICT (name) DO UPDATE
-        SET urgent = due.urgent OR :urgent, due_at = least(due.due_at, :start - interval '1 microsecond')
-    """
-    connection.execute(text(statement), {"urgent": scope is Scope.WATCHED, "start": start})
+    chosen = select(projects.c.name, literal(scope is Scope.WATCHED)).where(_IN_SCOPE[scope])
+    new = insert(due_projects).from_select(["name", "urgent"], chosen)
+    sooner = {
+        "urgent": due_projects.c.urgent | new.excluded.urgent,
+        "due_at": func.least(due_projects.c.due_at, start - timedelta(microseconds=1)),
+    }
+    connection.execute(new.on_conflict_do_update(index_elements=["name"], set_=sooner))
 
 
 def take_due(connection: Connection, urgent: bool, start: datetime, limit: int) -> list[Due]:
-    return [
-        Due(*row) for row in connection.execute(_TAKE, {"urgent": urgent, "start": start, "limit": limit})
-    ]
+    """Those that have failed come last, so that a run of bad pages never hides the good ones."""
+    query = select(*due_projects.c["name", "serial", "urgent"]).order_by(due_projects.c.due_at).limit(limit)
+    rows = connection.execute(query.where(due_projects.c.urgent == urgent, due_projects.c.due_at < start))
+    return [Due(*row) for row in rows]
 
 
 def settle(connection: Connection, answered: Sequence[str], failed: Sequence[str]) -> None:
-    """Strike off those that are now as new as the root page said, and put off the rest."""
+    """Remove those that are now as new as the root page said, and postpone the rest."""
     connection.execute(_FINISH, {"names": list(answered)})
     connection.execute(_POSTPONE, {"names": [*answered, *failed]})
 
 
+def clear_due(connection: Connection) -> None:
+    # A poll changes this list and then the farm's state. Waiting for it first rules out a deadlock.
+    connection.exec_driver_sql("LOCK TABLE due_projects IN EXCLUSIVE MODE")
+    connection.execute(delete(due_projects))
+
+
 def count_untried(connection: Connection) -> int:
-    count: int = connection.execute(text("SELECT count(*) FROM due_projects WHERE tries = 0")).scalar_one()
-    return count
-
-
-_MARK_HINTED = text("""
-    INSERT INTO due_projects (name, urgent)
-    SELECT DISTINCT name, true
-    FROM unnest(CAST(:names AS text[]), CAST(:versions AS text[])) AS hint(name, version)
-    WHERE NOT EXISTS (
-        SELECT FROM projects JOIN releases ON project_id = projects.id
-        WHERE projects.name = hint.name AND releases.version = hint.version)
-    ON CONFLICT (name) DO UPDATE SET urgent = true
-""")
+    return connection.execute(select(func.count()).where(_TRIES == 0)).scalar_one()
 
 
 def take_hints(connection: Connection, hints: list[tuple[str, str]]) -> None:
     """Make the projects due whose hinted releases are not on record."""
-    values = {"names": [name for name, _ in hints], "versions": [version for _, version in hints]}
-    connection.execute(_MARK_HINTED, values)
+    hint = json_rows("hints", projects.c.name, releases.c.version)
+    on_record = exists().where(
+        projects.c.name == hint.c.name,
+        releases.c.project_id == projects.c.id,
+        releases.c.version == hint.c.version,
+    )
+    new = insert(due_projects).from_select(
+        ["name", "urgent"], select(hint.c.name, true()).distinct().where(~on_record)
+    )
+    rows = json.dumps([{"name": name, "version": version} for name, version in hints])
+    connection.execute(
+        new.on_conflict_do_update(index_elements=["name"], set_={"urgent": True}), {"hints": rows}
+    )
 
 
 ROOT = "root_page"
@@ -118,35 +182,52 @@ class RootState:
     """Whether every project has been asked for at least once."""
 
 
-_PREPARE = text("""
-    SET LOCAL work_mem = '64MB';
-    CREATE TEMPORARY TABLE root (name text COLLATE "C", serial bigint) ON COMMIT DROP
-""")
+_ROOT_ROWS = Table(
+    "root",
+    MetaData(),
+    Column("name", Text(collation="C")),
+    Column("serial", BigInteger),
+    prefixes=["TEMPORARY"],
+    postgresql_on_commit="DROP",
+)
 
-_DROP_UNLISTED = text("""
-    DELETE FROM due_projects AS due
-    WHERE serial IS NOT NULL AND NOT EXISTS (SELECT FROM root WHERE root.name = due.name)
-""")
+_DROP_UNLISTED = delete(due_projects).where(
+    due_projects.c.serial.is_not(None), ~exists().where(_ROOT_ROWS.c.name == due_projects.c.name)
+)
 
-# A project that has left the root page is fetched too: only its own page can say that it is deleted.
-# Only the poll whose turn it is adds to this list. That spares ON CONFLICT, which takes twice as long.
-_MARK_DUE = text("""
-    WITH changed AS (
-        SELECT name, max(root.serial) AS serial, bool_or(due.name IS NOT NULL) AS is_due
-        FROM root
-        FULL JOIN (SELECT name, serial, deleted FROM projects WHERE source = :source) AS known USING (name)
-        LEFT JOIN due_projects AS due USING (name)
-        WHERE CASE WHEN root.name IS NULL THEN NOT known.deleted
-                   ELSE known.name IS NULL OR known.deleted OR coalesce(known.serial, -1) < root.serial END
-          AND (due.name IS NULL OR coalesce(due.serial, -1) < root.serial)
-        GROUP BY name
-    ), renewed AS (
-        UPDATE due_projects AS due SET serial = changed.serial, urgent = :urgent, tries = 0, due_at = DEFAULT
-        FROM changed WHERE due.name = changed.name AND is_due
+
+def _mark_changed(connection: Connection, source: str, urgent: bool) -> int:
+    """Make due what differs between the root page and the record, and count those not due before."""
+    root, due = _ROOT_ROWS, due_projects
+    known = select(*projects.c["name", "serial", "deleted"]).where(projects.c.source == source).subquery()
+    name = func.coalesce(root.c.name, known.c.name)
+    # A project that has left the root page is fetched too: only its own page can say that it is deleted.
+    differs = case(
+        (root.c.name.is_(None), ~known.c.deleted),
+        else_=or_(known.c.name.is_(None), known.c.deleted, func.coalesce(known.c.serial, -1) < root.c.serial),
     )
-    INSERT INTO due_projects (name, serial, urgent)
-    SELECT name, serial, :urgent FROM changed WHERE NOT is_due ORDER BY name
-""")
+    changed = (
+        select(
+            name.label("name"),
+            func.max(root.c.serial).label("serial"),
+            func.bool_or(due.c.name.is_not(None)).label("is_due"),
+        )
+        .select_from(
+            root.join(known, root.c.name == known.c.name, full=True).outerjoin(due, due.c.name == name)
+        )
+        .where(differs, due.c.name.is_(None) | (func.coalesce(due.c.serial, -1) < root.c.serial))
+        .group_by(name)
+        .cte("changed")
+    )
+    renewed = (
+        update(due)
+        .where(due.c.name == changed.c.name, changed.c.is_due)
+        .values(serial=changed.c.serial, urgent=urgent, tries=0, due_at=literal_column("DEFAULT"))
+    )
+    # Only one poll at a time adds to this list. That spares ON CONFLICT, which takes twice as long.
+    new = select(changed.c.name, changed.c.serial, literal(urgent)).where(~changed.c.is_due)
+    added = insert(due).from_select(["name", "serial", "urgent"], new.order_by(changed.c.name))
+    return connection.execute(added.add_cte(renewed.cte("renewed"))).rowcount
 
 
 def root_state(connection: Connection, source: str) -> RootState:
@@ -177,7 +258,8 @@ def read_root_page(database: Engine, client: Client) -> None:
 
 
 def _compare(connection: Connection, state: RootState, answer: Answer) -> None:
-    connection.execute(_PREPARE)
+    connection.exec_driver_sql("SET LOCAL work_mem = '64MB'")
+    _ROOT_ROWS.create(connection)
     cursor: Any = connection.connection.cursor()
     entries = json_entries(answer) if answer.is_json else html_entries(answer)
     count, has_serials = 0, True
@@ -186,14 +268,14 @@ def _compare(connection: Connection, state: RootState, answer: Answer) -> None:
         if (count := count + len(batch)) > MAX_PROJECTS:
             raise OversizedError(f"it lists more than {MAX_PROJECTS:,} projects")
         has_serials &= "\t\n" not in rows
+        # Core has no COPY, which the `upstream` benchmark needs for a poll of 750,000 projects.
         cursor.copy_expert("COPY root FROM STDIN WITH (NULL '')", io.StringIO(rows))
     if not count:
         return
-    connection.execute(text("ANALYZE root"))
+    connection.exec_driver_sql("ANALYZE root")
     connection.execute(_DROP_UNLISTED)
-    marked = connection.execute(_MARK_DUE, {"source": state.source, "urgent": state.projects > 0})
-    if marked.rowcount > _ROWS_PER_COPY:
+    if _mark_changed(connection, state.source, urgent=state.projects > 0) > _ROWS_PER_COPY:
         # Until it knows the new size, the planner would sort the whole list to take a few rows.
-        connection.execute(text("ANALYZE due_projects"))
+        connection.exec_driver_sql("ANALYZE due_projects")
     seen = replace(state, projects=count, has_serials=has_serials, validators=answer.validators)
     write_state(connection, ROOT, to_json(seen))

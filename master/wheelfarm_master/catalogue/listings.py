@@ -2,16 +2,18 @@
 
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from isal import isal_zlib
 from msgspec import json
 from packaging.version import Version
-from sqlalchemy import Connection, bindparam, select, text
+from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_master.catalogue.releases import read_releases
-from wheelfarm_master.db.tables import listings
+from wheelfarm_master.db.batches import among, array_like
+from wheelfarm_master.db.tables import listings, projects
 from wheelfarm_master.upstream.client import UnknownProjectError
 from wheelfarm_master.upstream.listing import ListedFile, Listing, parse_filename
 
@@ -21,6 +23,15 @@ _CHUNK_BYTES = 2**16
 _FIELDS = operator.itemgetter(slice(ListedFile._fields.index("version")))
 
 _CONTENT = select(listings.c.content).where(listings.c.project_id == bindparam("project"))
+_CONTENTS = select(listings).where(among(listings.c.project_id, "ids"))
+_NEW = insert(listings).from_select(
+    list(listings.c),
+    select(
+        func.unnest(array_like(listings.c.project_id, "ids")),
+        func.unnest(array_like(listings.c.content, "contents")),
+    ),
+)
+_WRITE = _NEW.on_conflict_do_update(index_elements=["project_id"], set_={"content": _NEW.excluded.content})
 
 
 def pack(listing: Listing) -> bytes:
@@ -59,6 +70,15 @@ def _lines(content: bytes) -> Iterator[bytes]:
         yield from lines
 
 
+def packed_listings(connection: Connection, project_ids: Sequence[int]) -> dict[int, bytes]:
+    return {row.project_id: row.content for row in connection.execute(_CONTENTS, {"ids": list(project_ids)})}
+
+
+def write_listings(connection: Connection, by_project_id: Mapping[int, Listing]) -> None:
+    values = {"ids": list(by_project_id), "contents": list(map(pack, by_project_id.values()))}
+    connection.execute(_WRITE, values)
+
+
 def stored_listing(connection: Connection, project_id: int) -> Listing | None:
     """What upstream last listed, or None if it never has. A deleted project's listing has no files."""
     content = connection.scalar(_CONTENT, {"project": project_id})
@@ -72,9 +92,11 @@ class RecordedProject:
     release_ids: dict[Version, int]
 
 
-_RECORDED = text("""
-    SELECT id, content FROM projects JOIN listings ON project_id = id WHERE name = :name AND NOT deleted
-""")
+_RECORDED = (
+    select(projects.c.id, listings.c.content)
+    .join_from(projects, listings)
+    .where(projects.c.name == bindparam("name"), ~projects.c.deleted)
+)
 
 
 def recorded_project(connection: Connection, name: str) -> RecordedProject:

@@ -7,9 +7,9 @@ from datetime import datetime
 from typing import Any
 
 from packaging.version import Version
-from sqlalchemy import Connection, Row, text
+from sqlalchemy import Connection, Row, bindparam, case, func, select, update
 
-from wheelfarm_master.catalogue.listings import pack, unpack
+from wheelfarm_master.catalogue.listings import packed_listings, unpack, write_listings
 from wheelfarm_master.catalogue.releases import (
     ReleaseRow,
     add_projects,
@@ -18,50 +18,53 @@ from wheelfarm_master.catalogue.releases import (
     write_releases,
 )
 from wheelfarm_master.catalogue.watching import WatchAll, read_watch_all
+from wheelfarm_master.db.batches import among, array_like, json_rows
 from wheelfarm_master.db.notifications import Channel
+from wheelfarm_master.db.tables import projects
 from wheelfarm_master.upstream.fetching import Fetched
 from wheelfarm_master.upstream.listing import ListedRelease, Listing
 from wheelfarm_master.upstream.project_page import Page
 
 # In the order of their names, so that two writers never wait for each other.
-_LOCK = text("""
-    SELECT id, name, watched_targets, deleted, polled_at, CASE WHEN source = :source THEN serial END AS serial
-    FROM projects WHERE name = ANY(:names) ORDER BY name FOR NO KEY UPDATE
-""")
-
-_READ_LISTINGS = text("SELECT project_id, content FROM listings WHERE project_id = ANY(:ids)")
-
-_CONFIRM = text("""
-    UPDATE projects
-    SET polled_at = greatest(polled_at, asked_at), source = coalesce(new.source, projects.source),
-        serial = new.serial, validators = new.validators, deleted = new.deleted
-    FROM json_to_recordset(:rows) AS new(id bigint, asked_at timestamptz, source text, serial bigint,
-                                         validators jsonb, deleted boolean)
-    WHERE projects.id = new.id AND projects.id = ANY(:ids)
-""")
-
-_WRITE_LISTINGS = text("""
-    WITH new AS (
-        SELECT * FROM unnest(CAST(:ids AS bigint[]), CAST(:names AS text[]), CAST(:contents AS bytea[]),
-                             CAST(:statuses AS text[]), CAST(:reasons AS text[]))
-                      AS new(id, name, content, status, reason)
-    ), stored AS (
-        INSERT INTO listings SELECT id, content FROM new
-        ON CONFLICT (project_id) DO UPDATE SET content = excluded.content
-    ), marked AS (
-        UPDATE projects SET status = new.status, status_reason = reason FROM new
-        WHERE projects.id = new.id AND projects.id = ANY(:ids)
-          AND (projects.status, status_reason) IS DISTINCT FROM (new.status, reason)
+_LOCK = (
+    select(
+        *projects.c["id", "name", "watched_targets", "deleted", "polled_at", "status", "status_reason"],
+        case((projects.c.source == bindparam("source"), projects.c.serial)).label("serial"),
     )
-    SELECT pg_notify(:channel, name) FROM new
-""")
+    .where(among(projects.c.name, "names"))
+    .order_by(projects.c.name)
+    .with_for_update(key_share=True)
+)
+
+_ANSWERS = json_rows("rows", *projects.c["id", "polled_at", "source", "serial", "validators", "deleted"])
+# The list of ids tells the planner how few rows there are.
+_CONFIRM = (
+    update(projects)
+    .where(projects.c.id == _ANSWERS.c.id, among(projects.c.id, "ids"))
+    .values(
+        polled_at=func.greatest(projects.c.polled_at, _ANSWERS.c.polled_at),
+        source=func.coalesce(_ANSWERS.c.source, projects.c.source),
+        serial=_ANSWERS.c.serial,
+        validators=_ANSWERS.c.validators,
+        deleted=_ANSWERS.c.deleted,
+    )
+)
+
+_STATUSES = json_rows("rows", *projects.c["id", "status", "status_reason"])
+_SET_STATUS = (
+    update(projects)
+    .where(projects.c.id == _STATUSES.c.id, among(projects.c.id, "ids"))
+    .values(status=_STATUSES.c.status, status_reason=_STATUSES.c.status_reason)
+)
+
+_ANNOUNCE = select(func.pg_notify(Channel.PROJECT.value, func.unnest(array_like(projects.c.name, "names"))))
 
 
 @dataclass(frozen=True)
 class Change:
     """A project whose listing differs from the one on record."""
 
-    project: Row[Any]
+    project: Row[*tuple[Any, ...]]
     previous: Listing | None
     listing: Listing
     versions: set[Version]
@@ -77,7 +80,7 @@ def record_pages(connection: Connection, source: str, pages: Sequence[Fetched]) 
     locked = connection.execute(_LOCK, {"names": list(by_name), "source": source}).all()
     current = [(row, by_name[row.name]) for row in locked if not _is_overtaken(row, by_name[row.name])]
     compared = [row.id for row, fetched in current if fetched.page or fetched.is_missing]
-    contents = {row.project_id: row.content for row in connection.execute(_READ_LISTINGS, {"ids": compared})}
+    contents = packed_listings(connection, compared)
     confirmations, changes = [], []
     for project, fetched in current:
         latest = fetched.page.listing if fetched.page else None
@@ -94,7 +97,7 @@ def record_pages(connection: Connection, source: str, pages: Sequence[Fetched]) 
     return _write_releases(connection, changes)
 
 
-def _is_overtaken(project: Row[Any], fetched: Fetched) -> bool:
+def _is_overtaken(project: Row[*tuple[Any, ...]], fetched: Fetched) -> bool:
     """Whether another process has since recorded an answer that is at least as new."""
     if project.polled_at == fetched.known.polled_at:
         return False
@@ -104,12 +107,12 @@ def _is_overtaken(project: Row[Any], fetched: Fetched) -> bool:
 
 
 def _judge(
-    project: Row[Any], previous: Listing | None, fetched: Fetched, source: str
+    project: Row[*tuple[Any, ...]], previous: Listing | None, fetched: Fetched, source: str
 ) -> tuple[Listing | None, dict[str, Any]]:
     """The listing to hold, if the answer bears on it, and the project's new columns."""
     columns = {
         "id": project.id,
-        "asked_at": fetched.known.asked_at.isoformat(),
+        "polled_at": fetched.known.asked_at.isoformat(),
         "serial": project.serial,
         "deleted": project.deleted,
     }
@@ -126,14 +129,18 @@ def _judge(
 
 
 def _write_listings(connection: Connection, changes: Sequence[Change]) -> None:
-    values = {
-        "ids": [change.project.id for change in changes],
-        "names": [change.project.name for change in changes],
-        "contents": [pack(change.listing) for change in changes],
-        "statuses": [change.listing.status for change in changes],
-        "reasons": [change.listing.status_reason for change in changes],
-    }
-    connection.execute(_WRITE_LISTINGS, values | {"channel": Channel.PROJECT.value})
+    write_listings(connection, {change.project.id: change.listing for change in changes})
+    statuses = [
+        {"id": each.project.id, "status": each.listing.status, "status_reason": each.listing.status_reason}
+        for each in changes
+        if (each.listing.status, each.listing.status_reason)
+        != (each.project.status, each.project.status_reason)
+    ]
+    if statuses:
+        connection.execute(
+            _SET_STATUS, {"rows": json.dumps(statuses), "ids": [row["id"] for row in statuses]}
+        )
+    connection.execute(_ANNOUNCE, {"names": [change.project.name for change in changes]})
 
 
 def _write_releases(connection: Connection, changes: Sequence[Change]) -> list[Change]:

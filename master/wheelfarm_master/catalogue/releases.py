@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from packaging.version import Version
-from sqlalchemy import Connection, insert, select, text, update
+from sqlalchemy import Connection, Executable, exists, false, func, select, true, update
+from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.specs import Spec
+from wheelfarm_master.catalogue.locks import lock_project
+from wheelfarm_master.db.batches import among, array_like, json_rows
 from wheelfarm_master.db.tables import projects, releases
 from wheelfarm_master.upstream.listing import ListedRelease, read_version
 
@@ -26,35 +29,48 @@ ReleaseRows = defaultdict[int, dict[Version, ReleaseRow]]
 
 _ROWS_PER_WRITE = 2000
 
-_ADD_PROJECTS = text("""
-    INSERT INTO projects (name)
-    SELECT name FROM unnest(CAST(:names AS text[])) AS new(name)
-    WHERE NOT EXISTS (SELECT FROM projects WHERE projects.name = new.name)
-    ORDER BY name ON CONFLICT DO NOTHING
-""")
+_NAMES = func.unnest(array_like(projects.c.name, "names")).column_valued("new_name")
+# Names on record are left out first, since each conflict would use up an id.
+_ADD_PROJECTS = (
+    insert(projects)
+    .from_select(["name"], select(_NAMES).where(~exists().where(projects.c.name == _NAMES)).order_by(_NAMES))
+    .on_conflict_do_nothing()
+)
 
-_LOCK_PROJECT = text("SELECT id FROM projects WHERE name = :name FOR NO KEY UPDATE")
+_ROW = (releases.c.project_id, releases.c.id, releases.c.version, releases.c.followed)
+_READ = select(*_ROW).where(among(releases.c.project_id, "projects"))
 
-_READ = text("SELECT project_id, id, version, followed FROM releases WHERE project_id = ANY(:projects)")
 
-_WRITE = text("""
-    INSERT INTO releases
-        (project_id, version, released_at, requires_python, sdist, upstream_yank, followed, listed)
-    SELECT *, true FROM json_to_recordset(:rows) AS new(
-        project_id bigint, version text, released_at timestamptz, requires_python text, sdist jsonb,
-        yank text, followed boolean)
-    ON CONFLICT (project_id, version) DO UPDATE
-    SET released_at = excluded.released_at, requires_python = excluded.requires_python,
-        sdist = excluded.sdist, upstream_yank = excluded.upstream_yank, listed = true, deleted = false
-    RETURNING project_id, id, version, followed
-""")
+def _write_statement() -> Executable:
+    renewed = ("released_at", "requires_python", "sdist", "upstream_yank")
+    given = ("project_id", "version", "followed", *renewed)
+    new = insert(releases).from_select(
+        [*given, "listed"], select(json_rows("rows", *releases.c[given]), true())
+    )
+    values = {name: new.excluded[name] for name in renewed} | {"listed": true(), "deleted": false()}
+    return new.on_conflict_do_update(index_elements=["project_id", "version"], set_=values).returning(*_ROW)
 
-_MARK_DELETED = text("UPDATE releases SET deleted = true WHERE id = ANY(:ids) AND listed AND NOT deleted")
+
+_WRITE = _write_statement()
+
+_MARK_DELETED = (
+    update(releases)
+    .where(among(releases.c.id, "ids"), releases.c.listed, ~releases.c.deleted)
+    .values(deleted=True)
+)
 
 
 def add_projects(connection: Connection, names: Sequence[str]) -> None:
     if names:
         connection.execute(_ADD_PROJECTS, {"names": list(names)})
+
+
+def ensure_project(connection: Connection, name: str) -> int:
+    """Lock a project, which upstream need not know, and return its id. The name is normalised."""
+    add_projects(connection, [name])
+    project_id = lock_project(connection, name)
+    assert project_id is not None
+    return project_id
 
 
 def _collect(rows: ReleaseRows, found: Any) -> ReleaseRows:
@@ -85,7 +101,7 @@ def _columns(rows: ReleaseRows, project_id: int, release: ListedRelease, followe
         "released_at": release.released_at,
         "requires_python": release.requires_python,
         "sdist": sdist and {"filename": sdist.filename, "url": sdist.url, "hashes": sdist.hashes},
-        "yank": release.yank,
+        "upstream_yank": release.yank,
         "followed": followed,
     }
 
@@ -97,8 +113,7 @@ def mark_deleted(connection: Connection, release_ids: Sequence[int]) -> None:
 
 def ensure_release(connection: Connection, name: str, version: Version) -> tuple[int, int]:
     """The ids of a project and its release, which upstream need not know. The name is normalised."""
-    add_projects(connection, [name])
-    project_id: int = connection.execute(_LOCK_PROJECT, {"name": name}).scalar_one()
+    project_id = ensure_project(connection, name)
     if row := read_releases(connection, [project_id])[project_id].get(version):
         return project_id, row.id
     new = insert(releases).values(project_id=project_id, version=str(version)).returning(releases.c.id)
@@ -110,6 +125,18 @@ def pin_release(connection: Connection, release_id: int) -> None:
     connection.execute(
         update(releases).where(releases.c.id == release_id, ~releases.c.pinned).values(pinned=True)
     )
+
+
+def follow_all_releases(connection: Connection, project_id: int) -> None:
+    connection.execute(update(releases).where(releases.c.project_id == project_id).values(followed=True))
+
+
+def set_operator_yank(connection: Connection, release_ids: Sequence[int], reason: str | None) -> list[str]:
+    """Yank these releases, or with None lift the operator's yank. Returns the versions that it touched."""
+    change = update(releases).where(releases.c.id.in_(release_ids)).values(operator_yank=reason)
+    if reason is None:
+        change = change.where(releases.c.operator_yank.is_not(None))
+    return list(connection.scalars(change.returning(releases.c.version)))
 
 
 class NoMatchError(FarmError):

@@ -4,18 +4,18 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from sqlalchemy import Connection, delete, select, text
+from sqlalchemy import Connection, select, update
 
 from wheelfarm_common.model.records import from_json, to_json
-from wheelfarm_master.catalogue.due_projects import ROOT
+from wheelfarm_master.catalogue.due_projects import IS_WATCHED, ROOT, clear_due
 from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.db.state import read_state, write_state
-from wheelfarm_master.db.tables import due_projects, projects
+from wheelfarm_master.db.tables import projects
 
 
 @dataclass(frozen=True)
 class WatchAll:
-    """The operator's wish to follow the whole upstream."""
+    """The operator's request to follow the whole upstream."""
 
     targets: tuple[str, ...]
     since: float = 0
@@ -35,26 +35,34 @@ BACKFILL = "backfill"
 """The key of the last project id that was done, while there are more to do."""
 
 
-_UNWATCH = text("""
-    UPDATE projects
-    SET watched_targets = ARRAY(
-        SELECT target FROM unnest(watched_targets) AS target WHERE NOT (:every OR target = ANY(:targets)))
-    WHERE name = :name AND watched_targets <> '{}' AND (:every OR watched_targets && CAST(:targets AS text[]))
-""")
+def _watched_targets(connection: Connection, name: str) -> set[str]:
+    query = select(projects.c.watched_targets).filter_by(name=name).with_for_update(key_share=True)
+    return set(connection.scalar(query) or ())
+
+
+def _set_watched_targets(connection: Connection, name: str, targets: set[str]) -> None:
+    connection.execute(update(projects).filter_by(name=name).values(watched_targets=sorted(targets)))
+    # The static export has a page for each project that is watched by name.
+    announce(connection, Channel.PROJECT, name)
+
+
+def add_watched_targets(connection: Connection, name: str, targets: Sequence[str]) -> None:
+    _set_watched_targets(connection, name, _watched_targets(connection, name).union(targets))
 
 
 def unwatch_project(connection: Connection, name: str, targets: Sequence[str]) -> bool:
     """Stop following it on these targets, or on all if none is named. False if it was not followed."""
-    values = {"name": name, "targets": list(targets), "every": not targets}
-    if was_watched := bool(connection.execute(_UNWATCH, values).rowcount):
-        announce(connection, Channel.PROJECT, name)
-    return was_watched
+    before = _watched_targets(connection, name)
+    after = before.difference(targets or before)
+    if after != before:
+        _set_watched_targets(connection, name, after)
+    return after != before
 
 
 def watched_projects(connection: Connection) -> dict[str, list[str]]:
     """The targets of each project that is followed by name."""
-    query = select(projects.c.name, projects.c.watched_targets).where(text("watched_targets <> '{}'"))
-    return {row.name: row.watched_targets for row in connection.execute(query.order_by(projects.c.name))}
+    query = select(projects.c.name, projects.c.watched_targets).where(IS_WATCHED).order_by(projects.c.name)
+    return {row.name: row.watched_targets for row in connection.execute(query)}
 
 
 def watch_all(connection: Connection, targets: Sequence[str], *, older: bool = False) -> WatchAll:
@@ -76,9 +84,7 @@ def unwatch_all(connection: Connection, targets: Sequence[str]) -> bool:
     if remaining:
         write_state(connection, WATCH_ALL, to_json(replace(before, targets=remaining)))
     else:
-        # A poll changes this list and then the state. Waiting for it first rules out a deadlock.
-        connection.execute(text("LOCK TABLE due_projects IN EXCLUSIVE MODE"))
-        connection.execute(delete(due_projects))
+        clear_due(connection)
         for key in (WATCH_ALL, BACKFILL, ROOT):
             write_state(connection, key, None)
     return remaining != before.targets

@@ -6,18 +6,16 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import Connection, select
 
 from wheelfarm_common.model.errors import FarmError
-from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.wheels.checks import check_wheel
 from wheelfarm_master.catalogue.releases import ensure_release
-from wheelfarm_master.db.tables import jobs, wheels
+from wheelfarm_master.db.tables import wheels
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.publishing import Candidate, Destination, Entry, record_entries
-from wheelfarm_master.queue.decisions import end_open_jobs
-from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.index_changes import mark_imported
 from wheelfarm_master.storage.blobs import hash_file
 
 
@@ -40,35 +38,22 @@ def publish_wheel(
         with farm.database.begin() as connection:
             name = canonicalize_name(project)
             destination = Destination(*ensure_release(connection, name, Version(version)), name, target)
-            is_new = _is_new(connection, wheel, target)
+            added = is_new(connection, target, filename, wheel.sha256)
             farm.files.add(copy, wheel.sha256)
-            if is_new:
+            if added:
                 record_entries(connection, [Entry(destination, wheel, wheel.sha256)])
-                _mark_built(connection, destination)
-    return is_new
+                mark_imported(connection, destination.project_id, destination.release_id, target.name)
+    return added
 
 
-def _is_new(connection: Connection, wheel: Candidate, target: Target) -> bool:
-    same_name = (wheels.c.target == target.name) & (wheels.c.filename == wheel.filename)
-    known = connection.execute(select(wheels.c.sha256, wheels.c.removed_at).where(same_name)).first()
-    if known and (known.removed_at or known.sha256 != wheel.sha256):
+def is_new(connection: Connection, target: Target, filename: str, sha256: str) -> bool:
+    """False when the target has this very file. It is an error when it has used the name otherwise."""
+    query = select(wheels.c.sha256, wheels.c.removed_at).filter_by(target=target.name, filename=filename)
+    known = connection.execute(query).first()
+    if known and (known.removed_at or known.sha256 != sha256):
         raise FarmError(
-            f"{target.name} has already used the name {wheel.filename}"
+            f"{target.name} has already used the name {filename}"
             + (", for a wheel that was removed" if known.removed_at else ", for other bytes"),
             "A published file never changes: give this one a higher build tag.",
         )
     return known is None
-
-
-def _mark_built(connection: Connection, destination: Destination) -> None:
-    place = {"release_id": destination.release_id, "target": destination.target.name}
-    newest = connection.execute(select(jobs.c.id, jobs.c.state).filter_by(newest=True, **place)).first()
-    if newest and newest.state == State.BUILT:
-        return
-    if newest and end_open_jobs(connection, [newest.id], State.BUILT, "imported"):
-        return
-    connection.execute(update(jobs).filter_by(newest=True, **place).values(newest=False))
-    result = {"state": State.BUILT.value, "note": "imported", "finished_at": func.now()}
-    connection.execute(
-        insert(jobs).values(project_id=destination.project_id, priority=Priority.OPERATOR, **place, **result)
-    )

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from packaging.version import Version
-from sqlalchemy import Connection, Engine, Row, exists, func, null, or_, select, text
+from sqlalchemy import Connection, Engine, Row, bindparam, exists, func, null, or_, select
 
 from wheelfarm_common.model.builds import WheelFile
 from wheelfarm_common.protocol.messages import (
@@ -147,19 +147,22 @@ def never_polled(connection: Connection) -> list[str]:
 # So many always fit into one message.
 _MOST_WHEELS = 1000
 
-_WHEELS = text(f"""
-    SELECT filename, sha256, size, runtime_packages, wheels.requires_python,
-           operator_yank, upstream_yank, releases.deleted OR projects.deleted AS deleted, outranks_rebuild
-    FROM wheels
-    JOIN projects ON projects.id = wheels.project_id
-    JOIN releases ON releases.id = wheels.release_id
-    WHERE projects.name = :project AND target = :target
-      AND removed_at IS NULL AND NOT armv6_copy AND projects.status <> 'quarantined'
-    ORDER BY released_at DESC NULLS LAST LIMIT {_MOST_WHEELS}
-""")
+_WHEELS = (
+    select(
+        *wheels.c["filename", "sha256", "size", "runtime_packages", "requires_python", "outranks_rebuild"],
+        *releases.c["operator_yank", "upstream_yank"],
+        (releases.c.deleted | projects.c.deleted).label("deleted"),
+    )
+    .join_from(wheels, projects)
+    .join(releases, releases.c.id == wheels.c.release_id)
+    .where(projects.c.name == bindparam("project"), wheels.c.target == bindparam("target"))
+    .where(_IS_OFFERED, ~wheels.c.armv6_copy)
+    .order_by(releases.c.released_at.desc().nulls_last())
+    .limit(_MOST_WHEELS)
+)
 
 
-def _wheel_file(row: Row[Any]) -> WheelFile:
+def _wheel_file(row: Row[*tuple[Any, ...]]) -> WheelFile:
     yank = yank_reason(
         operator_yank=row.operator_yank,
         upstream_yank=row.upstream_yank,

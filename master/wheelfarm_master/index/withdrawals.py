@@ -2,33 +2,22 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import Connection, func, text, update
+from sqlalchemy import Connection, func, update
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_master.catalogue.locks import lock_project
-from wheelfarm_master.catalogue.releases import matching_releases
+from wheelfarm_master.catalogue.releases import matching_releases, set_operator_yank
 from wheelfarm_master.db.notifications import Channel, announce
-from wheelfarm_master.db.tables import releases, wheels
-
-_MARK_REMOVED = text("""
-    UPDATE jobs SET state = 'skipped', note = 'removed'
-    WHERE release_id = ANY(CAST(:releases AS bigint[])) AND newest AND state = 'built'
-      AND NOT EXISTS (SELECT FROM wheels WHERE release_id = jobs.release_id AND target = jobs.target
-                                           AND removed_at IS NULL)
-""")
+from wheelfarm_master.db.tables import wheels
+from wheelfarm_master.queue.index_changes import mark_removed
 
 
 def set_yank(connection: Connection, spec: Spec, reason: str | None) -> list[str]:
     """Yank the releases that match, or with None lift the operator's yank. Returns their versions."""
     lock_project(connection, spec.name)
-    change = update(releases).values(operator_yank=reason).returning(releases.c.version)
-    change = change.where(
-        releases.c.id.in_([each.release_id for each in matching_releases(connection, spec)])
-    )
-    if reason is None:
-        change = change.where(releases.c.operator_yank.is_not(None))
-    versions = list(connection.scalars(change))
+    release_ids = [each.release_id for each in matching_releases(connection, spec)]
+    versions = set_operator_yank(connection, release_ids, reason)
     if not versions:
         raise FarmError(f"No operator has yanked {spec}", "A yank by upstream lasts until upstream lifts it.")
     announce(connection, Channel.PROJECT, spec.name)
@@ -51,6 +40,6 @@ def remove_wheels(connection: Connection, spec: Spec, targets: Collection[str]) 
     removed = sorted((row.target, row.filename) for row in rows)
     if not removed:
         raise FarmError(f"The farm has no wheel of {spec} to remove", f"See `wheelfarm show '{spec}'`.")
-    connection.execute(_MARK_REMOVED, {"releases": release_ids})
+    mark_removed(connection, release_ids)
     announce(connection, Channel.PROJECT, spec.name)
     return removed

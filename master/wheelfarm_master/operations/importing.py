@@ -11,16 +11,14 @@ from pathlib import Path
 from packaging.tags import Tag
 from packaging.utils import BuildTag, parse_wheel_filename
 from packaging.version import Version
-from sqlalchemy import select
 
 from wheelfarm_common.model.errors import FarmError, InvalidWheelError, MachineError
 from wheelfarm_common.model.recipes import check_debian_packages
 from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.wheels.checks import check_wheel
-from wheelfarm_master.db.tables import wheels
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.index.imported_wheels import publish_wheel
+from wheelfarm_master.index.imported_wheels import is_new, publish_wheel
 from wheelfarm_master.storage.blobs import hash_file
 
 
@@ -76,9 +74,10 @@ def _import(farm: Farm, path: Path, target: Target, dry_run: bool) -> tuple[Outc
         release = {"filename": path.name, "project": project, "version": str(version)}
         if dry_run:
             check_wheel(path, target=target, **release)
-            is_new = _is_new(farm, path, target)
+            with farm.database.connect() as connection:
+                added = is_new(connection, target, path.name, hash_file(path))
         else:
-            is_new = publish_wheel(
+            added = publish_wheel(
                 farm, path, target=target, runtime_packages=record.apt_dependencies, **release
             )
     except (PermissionError, FileNotFoundError) as error:
@@ -87,7 +86,7 @@ def _import(farm: Farm, path: Path, target: Target, dry_run: bool) -> tuple[Outc
         raise
     except FarmError as error:
         return Outcome.REFUSED, str(error)
-    return Outcome.IMPORTED if is_new else Outcome.PRESENT, None
+    return Outcome.IMPORTED if added else Outcome.PRESENT, None
 
 
 def _parse(filename: str) -> tuple[str, Version, BuildTag, frozenset[Tag]]:
@@ -115,15 +114,6 @@ def _original_of(path: Path) -> str | None:
     # A copy of the tree may have turned the links into files.
     twin = path.with_name(path.name.replace("linux_armv6l", "linux_armv7l"))
     return twin.name if twin != path and twin.is_file() and filecmp.cmp(path, twin, shallow=False) else None
-
-
-def _is_new(farm: Farm, path: Path, target: Target) -> bool:
-    with farm.database.connect() as connection:
-        query = select(wheels.c.sha256, wheels.c.removed_at).filter_by(target=target.name, filename=path.name)
-        taken = connection.execute(query).first()
-    if taken and (taken.removed_at or taken.sha256 != hash_file(path)):
-        raise FarmError(f"{target.name} has already used this filename", "Give the wheel a build tag.")
-    return taken is None
 
 
 MAX_RECORD_BYTES = 64 * 2**20

@@ -5,21 +5,21 @@ are built while a first sync runs.
 """
 
 import contextlib
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from psycopg2.errors import LockNotAvailable
-from sqlalchemy import Connection, Engine, func, select
+from sqlalchemy import Connection
 
 from wheelfarm_master.catalogue.crawling import Batch, crawl
 from wheelfarm_master.catalogue.due_projects import (
     Scope,
     count_untried,
+    database_time,
     mark_due,
     mark_synced,
+    polling_lock,
     read_root_page,
     root_state,
     settle,
@@ -28,7 +28,6 @@ from wheelfarm_master.catalogue.due_projects import (
 )
 from wheelfarm_master.catalogue.recording import record_pages
 from wheelfarm_master.catalogue.watching import read_watch_all
-from wheelfarm_master.db.notifications import detached
 from wheelfarm_master.db.state import write_state
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.queue.following import backfill_some, queue_changes
@@ -39,7 +38,6 @@ POLL = "poll"
 OUTAGE_FAILURES = 24
 """So many failures in a row are an outage, and end the poll."""
 
-_POLL_LOCK = 0x77660010
 _PAGES_PER_TAKE = 2000
 _SHORTEST_ROUND = 1
 _MAX_ERRORS = 5
@@ -73,18 +71,6 @@ def poll(
     return _Poll(farm, client, on_progress).run(scope)
 
 
-@contextlib.contextmanager
-def _turn(database: Engine, stopping: threading.Event) -> Iterator[None]:
-    """Wait until no other process is in a round, so that no page is fetched twice."""
-    with contextlib.closing(detached(database)) as link:
-        link.cursor().execute("SET lock_timeout = 250")
-        while not stopping.is_set():
-            with contextlib.suppress(LockNotAvailable):
-                link.cursor().execute("SELECT pg_advisory_lock(%s)", (_POLL_LOCK,))
-                break
-        yield
-
-
 class _Poll:
     def __init__(self, farm: Farm, client: Client, on_progress: Callable[[PollReport], object]) -> None:
         self._farm = farm
@@ -102,7 +88,7 @@ class _Poll:
         sweep: Scope | None = scope
         finished = False
         while not finished and not self._must_end:
-            with _turn(self._farm.database, self._client.stopping):
+            with polling_lock(self._farm.database, self._client.stopping):
                 if not self._must_end:
                     self._find_due(sweep)
                     finished = self._work()
@@ -121,7 +107,7 @@ class _Poll:
         with database.connect() as connection:
             everything = read_watch_all(connection)
             if sweep:
-                self._start = connection.execute(select(func.clock_timestamp())).scalar_one()
+                self._start = database_time(connection)
         if everything:
             hints = read_feed(self._client)
             try:
@@ -159,7 +145,8 @@ class _Poll:
             return False
         with self._farm.database.connect() as connection:
             due = take_due(connection, urgent, self._start, _PAGES_PER_TAKE)
-        with contextlib.closing(crawl(self._farm, self._client, due, deadline)) as batches:
+        threads = self._farm.settings.poll_concurrency
+        with contextlib.closing(crawl(self._farm.database, self._client, due, threads, deadline)) as batches:
             for batch in batches:
                 self._record(batch)
                 self._on_progress(self._report)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name
-from sqlalchemy import text, update
 
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.specs import Spec
@@ -13,13 +12,14 @@ from wheelfarm_master.catalogue.choice import choose_release, is_pin
 from wheelfarm_master.catalogue.crawling import ask_upstream, look_up
 from wheelfarm_master.catalogue.listings import RecordedProject, recorded_project
 from wheelfarm_master.catalogue.recording import record_pages
-from wheelfarm_master.db.notifications import Channel, announce
-from wheelfarm_master.db.tables import releases
+from wheelfarm_master.catalogue.releases import follow_all_releases
+from wheelfarm_master.catalogue.watching import add_watched_targets
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.page import with_operator_yanks
 from wheelfarm_master.index.reading import operator_yanks
 from wheelfarm_master.queue.claims import Job
 from wheelfarm_master.queue.following import jobs_from_record, queue_changes
+from wheelfarm_master.queue.index_changes import count_just_queued
 from wheelfarm_master.queue.jobs import Priority, add_jobs, promote_jobs
 from wheelfarm_master.queue.requests import no_match, queue_release
 from wheelfarm_master.queue.results import JobResult
@@ -47,19 +47,6 @@ def refresh_project(
         return recorded_project(connection, name)
 
 
-_WATCH = text("""
-    UPDATE projects
-    SET watched_targets = ARRAY(
-        SELECT DISTINCT unnest(watched_targets || CAST(:targets AS text[])) ORDER BY 1)
-    WHERE id = :id
-""")
-
-# now() is the start of the transaction.
-_JUST_QUEUED = text("""
-    SELECT count(*) FROM jobs WHERE project_id = :id AND state = 'queued' AND created_at = now()
-""")
-
-
 def watch_project(
     farm: Farm, name: str, targets: Sequence[str], *, older: bool = False, dry_run: bool = False
 ) -> int:
@@ -72,17 +59,13 @@ def watch_project(
         # The page is recorded first, so that what is on it already does not count as a later release.
         queue_changes(connection, farm.settings, record_pages(connection, client.url, [fetched]))
         project_id = recorded_project(connection, name).id
-        connection.execute(_WATCH, {"id": project_id, "targets": list(targets)})
-        # The static export has a page for each project that is watched by name.
-        announce(connection, Channel.PROJECT, name)
+        add_watched_targets(connection, name, targets)
         if older:
-            connection.execute(
-                update(releases).where(releases.c.project_id == project_id).values(followed=True)
-            )
+            follow_all_releases(connection, project_id)
         jobs = jobs_from_record(connection, farm.settings, [project_id])
         promote_jobs(connection, jobs)
         add_jobs(connection, jobs)
-        queued: int = connection.execute(_JUST_QUEUED, {"id": project_id}).scalar_one()
+        queued = count_just_queued(connection, project_id)
         if dry_run:
             connection.rollback()
     return queued

@@ -192,7 +192,7 @@ def test_a_slow_answer_does_not_overwrite_a_newer_one(upstream, farm, serials):
     upstream.add("demo-2.0.zip")
     refresh_project(farm, "demo")
     with farm.database.begin() as connection:
-        record_pages(connection, farm.settings, client.url, [slow])
+        record_pages(connection, client.url, [slow])
     assert releases(farm, "deleted") == {"1.0": False, "2.0": False}
 
 

@@ -1,0 +1,46 @@
+"""What a change to the index means for the jobs: an import, a removal, and a name that becomes private."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, exists, func, insert, select, update
+
+from wheelfarm_common.model.states import State
+from wheelfarm_master.db.tables import jobs, wheels
+from wheelfarm_master.queue.decisions import end_open_jobs
+from wheelfarm_master.queue.jobs import Priority
+
+
+def mark_imported(connection: Connection, project_id: int, release_id: int, target: str) -> None:
+    """Make the release's newest job a built one. Call it with the project locked."""
+    place = {"release_id": release_id, "target": target}
+    newest = connection.execute(select(jobs.c.id, jobs.c.state).filter_by(newest=True, **place)).first()
+    if newest and newest.state == State.BUILT:
+        return
+    if newest and end_open_jobs(connection, [newest.id], State.BUILT, "imported"):
+        return
+    connection.execute(update(jobs).filter_by(newest=True, **place).values(newest=False))
+    result = {"state": State.BUILT.value, "note": "imported", "finished_at": func.now()}
+    connection.execute(
+        insert(jobs).values(project_id=project_id, priority=Priority.OPERATOR, **place, **result)
+    )
+
+
+def mark_removed(connection: Connection, release_ids: Sequence[int]) -> None:
+    """A built job whose wheels have all been removed counts as skipped."""
+    has_wheel = exists().where(
+        wheels.c.release_id == jobs.c.release_id,
+        wheels.c.target == jobs.c.target,
+        wheels.c.removed_at.is_(None),
+    )
+    built = (jobs.c.release_id.in_(release_ids), jobs.c.newest, jobs.c.state == State.BUILT.value)
+    connection.execute(
+        update(jobs).where(*built, ~has_wheel).values(state=State.SKIPPED.value, note="removed")
+    )
+
+
+def count_just_queued(connection: Connection, project_id: int) -> int:
+    """The project's jobs that this transaction has queued. now() is the time at which it began."""
+    mine = (jobs.c.project_id == project_id, jobs.c.created_at == func.now())
+    return connection.execute(
+        select(func.count()).where(*mine, jobs.c.state == State.QUEUED.value)
+    ).scalar_one()
