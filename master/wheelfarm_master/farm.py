@@ -9,21 +9,21 @@ from sqlalchemy import Engine
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.connections import open_database
-from wheelfarm_master.storage.blobs import FileStore
-from wheelfarm_master.storage.logs import LogStore
+from wheelfarm_master.storage.blobs import FolderBlobs
+from wheelfarm_master.storage.logs import FolderLogs, LogStore
 
 
 @dataclass(frozen=True)
 class Farm:
     settings: Settings
     database: Engine
-    files: FileStore
+    files: FolderBlobs
     logs: LogStore
 
 
 @contextlib.contextmanager
 def open_farm(settings: Settings) -> Iterator[Farm]:
-    files = FileStore(settings.home)
+    files = FolderBlobs(settings.home)
     try:
         files.spool.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -32,4 +32,4 @@ def open_farm(settings: Settings) -> Iterator[Farm]:
             "Set WHEELFARM_HOME to a folder that you can write to.",
         ) from None
     with open_database(settings) as database:
-        yield Farm(settings, database, files, LogStore(settings.home))
+        yield Farm(settings, database, files, FolderLogs(settings.home))

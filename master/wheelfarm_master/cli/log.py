@@ -39,7 +39,7 @@ def _newest_attempt(connection: Connection, job_id: int, result: JobResult) -> A
 
 
 def _print(farm: Farm, attempt: AttemptReport, offset: int = 0) -> int:
-    for piece in read_pieces(farm.logs.path(attempt.id), offset, growing=attempt.is_running):
+    for piece in read_pieces(farm.logs.log(attempt.id), offset, growing=attempt.is_running):
         click.echo(piece.text, nl=False)
         offset = piece.end
     return offset

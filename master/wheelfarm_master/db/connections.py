@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import Any
 
 import psycopg2
-from sqlalchemy import Connection, Engine, create_engine, event, text
+from sqlalchemy import Connection, Engine, column, create_engine, event, func, select, table
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError, ProgrammingError
 
@@ -14,6 +14,7 @@ from wheelfarm_common.model.errors import FarmError, UsageError
 from wheelfarm_common.model.text import one_line, without_credentials
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.cluster import USER, PrivateCluster
+from wheelfarm_master.db.locks import Lock, lock_until_commit
 
 OUTAGES = (OperationalError, InterfaceError, psycopg2.OperationalError, psycopg2.InterfaceError)
 """What a statement raises while the database is away. The same work can be tried again."""
@@ -97,9 +98,6 @@ def _private(cluster: PrivateCluster) -> Engine:
     return engine
 
 
-_MIGRATION_LOCK = 0x77660001
-
-
 def known_revisions() -> list[str]:
     """Each migration's file starts with its revision, which spares most commands from loading Alembic."""
     names = (file.name for file in (files("wheelfarm_migrations") / "versions").iterdir())
@@ -107,9 +105,9 @@ def known_revisions() -> list[str]:
 
 
 def _revision(connection: Connection) -> str | None:
-    if connection.scalar(text("SELECT to_regclass('alembic_version')")) is None:
+    if connection.scalar(select(func.to_regclass("alembic_version"))) is None:
         return None
-    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    revision: str | None = connection.scalar(select(table("alembic_version", column("version_num"))))
     return revision
 
 
@@ -140,6 +138,6 @@ def _upgrade(engine: Engine) -> None:
     config = Config()
     config.set_main_option("script_location", "wheelfarm_migrations:")
     with engine.begin() as connection:
-        connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
+        lock_until_commit(connection, Lock.MIGRATION)
         config.attributes["connection"] = connection
         command.upgrade(config, "head")

@@ -3,22 +3,25 @@
 import contextlib
 from typing import Any
 
-from sqlalchemy import Connection, Engine, text
+from sqlalchemy import Connection, Engine, column, func, select, table
 
 from wheelfarm_master.db.connections import DRIVER_OUTAGES
+from wheelfarm_master.db.locks import Lock
 from wheelfarm_master.db.notifications import detached
 
-_MASTER_LOCK = 0x77660002
 _TEMPORARY = "wheelfarm build"
 _LASTING = "wheelfarm master"
 
-
-_HOLDER = text(f"""
-    SELECT coalesce(application_name, '') FROM pg_locks
-    JOIN pg_database ON pg_database.oid = database LEFT JOIN pg_stat_activity USING (pid)
-    WHERE locktype = 'advisory' AND objid = {_MASTER_LOCK} AND granted
-      AND pg_database.datname = current_database()
-""")
+_locks = table("pg_locks", *map(column, ("pid", "database", "locktype", "objid", "granted")))
+_databases = table("pg_database", column("oid"), column("datname"))
+_sessions = table("pg_stat_activity", column("pid"), column("application_name"))
+_HOLDER = (
+    select(func.coalesce(_sessions.c.application_name, ""))
+    .join_from(_locks, _databases, _databases.c.oid == _locks.c.database)
+    .outerjoin(_sessions, _sessions.c.pid == _locks.c.pid)
+    .where(_locks.c.locktype == "advisory", _locks.c.objid == Lock.MASTER.value, _locks.c.granted)
+    .where(_databases.c.datname == func.current_database())
+)
 
 
 def master_is_running(connection: Connection) -> bool:
@@ -54,7 +57,7 @@ class Leadership:
                     [self._name],
                 )
             cursor = self._link.cursor()
-            cursor.execute("SELECT true" if self._held else f"SELECT pg_try_advisory_lock({_MASTER_LOCK})")
+            cursor.execute("SELECT true" if self._held else f"SELECT pg_try_advisory_lock({Lock.MASTER})")
             self._held = bool(cursor.fetchone()[0])
         except DRIVER_OUTAGES:
             self.release()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import Connection, Engine, text
+from sqlalchemy import Connection, Engine, func
 
 from wheelfarm_master.db.connections import DRIVER_OUTAGES
 
@@ -22,7 +22,7 @@ class Channel(StrEnum):
 
 
 def announce(connection: Connection, channel: Channel, payload: str = "") -> None:
-    connection.execute(text("SELECT pg_notify(:channel, :payload)"), {"channel": channel, "payload": payload})
+    connection.execute(func.pg_notify(channel.value, payload).select())
 
 
 class Listener:

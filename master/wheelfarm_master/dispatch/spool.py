@@ -10,7 +10,7 @@ from pathlib import Path
 
 from wheelfarm_common.model.errors import ProtocolError
 from wheelfarm_common.protocol.messages import Offer
-from wheelfarm_common.system.durable_files import start_writing, sync_all
+from wheelfarm_common.system.durable_files import start_writing
 from wheelfarm_master.farm import Farm
 
 # A slave cuts a log to the limit itself, and adds a few lines of its own.
@@ -26,16 +26,15 @@ def _new_part(received: int, offset: int, data: bytes) -> bytes:
 
 class IncomingLog:
     def __init__(self, farm: Farm, attempt: int) -> None:
-        self._logs = farm.logs
-        self._attempt = attempt
-        self.path = farm.logs.path(attempt)
+        self.store = farm.logs
+        self.attempt = attempt
         self._limit = farm.settings.limits.log_bytes + _LOG_SLACK_BYTES
         self.received = 0
 
     def resume(self) -> int:
-        """Take up from the file, which an earlier master may have written and not flushed."""
-        if size := self._logs.size(self._attempt):
-            sync_all([self.path, self.path.parent])
+        """Take up from the stored log, which an earlier master may have written and not flushed."""
+        if size := self.store.size(self.attempt):
+            self.store.flush([self.attempt], [self.attempt])
         self.received = max(size, self.received)
         return self.received
 
@@ -43,7 +42,7 @@ class IncomingLog:
         """Call it inside `flushing`."""
         new = _new_part(self.received, offset, data)
         if kept := new[: max(self._limit - self.received, 0)]:
-            self._logs.write(self._attempt, self.received, kept)
+            self.store.write(self.attempt, self.received, kept)
         self.received += len(new)
         return self.received
 
@@ -58,9 +57,9 @@ def flushing(logs: Iterable[IncomingLog]) -> Iterator[None]:
     before = {log: log.received for log in logs}
     try:
         yield
-        grown = [log for log, received in before.items() if log.stored > received]
-        sync_all([log.path for log in grown])
-        sync_all({log.path.parent for log in grown if before[log] == 0})
+        if grown := [log for log, received in before.items() if log.stored > received]:
+            begun = [log.attempt for log in grown if before[log] == 0]
+            grown[0].store.flush([log.attempt for log in grown], begun)
     except BaseException:
         for log, received in before.items():
             log.received = received

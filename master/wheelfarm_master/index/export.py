@@ -54,8 +54,7 @@ class Export:
 
     def claim(self) -> None:
         root = self._folder.root.resolve()
-        store = self._farm.files.root.resolve()
-        if root == store.parent or root.is_relative_to(store):
+        if root == self._farm.settings.home.resolve() or self._farm.files.holds(root):
             raise UsageError(f"{root} is the farm's own home or store", "Export to a folder of its own.")
         self._folder.claim(["files", *(mount.path for mount in self._mounts)])
 
@@ -124,9 +123,8 @@ class Export:
 
     def _wheel(self, connection: Connection, wheel: FarmWheel) -> Iterator[Difference]:
         name = f"files/{wheel.sha256}/{wheel.filename}"
-        stored = self._farm.files.path(wheel.sha256)
-        if stored.is_file():
-            yield from self._folder.compare_wheel(name, stored, wheel.sha256, thorough=self._thorough)
+        if blob := self._farm.files.find(wheel.sha256):
+            yield from self._folder.compare_wheel(name, self._farm.files, blob, thorough=self._thorough)
         else:
             self.lost_wheels.add(wheel.filename)
         if self._thorough or not self._folder.has_content(f"{name}.metadata"):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelfarm_common.model.errors import UsageError
-from wheelfarm_master.storage.blobs import hash_file
+from wheelfarm_master.storage.blobs import Blob, BlobStore, hash_file
 
 _MARKER = ".wheelfarm-export"
 _DRAFT = ".wheelfarm-draft"
@@ -64,15 +64,17 @@ class ExportFolder:
         if not path.is_file() or path.read_bytes() != content:
             yield Difference(self._wrong(name), lambda: self._write(path, content))
 
-    def compare_wheel(self, name: str, stored: Path, sha256: str, *, thorough: bool) -> Iterator[Difference]:
+    def compare_wheel(
+        self, name: str, files: BlobStore, blob: Blob, *, thorough: bool
+    ) -> Iterator[Difference]:
         """A hard link is right by being the stored file. A copy is hashed only when `thorough`."""
-        path = self.root / name
+        path, stored = self.root / name, files.local_file(blob.sha256)
         if path.is_file():
-            if path.samefile(stored):
+            if stored and path.samefile(stored):
                 return
-            if path.stat().st_size == stored.stat().st_size and (not thorough or hash_file(path) == sha256):
+            if path.stat().st_size == blob.size and (not thorough or hash_file(path) == blob.sha256):
                 return
-        yield Difference(self._wrong(name), lambda: self._link(path, stored))
+        yield Difference(self._wrong(name), lambda: self._link(path, files, blob.sha256))
 
     def compare_absence(self, name: str) -> Iterator[Difference]:
         if os.path.lexists(self.root / name):
@@ -102,17 +104,18 @@ class ExportFolder:
             if path.exists() and int(earlier := path.stat().st_mtime) >= int(draft.stat().st_mtime):
                 os.utime(draft, (earlier + 1, earlier + 1))
 
-    def _link(self, path: Path, stored: Path) -> None:
+    def _link(self, path: Path, files: BlobStore, sha256: str) -> None:
         with self._replacing(path) as draft:
-            try:
-                draft.hardlink_to(stored)
-            except OSError:
-                # Another file system, or one without hard links.
-                with stored.open("rb") as source, draft.open("wb") as copy:
-                    shutil.copyfileobj(source, copy)
-                    copy.flush()
-                    os.fsync(copy.fileno())
-                draft.chmod(0o644)
+            if stored := files.local_file(sha256):
+                # This fails on another file system, or on one without hard links.
+                with contextlib.suppress(OSError):
+                    draft.hardlink_to(stored)
+                    return
+            with files.open(sha256) as source, draft.open("wb") as copy:
+                shutil.copyfileobj(source, copy)
+                copy.flush()
+                os.fsync(copy.fileno())
+            draft.chmod(0o644)
 
     def _remove(self, path: Path) -> None:
         if path.is_dir() and not path.is_symlink():

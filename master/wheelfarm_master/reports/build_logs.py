@@ -5,11 +5,10 @@ import functools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from wheelfarm_common.model.text import one_line, printable, without_credentials
-from wheelfarm_master.storage.logs import LogStore
+from wheelfarm_master.storage.logs import Log, LogStore
 
 PIECE_BYTES = 256 * 2**10
 
@@ -25,28 +24,18 @@ def clean(data: bytes) -> str:
     return without_credentials(printable(data.decode(errors="replace")))
 
 
-def read_bytes(path: Path, offset: int, count: int) -> bytes:
-    """Nothing when the log has not begun, or has been pruned."""
-    try:
-        with path.open("rb") as file:
-            file.seek(offset)
-            return file.read(count)
-    except FileNotFoundError:
-        return b""
-
-
 def _without_last_character(data: bytes) -> bytes:
     """The data, cut where no UTF-8 sequence is split."""
     starts = (end for end in range(len(data) - 1, len(data) - 5, -1) if data[end] & 0xC0 != 0x80)
     return data[: next(starts, len(data))]
 
 
-def read_pieces(path: Path, offset: int = 0, *, growing: bool) -> Iterator[Piece]:
+def read_pieces(log: Log, offset: int = 0, *, growing: bool) -> Iterator[Piece]:
     """The log from `offset` on. The unfinished last line of a growing log is left for a later call.
 
     Pieces end with a line, since half of an escape sequence or of a password can't be recognised.
     """
-    while data := read_bytes(path, offset, PIECE_BYTES):
+    while data := log.read(offset, PIECE_BYTES):
         lines = data[: data.rfind(b"\n") + 1]
         if len(data) == PIECE_BYTES:
             data = lines or _without_last_character(data)
@@ -65,7 +54,7 @@ _TIMESTAMP = re.compile(r"^\d{4}-\d\d-\d\dT[\d:,]+")
 def last_lines(logs: LogStore, attempt: int, count: int) -> tuple[str, ...]:
     """Without timestamps or blank lines."""
     start = max(logs.size(attempt) - _TAIL_BYTES, 0)
-    pieces = clean(read_bytes(logs.path(attempt), start, _TAIL_BYTES)).split("\n")
+    pieces = clean(logs.log(attempt).read(start, _TAIL_BYTES)).split("\n")
     # A line that is cut at either end may hold half of a password.
     lines = (one_line(_TIMESTAMP.sub("", line)) for line in pieces[bool(start) : -1])
     return tuple(filter(None, lines))[-count:]
@@ -92,25 +81,26 @@ class Window:
     """The offset of the line that comes next."""
 
 
-def _blocks(path: Path) -> Iterator[tuple[int, bytes]]:
+def _blocks(log: Log) -> Iterator[tuple[int, bytes]]:
     offset = 0
-    while block := read_bytes(path, offset, _BLOCK_BYTES):
-        yield offset, block
-        offset += len(block)
+    with contextlib.suppress(FileNotFoundError), log.open() as file:
+        while block := file.read(_BLOCK_BYTES):
+            yield offset, block
+            offset += len(block)
 
 
-def count_lines(path: Path, *, growing: bool) -> int:
+def count_lines(log: Log, *, growing: bool) -> int:
     count, is_open = 0, False
-    for _, block in _blocks(path):
+    for _, block in _blocks(log):
         count += block.count(b"\n")
         is_open = not block.endswith(b"\n")
     return count + (is_open and not growing)
 
 
-def offset_of_line(path: Path, number: int) -> int:
+def offset_of_line(log: Log, number: int) -> int:
     """Where a line starts, or where the log ends if it has no such line."""
     ahead, end = number - 1, 0
-    for offset, block in _blocks(path):
+    for offset, block in _blocks(log):
         end = offset + len(block)
         if (here := block.count(b"\n")) >= ahead:
             return end - len(block.split(b"\n", ahead)[-1])
@@ -124,10 +114,10 @@ def _line(number: int, data: bytes, is_cut: bool) -> Line:
     return Line(number, stamp[1], text[stamp.end() :]) if stamp else Line(number, "", text)
 
 
-def read_window(path: Path, offset: int, first_number: int, *, growing: bool) -> Window:
+def read_window(log: Log, offset: int, first_number: int, *, growing: bool) -> Window:
     """The lines from an offset on. A long line is cut short, and a growing log's unfinished one waits."""
     lines: list[Line] = []
-    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+    with contextlib.suppress(FileNotFoundError), log.open() as file:
         file.seek(offset)
         while len(lines) < WINDOW_LINES and (head := file.readline(MAX_LINE_BYTES)):
             last = head
@@ -140,10 +130,10 @@ def read_window(path: Path, offset: int, first_number: int, *, growing: bool) ->
     return Window(lines, offset)
 
 
-def _last_line_with(path: Path, pattern: str) -> int | None:
+def _last_line_with(log: Log, pattern: str) -> int | None:
     wanted = re.compile(pattern.encode())
     found, lines, overlap = None, 1, b""
-    for _, block in _blocks(path):
+    for _, block in _blocks(log):
         data = overlap + block
         if starts := [match.start() for match in wanted.finditer(data)]:
             found = lines + data.count(b"\n", 0, starts[-1])
@@ -164,7 +154,7 @@ def quoted_lines(window: Window, evidence: Sequence[str]) -> set[int]:
 
 
 @functools.lru_cache(maxsize=256)
-def error_line(path: Path, evidence: tuple[str, ...]) -> int | None:
+def error_line(log: Log, evidence: tuple[str, ...]) -> int | None:
     """The line of a finished log that shows its failure. It is the last, since repairs repeat the build."""
-    found = (_last_line_with(path, pattern) for pattern in (*_patterns(evidence[:3]), "error", "Error"))
+    found = (_last_line_with(log, pattern) for pattern in (*_patterns(evidence[:3]), "error", "Error"))
     return next(filter(None, found), None)

@@ -1,1 +1,1 @@
-"""Blobs and logs, by key."""
+"""Blobs and logs by key. Only this package knows where they are kept."""

@@ -1,12 +1,20 @@
-"""The content-addressed store: each wheel once, named by its sha256."""
+"""The content-addressed store: each wheel or source snapshot once, under its sha256."""
 
 import contextlib
+import errno
 import hashlib
 import os
+import re
+import shutil
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
 
 from wheelfarm_common.system.durable_files import make_folder, sync_all
+
+SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
 def hash_file(path: Path) -> str:
@@ -14,21 +22,98 @@ def hash_file(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-class FileStore:
-    def __init__(self, home: Path) -> None:
-        self.root = home / "files"
-        self.spool = home / "spool"
-        """Files on their way in. It shares the store's file system, so that adding one copies nothing."""
+class _UnlessUnreadable:
+    """Suppresses the errors that mean a lost file, such as a worn card's EIO. A refusal does not."""
 
-    def path(self, sha256: str) -> Path:
-        return self.root.joinpath(sha256[:2], sha256)
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
+        return isinstance(error, OSError) and error.errno in (errno.ENOENT, errno.EISDIR, errno.EIO)
+
+
+def has_hash(path: Path, sha256: str) -> bool:
+    with _UnlessUnreadable():
+        return hash_file(path) == sha256
+    return False
+
+
+@dataclass(frozen=True)
+class Blob:
+    sha256: str
+    size: int
+    added_at: float
+    """When it was last added, in seconds since the epoch. Adding a blob that is there renews this."""
+
+
+class BlobStore(ABC):
+    """What every kind of store offers."""
+
+    def __init__(self, home: Path) -> None:
+        self.spool = home / "spool"
+        """A folder on this machine for files on their way in. Give `add` files from here."""
 
     def add(self, spooled: Path, sha256: str) -> None:
         """Make a spooled file durable under its hash. The spooled name stays, for its owner to remove."""
         self.add_all({sha256: spooled})
 
+    @abstractmethod
     def add_all(self, spooled: Mapping[str, Path]) -> None:
-        """The same for several files, by their hashes, with the flushes shared."""
+        """The same for several files, by their hashes. A good file replaces a damaged copy."""
+
+    @abstractmethod
+    def open(self, sha256: str) -> BufferedReader:
+        """A seekable stream of the blob. Raises FileNotFoundError when the store lacks it."""
+
+    @abstractmethod
+    def find(self, sha256: str) -> Blob | None: ...
+
+    @abstractmethod
+    def listing(self) -> Iterator[Blob]: ...
+
+    @abstractmethod
+    def delete(self, sha256: str, added_before: float) -> bool:
+        """Delete a blob, unless it was added since that time or is being added now."""
+
+    @abstractmethod
+    def location(self, sha256: str) -> str:
+        """Where an operator can find the blob, for messages."""
+
+    def local_file(self, sha256: str) -> Path | None:
+        """The blob as a file to send or to link to, if this kind of store has files. Never write to it."""
+        return None
+
+    def holds(self, folder: Path) -> bool:
+        """Whether a folder is part of the store."""
+        return False
+
+    def is_intact(self, sha256: str) -> bool:
+        """Read the whole blob, and compare it with its hash."""
+        with _UnlessUnreadable(), self.open(sha256) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == sha256
+        return False
+
+    def copy_to(self, sha256: str, destination: Path) -> bool:
+        """Copy a blob, never as a link. False when it is missing or damaged: throw the copy away then."""
+        with destination.open("wb") as copy, _UnlessUnreadable(), self.open(sha256) as file:
+            shutil.copyfileobj(file, copy, 2**20)
+        return has_hash(destination, sha256)
+
+
+class FolderBlobs(BlobStore):
+    """Files in the home. The spool shares their file system, so that adding one copies nothing."""
+
+    def __init__(self, home: Path) -> None:
+        super().__init__(home)
+        self.root = home / "files"
+
+    def path(self, sha256: str) -> Path:
+        return self.root.joinpath(sha256[:2], sha256)
+
+    def __iter__(self) -> Iterator[Path]:
+        return (path for path in self.root.glob("??/*") if SHA256.fullmatch(path.name))
+
+    def add_all(self, spooled: Mapping[str, Path]) -> None:
         for path in spooled.values():
             path.chmod(0o644)
             # Pruning spares recent files, which a transaction may be about to refer to.
@@ -37,18 +122,51 @@ class FileStore:
         sync_all({self._link(path, sha256) for sha256, path in spooled.items()})
 
     def _link(self, spooled: Path, sha256: str) -> Path:
-        """Gives the folder that now lists the file."""
+        """Returns the folder that now lists the file."""
         stored = self.path(sha256)
         folder = stored.parent
         make_folder(folder)
         with contextlib.suppress(FileNotFoundError):
             os.utime(stored)
-            if not stored.samefile(spooled) and hash_file(stored) != sha256:
-                # A damaged copy is mended by the first good one that arrives.
+            if not stored.samefile(spooled) and not self.is_intact(sha256):
                 stored.unlink()
         with contextlib.suppress(FileExistsError):
             stored.hardlink_to(spooled)
         return folder
 
-    def __iter__(self) -> Iterator[Path]:
-        return self.root.glob("??/*")
+    def open(self, sha256: str) -> BufferedReader:
+        return self.path(sha256).open("rb")
+
+    def find(self, sha256: str) -> Blob | None:
+        try:
+            status = self.path(sha256).stat()
+        except FileNotFoundError:
+            return None
+        return Blob(sha256, status.st_size, status.st_mtime)
+
+    def listing(self) -> Iterator[Blob]:
+        return filter(None, (self.find(path.name) for path in self))
+
+    def delete(self, sha256: str, added_before: float) -> bool:
+        """Adding touches a file that it reuses. Once the file is moved aside, nobody can touch it unseen."""
+        blob = self.find(sha256)
+        if blob is None or blob.added_at >= added_before:
+            return False
+        try:
+            aside = self.path(sha256).rename(self.spool / f"pruned-{sha256}")
+        except FileNotFoundError:
+            return False
+        is_unused = aside.stat().st_mtime < added_before
+        if not is_unused:
+            self.add(aside, sha256)
+        aside.unlink()
+        return is_unused
+
+    def location(self, sha256: str) -> str:
+        return str(self.path(sha256))
+
+    def local_file(self, sha256: str) -> Path:
+        return self.path(sha256)
+
+    def holds(self, folder: Path) -> bool:
+        return folder.resolve().is_relative_to(self.root.resolve())

@@ -41,7 +41,7 @@ class Files:
             return Response(status_code=304, headers=headers)
         if wants_metadata:
             return Response(wheel.metadata_file, headers=headers, media_type=_BINARY)
-        path = self._farm.files.path(sha256)
+        path = self._farm.files.local_file(sha256)
         try:
             status = await asyncio.to_thread(path.stat)
         except OSError as error:

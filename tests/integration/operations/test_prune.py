@@ -13,7 +13,7 @@ from tests.support.records import Records
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_master.index.withdrawals import remove_wheels
 from wheelfarm_master.operations.checking.farm_check import check_farm
-from wheelfarm_master.operations.pruning import Sweep, looks_foreign, prune
+from wheelfarm_master.operations.pruning import looks_foreign, prune
 from wheelfarm_master.runtime.periodic_tasks import run_retention
 
 
@@ -105,16 +105,16 @@ def test_work_in_progress_is_kept_even_with_no_days(used_farm):
 def test_a_file_that_is_reused_at_the_last_moment_is_kept(used_farm, monkeypatch):
     stray = store_without_a_row(used_farm)
     let_days_pass(used_farm, 40)
-    is_old, looks = Sweep.is_old, []
+    find, looks = used_farm.files.find, []
 
-    def reuse_after_the_second_look(sweep, path, **options):
-        answer = is_old(sweep, path, **options)
-        looks.append(path)
-        if path == stray and looks.count(stray) == 2:
+    def reuse_after_the_second_look(sha256):
+        blob = find(sha256)
+        looks.append(sha256)
+        if sha256 == stray.name and looks.count(sha256) == 2:
             os.utime(stray)
-        return answer
+        return blob
 
-    monkeypatch.setattr(Sweep, "is_old", reuse_after_the_second_look)
+    monkeypatch.setattr(used_farm.files, "find", reuse_after_the_second_look)
     assert prune(used_farm, 30).files.count == 0
     assert stray.read_bytes() == b"stored, and never committed"
 

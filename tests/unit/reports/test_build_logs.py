@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wheelfarm_master.reports import build_logs
+from wheelfarm_master.storage.logs import FolderLogs
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -19,12 +20,12 @@ def small_blocks():
 
 @pytest.fixture(scope="module")
 def new_log(tmp_path_factory):
-    folder, numbers = tmp_path_factory.mktemp("logs"), itertools.count()
+    logs, numbers = FolderLogs(tmp_path_factory.mktemp("home")), itertools.count()
 
     def write(text):
-        path = folder / f"{next(numbers)}.log"
-        path.write_text(text)
-        return path
+        attempt = next(numbers)
+        logs.write(attempt, 0, text.encode())
+        return logs.log(attempt)
 
     return write
 
@@ -38,13 +39,13 @@ def test_pieces_never_split_a_character(new_log, text):
 def test_any_line_is_found_by_its_number_and_by_its_words(new_log, lines, data):
     number = data.draw(st.integers(1, len(lines)))
     lines[number - 1] += "fatal: \t no frob"
-    path = new_log("\n".join(lines) + "\nunfinished")
-    assert build_logs.count_lines(path, growing=True) == len(lines)
-    assert build_logs.count_lines(path, growing=False) == len(lines) + 1
-    assert build_logs.error_line(path, ("absent", "fatal: no fr…")) == number
-    window = build_logs.read_window(path, build_logs.offset_of_line(path, number), number, growing=True)
+    log = new_log("\n".join(lines) + "\nunfinished")
+    assert build_logs.count_lines(log, growing=True) == len(lines)
+    assert build_logs.count_lines(log, growing=False) == len(lines) + 1
+    assert build_logs.error_line(log, ("absent", "fatal: no fr…")) == number
+    window = build_logs.read_window(log, build_logs.offset_of_line(log, number), number, growing=True)
     assert [(line.number, line.text) for line in window.lines] == list(enumerate(lines, 1))[number - 1 :]
-    assert path.read_bytes()[window.end :] == b"unfinished"
+    assert log.read(window.end) == b"unfinished"
 
 
 def test_a_huge_line_is_cut_short_and_keeps_its_one_number(new_log):

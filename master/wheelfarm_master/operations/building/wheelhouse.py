@@ -16,6 +16,7 @@ from wheelfarm_common.model.states import State
 from wheelfarm_master.catalogue.choice import best_wheel
 from wheelfarm_master.operations.building.offers import Sources
 from wheelfarm_master.queue.results import JobResult
+from wheelfarm_master.storage.blobs import BlobStore
 from wheelfarm_master.upstream.listing import ListedFile
 from wheelfarm_master.upstream.wheel_downloads import matches
 
@@ -52,7 +53,7 @@ def fill_wheelhouse(sources: Sources, results: Sequence[JobResult], folder: Path
                     downloads.append(wheel)
             for built in result.wheels:
                 if not _has(folder / built.filename, {"sha256": built.sha256}):
-                    _place(_stored(sources, built), folder / built.filename)
+                    _fetch(sources.farm.files, built, folder)
                 house.filenames.append(built.filename)
     for wheel in downloads:
         with _reporting(house):
@@ -73,13 +74,14 @@ def _has(path: Path, hashes: dict[str, str]) -> bool:
     return path.is_file() and matches(path, hashes)
 
 
-def _stored(sources: Sources, wheel: WheelFile) -> Path:
-    path = sources.farm.files.path(wheel.sha256)
-    if not _has(path, {"sha256": wheel.sha256}):
-        raise FarmError(
-            f"The store's copy of {wheel.filename} is missing or damaged", "Run `wheelfarm check`."
-        )
-    return path
+def _fetch(files: BlobStore, wheel: WheelFile, folder: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".draft-") as drafts:
+        draft = Path(drafts, "wheel")
+        if not files.copy_to(wheel.sha256, draft):
+            raise FarmError(
+                f"The store's copy of {wheel.filename} is missing or damaged", "Run `wheelfarm check`."
+            )
+        draft.replace(folder / wheel.filename)
 
 
 def _upstream_wheel(sources: Sources, result: JobResult) -> ListedFile:
@@ -95,6 +97,5 @@ def _upstream_wheel(sources: Sources, result: JobResult) -> ListedFile:
 
 
 def _place(source: Path, destination: Path) -> None:
-    """A copy and never a link, so that nothing done to the wheelhouse reaches the store."""
     with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".draft-") as drafts:
         Path(shutil.copyfile(source, Path(drafts, "wheel"))).replace(destination)

@@ -4,12 +4,12 @@ import functools
 import time
 from collections.abc import Iterator
 
-from sqlalchemy import func, select
+from sqlalchemy import Engine
 
 from wheelfarm_master.db.leadership import master_is_running
-from wheelfarm_master.db.tables import wheels
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.export import Export, Part
+from wheelfarm_master.index.stored_wheels import newest_wheel_id
 from wheelfarm_master.operations.checking.problem import Kind, Problem
 
 CATCH_UP_SECONDS = 15.0
@@ -23,7 +23,7 @@ def export_problems(farm: Farm, *, thorough: bool) -> Iterator[Problem]:
         return
     export = Export(farm, farm.settings.export_dir, thorough=thorough)
     suspects = {part: found for part in export.parts() if (found := _differences(part))}
-    for part, found in _lasting(farm, export, suspects).items():
+    for part, found in _lasting(farm.database, export, suspects).items():
         description = found[0] + (f", with {len(found) - 1} more like it" if found[1:] else "")
         mend = functools.partial(_mend, export, part)
         yield Problem(Kind.EXPORT_DIFFERS, description, "Write that part of the export again.", mend)
@@ -36,16 +36,16 @@ def _differences(part: Part) -> list[str]:
         return [f"{error.filename} went away while it was read"]
 
 
-def _lasting(farm: Farm, export: Export, suspects: _Suspects) -> _Suspects:
+def _lasting(database: Engine, export: Export, suspects: _Suspects) -> _Suspects:
     """The export trails the database by a moment, so only what is wrong at every look counts."""
-    with farm.database.connect() as connection:
+    with database.connect() as connection:
         patience = CATCH_UP_SECONDS if master_is_running(connection) else 0
     deadline = time.monotonic() + patience
-    newest_wheel = _newest_wheel(farm)
+    newest_wheel = _newest_wheel(database)
     while suspects and time.monotonic() < deadline:
         time.sleep(_LOOK_SECONDS)
         suspects = {part: left for part, found in suspects.items() if (left := _still(part, found))}
-    if _newest_wheel(farm) != newest_wheel:
+    if _newest_wheel(database) != newest_wheel:
         # The root pages are rewritten at a measured pace, and never catch up while wheels keep coming.
         suspects.pop(export.roots, None)
     return suspects
@@ -56,9 +56,9 @@ def _still(part: Part, found: list[str]) -> list[str]:
     return [description for description in _differences(part) if description in earlier]
 
 
-def _newest_wheel(farm: Farm) -> int:
-    with farm.database.connect() as connection:
-        return int(connection.scalar(select(func.max(wheels.c.id))) or 0)
+def _newest_wheel(database: Engine) -> int:
+    with database.connect() as connection:
+        return newest_wheel_id(connection)
 
 
 def _mend(export: Export, part: Part) -> None:

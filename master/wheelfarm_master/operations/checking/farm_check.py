@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from sqlalchemy import Engine
+
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_master.db.history import record_action
 from wheelfarm_master.farm import Farm
@@ -21,10 +23,10 @@ class Finding:
 def check_farm(farm: Farm, *, repair: bool = False, thorough: bool = True) -> Iterator[Finding]:
     """Each problem as it is found. Without `thorough`, wheels are measured and not hashed."""
     for problem in _problems(farm, thorough):
-        yield _repair(farm, problem) if repair else Finding(problem, repaired=False)
+        yield _repair(farm.database, problem) if repair else Finding(problem, repaired=False)
 
 
-def _repair(farm: Farm, problem: Problem) -> Finding:
+def _repair(database: Engine, problem: Problem) -> Finding:
     """A repair that fails must not keep the others from being tried."""
     if problem.mend is None:
         return Finding(problem, repaired=False)
@@ -32,14 +34,14 @@ def _repair(farm: Farm, problem: Problem) -> Finding:
         problem.mend()
     except (FarmError, OSError) as error:
         return Finding(replace(problem, remedy=f"The repair failed. {error}", mend=None), repaired=False)
-    with farm.database.begin() as connection:
+    with database.begin() as connection:
         record_action(connection, "check --repair", problem.description, problem.remedy)
     return Finding(problem, repaired=True)
 
 
 def _problems(farm: Farm, thorough: bool) -> Iterator[Problem]:
     # The store comes before the export, which is mended from it and may hold the only good copy.
-    yield from wheel_problems(farm, thorough=thorough)
-    yield from log_problems(farm)
+    yield from wheel_problems(farm.database, farm.files, farm.settings.export_dir, thorough=thorough)
+    yield from log_problems(farm.database, farm.logs)
     yield from queue_problems(farm)
     yield from export_problems(farm, thorough=thorough)

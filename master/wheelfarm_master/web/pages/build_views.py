@@ -1,7 +1,6 @@
 """A build's page, the lines that it fetches while the build runs, and its log as a file."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response, StreamingResponse
@@ -17,6 +16,7 @@ from wheelfarm_master.reports.build_logs import (
     read_pieces,
     read_window,
 )
+from wheelfarm_master.storage.logs import Log
 from wheelfarm_master.web.pages.request_context import RequestContext
 
 
@@ -61,16 +61,16 @@ def _evidence(build: Build, attempt: AttemptReport) -> tuple[str, ...] | None:
 
 
 def _log_view(
-    context: RequestContext, path: Path, attempt: AttemptReport, evidence: tuple[str, ...] | None
+    context: RequestContext, log: Log, attempt: AttemptReport, evidence: tuple[str, ...] | None
 ) -> LogView:
     """The window that was asked for, or else the one around the error, or else the log's end."""
-    total = count_lines(path, growing=attempt.is_running)
-    error = None if evidence is None else error_line(path, evidence)
+    total = count_lines(log, growing=attempt.is_running)
+    error = None if evidence is None else error_line(log, evidence)
     last_window = max(1, total - WINDOW_LINES + 1)
     focus = context.number("line") or error
     first = context.number("from") or (focus - WINDOW_LINES // 2 if focus else last_window)
     first = max(1, min(first, last_window))
-    window = read_window(path, offset_of_line(path, first), first, growing=attempt.is_running)
+    window = read_window(log, offset_of_line(log, first), first, growing=attempt.is_running)
     marked = quoted_lines(window, evidence or ())
     return LogView(window, first, total, context.farm.logs.size(attempt.id), error, marked)
 
@@ -79,7 +79,7 @@ def build_page(context: RequestContext) -> Response:
     build, attempt = _find(context)
     log = None
     if attempt and not attempt.log_pruned:
-        log = _log_view(context, context.farm.logs.path(attempt.id), attempt, _evidence(build, attempt))
+        log = _log_view(context, context.farm.logs.log(attempt.id), attempt, _evidence(build, attempt))
     return context.page(
         "build.html", build=build, attempt=attempt, log=log, phase=_phase(build), window_lines=WINDOW_LINES
     )
@@ -92,7 +92,7 @@ def live(context: RequestContext) -> Response:
     offset, line = context.number("offset"), context.number("line") or 1
     if attempt and offset is not None:
         offset = min(offset, context.farm.logs.size(attempt.id))
-        window = read_window(context.farm.logs.path(attempt.id), offset, line, growing=attempt.is_running)
+        window = read_window(context.farm.logs.log(attempt.id), offset, line, growing=attempt.is_running)
         answer |= {
             "html": context.html("log_lines.html", lines=window.lines, attempt=attempt, marked=()),
             "offset": window.end,
@@ -106,7 +106,7 @@ def log_file(context: RequestContext) -> Response:
     build, attempt = _find(context)
     if attempt is None or attempt.log_pruned:
         raise HTTPException(410, "This log has been pruned.")
-    pieces = read_pieces(context.farm.logs.path(attempt.id), growing=attempt.is_running)
+    pieces = read_pieces(context.farm.logs.log(attempt.id), growing=attempt.is_running)
     name = f"{build.result.name}-{build.result.version}-{build.result.target}-{attempt.id}.log"
     headers = {"content-disposition": f'attachment; filename="{name}"'}
     return StreamingResponse((piece.text for piece in pieces), headers=headers, media_type="text/plain")

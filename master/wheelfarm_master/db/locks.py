@@ -1,0 +1,24 @@
+"""Every advisory lock that the farm takes, so that no two share a key."""
+
+from enum import IntEnum, unique
+
+from sqlalchemy import Connection, func, select
+
+
+@unique
+class Lock(IntEnum):
+    """Never change a key: processes of two versions may share a database during an upgrade."""
+
+    MIGRATION = 0x77660001
+    MASTER = 0x77660002
+    """Held by the master in charge, for as long as its connection lasts."""
+    NEEDS = 0x77660003
+    """Making a job wait for others, which must not close a cycle."""
+    POLL = 0x77660010
+    RECOUNT = 0x77660011
+    USAGE = 0x77660701
+
+
+def lock_until_commit(connection: Connection, lock: Lock) -> None:
+    """Wait for the lock, and hold it until the transaction ends."""
+    connection.execute(select(func.pg_advisory_xact_lock(lock.value)))
