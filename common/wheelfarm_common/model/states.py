@@ -40,6 +40,9 @@ class Reason(StrEnum):
     DOWNLOAD_FAILED = "download-failed"
     OUT_OF_MEMORY = "out-of-memory"
     LOST = "lost"
+    OUT_OF_DISK = "out-of-disk"
+    MANAGED_ENVIRONMENT = "managed-environment"
+    """Only `diagnose` gives this one: pip declined to install into the system's Python."""
 
     @property
     def is_retried(self) -> bool:

@@ -8,13 +8,17 @@ import click
 from packaging.version import Version
 from sqlalchemy import Connection
 
-from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.records import to_json
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_master.catalogue.releases import NoMatchError
 from wheelfarm_master.cli.options import current_farm, json_option, target_option
 from wheelfarm_master.cli.output import exit_status, print_results, say, say_json
-from wheelfarm_master.config.recipe_files import project_sections, recipe_in_effect
+from wheelfarm_master.config.recipe_files import (
+    WrittenRecipe,
+    project_sections,
+    recipe_in_effect,
+    shipped_sections,
+)
 from wheelfarm_master.queue.learned_recipes import learned_recipe
 from wheelfarm_master.queue.results import JobResult, MatchedJob, matching_jobs, results_of
 from wheelfarm_master.reports.projects import find_project, releases_of
@@ -40,25 +44,27 @@ def _with_standing(connection: Connection, name: str, results: list[JobResult]) 
     return list(map(warned, results))
 
 
-def _toml(recipe: Recipe) -> list[str]:
+def _toml(recipe: WrittenRecipe) -> list[str]:
     """The recipe as an operator would write it."""
-    keys = {key: value for key, value in to_json(recipe).items() if value}
-    keys |= {f"environment.{name}": value for name, value in keys.pop("environment", {}).items()}
+    keys: dict[str, object] = {}
+    for key, value in recipe.keys.items():
+        keys |= (
+            {f"{key}.{name}": each for name, each in value.items()}
+            if isinstance(value, dict)
+            else {key: value}
+        )
     return [f"  {key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()]
 
 
-def _print_recipes(jobs: list[MatchedJob], written: list[Recipe], learned: dict[str, Recipe]) -> None:
+def _print_recipes(title: str, jobs: list[MatchedJob], recipes: list[WrittenRecipe]) -> None:
     versions: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for job, recipe in zip(jobs, written, strict=True):
-        if recipe:
+    for job, recipe in zip(jobs, recipes, strict=True):
+        if recipe.keys:
             versions[job.target, "\n".join(_toml(recipe))].append(str(job.version))
     for (target, lines), covered in versions.items():
         rest = len(covered) - _LISTED_VERSIONS
         listed = ", ".join(covered[:_LISTED_VERSIONS]) + (f" and {rest} more" if rest > 0 else "")
-        say(f"\nThe operator's recipe for {listed} on {target}:\n{lines}")
-    for target, recipe in learned.items():
-        if recipe:
-            say("\n".join([f"\nThe recipe learned from repairs on {target}:", *_toml(recipe)]))
+        say(f"\n{title} for {listed} on {target}:\n{lines}")
 
 
 @click.command()
@@ -85,20 +91,25 @@ def show(spec: str, targets: tuple[str, ...], as_json: bool) -> int:
         results = _with_standing(
             connection, wanted.name, results_of(connection, [job.job_id for job in jobs])
         )
-        sections = project_sections(farm.settings, wanted.name)
-        written = [recipe_in_effect(sections, str(job.version), job.target) for job in jobs]
-        learned = {
-            target: learned_recipe(connection, wanted.name, target)
-            for target in dict.fromkeys(job.target for job in jobs)
-        }
+        learned = [WrittenRecipe(learned_recipe(connection, wanted.name, job.target)) for job in jobs]
+    shipped, written = (
+        [recipe_in_effect(sections, str(job.version), job.target) for job in jobs]
+        for sections in (
+            shipped_sections(farm.settings, wanted.name),
+            project_sections(farm.settings, wanted.name),
+        )
+    )
     if as_json:
+        layers = {"shipped": shipped, "learned": learned, "recipe": written}
         say_json(
             [
-                result.as_json() | {"recipe": to_json(recipe), "learned": to_json(learned[result.target])}
-                for result, recipe in zip(results, written, strict=True)
+                result.as_json() | {key: to_json(layer[number].recipe) for key, layer in layers.items()}
+                for number, result in enumerate(results)
             ]
         )
     else:
         print_results(results, as_json=False)
-        _print_recipes(jobs, written, learned)
+        _print_recipes("The shipped recipe", jobs, shipped)
+        _print_recipes("The recipe learned from repairs", jobs, learned)
+        _print_recipes("The operator's recipe", jobs, written)
     return exit_status(results)

@@ -1,6 +1,10 @@
-"""Operators' recipes: one TOML file for a project, in the home's recipes folder."""
+"""Recipe files, one for a project: the operator's in the home's recipes folder, and the shipped ones."""
 
 import dataclasses
+import functools
+import hashlib
+import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,12 +15,16 @@ from packaging.utils import canonicalize_name
 from wheelfarm_common.model.builds import MAX_MEMORY_MB
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.recipes import Recipe
-from wheelfarm_common.model.records import from_json
+from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.system.user_files import read_toml, refuse_unknown_keys, suggestion
 from wheelfarm_master.config.settings import Settings
 
 KEYS = ("versions", "targets", *(field.name for field in dataclasses.fields(Recipe)))
 MAX_RECIPE_BYTES = 64 * 1024
+SHIPPED_FOLDER = Path(__file__).with_name("recipes")
+
+# Files that were meant as recipes. Notes, patches and editors' backups may lie beside them.
+_MISNAMED = re.compile(r"([\w.-]+?)(?:\.toml\.(?:txt|toml)|\.tml|\.ya?ml|\s*[=<>~!(].*\.toml)", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +34,8 @@ class Section:
     recipe: Recipe
     versions: str = ""
     targets: tuple[str, ...] = ()
+    period_tools: bool | None = None
+    """Unlike the recipe's own key, this tells `false` from silence."""
 
     def __post_init__(self) -> None:
         SpecifierSet(self.versions)
@@ -37,12 +47,41 @@ class Section:
         return in_range and (not self.targets or target in self.targets)
 
 
+def _files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("[!.]*"))
+
+
+def _is_toml(file: Path) -> bool:
+    return file.suffix.lower() == ".toml"
+
+
 def recipe_files(settings: Settings) -> list[Path]:
-    return sorted((settings.home / "recipes").glob("[!.]*.toml"))
+    """The operator's recipes, with those that are wrongly named, which `read_sections` refuses."""
+    files = _files(settings.home / "recipes")
+    return [file for file in files if _is_toml(file) or _MISNAMED.fullmatch(file.name)]
+
+
+def _project_of(file: Path) -> str:
+    misnamed = _MISNAMED.fullmatch(file.name)
+    return canonicalize_name(misnamed[1] if misnamed else file.stem.strip())
+
+
+def project_files(settings: Settings, project: str) -> list[Path]:
+    return [file for file in recipe_files(settings) if _project_of(file) == project]
+
+
+@functools.cache
+def shipped_files() -> dict[str, Path]:
+    return {_project_of(file): file for file in _files(SHIPPED_FOLDER) if _is_toml(file)}
 
 
 def read_sections(file: Path, settings: Settings) -> list[Section]:
     """The file's top-level keys, then each of its [[when]] tables."""
+    if _MISNAMED.fullmatch(file.name):
+        raise UsageError(
+            f"{file} is not named as a recipe is",
+            f"Write it in TOML, as {_project_of(file)}.toml. Its `versions` key limits it to some releases.",
+        )
     table = read_toml(file)
     if file.stat().st_size > MAX_RECIPE_BYTES:
         raise UsageError(f"{file} is larger than 64 KiB", "Shorten it.")
@@ -67,18 +106,48 @@ def _section(table: dict[str, Any], file: Path, settings: Settings) -> Section:
 
 
 def project_sections(settings: Settings, project: str) -> list[Section]:
-    files = (file for file in recipe_files(settings) if canonicalize_name(file.stem) == project)
-    return [section for file in files for section in read_sections(file, settings)]
+    return [section for file in project_files(settings, project) for section in read_sections(file, settings)]
 
 
-def recipe_in_effect(sections: Iterable[Section], version: str, target: str) -> Recipe:
+def shipped_sections(settings: Settings, project: str) -> list[Section]:
+    file = shipped_files().get(project)
+    return read_sections(file, settings) if file else []
+
+
+@dataclasses.dataclass(frozen=True)
+class WrittenRecipe:
+    """What a project's recipe files say about one build."""
+
+    recipe: Recipe = dataclasses.field(default_factory=Recipe)
+    forbids_period_tools: bool = False
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        """The keys that are set, as JSON values."""
+        defaults = to_json(Recipe())
+        keys = {key: value for key, value in to_json(self.recipe).items() if value != defaults.get(key)}
+        return keys | {"period_tools": False} if self.forbids_period_tools else keys
+
+    @property
+    def digest(self) -> str:
+        """Empty when no key is set. Comments, layout and keys that a later release adds do not change it."""
+        keys = self.keys
+        return hashlib.sha256(json.dumps(keys, sort_keys=True).encode()).hexdigest() if keys else ""
+
+
+def recipe_in_effect(sections: Iterable[Section], version: str, target: str) -> WrittenRecipe:
     """All the sections that apply, in order."""
-    recipe = Recipe()
+    recipe, period_tools = Recipe(), None
     for section in sections:
         if section.applies(version, target):
             recipe |= section.recipe
-    return recipe
+            period_tools = period_tools if section.period_tools is None else section.period_tools
+    return WrittenRecipe(dataclasses.replace(recipe, period_tools=bool(period_tools)), period_tools is False)
 
 
-def operator_recipe(settings: Settings, project: str, version: str, target: str) -> Recipe:
+def operator_recipe(settings: Settings, project: str, version: str, target: str) -> WrittenRecipe:
     return recipe_in_effect(project_sections(settings, project), version, target)
+
+
+def shipped_recipe(settings: Settings, project: str, version: str, target: str) -> WrittenRecipe:
+    return recipe_in_effect(shipped_sections(settings, project), version, target)

@@ -4,17 +4,18 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Engine
 
 from wheelfarm_common.model.builds import BuildOrder, Diagnosis
 from wheelfarm_common.model.errors import UsageError
-from wheelfarm_common.model.states import Reason, State
+from wheelfarm_common.model.features import required_features
 from wheelfarm_master.config.recipe_files import operator_recipe
 from wheelfarm_master.config.settings import Settings
-from wheelfarm_master.farm import Farm
-from wheelfarm_master.queue.attempts import Transition, end_attempt, failed
+from wheelfarm_master.db.notifications import Channel, announce
+from wheelfarm_master.queue.attempts import RETURNED, end_attempt, failed
+from wheelfarm_master.queue.build_orders import unusable_recipe, write_order
 from wheelfarm_master.queue.claims import Capacity, Claim, Job, claim_jobs, next_job
-from wheelfarm_master.queue.jobs import NO_SDIST
+from wheelfarm_master.queue.jobs import NO_SDIST, record_features, record_recipe
 
 
 @dataclass(frozen=True)
@@ -34,40 +35,23 @@ class Assignment:
         return max(self.claim.job.min_memory_mb, self.order.recipe.memory_mb or 0)
 
 
-def write_order(settings: Settings, job: Job) -> BuildOrder | Diagnosis:
-    """The order for a job, or why there can be none."""
-    if job.sdist is None:
-        return NO_SDIST
-    try:
-        recipe = operator_recipe(settings, job.project, job.version, job.target)
-    except UsageError as error:
-        summary = f"The project's recipe can't be used. {error.cause}."
-        return Diagnosis(Reason.UNKNOWN, summary, f"{error.remedy} Then requeue.", subject="recipe")
-    limits = settings.limits
-    return BuildOrder(
-        project=job.project,
-        version=job.version,
-        target=settings.target(job.target),
-        sdist=job.sdist,
-        upstream=settings.upstream,
-        released=job.released,
-        recipe=recipe,
-        learned=job.learned,
-        limits=replace(limits, timeout=recipe.timeout or limits.timeout),
-        refused_requirements=job.refused_requirements,
-    )
+@dataclass(frozen=True)
+class _WrittenOrder:
+    order: BuildOrder
+    recipe_digest: str
 
 
 class Assigner:
-    def __init__(self, farm: Farm) -> None:
-        self._farm = farm
+    def __init__(self, database: Engine, settings: Settings) -> None:
+        self._database = database
+        self._settings = settings
         self._claims = 0
 
     def fill(self, free_slots: Sequence[FreeSlot]) -> list[Assignment | None]:
-        """One job for each free_slot, where there is one. A single commit covers them all."""
+        """One job for each free slot, where there is one. A single commit covers them all."""
         exhausted: set[Capacity] = set()
         filled: dict[str, Assignment] = {}
-        with self._farm.database.begin() as connection:
+        with self._database.begin() as connection:
             for capacity, alike in itertools.groupby(free_slots, lambda free_slot: free_slot.capacity):
                 unfilled = {free_slot.slave: free_slot.instance for free_slot in alike}
                 while unfilled and capacity not in exhausted:
@@ -82,20 +66,46 @@ class Assigner:
         return [filled.get(free_slot.slave) for free_slot in free_slots]
 
     def _assign(self, connection: Connection, claim: Claim, capacity: Capacity) -> Assignment | None:
-        """None, with the attempt ended, when its slave can't have the job after all."""
-        order = write_order(self._farm.settings, claim.job)
-        if isinstance(order, Diagnosis):
-            end_attempt(connection, claim, failed(order))
+        """None, with the attempt ended, when its slave can't have the job after all.
+
+        Recipes are files, so only a claim shows what a job demands. That is noted on the job, and later
+        claims by such slaves pass it over.
+        """
+        job = claim.job
+        written = self._order(job)
+        if isinstance(written, Diagnosis):
+            end_attempt(connection, claim, failed(written))
             return None
-        assignment = Assignment(claim, order)
-        if assignment.min_memory_mb <= capacity.memory_mb:
+        assignment, features = Assignment(claim, written.order), required_features(written.order)
+        if lacking := features - capacity.features:
+            record_features(connection, job.id, features)
+            remark = f"its slave does not understand {', '.join(sorted(lacking))}"
+            end_attempt(connection, claim, RETURNED, remark=remark)
+        elif assignment.min_memory_mb > capacity.memory_mb:
+            too_large = replace(RETURNED, min_memory_mb=assignment.min_memory_mb)
+            end_attempt(connection, claim, too_large, remark="its recipe asks for more memory")
+        else:
+            if written.recipe_digest != job.recipe_digest:
+                record_recipe(connection, job.id, written.recipe_digest)
             return assignment
-        too_large = Transition("returned", State.QUEUED, min_memory_mb=assignment.min_memory_mb)
-        end_attempt(connection, claim, too_large, remark="its recipe asks for more memory")
+        # Another slave may be idle, and may have been passed over while this claim held the job.
+        announce(connection, Channel.QUEUE)
         return None
 
+    def _order(self, job: Job) -> _WrittenOrder | Diagnosis:
+        """The order for a job, or why there can be none."""
+        if job.sdist is None:
+            return NO_SDIST
+        try:
+            recipe = operator_recipe(self._settings, job.project, job.version, job.target)
+            return _WrittenOrder(write_order(self._settings, job, job.sdist, recipe), recipe.digest)
+        except UsageError as error:
+            return unusable_recipe(job.project, error)
+
     def peek(self, capacity: Capacity) -> BuildOrder | None:
-        with self._farm.database.connect() as connection:
+        with self._database.connect() as connection:
             job = next_job(connection, capacity)
-        order = job and write_order(self._farm.settings, job)
-        return order if isinstance(order, BuildOrder) else None
+        written = job and self._order(job)
+        if isinstance(written, _WrittenOrder) and required_features(written.order) <= capacity.features:
+            return written.order
+        return None

@@ -13,7 +13,13 @@ from wheelfarm_master.dispatch.channel import Channel, Envelope
 from wheelfarm_master.dispatch.database_pool import DatabasePool
 from wheelfarm_master.dispatch.intake import Lose, Resume
 from wheelfarm_master.dispatch.leases import Leases
-from wheelfarm_master.dispatch.sessions import MAX_UNANSWERED, Lease, Session, offered_capacity
+from wheelfarm_master.dispatch.sessions import (
+    MAX_UNANSWERED,
+    Lease,
+    Session,
+    offered_targets,
+    usable_capacity,
+)
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.reading import answer_wheel_request
 from wheelfarm_master.queue.claims import Claim, running_claims
@@ -111,15 +117,18 @@ class Connections:
         if earlier := self.sessions.get(name):
             same_process = earlier.hello.instance == hello.instance
             self.send(earlier, Refusal("It has connected again") if same_process else _REPLACED)
-        capacity = offered_capacity(hello, self._farm.settings)
-        session = Session(envelope.route, envelope.key, name, hello, capacity, hello.vitals)
+        settings = self._farm.settings
+        targets, capacity = offered_targets(hello, settings), usable_capacity(hello, settings)
+        session = Session(envelope.route, envelope.key, name, hello, targets, capacity, hello.vitals)
         self._routes[session.route] = self.sessions[name] = session
         self._spawn(self._welcome(session))
 
     async def _welcome(self, session: Session) -> None:
         """Settle which attempts the slave still has, since either side may have restarted."""
         claims = await self._database.with_retries(lambda: self._claims_of(session))
-        if not self.send(session, messages.Welcome(session.name, self._farm.settings.lease)):
+        if not self.send(
+            session, messages.Welcome(session.name, self._farm.settings.lease, messages.REASONS)
+        ):
             return
         for attempt, (claim, instance) in claims.items():
             lease = self.leases.open(claim, max(session.share_mb, claim.job.min_memory_mb))

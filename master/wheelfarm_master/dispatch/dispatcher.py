@@ -62,7 +62,7 @@ class Dispatcher:
         self._spawn = spawn
         self._database = DatabasePool(farm.database)
         self._connections = Connections(farm, self._database, self._spawn, self._attempt_ended)
-        self._assigner = Assigner(farm)
+        self._assigner = Assigner(farm.database, farm.settings)
         self._failures = FailureRuns()
         self._suspects: dict[str, list[Job]] = {}
         self._paused: str | None = None

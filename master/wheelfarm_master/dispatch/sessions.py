@@ -2,13 +2,15 @@
 
 import time
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from wheelfarm_common.model.errors import ProtocolError
+from wheelfarm_common.model.features import FEATURES
 from wheelfarm_common.protocol.messages import Hello, Vitals
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.dispatch.assignments import FreeSlot
 from wheelfarm_master.dispatch.intake import Intake, Step
+from wheelfarm_master.queue.build_orders import features_of_target
 from wheelfarm_master.queue.claims import Capacity
 from wheelfarm_master.queue.slaves import Presence
 
@@ -16,13 +18,20 @@ MAX_UNANSWERED = 64
 """Messages about one attempt that a slave may have on their way."""
 
 
-def offered_capacity(hello: Hello, settings: Settings) -> Capacity:
-    targets = [
+def offered_targets(hello: Hello, settings: Settings) -> tuple[str, ...]:
+    return tuple(
         target.name
         for target in settings.targets.values()
         if target.architecture in hello.architectures and (not hello.targets or target.name in hello.targets)
-    ]
-    return Capacity(tuple(targets), hello.memory_mb)
+    )
+
+
+def usable_capacity(hello: Hello, settings: Settings) -> Capacity:
+    """A target whose every order needs a feature that the slave lacks is left out, so no claim scans it."""
+    features = frozenset(FEATURES.keys() & hello.features)
+    offered = map(settings.target, offered_targets(hello, settings))
+    targets = tuple(each.name for each in offered if features_of_target(settings, each) <= features)
+    return Capacity(targets, hello.memory_mb, features)
 
 
 @dataclass(eq=False)
@@ -33,6 +42,7 @@ class Session:
     key: str
     name: str
     hello: Hello
+    offered_targets: tuple[str, ...]
     capacity: Capacity
     vitals: Vitals
     heard: float = field(default_factory=time.monotonic)
@@ -58,12 +68,20 @@ class Session:
     @property
     def free_slot(self) -> FreeSlot:
         targets = tuple(name for name in self.capacity.targets if name not in self.vitals.paused_targets)
-        return FreeSlot(self.name, self.hello.instance, Capacity(targets, self.capacity.memory_mb))
+        return FreeSlot(self.name, self.hello.instance, replace(self.capacity, targets=targets))
 
     @property
     def presence(self) -> Presence:
-        capacity, slots = self.capacity, self.hello.slots
-        return Presence(self.name, not self.closed, capacity.targets, slots, capacity.memory_mb, self.vitals)
+        hello, features = self.hello, tuple(sorted(self.capacity.features))
+        return Presence(
+            self.name,
+            not self.closed,
+            self.offered_targets,
+            hello.slots,
+            hello.memory_mb,
+            self.vitals,
+            features,
+        )
 
 
 QueuedStep = tuple[Session | None, Step]

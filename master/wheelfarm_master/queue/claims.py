@@ -22,6 +22,7 @@ class Capacity:
 
     targets: tuple[str, ...]
     memory_mb: int
+    features: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Job:
     released: int | None
     learned: Recipe
     refused_requirements: dict[str, str]
+    recipe_digest: str = ""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ _NEXT = f"""
         SELECT * FROM (
             SELECT id, priority, turn FROM jobs
             WHERE state = 'queued' AND target = offered.target AND priority BETWEEN :first AND :last
-              AND min_memory_mb <= :memory_mb AND coalesce(not_before <= now(), true)
+              AND min_memory_mb <= :memory_mb AND features <@ CAST(:features AS text[])
+              AND coalesce(not_before <= now(), true)
             ORDER BY priority, turn, id LIMIT {BACKLOG_SHARE} {{locking}}
         ) AS front LIMIT :count
     ) AS head
@@ -76,7 +79,7 @@ _DESCRIBE = """
     FROM job JOIN releases ON releases.id = job.release_id
 """
 
-_COLUMNS = "jobs.id, project_id, release_id, target, priority, retries, min_memory_mb"
+_COLUMNS = "jobs.id, project_id, release_id, target, priority, retries, min_memory_mb, recipe_digest"
 
 _CLAIM = Prepared(
     "claim_jobs",
@@ -94,6 +97,7 @@ _CLAIM = Prepared(
     """,
     targets="text[]",
     memory_mb="int",
+    features="text[]",
     first="smallint",
     last="smallint",
     count="int",
@@ -155,7 +159,7 @@ def running_attempts(connection: Connection) -> set[int]:
 
 def _bounds(capacity: Capacity, first: Priority, last: Priority, count: int = 1) -> dict[str, object]:
     bounds = {"memory_mb": capacity.memory_mb, "first": int(first), "last": int(last), "count": count}
-    return {"targets": list(capacity.targets), **bounds}
+    return {"targets": list(capacity.targets), "features": list(capacity.features), **bounds}
 
 
 def _job(row: Row[Any]) -> Job:
@@ -173,4 +177,5 @@ def _job(row: Row[Any]) -> Job:
         released=row.released and max(row.released, 0),
         learned=from_json(Recipe, row.learned or {}),
         refused_requirements=row.refused or {},
+        recipe_digest=row.recipe_digest or "",
     )

@@ -1,17 +1,18 @@
 """Putting jobs into the queue, and keeping their counts."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection, text, update
 
 from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.records import to_json
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.catalogue.locks import lock_projects
 from wheelfarm_master.db.notifications import Channel, announce
+from wheelfarm_master.db.tables import jobs
 
 
 class Priority(IntEnum):
@@ -71,10 +72,11 @@ _RETIRE = text("""
     WHERE (jobs.release_id, jobs.target) = (new.release_id, new.target) AND newest AND finished_at IS NOT NULL
 """)
 
-# An operator who asks again also lifts a delay, and the memory of a recipe that may have changed since.
+# An operator who asks again also lifts a delay, and the demands of a recipe that may have changed since.
 _PROMOTE = text(f"""
     UPDATE jobs SET priority = new.priority, turn = new.turn, not_before = NULL,
-        min_memory_mb = CASE WHEN new.priority = {Priority.OPERATOR} THEN 0 ELSE min_memory_mb END
+        min_memory_mb = CASE WHEN new.priority = {Priority.OPERATOR} THEN 0 ELSE min_memory_mb END,
+        features = CASE WHEN new.priority = {Priority.OPERATOR} THEN '{{}}' ELSE features END
     FROM json_to_recordset(:jobs) AS new(release_id bigint, target text, priority int, turn int)
     WHERE (jobs.release_id, jobs.target) = (new.release_id, new.target) AND newest
       AND finished_at IS NULL AND (jobs.priority > new.priority OR new.priority = {Priority.OPERATOR})
@@ -112,6 +114,15 @@ def promote_jobs(connection: Connection, wanted: Sequence[NewJob]) -> None:
     lock_projects(connection, (job.project_id for job in wanted))
     if connection.execute(_PROMOTE, _rows(wanted)).rowcount:
         announce(connection, Channel.QUEUE)
+
+
+def record_features(connection: Connection, job_id: int, features: Collection[str]) -> None:
+    """From now on, claims pass the job over for a slave that lacks one of these."""
+    connection.execute(update(jobs).filter_by(id=job_id).values(features=sorted(features)))
+
+
+def record_recipe(connection: Connection, job_id: int, digest: str) -> None:
+    connection.execute(update(jobs).filter_by(id=job_id).values(recipe_digest=digest))
 
 
 _FOLD = text("""

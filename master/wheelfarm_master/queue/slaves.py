@@ -110,14 +110,16 @@ class Presence:
     slots: int
     memory_mb: int
     vitals: Vitals
+    features: tuple[str, ...] = ()
 
 
 _RECORD_PRESENCE = text("""
     UPDATE slaves
     SET connected = seen.connected, targets = seen.targets, slots = seen.slots, memory_mb = seen.memory_mb,
-        vitals = seen.vitals, seen_at = CASE WHEN seen.connected THEN now() ELSE seen_at END
+        vitals = seen.vitals, features = seen.features,
+        seen_at = CASE WHEN seen.connected THEN now() ELSE seen_at END
     FROM json_to_recordset(:seen) AS seen(name text, connected boolean, targets text[], slots int,
-                                          memory_mb int, vitals jsonb)
+                                          memory_mb int, vitals jsonb, features text[])
     WHERE slaves.name = seen.name
 """)
 

@@ -37,7 +37,10 @@ def deliveries(farm, tmp_path):
         queue_job(farm, name)
     capacity = Capacity((farm.settings.default_target,), 1000)
     claims = [
-        each.claim for each in Assigner(farm).fill([FreeSlot(name, "x", capacity) for name in NAMES[:3]])
+        each.claim
+        for each in Assigner(farm.database, farm.settings).fill(
+            [FreeSlot(name, "x", capacity) for name in NAMES[:3]]
+        )
     ]
     return {
         Intake(farm, each, 0): whole_delivery(tmp_path, each.attempt, each.job.project) for each in claims

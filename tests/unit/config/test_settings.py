@@ -103,7 +103,7 @@ def recipe_of(load, tmp_path):
     def recipe_of(text, version="1.0", target="bookworm-armv7l"):
         (tmp_path / "recipes").mkdir(exist_ok=True)
         (tmp_path / "recipes" / "My_Project.toml").write_text(text)
-        return operator_recipe(load(), "my-project", version, target)
+        return operator_recipe(load(), "my-project", version, target).recipe
 
     return recipe_of
 

@@ -1,0 +1,21 @@
+"""The parts of an order that not every slave understands.
+
+A slave ignores keys that it does not know, so it would build such an order wrongly. It therefore lists its
+features in `hello`, and the master gives it only the orders that need no others.
+"""
+
+from collections.abc import Callable
+
+from wheelfarm_common.model.builds import BuildOrder
+
+FEATURES: dict[str, Callable[[BuildOrder], object]] = {
+    "no-period-tools": lambda order: not order.period_tools_allowed,
+}
+"""Each feature, with the test for whether an order uses it. A slave offers all that its release lists.
+
+Add a line in the change that teaches the slave a new key. The names are stored, so never change one.
+"""
+
+
+def required_features(order: BuildOrder) -> frozenset[str]:
+    return frozenset(name for name, is_used in FEATURES.items() if is_used(order))
