@@ -2,10 +2,10 @@
 
 BIN := .venv/bin
 
-.PHONY: demo install test test-tools test-roots lint bench trial
+.PHONY: demo install quick test test-tools test-roots lint bench trial
 
 # .venv is installed without byte code. Where Python may not write it, every start would compile anew.
-demo test bench trial: export PYTHONDONTWRITEBYTECODE :=
+demo quick test bench trial: export PYTHONDONTWRITEBYTECODE :=
 
 demo: install
 	@scripts/demo
@@ -24,6 +24,9 @@ lint: test-tools
 	$(BIN)/ruff format --check
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
+
+quick: lint
+	$(BIN)/pytest -n 2 -q tests/unit
 
 test:
 	@$(MAKE) --no-print-directory -j 2 lint test-roots

@@ -1,4 +1,4 @@
-# Alert rules for wheelfarm's /metrics. docs/monitoring.md shows how to load them.
+# Alert rules for wheelfarm's /metrics. docs/how-to/monitoring.md shows how to load them.
 groups:
   - name: wheelfarm
     rules:

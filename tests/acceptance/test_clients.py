@@ -1,4 +1,4 @@
-"""pip, uv, Poetry and PDM, set up as docs/clients.md says, resolve, lock and install through the index."""
+"""pip, uv, Poetry and PDM, set up as the manual says, resolve, lock and install through the index."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from tests.support.commands import PROGRAMS
 from tests.support.site import publish, rebuild, serving
 from tests.support.wheels import make_wheel
 
-MANUAL = Path(__file__).parents[2] / "docs" / "clients.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "how-to" / "clients.md"
 PYPROJECT = """\
 [project]
 name = "device"

@@ -1,6 +1,8 @@
 """The manual says what the code does."""
 
 import dataclasses
+import importlib.util
+import pkgutil
 import re
 import subprocess
 import sys
@@ -60,7 +62,32 @@ def test_every_message_is_listed_with_its_keys():
         assert listed == {name: set(kind.__dataclass_fields__) for name, kind in kinds.items()}
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_link_leads_to_a_file(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+def test_every_link_leads_to_a_file_and_its_heading(page):
+    for path, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / path if path else page
+        assert linked.exists(), path
+        assert not heading or heading in anchors(linked), f"{path}#{heading}"
+
+
+def test_the_readme_links_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(PROJECT)})" not in readme] == []
+
+
+def test_the_functions_on_a_jobs_path_exist():
+    text = (PROJECT / "docs/explanation/architecture.md").read_text()
+    names = re.findall(r"`([\w.]+\.\w+)`", text.partition("## One job")[2].partition("\n## ")[0])
+    assert len(names) > 10
+    for name in names:
+        part = next(
+            part
+            for part in ("wheelfarm_master", "wheelfarm_slave", "wheelfarm_common")
+            if importlib.util.find_spec(f"{part}.{name.partition('.')[0]}")
+        )
+        assert callable(pkgutil.resolve_name(f"{part}.{name}"))
