@@ -1,19 +1,21 @@
 """Frozen dataclasses to and from JSON values, with every field checked against its annotation.
 
-A slave can't have a validation library, since it runs on Debian's packages alone.
+cattrs walks the records. By itself it converts what it can, such as "12" to 12 or a text to a tuple of
+letters, so the hooks here make it strict.
 """
 
 import dataclasses
-import functools
 import math
-import types
 import typing
 from collections.abc import Callable
 from enum import Enum
 from typing import Any, TypeVar
 
+import cattrs
+from cattrs.gen import make_dict_structure_fn
+
 Record = TypeVar("Record")
-Reader = Callable[[Any], Any]
+Hook = Callable[[Any, Any], Any]
 
 LARGEST_INTEGER = 2**63 - 1
 
@@ -37,55 +39,22 @@ def to_json(value: Any) -> Any:
 
 def from_json(kind: type[Record], value: object) -> Record:
     """Parse a record. Unknown keys are ignored, so that a newer peer may add some."""
-    annotation: Any = kind
-    record: Record = _reader(annotation)(value)
-    return record
+    try:
+        return _CONVERTER.structure(value, kind)
+    except ExceptionGroup as group:
+        raise RecordError(_first_fault(group)) from None
 
 
-@functools.cache
-def _reader(annotation: Any) -> Reader:
-    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin in (types.UnionType, typing.Union):
-        present = _reader(arguments[0])
-        return lambda value: None if value is None else present(value)
-    if origin is tuple:
-        item = _reader(arguments[0])
-        return lambda value: tuple(item(each) for each in _expect(value, list, "a list"))
-    if origin is dict:
-        entry = _reader(arguments[1])
-        return lambda value: {_text(k): entry(v) for k, v in _expect(value, dict, "a table").items()}
-    if dataclasses.is_dataclass(annotation):
-        return _record_reader(annotation)
-    if issubclass(annotation, Enum):
-        return lambda value: annotation(_text(value))
-    return _SCALARS[annotation]
-
-
-def _record_reader(kind: Any) -> Reader:
-    hints = typing.get_type_hints(kind)
-    readers = {field.name: _reader(hints[field.name]) for field in dataclasses.fields(kind)}
-    required = {
-        field.name
-        for field in dataclasses.fields(kind)
-        if field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
-    }
-
-    def read(value: Any) -> Any:
-        given = _expect(value, dict, "a table")
-        if missing := required - given.keys():
-            raise RecordError(f"{min(missing)} is missing")
-        fields = {}
-        for name in readers.keys() & given.keys():
-            try:
-                fields[name] = readers[name](given[name])
-            except ValueError as error:
-                raise RecordError(f"{name}: {error}") from None
-        try:
-            return kind(**fields)
-        except ValueError as error:
-            raise RecordError(str(error)) from None
-
-    return read
+def _first_fault(group: ExceptionGroup[Exception]) -> str:
+    """The first of the errors that cattrs gathered, after the names of the fields that lead to it."""
+    error = group.exceptions[0]
+    _, in_field, name = getattr(error, "__notes__", [""])[-1].partition(" @ attribute ")
+    if isinstance(error, KeyError):
+        return f"{name} is missing"
+    if not isinstance(error, ValueError | ExceptionGroup):
+        raise error
+    fault = _first_fault(error) if isinstance(error, ExceptionGroup) else str(error)
+    return f"{name}: {fault}" if in_field else fault
 
 
 def _expect(value: Any, kind: type, description: str) -> Any:
@@ -94,31 +63,48 @@ def _expect(value: Any, kind: type, description: str) -> Any:
     return value
 
 
-def _text(value: Any) -> str:
+def _text(value: Any, kind: type = str) -> Any:
+    """Text, or the member of a StrEnum."""
     text: str = _expect(value, str, "text")
     # Postgres stores neither NUL nor a lone surrogate.
     if "\0" in text or (not text.isascii() and text.encode(errors="replace").decode() != text):
         raise RecordError("expected valid Unicode text without NUL")
-    return text
+    return kind(text)
 
 
-def _count(value: Any) -> int:
+def _count(value: Any, _: type) -> int:
     count: int = _expect(value, int, "a whole number")
     if not 0 <= count <= LARGEST_INTEGER:
         raise RecordError("expected a whole number from 0 up")
     return count
 
 
-def _number(value: Any) -> float:
+def _number(value: Any, _: type) -> float:
     if type(value) not in (int, float) or abs(value) > LARGEST_INTEGER or math.isnan(value):
         raise RecordError("expected a number")
     return float(value)
 
 
-_SCALARS: dict[type, Reader] = {
-    str: _text,
-    int: _count,
-    float: _number,
-    bool: lambda value: _expect(value, bool, "true or false"),
-    bytes: lambda value: _expect(value, bytes, "a binary frame"),
-}
+def _tuple(value: Any, kind: Any) -> tuple[Any, ...]:
+    return tuple([_CONVERTER.structure(each, kind.__args__[0]) for each in _expect(value, list, "a list")])
+
+
+def _dict(value: Any, kind: Any) -> dict[str, Any]:
+    entries = _expect(value, dict, "a table").items()
+    return {_text(key): _CONVERTER.structure(each, kind.__args__[1]) for key, each in entries}
+
+
+def _record_hook(kind: Any) -> Hook:
+    read: Hook = make_dict_structure_fn(kind, _CONVERTER, _cattrs_use_linecache=False)
+    return lambda value, _: read(_expect(value, dict, "a table"), kind)
+
+
+_CONVERTER = cattrs.Converter()
+_CONVERTER.register_structure_hook(str, _text)
+_CONVERTER.register_structure_hook(int, _count)
+_CONVERTER.register_structure_hook(float, _number)
+_CONVERTER.register_structure_hook(bool, lambda value, _: _expect(value, bool, "true or false"))
+_CONVERTER.register_structure_hook(bytes, lambda value, _: _expect(value, bytes, "a binary frame"))
+_CONVERTER.register_structure_hook_func(lambda kind: typing.get_origin(kind) is tuple, _tuple)
+_CONVERTER.register_structure_hook_func(lambda kind: typing.get_origin(kind) is dict, _dict)
+_CONVERTER.register_structure_hook_factory(dataclasses.is_dataclass, _record_hook)

@@ -1,8 +1,6 @@
 """Reading a wheel, and installing it into a layer. None of its code runs."""
 
 import configparser
-import re
-import shutil
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +8,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.parser import BytesHeaderParser
 from pathlib import Path
-from typing import IO
+from typing import Any, BinaryIO
+
+import installer
+from installer.destinations import SchemeDictionaryDestination
+from installer.exceptions import InstallerError
+from installer.records import RecordEntry
+from installer.sources import WheelSource
+from installer.utils import Scheme
 
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
@@ -19,14 +24,6 @@ from wheelfarm_slave.building.source import ARCHIVE_ERRORS, MAX_MEMBERS, MAX_REA
 from wheelfarm_slave.sandbox.host_programs import is_full_disk
 
 MAX_INSTALLED_BYTES = 8 * 2**30
-_ENTRY_POINT = re.compile(r"\s*([\w.]+)\s*:\s*([\w.]+)")
-_SCRIPT = """\
-#!{prefix}/bin/python
-import sys
-from {module} import {name}
-if __name__ == "__main__":
-    sys.exit({function}())
-"""
 
 
 @dataclass(frozen=True)
@@ -55,33 +52,51 @@ def read_metadata(wheel: Path) -> WheelMetadata:
 
 
 def install_wheel(wheel: Path, layer: Path, prefix: str, target: Target) -> None:
-    """Lay the wheel out as an installer would for the environment at `prefix`."""
+    """Install the wheel below `layer`, for the environment at `prefix`."""
     home, site = layer / prefix[1:], layer / site_packages(prefix, target)[1:]
     headers = home / f"include/site/python{target.python_minor}" / wheel.name.partition("-")[0]
-    schemes = {"purelib": site, "platlib": site, "scripts": home / "bin", "data": home, "headers": headers}
+    folders = {"purelib": site, "platlib": site, "scripts": home / "bin", "data": home, "headers": headers}
+    schemes = {scheme: str(folder) for scheme, folder in folders.items()}
     with _opened(wheel) as archive:
-        for info in archive.infolist():
-            parts = info.filename.split("/")
-            if info.filename.startswith("/") or ".." in parts:
-                raise ValueError(f"its member {info.filename} lies outside it")
-            if info.is_dir():
-                continue
-            scheme, parts = (
-                (parts[1], parts[2:]) if parts[0].endswith(".data") and parts[2:] else ("purelib", parts)
-            )
-            if scheme not in schemes:
-                raise ValueError(f"its member {info.filename} belongs nowhere")
-            is_executable = scheme == "scripts" or bool(info.external_attr >> 16 & 0o111)
-            with (
-                archive.open(info) as content,
-                _create(schemes[scheme].joinpath(*parts), is_executable) as file,
-            ):
-                if scheme == "scripts":
-                    file.write(re.sub(rb"^#!pythonw?", f"#!{prefix}/bin/python".encode(), content.read(16)))
-                shutil.copyfileobj(content, file)
-        for name, text in _entry_point_scripts(_dist_info_file(archive, "entry_points.txt"), prefix):
-            with _create(home / "bin" / name, is_executable=True) as file:
-                file.write(text.encode())
+        installer.install(_Source(archive), _Destination(schemes, f"{prefix}/bin/python", "posix"), {})
+
+
+class _Source(WheelSource):
+    """Takes what pip takes. installer's own reader refuses old wheels with a sloppy RECORD or folder name."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        stem = _dist_info(archive).removesuffix(".dist-info")
+        distribution, _, version = stem.rpartition("-")
+        super().__init__(distribution, version)
+
+    @property
+    def dist_info_filenames(self) -> list[str]:
+        folder = f"{self.dist_info_dir}/"
+        return [name.removeprefix(folder) for name in self._archive.namelist() if name.startswith(folder)]
+
+    def read_dist_info(self, filename: str) -> str:
+        return _dist_info_file(self._archive, filename).decode()
+
+    def get_contents(self) -> Iterator[Any]:
+        for info in self._archive.infolist():
+            if not info.is_dir():
+                # installer would look for this member's scheme for ever.
+                if info.filename.startswith(self.data_dir) and not info.filename.startswith(
+                    f"{self.data_dir}/"
+                ):
+                    raise ValueError(f"its member {info.filename} belongs nowhere")
+                with self._archive.open(info) as stream:
+                    yield (info.filename, "", ""), stream, bool(info.external_attr >> 16 & 0o111)
+
+
+class _Destination(SchemeDictionaryDestination):
+    def write_to_fs(self, scheme: Scheme, path: str, stream: BinaryIO, is_executable: bool) -> RecordEntry:
+        """The versions that Debian ships follow a path out of its folder, and refuse to replace a file."""
+        if path.startswith("/") or ".." in path.split("/"):
+            raise ValueError(f"its member {path} lies outside it")
+        Path(self.scheme_dict[scheme], path).unlink(missing_ok=True)
+        return super().write_to_fs(scheme, path, stream, is_executable or scheme == "scripts")
 
 
 @contextmanager
@@ -92,7 +107,7 @@ def _opened(wheel: Path) -> Iterator[zipfile.ZipFile]:
             if len(members) > MAX_MEMBERS or sum(info.file_size for info in members) > MAX_INSTALLED_BYTES:
                 raise ValueError("it unpacks to too much")
             yield archive
-    except (*ARCHIVE_ERRORS, configparser.Error) as error:
+    except (*ARCHIVE_ERRORS, InstallerError, AssertionError, configparser.Error) as error:
         if is_full_disk(error):
             raise
         raise CorruptArchiveError(
@@ -101,28 +116,13 @@ def _opened(wheel: Path) -> Iterator[zipfile.ZipFile]:
         ) from None
 
 
-def _dist_info_file(archive: zipfile.ZipFile, filename: str) -> bytes:
+def _dist_info(archive: zipfile.ZipFile) -> str:
     for name in archive.namelist():
-        if name.partition(".dist-info/")[2] == filename and name.count("/") == 1:
-            with archive.open(name) as content:
-                return content.read(MAX_READ_BYTES)
-    return b""
+        if name.endswith(".dist-info/METADATA") and name.count("/") == 1:
+            return name.partition("/")[0]
+    raise ValueError("it has no METADATA")
 
 
-def _entry_point_scripts(entry_points: bytes, prefix: str) -> Iterator[tuple[str, str]]:
-    parser = configparser.ConfigParser(delimiters="=", interpolation=None, strict=False)
-    vars(parser)["optionxform"] = str
-    parser.read_string("\n".join(line.strip() for line in entry_points.decode().splitlines()))
-    for section in ("console_scripts", "gui_scripts"):
-        for name, value in parser.items(section) if parser.has_section(section) else ():
-            if re.fullmatch(r"\w[\w.+-]*", name) and (match := _ENTRY_POINT.match(value)):
-                module, function = match.groups()
-                first = function.partition(".")[0]
-                yield name, _SCRIPT.format(prefix=prefix, module=module, name=first, function=function)
-
-
-def _create(path: Path, is_executable: bool) -> IO[bytes]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.touch()
-    path.chmod(0o755 if is_executable else 0o644)
-    return path.open("wb")
+def _dist_info_file(archive: zipfile.ZipFile, filename: str) -> bytes:
+    with archive.open(f"{_dist_info(archive)}/{filename}") as content:
+        return content.read(MAX_READ_BYTES)

@@ -112,3 +112,16 @@ def test_what_cannot_be_met_is_refused(requirements, error):
     with pytest.raises(error) as raised:
         chosen({"a-1": [], "b-1": ["a>1"], "url-1": ["a @ https://index.example/a.whl"]}, *requirements)
     assert "hunter2" not in str(raised.value)
+
+
+def test_an_extra_is_taken_from_the_version_that_is_chosen():
+    files = {"a-1": ["b; extra == 'x'"], "a-2": ["c; extra == 'x'"], "b-1": [], "c-1": [], "d-1": ["a<2"]}
+    assert chosen(files, "a[x]", "d") == ["a-1", "b-1", "d-1"]
+
+
+def test_a_conflict_is_told_from_a_release_that_does_not_exist():
+    files = {"a-1": [], "a-2": [], "old-1": ["a<2"], "new-1": ["a>1"]}
+    with pytest.raises(UnsatisfiableError, match=r"a<2,>1 cannot be met: it conflicts"):
+        chosen(files, "old", "new")
+    with pytest.raises(UnsatisfiableError, match="a>2 cannot be met: upstream has no such release"):
+        chosen(files, "a>2")
