@@ -1,6 +1,7 @@
 """The `wheelfarm-slave` command."""
 
 import argparse
+import importlib.util
 import logging
 import os
 import sys
@@ -11,10 +12,21 @@ from wheelfarm_common import __version__
 from wheelfarm_common.model.errors import FarmError, UsageError
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_common.model.text import printable, without_credentials
-from wheelfarm_common.protocol.enrolment import SlaveConfig
 from wheelfarm_common.system.host import default_cache, user_path
 from wheelfarm_common.system.systemd import start_logging
+from wheelfarm_slave.sandbox.host_programs import missing_package
 from wheelfarm_slave.sandbox.machine import check_machine, runnable_architectures
+
+LIBRARIES = {
+    "cattrs": "python3-cattr",
+    "elftools": "python3-pyelftools",
+    "installer": "python3-installer",
+    "packaging": "python3-packaging",
+    "requests": "python3-requests",
+    "resolvelib": "python3-resolvelib",
+    "zmq": "python3-zmq",
+}
+"""What a slave imports besides the standard library, each with its Debian package."""
 
 
 def parser() -> argparse.ArgumentParser:
@@ -49,12 +61,18 @@ def _cache(configured: Path | None = None) -> Path:
     return user_path(chosen).absolute()
 
 
+def _require_libraries() -> None:
+    if missing := [package for name, package in LIBRARIES.items() if not importlib.util.find_spec(name)]:
+        raise missing_package("A Python library that the slave needs", " ".join(missing))
+
+
 def _require_machine() -> None:
     if problems := check_machine():
         raise FarmError("\n".join(map(str, problems)))
 
 
 def _serve(arguments: argparse.Namespace) -> int:
+    from wheelfarm_common.protocol.enrolment import SlaveConfig
     from wheelfarm_slave.service.loop import Slave
 
     if arguments.config is None:
@@ -94,6 +112,7 @@ def _run(arguments: argparse.Namespace) -> int:
 def main() -> None:
     arguments = parser().parse_args()
     try:
+        _require_libraries()
         status = {None: _serve, "doctor": _doctor, "run": _run}[arguments.subcommand](arguments)
     except FarmError as error:
         print(f"Error: {without_credentials(printable(str(error)))}", file=sys.stderr)

@@ -12,13 +12,13 @@ from tests.support.projects import make_sdist
 from tests.support.slaves import enrol, running_master
 from tests.support.slots import shared_cache
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_slave.main import LIBRARIES
 from wheelfarm_slave.roots.cache import Cache
 from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox import isolation
 
 CHECKOUT = Path(__file__).parents[2]
 PI = BUILT_IN_TARGETS["bookworm-armv7l"]
-LIBRARIES = ("python3-packaging", "python3-pyelftools", "python3-requests", "python3-zmq")
 
 
 @contextlib.contextmanager
@@ -31,7 +31,7 @@ def arm_python(scratch, *arguments):
         roots = Roots(PI, cache)
         # The emulated slave would take minutes to make the build root that other tests share.
         roots.build()
-        root = roots.runtime(LIBRARIES)
+        root = roots.runtime(list(LIBRARIES.values()))
         scratch.mkdir()
         isolation.prepare_scratch(scratch, root.folders)
         overlay = isolation.namespace_command(PI, len(root.folders), changes_mb=64)

@@ -1,15 +1,17 @@
 """A slave needs nothing that Debian does not ship for a Pi."""
 
 import ast
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from wheelfarm_slave.main import LIBRARIES
+
 CHECKOUT = Path(__file__).parents[2]
 # urllib3 comes with requests, whose streams raise its errors.
-LIBRARIES = {"elftools", "packaging", "requests", "urllib3", "zmq"}
-ON_A_PI = {*sys.stdlib_module_names, *LIBRARIES, "wheelfarm_common"}
+ON_A_PI = {*sys.stdlib_module_names, *LIBRARIES, "urllib3", "wheelfarm_common"}
 # These files run in the sandbox, on a build's own Python, and never in the slave.
 INSIDE = CHECKOUT / "slave" / "wheelfarm_slave" / "building" / "inside"
 
@@ -33,3 +35,15 @@ def imports_in(folder):
 def test_a_pi_has_all_that_its_code_imports(folder, allowed):
     outside = {(file, name) for file, name in imports_in(folder) if file.parent != INSIDE}
     assert {(file, name) for file, name in outside if name not in allowed} == set()
+
+
+def test_the_installer_brings_each_library():
+    assert set(LIBRARIES.values()) <= set((CHECKOUT / "deploy/install-slave").read_text().split())
+
+
+def test_the_doctor_names_the_packages_of_missing_libraries():
+    hide = "import sys; sys.modules.update(cattrs=None, resolvelib=None)"
+    code = f"{hide}; from wheelfarm_slave.main import main; main()"
+    result = subprocess.run([sys.executable, "-c", code, "doctor"], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr.endswith("sudo apt-get install python3-cattr python3-resolvelib\n")

@@ -47,10 +47,10 @@ def from_json(kind: type[Record], value: object) -> Record:
 
 def _first_fault(group: ExceptionGroup[Exception]) -> str:
     """The first of the errors that cattrs gathered, after the names of the fields that lead to it."""
+    if missing := [each.args[0] for each in group.exceptions if isinstance(each, KeyError)]:
+        return f"{min(missing)} is missing"
     error = group.exceptions[0]
     _, in_field, name = getattr(error, "__notes__", [""])[-1].partition(" @ attribute ")
-    if isinstance(error, KeyError):
-        return f"{name} is missing"
     if not isinstance(error, ValueError | ExceptionGroup):
         raise error
     fault = _first_fault(error) if isinstance(error, ExceptionGroup) else str(error)
@@ -99,12 +99,13 @@ def _record_hook(kind: Any) -> Hook:
     return lambda value, _: read(_expect(value, dict, "a table"), kind)
 
 
+_origin: Callable[[Any], Any] = typing.get_origin
 _CONVERTER = cattrs.Converter()
 _CONVERTER.register_structure_hook(str, _text)
 _CONVERTER.register_structure_hook(int, _count)
 _CONVERTER.register_structure_hook(float, _number)
 _CONVERTER.register_structure_hook(bool, lambda value, _: _expect(value, bool, "true or false"))
 _CONVERTER.register_structure_hook(bytes, lambda value, _: _expect(value, bytes, "a binary frame"))
-_CONVERTER.register_structure_hook_func(lambda kind: typing.get_origin(kind) is tuple, _tuple)
-_CONVERTER.register_structure_hook_func(lambda kind: typing.get_origin(kind) is dict, _dict)
+_CONVERTER.register_structure_hook_func(lambda kind: _origin(kind) is tuple, _tuple)
+_CONVERTER.register_structure_hook_func(lambda kind: _origin(kind) is dict, _dict)
 _CONVERTER.register_structure_hook_factory(dataclasses.is_dataclass, _record_hook)
