@@ -51,6 +51,8 @@ class BuildOrder:
     limits: Limits = field(default_factory=Limits)
     refused_requirements: dict[str, str] = field(default_factory=dict)
     """Build requirements that this job waited for in vain, each with the reason."""
+    pc_wheel: Sdist | None = None
+    """Upstream's compiled wheel of this release for a Linux PC, to compare with. A slave may ignore it."""
     period_tools_allowed: bool = True
     """False when a recipe says `period_tools = false`, so that no repair may turn them on."""
 

@@ -40,6 +40,8 @@ class Target:
     keyring: str | None = None
     """The archive's keyring in base64, so that a job can carry it to any slave."""
     components: tuple[str, ...] = ("main",)
+    always_tag: bool | None = None
+    """Overrides the farm's setting of that name. Only the master reads it."""
 
     def __post_init__(self) -> None:
         for word in (self.name, self.suite, *self.components):

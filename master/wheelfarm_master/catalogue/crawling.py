@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from sqlalchemy import Connection, Engine, bindparam, case, func, literal_column, select
 
 from wheelfarm_master.catalogue.due_projects import Due
+from wheelfarm_master.catalogue.private_names import IS_CONFIRMED_PRIVATE
 from wheelfarm_master.db.batches import array_like
 from wheelfarm_master.db.connections import OUTAGES
 from wheelfarm_master.db.tables import projects
@@ -31,6 +32,7 @@ _KNOWN = (
         case((~projects.c.deleted, projects.c.source)),
         case((_SAME_SOURCE, projects.c.serial)),
         func.coalesce(case((_SAME_SOURCE, projects.c.validators)), literal_column("'{}'")),
+        func.coalesce(IS_CONFIRMED_PRIVATE, False),
     )
     .outerjoin_from(_ASKED, projects, projects.c.name == _ASKED.c.name)
     .order_by(_ASKED.c.place)
@@ -52,6 +54,8 @@ def ask_upstream(
     database: Engine, client: Client, known: Known, timeout: float, announced: int | None = None
 ) -> Fetched:
     """Fetch a page. That a listed project has gone, or has no files left, takes a second look."""
+    if known.is_private:
+        return Fetched(known)
     fetched = fetch_page(client, known, timeout, announced)
     if not known.listed_by or not (fetched.is_missing or fetched.is_emptied):
         return fetched

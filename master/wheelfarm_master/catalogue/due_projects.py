@@ -37,13 +37,12 @@ from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_master.db.batches import among, json_rows
+from wheelfarm_master.db.locks import Lock
 from wheelfarm_master.db.notifications import detached
 from wheelfarm_master.db.state import read_state, write_state
 from wheelfarm_master.db.tables import due_projects, jobs, projects, releases, wheels
 from wheelfarm_master.upstream.client import Answer, Client, OversizedError, UpstreamError
 from wheelfarm_master.upstream.fetching import MAX_PROJECTS, html_entries, json_entries
-
-_POLL_LOCK = 0x77660010
 
 
 class Due(NamedTuple):
@@ -76,7 +75,8 @@ _IN_SCOPE: dict[Scope, ColumnElement[bool]] = {
 }
 
 _IS_CURRENT = exists().where(
-    projects.c.name == due_projects.c.name, projects.c.serial >= due_projects.c.serial, ~projects.c.deleted
+    projects.c.name == due_projects.c.name,
+    projects.c.private | ((projects.c.serial >= due_projects.c.serial) & ~projects.c.deleted),
 )
 _FINISH = delete(due_projects).where(
     among(due_projects.c.name, "names"), due_projects.c.serial.is_(None) | _IS_CURRENT
@@ -102,7 +102,7 @@ def polling_lock(database: Engine, stopping: threading.Event) -> Iterator[None]:
         link.cursor().execute("SET lock_timeout = 250")
         while not stopping.is_set():
             with contextlib.suppress(LockNotAvailable):
-                link.cursor().execute("SELECT pg_advisory_lock(%s)", (_POLL_LOCK,))
+                link.cursor().execute("SELECT pg_advisory_lock(%s)", (Lock.POLL.value,))
                 break
         yield
 

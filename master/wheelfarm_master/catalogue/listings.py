@@ -93,15 +93,18 @@ class RecordedProject:
 
 
 _RECORDED = (
-    select(projects.c.id, listings.c.content)
-    .join_from(projects, listings)
+    select(projects.c.id, projects.c.private, listings.c.content)
+    .outerjoin_from(projects, listings)
     .where(projects.c.name == bindparam("name"), ~projects.c.deleted)
 )
 
 
 def recorded_project(connection: Connection, name: str) -> RecordedProject:
+    """What the catalogue holds of a project. A private name lists nothing of upstream's."""
     row = connection.execute(_RECORDED, {"name": name}).first()
-    if row is None:
+    if row and row.private:
+        return RecordedProject(row.id, Listing(name, is_private=True), {})
+    if row is None or row.content is None:
         raise UnknownProjectError(name)
     rows = read_releases(connection, [row.id])[row.id]
     return RecordedProject(row.id, unpack(row.content), {version: each.id for version, each in rows.items()})

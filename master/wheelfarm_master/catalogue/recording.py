@@ -10,6 +10,7 @@ from packaging.version import Version
 from sqlalchemy import Connection, Row, bindparam, case, func, select, update
 
 from wheelfarm_master.catalogue.listings import packed_listings, unpack, write_listings
+from wheelfarm_master.catalogue.private_names import settle_private_name
 from wheelfarm_master.catalogue.releases import (
     ReleaseRow,
     add_projects,
@@ -29,6 +30,7 @@ from wheelfarm_master.upstream.project_page import Page
 _LOCK = (
     select(
         *projects.c["id", "name", "watched_targets", "deleted", "polled_at", "status", "status_reason"],
+        *projects.c["private", "unconfirmed_since"],
         case((projects.c.source == bindparam("source"), projects.c.serial)).label("serial"),
     )
     .where(among(projects.c.name, "names"))
@@ -78,7 +80,8 @@ def record_pages(connection: Connection, source: str, pages: Sequence[Fetched]) 
     by_name = {fetched.known.name: fetched for fetched in pages if not fetched.is_stale}
     add_projects(connection, [name for name, fetched in by_name.items() if fetched.page])
     locked = connection.execute(_LOCK, {"names": list(by_name), "source": source}).all()
-    current = [(row, by_name[row.name]) for row in locked if not _is_overtaken(row, by_name[row.name])]
+    answered = [(row, by_name[row.name]) for row in locked]
+    current = [each for each in answered if _is_public(connection, *each) and not _is_overtaken(*each)]
     compared = [row.id for row, fetched in current if fetched.page or fetched.is_missing]
     contents = packed_listings(connection, compared)
     confirmations, changes = [], []
@@ -97,9 +100,17 @@ def record_pages(connection: Connection, source: str, pages: Sequence[Fetched]) 
     return _write_releases(connection, changes)
 
 
+def _is_public(connection: Connection, project: Row[*tuple[Any, ...]], fetched: Fetched) -> bool:
+    """Whether the answer is to be recorded. It also settles an unconfirmed private name."""
+    if not project.private:
+        return not fetched.known.is_private
+    listing = fetched.page.listing if fetched.page else None
+    return not settle_private_name(connection, project.id, project.unconfirmed_since, listing)
+
+
 def _is_overtaken(project: Row[*tuple[Any, ...]], fetched: Fetched) -> bool:
     """Whether another process has since recorded an answer that is at least as new."""
-    if project.polled_at == fetched.known.polled_at:
+    if project.polled_at in (None, fetched.known.polled_at):
         return False
     if fetched.serial is not None and project.serial not in (None, fetched.serial):
         return fetched.is_behind(project.serial)

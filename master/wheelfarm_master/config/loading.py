@@ -97,6 +97,8 @@ PARSERS: dict[str, Callable[[object], object]] = {
     "poll_interval": _seconds,
     "poll_concurrency": _count,
     "merge_upstream": _switch,
+    "keep_deleted": _switch,
+    "always_tag": _switch,
     "default_target": _text,
     "lease": _seconds,
     "build_timeout": _count,
@@ -153,7 +155,7 @@ def load_settings(environment: Mapping[str, str] = os.environ, **flags: Any) -> 
     return settings
 
 
-KEYS = ("suite", "architecture", "python", "glibc", "mirror", "keyring", "components")
+KEYS = ("suite", "architecture", "python", "glibc", "mirror", "keyring", "components", "always_tag")
 MAX_KEYRING_BYTES = 256 * 1024
 
 # Only a folder's name may have spaces. Elsewhere they mean that a line of sources.list was pasted.

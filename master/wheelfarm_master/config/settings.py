@@ -30,6 +30,8 @@ class Settings:
     poll_interval: float = 60
     poll_concurrency: int = 8
     merge_upstream: bool = True
+    keep_deleted: bool = False
+    always_tag: bool = False
 
     default_target: str = "bookworm-armv7l"
     targets: dict[str, Target] = field(default_factory=lambda: dict(BUILT_IN_TARGETS))
@@ -65,6 +67,9 @@ class Settings:
     @property
     def limits(self) -> Limits:
         return Limits(self.build_timeout, self.log_limit_mb * 2**20, self.build_disk_mb, self.build_processes)
+
+    def tags_first_builds(self, target: Target) -> bool:
+        return self.always_tag if target.always_tag is None else target.always_tag
 
     def target(self, name: str | None = None) -> Target:
         """A target by name, or the default one."""

@@ -70,6 +70,10 @@ projects = Table(
     Column("serial", BigInteger),
     # The headers of a conditional request for its page.
     Column("validators", JSONB(none_as_null=True)),
+    # It takes nothing from upstream. catalogue/private_names.py has the rules.
+    flag("private"),
+    # When it was imported with no answer from upstream. It is private until an answer settles that.
+    moment("unconfirmed_since"),
     Index("projects_watched", "id", postgresql_where=text("watched_targets <> '{}'")),
 )
 
@@ -296,6 +300,8 @@ wheels = Table(
     words("runtime_packages"),
     # The attempt that first made it. NULL for an imported wheel.
     Column("attempt_id", BigInteger, ForeignKey("attempts.id")),
+    # Built from upstream's source, and so not offered while the name is private.
+    Column("from_upstream", Boolean, nullable=False, server_default=true()),
     # The linux_armv6l copy of a linux_armv7l wheel.
     flag("armv6_copy"),
     # Its tags would beat a newer build's, so the index marks it yanked.

@@ -52,11 +52,14 @@ def is_repeat(hashes: Collection[str], published: Sequence[Published]) -> bool:
 
 
 def next_build_number(
-    filenames: Collection[str], published: Sequence[Published], upstream: Collection[str]
+    filenames: Collection[str],
+    published: Sequence[Published],
+    upstream: Collection[str],
+    always_tag: bool = False,
 ) -> int | None:
     """The tag that makes these names new and preferred. None leaves a first build as it is."""
     folded = {name.lower() for name in upstream}
-    if not published and not any(name.lower() in folded for name in filenames):
+    if not always_tag and not published and not any(name.lower() in folded for name in filenames):
         return None
     taken = [wheel.build_number for wheel in published]
     return 1 + max(taken + [build_number_of(name) for name in (*filenames, *upstream)])
@@ -101,17 +104,19 @@ class Entry:
     armv6_copy: bool = False
 
 
-# The newest release gives the project its summary.
+# Raw and prepared, like the next two, for the `dispatch` benchmark: they run for every build. That is also
+# why this one gives the project its summary, from the newest release, instead of leaving it to the catalogue.
 _RECORD = Prepared(
     "record_wheel",
     f"""
     WITH recorded AS (
         INSERT INTO wheels (project_id, release_id, target, filename, sha256, size, build_number,
                             untagged_sha256, metadata_file, metadata_sha256, requires_python, dependencies,
-                            runtime_packages, attempt_id, armv6_copy)
+                            runtime_packages, attempt_id, armv6_copy, from_upstream)
         VALUES (:project_id, :release_id, :target, :filename, :sha256, :size, :build_number,
                 :untagged_sha256, :metadata_file, :metadata_sha256, :requires_python, :dependencies,
-                :runtime_packages, :attempt_id, :armv6_copy)
+                :runtime_packages, :attempt_id, :armv6_copy,
+                :attempt_id IS NOT NULL AND NOT (SELECT private FROM projects WHERE id = :project_id))
     ), described AS (
         UPDATE projects SET summary = :summary
         WHERE id = :project_id AND summary IS DISTINCT FROM :summary AND :summary IS NOT NULL
@@ -191,7 +196,8 @@ _PUBLISHED = Prepared(
     "published_wheels",
     """
     SELECT release_id, target, filename, build_number, untagged_sha256, armv6_copy,
-           removed_at IS NOT NULL AS removed
+           removed_at IS NOT NULL
+           OR (from_upstream AND (SELECT private FROM projects WHERE id = project_id)) AS removed
     FROM wheels WHERE release_id = ANY(:releases)
     """,
     releases="bigint[]",
@@ -224,7 +230,9 @@ def publish_builds(farm: Farm, connection: Connection, builds: Sequence[Build]) 
                     finals.append(_tagged(wheel, number, platform, copies))
                 continue
             upstream = _upstream_wheels(listings.get(place.project_id), build.filenames[0])
-            number = next_build_number(build.filenames, published, upstream)
+            number = next_build_number(
+                build.filenames, published, upstream, farm.settings.tags_first_builds(place.target)
+            )
             for wheel, platform in build.copies:
                 finals.append(_tagged(wheel, number, platform, copies))
                 entries.append(Entry(place, finals[-1], wheel.sha256, build.attempt, bool(platform)))

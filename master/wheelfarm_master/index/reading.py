@@ -179,7 +179,7 @@ def answer_wheel_request(farm: Farm, question: WheelRequest) -> Answer:
             rows = connection.execute(_WHEELS, {"project": question.project, "target": question.target})
             return FoundWheels(question.request, tuple(map(_wheel_file, rows)))
     try:
-        with farm.files.path(question.sha256).open("rb") as file:
+        with farm.files.open(question.sha256) as file:
             file.seek(question.offset)
             return WheelData(question.request, file.read(2 * CHUNK_BYTES))
     except FileNotFoundError:

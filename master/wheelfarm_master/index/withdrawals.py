@@ -1,4 +1,4 @@
-"""An operator's decisions about published releases: yank, unyank and remove."""
+"""An operator's decisions about what the index offers: yank, unyank, remove, and private names."""
 
 from collections.abc import Collection
 
@@ -7,10 +7,11 @@ from sqlalchemy import Connection, func, update
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_master.catalogue.locks import lock_project
+from wheelfarm_master.catalogue.private_names import set_private, set_public
 from wheelfarm_master.catalogue.releases import matching_releases, set_operator_yank
 from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.db.tables import wheels
-from wheelfarm_master.queue.index_changes import mark_removed
+from wheelfarm_master.queue.index_changes import drop_upstream_jobs, mark_removed, restore_upstream_jobs
 
 
 def set_yank(connection: Connection, spec: Spec, reason: str | None) -> list[str]:
@@ -43,3 +44,21 @@ def remove_wheels(connection: Connection, spec: Spec, targets: Collection[str]) 
     mark_removed(connection, release_ids)
     announce(connection, Channel.PROJECT, spec.name)
     return removed
+
+
+def make_private(connection: Connection, name: str, *, confirmed: bool = True) -> bool:
+    """Make a normalised name private, and lock its project. False if it was private already.
+
+    Upstream's files leave its page, and so do the farm's builds of upstream's source, which are kept.
+    """
+    project_id = set_private(connection, name, confirmed=confirmed)
+    if project_id is not None:
+        drop_upstream_jobs(connection, project_id)
+    return project_id is not None
+
+
+def make_public(connection: Connection, name: str) -> None:
+    project_id = lock_project(connection, name)
+    if project_id is None or not set_public(connection, name):
+        raise FarmError(f"{name} is not a private name", "`wheelfarm private` lists those that are.")
+    restore_upstream_jobs(connection, project_id)

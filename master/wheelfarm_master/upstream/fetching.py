@@ -31,6 +31,8 @@ class Known:
     """The upstream that last listed it, unless it has been deleted since."""
     serial: int | None = None
     validators: dict[str, str] = field(default_factory=dict)
+    is_private: bool = False
+    """Private for certain, so that upstream is not asked and never learns the name."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import functools
 import math
 import re
 from dataclasses import dataclass
+from datetime import datetime
 from typing import NamedTuple
 
 from packaging.tags import Tag, parse_tag
@@ -156,10 +157,17 @@ class Listing:
     files: tuple[ListedFile, ...] = ()
     status: str = "active"
     status_reason: str | None = None
+    is_private: bool = False
+    """It is the listing of a private name, and none of it comes from upstream."""
 
     @property
     def is_quarantined(self) -> bool:
         return self.status == "quarantined"
+
+    def predates(self, moment: datetime) -> bool:
+        """Whether a file's upload time shows that upstream had the project by then."""
+        times = (datetime.fromisoformat(file.upload_time) for file in self.files if file.upload_time)
+        return any(time < moment for time in times)
 
     @functools.cached_property
     def releases(self) -> dict[Version, ListedRelease]:
