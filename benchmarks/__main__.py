@@ -3,12 +3,12 @@
 import subprocess
 import sys
 
-ALL = ("latency", "builds", "scale", "dispatch", "upstream", "pages", "soak", "repairs")
+ALL = ("latency", "builds", "near-native", "scale", "dispatch", "upstream", "pages", "soak", "repairs")
 
 if unknown := set(sys.argv[1:]) - set(ALL):
     sys.exit(f"There is no benchmark {min(unknown)}. Choose from: {', '.join(ALL)}.")
 statuses = []
 for name in sys.argv[1:] or ALL:
     print(f"\n== {name}", flush=True)
-    statuses.append(subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]).returncode)
+    statuses.append(subprocess.run([sys.executable, "-m", f"benchmarks.{name.replace('-', '_')}"]).returncode)
 sys.exit(any(statuses))

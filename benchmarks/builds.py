@@ -56,7 +56,7 @@ RELEASES = (
         "cymem==2.0.11",
     ),
 )
-GOAL = 4
+GOAL = 10
 
 
 def new_slot(folder, cache):
@@ -117,14 +117,21 @@ def essence(wheel):
     return files
 
 
+def difference(one, other):
+    """How two wheels differ, or `same`."""
+    if one.name != other.name:
+        return f"is named {one.name}, not {other.name}"
+    ours, theirs = essence(one), essence(other)
+    differing = sorted(name for name in ours.keys() | theirs.keys() if ours.get(name) != theirs.get(name))
+    return f"differs in {', '.join(differing)}" if differing else "same"
+
+
 def compare(order, folder, cache):
     """Print one release's line, and return its speed-up."""
     farm_build(order, new_slot(folder, cache))
     farm_seconds, farm_wheel = farm_build(order, new_slot(folder, cache))
     plain_seconds, plain_wheel = plain_build(order, new_slot(folder, cache))
-    ours, theirs = essence(farm_wheel), essence(plain_wheel)
-    differing = sorted(name for name in ours.keys() | theirs.keys() if ours.get(name) != theirs.get(name))
-    verdict = f"differs in {', '.join(differing)}" if differing else "same"
+    verdict = difference(farm_wheel, plain_wheel)
     ratio = plain_seconds / farm_seconds
     release = f"{order.project} {order.version}"
     print(f"{release:26} {plain_seconds:7.1f} s {farm_seconds:6.1f} s {ratio:6.1f}x  {verdict}", flush=True)

@@ -10,14 +10,14 @@ from tests.support.projects import order_for, project_files, write_sdist
 from tests.support.slots import NATIVE, make_slot, shared_cache
 from tests.support.upstream import MockUpstream
 from wheelfarm_common.model.recipes import Recipe
-from wheelfarm_slave.building.attempt import Attempt, Trial
+from wheelfarm_slave.building.attempt import Attempt, PipResult
 from wheelfarm_slave.roots.cache import Cache
 from wheelfarm_slave.roots.target_roots import Roots
 
 
 @dataclass
 class Result:
-    trial: Trial
+    trial: PipResult
     log: str
 
     @property

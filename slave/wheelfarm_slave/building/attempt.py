@@ -6,7 +6,6 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from wheelfarm_common import __version__
@@ -21,6 +20,7 @@ from wheelfarm_slave.building.pip_run import PipRun, build_variables, pip_argume
 from wheelfarm_slave.building.resolution import BuildRequirements
 from wheelfarm_slave.building.slot import Slot
 from wheelfarm_slave.building.source import Source, fetch_sdist, inspect_sdist
+from wheelfarm_slave.building.step_counts import CARGO_VARIABLES, StepCounter
 from wheelfarm_slave.roots.cache import Cache
 from wheelfarm_slave.roots.native_tools import Toolbox, with_native_tools
 from wheelfarm_slave.roots.target_roots import Roots
@@ -28,13 +28,14 @@ from wheelfarm_slave.sandbox import runner
 from wheelfarm_slave.sandbox.host_programs import remove_tree, writing_to
 from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.limits import Exceeded, SandboxLimits
-from wheelfarm_slave.sandbox.runner import Ending
+from wheelfarm_slave.sandbox.profile import Profile
+from wheelfarm_slave.sandbox.runner import CommandResult
 
 MAX_REQUIREMENT_ROUNDS = 5
 
 
 @dataclass(frozen=True)
-class Trial:
+class PipResult:
     """The outcome of one try."""
 
     wheels: tuple[Path, ...]
@@ -46,6 +47,9 @@ class Trial:
     build_requirements: tuple[str, ...]
     debian_packages: tuple[str, ...]
     timings: dict[str, float]
+
+
+Trial = PipResult
 
 
 @dataclass(frozen=True)
@@ -68,11 +72,11 @@ class Attempt:
         self._source: Source | None = None
         self._dynamic_requirements: tuple[str, ...] = ()
         self._runs = 0
+        self.profile = Profile()
         self._resources = ExitStack()
         self.log = self._resources.enter_context(closing(BuildLog(slot.log, order.limits.log_bytes)))
         self._downloads = self._resources.enter_context(closing(Downloads(order.upstream)))
-        on_wait = partial(slot.farm.progress, "waiting for a part of the cache that another build is making")
-        cache = self._resources.enter_context(Cache(slot.cache, slot.cache_limit_mb, on_wait))
+        cache = self._resources.enter_context(Cache(slot.cache, slot.cache_limit_mb, self._announce))
         self.roots = Roots(order.target, cache, self._announce)
         self.environments = Environments(self.roots, order.upstream, self._downloads, slot.farm)
 
@@ -88,7 +92,9 @@ class Attempt:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._resources.close()
+        with self._resources:
+            if self.profile.seconds:
+                self.log.note(self.profile.summary())
 
     def remaining(self) -> float:
         """Seconds until the timeout. Downloads and the making of roots are not the package's time."""
@@ -138,7 +144,7 @@ class Attempt:
 
     def try_build(
         self, recipe: Recipe, *, provided: Collection[str] = (), mounts: Sequence[Mount] = ()
-    ) -> Trial:
+    ) -> PipResult:
         """Run `pip wheel` once on a clean source tree. Debian stands in for the `provided` requirements."""
         before = dict(self.timings)
         for _ in range(MAX_REQUIREMENT_ROUNDS):
@@ -153,10 +159,12 @@ class Attempt:
             wanted = () if ending.exceeded else run.wanted_requirements()
             remove_tree(run.folder / "build")
             if not wanted:
-                wheels = run.wheels() if ending == Ending(0) else ()
+                wheels = run.wheels() if ending == CommandResult(0) else ()
                 timings = {stage: total - before.get(stage, 0) for stage, total in self.timings.items()}
                 end = self.log.position
-                return Trial(wheels, start, end, ending.exit_status, ending.exceeded, pins, added, timings)
+                return PipResult(
+                    wheels, start, end, ending.exit_status, ending.exceeded, pins, added, timings
+                )
             self.log.note(f"the backend also asks for: {one_line(', '.join(wanted))}")
             self._dynamic_requirements += wanted
         raise InvalidBuildSystemError(
@@ -171,7 +179,9 @@ class Attempt:
             self.log.note(toolbox.remark)
         self.log.note(f"running: pip {shlex.join(pip_arguments(self.order, self.sdist()))}")
 
-    def _run_pip(self, run: PipRun, prepared: Preparation, recipe: Recipe, mounts: Sequence[Mount]) -> Ending:
+    def _run_pip(
+        self, run: PipRun, prepared: Preparation, recipe: Recipe, mounts: Sequence[Mount]
+    ) -> CommandResult:
         self.slot.farm.progress("building")
         workspace = self.slot.workspace
         with writing_to(workspace):
@@ -179,18 +189,21 @@ class Attempt:
                 workspace / "compiled", prepared.needed.requirements, prepared.environment.versions
             )
             run.wrap_programs(prepared.toolbox.root, recipe.environment)
-        variables = prepared.toolbox.variables | recipe.environment
+        variables = CARGO_VARIABLES | prepared.toolbox.variables | recipe.environment
+        counter = StepCounter(self.log.write, self.slot.farm.progress)
         with self._stage("build", is_charged=True):
             ending = runner.run(
                 prepared.toolbox.root,
                 run.command(prepared.toolbox.python),
-                output=self.log.write,
+                output=counter.write,
                 mounts=[*own, *mounts],
                 environment=build_variables(self.slot, self.order.target, run.source, variables),
                 directory="/build",
                 limits=self.limits(),
                 scratch=workspace,
+                profile=self.profile,
             )
+        counter.flush()
         self.log.flush()
         if ending.exceeded:
             self.log.note(f"the build was stopped: it passed its limit of {ending.exceeded}")

@@ -24,6 +24,15 @@ _EVICTED = ".evicted"
 _MEMOS = "memos"
 _MEMO_LIFETIME = 86400
 _FEW_FILES = 20
+_DESCRIPTIONS = {
+    "contents": "a copy of the archive's Contents lists",
+    "crates": "a copy of the Rust crates",
+    "file-indexes": "the index of the archive's Contents lists",
+    "installed": "the layer of a build requirement",
+    "layers": "a root or a layer of Debian packages",
+    "lists": "a copy of the archive's package lists",
+    "native-tools": "a layer of native tools",
+}
 
 
 def cache_key(*parts: object) -> str:
@@ -35,7 +44,7 @@ class Cache:
     """One user's view of the cache. What it hands out stays until it is closed."""
 
     def __init__(
-        self, path: Path, limit_mb: int | None = None, on_wait: Callable[[], None] = lambda: None
+        self, path: Path, limit_mb: int | None = None, on_wait: Callable[[str], None] = lambda text: None
     ) -> None:
         self.path = path.absolute()
         self._entries = self.path / _FORMAT
@@ -126,7 +135,8 @@ class Cache:
             making.mkdir()
         lock = lock_folder(making, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if lock is None:
-            self._on_wait()
+            what = _DESCRIPTIONS.get(entry.parent.name, "a part of the cache")
+            self._on_wait(f"waiting for another build, which is making {what}")
             # The folder becomes the entry. To wait for it exclusively would be to wait for all its users too.
             if (shared := lock_folder(making, fcntl.LOCK_SH)) is not None:
                 os.close(shared)

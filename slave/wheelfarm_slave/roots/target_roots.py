@@ -102,6 +102,9 @@ class Roots:
         return self._stacked[key]
 
     def _make_layer(self, below: Root, packages: Sequence[str], layer: Path) -> None:
+        plain = {RUNTIME_PACKAGES: "the runtime root", BUILD_PACKAGES: "the build root"}
+        what = plain.get(tuple(packages), f"a layer with {' '.join(packages)}")
+        self.progress(f"making {what} for {self.target.name}")
         with ThreadPoolExecutor(1) as pool, tempfile.TemporaryDirectory(dir=layer.parent) as downloads:
             # apt keeps only one core busy, so on first use the twin's root is made alongside.
             native = pool.submit(self.twin.runtime) if self.twin else None
@@ -112,6 +115,7 @@ class Roots:
         if not below.folders:
             finishing.write_system_files(layer, self.target)
             _check_architecture(root)
+        self.progress(f"writing the linker's cache and Python's byte code for {self.target.name}")
         finishing.write_linker_cache(layer, root)
         for folder in (f"/usr/lib/python{self.target.python_minor}", "/usr/lib/python3/dist-packages"):
             finishing.byte_compile(layer, folder, native.result() if native else root)

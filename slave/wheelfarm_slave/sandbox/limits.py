@@ -11,6 +11,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from wheelfarm_slave.sandbox.host_programs import disk_usage
+from wheelfarm_slave.sandbox.profile import Profile, read_sample
 
 
 class Exceeded(StrEnum):
@@ -42,22 +43,25 @@ _DISK_REST_FACTOR = 20
 class Watchdog:
     """Watches the PID namespace whose first process is `init`."""
 
-    def __init__(self, init: int, limits: SandboxLimits, writable: Sequence[Path], proc: str) -> None:
+    def __init__(
+        self, init: int, limits: SandboxLimits, writable: Sequence[Path], proc: str, profile: Profile | None
+    ) -> None:
+        self._profile = profile
         self._init = init
         self._proc = proc
-        self._ceilings = limits
+        self._limits = limits
         self._writable = writable
         self._started = time.monotonic()
-        self._next_census = self._started + INTERVAL
+        self._next_sample = self._started + INTERVAL
         self._next_disk_check = self._started + _DISK_INTERVAL
 
     def set_kernel_limits(self) -> None:
         """Backstops for what happens between two measurements. Every later process inherits them."""
         limits = {resource.RLIMIT_CORE: 0}
-        if self._ceilings.processes is not None:
-            limits[resource.RLIMIT_NPROC] = self._ceilings.processes * 2
-        if self._ceilings.disk_mb is not None:
-            limits[resource.RLIMIT_FSIZE] = (self._ceilings.disk_mb + 1) * _MEGABYTE
+        if self._limits.processes is not None:
+            limits[resource.RLIMIT_NPROC] = self._limits.processes * 2
+        if self._limits.disk_mb is not None:
+            limits[resource.RLIMIT_FSIZE] = (self._limits.disk_mb + 1) * _MEGABYTE
         for kind, value in limits.items():
             hard = resource.getrlimit(kind)[1]
             allowed = value if hard == resource.RLIM_INFINITY else min(value, hard)
@@ -67,25 +71,27 @@ class Watchdog:
             Path(f"/proc/{self._init}/oom_score_adj").write_text("1000")
 
     def check(self) -> Exceeded | None:
-        """The ceiling that has been passed, if any. Cheap enough to call after every read of output."""
-        now, limits = time.monotonic(), self._ceilings
+        """The limit that has been passed, if any. Cheap enough to call after every read of output."""
+        now, limits = time.monotonic(), self._limits
         if limits.seconds is not None and now - self._started > limits.seconds:
             return Exceeded.TIME
-        if now < self._next_census:
+        if now < self._next_sample:
             return None
         processes = self._processes()
         exceeded = self._check_processes(processes)
-        self._next_census = time.monotonic() + INTERVAL
+        if self._profile and processes:
+            self._profile.add(filter(None, map(read_sample, processes)))
+        self._next_sample = time.monotonic() + INTERVAL
         if exceeded is None and now >= self._next_disk_check:
             exceeded = self.check_disk(processes)
             self._next_disk_check = now + max(_DISK_INTERVAL, (time.monotonic() - now) * _DISK_REST_FACTOR)
         return exceeded
 
     def check_disk(self, processes: Sequence[Path] = ()) -> Exceeded | None:
-        if self._ceilings.disk_mb is None:
+        if self._limits.disk_mb is None:
             return None
         used = disk_usage(self._writable) + _unlinked_bytes(processes)
-        return Exceeded.DISK if used > self._ceilings.disk_mb * _MEGABYTE else None
+        return Exceeded.DISK if used > self._limits.disk_mb * _MEGABYTE else None
 
     def _processes(self) -> list[Path]:
         """The sandbox's processes, in its own /proc."""
@@ -99,7 +105,7 @@ class Watchdog:
             return []
 
     def _check_processes(self, processes: Sequence[Path]) -> Exceeded | None:
-        limits = self._ceilings
+        limits = self._limits
         threads, resident_kb = _sum_fields(processes, "status", (b"Threads", b"VmRSS"))
         if limits.processes is not None and max(threads, len(processes)) > limits.processes:
             return Exceeded.PROCESSES

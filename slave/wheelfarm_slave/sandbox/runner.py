@@ -19,6 +19,7 @@ from wheelfarm_slave.sandbox import isolation, machine
 from wheelfarm_slave.sandbox.host_programs import full_disk, remove_tree, writing_to
 from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.limits import INTERVAL, Exceeded, SandboxLimits, Watchdog
+from wheelfarm_slave.sandbox.profile import Profile
 from wheelfarm_slave.sandbox.root import Root
 
 Output = Callable[[bytes], None]
@@ -31,7 +32,7 @@ _UNLIMITED = SandboxLimits()
 
 
 @dataclass(frozen=True)
-class Ending:
+class CommandResult:
     exit_status: int
     exceeded: Exceeded | None = None
 
@@ -48,8 +49,9 @@ def run(
     scratch: Path | None = None,
     network: bool = False,
     changes_mb: int = CHANGES_MB,
-) -> Ending:
-    """Run a command to its end, or to a ceiling.
+    profile: Profile | None = None,
+) -> CommandResult:
+    """Run a command to its end, or to a limit.
 
     Standard output and error go to `output` as they come. With None, the command shares this process's
     three streams. Its /tmp lies in `scratch`, by default the system's temporary folder.
@@ -60,19 +62,21 @@ def run(
             stack.callback(remove_tree, folder)
             isolation.prepare_scratch(folder, root.folders)
         variables = {**isolation.base_environment(root.target), **(environment or {})}
-        walls = [
+        isolating = [
             *isolation.namespace_command(root.target, len(root.folders), changes_mb),
             *isolation.bubblewrap_command(mounts, variables, directory, network=network),
         ]
         writable = [folder / "tmp", *(mount.source for mount in mounts if mount.writable)]
-        started = _Sandbox(stack, walls, command, folder, output)
-        ending = started.wait(limits, writable, isolation.proc_folder(mounts))
-        if ending.exit_status and not ending.exceeded and shutil.disk_usage(folder).free < _FULL_DISK_BYTES:
+        started = _Sandbox(stack, isolating, command, folder, output)
+        if profile:
+            stack.callback(profile.end_command)
+        result = started.wait(limits, writable, isolation.proc_folder(mounts), profile)
+        if result.exit_status and not result.exceeded and shutil.disk_usage(folder).free < _FULL_DISK_BYTES:
             raise full_disk(folder.parent)
-        return ending
+        return result
 
 
-def capture(root: Root, command: Sequence[str], **options: Any) -> tuple[Ending, str]:
+def capture(root: Root, command: Sequence[str], **options: Any) -> tuple[CommandResult, str]:
     """As `run`, with the last `CAPTURE_BYTES` of output returned as text."""
     collected = bytearray()
 
@@ -87,18 +91,31 @@ class _Sandbox:
     """A started bubblewrap, held back until `wait`. It is killed when the stack closes."""
 
     def __init__(
-        self, stack: ExitStack, walls: list[str], command: Sequence[str], folder: Path, output: Output | None
+        self,
+        stack: ExitStack,
+        isolating: list[str],
+        command: Sequence[str],
+        folder: Path,
+        output: Output | None,
     ) -> None:
         self._stack = stack
         self._output = output
-        self._last_words = b""
+        self._last_output = b""
         status_read, status_write = os.pipe()
         gate_read, gate_write = os.pipe()
         self._status = stack.enter_context(os.fdopen(status_read, "rb"))
         self._gate = stack.enter_context(os.fdopen(gate_write, "wb", buffering=0))
         try:
             self._process = subprocess.Popen(
-                [*walls, "--json-status-fd", str(status_write), "--block-fd", str(gate_read), "--", *command],
+                [
+                    *isolating,
+                    "--json-status-fd",
+                    str(status_write),
+                    "--block-fd",
+                    str(gate_read),
+                    "--",
+                    *command,
+                ],
                 cwd=folder,
                 # bubblewrap stays in the sandbox as its first process, where its environment can be read.
                 env={"PATH": "/usr/bin:/bin:/usr/sbin:/sbin"},
@@ -114,13 +131,15 @@ class _Sandbox:
         stack.enter_context(self._process)
         stack.callback(self._process.kill)
 
-    def wait(self, limits: SandboxLimits, writable: Sequence[Path], proc: str) -> Ending:
+    def wait(
+        self, limits: SandboxLimits, writable: Sequence[Path], proc: str, profile: Profile | None
+    ) -> CommandResult:
         try:
             init = json.loads(self._status.readline())["child-pid"]
             handle = os.pidfd_open(init)
             self._stack.callback(os.close, handle)
             self._stack.callback(_kill_namespace, handle)
-            watchdog = Watchdog(init, limits, writable, proc)
+            watchdog = Watchdog(init, limits, writable, proc, profile)
             watchdog.set_kernel_limits()
             self._gate.write(b"\n")
         except (ValueError, ProcessLookupError, FileNotFoundError, BrokenPipeError):
@@ -131,11 +150,11 @@ class _Sandbox:
         exit_status = self._process.wait()
         # bubblewrap reports an exit code only for a command that it started.
         if not exceeded and b"exit-code" not in self._status.read():
-            if self._output and exit_status == 1 and not self._last_words.startswith(b"bwrap: execvp"):
+            if self._output and exit_status == 1 and not self._last_output.startswith(b"bwrap: execvp"):
                 raise self._failure_to_start()
-            if b"Exec format error" in self._last_words:
+            if b"Exec format error" in self._last_output:
                 raise self._failure_to_start()
-        return Ending(exit_status, exceeded or watchdog.check_disk())
+        return CommandResult(exit_status, exceeded or watchdog.check_disk())
 
     def _supervise(self, watchdog: Watchdog) -> Exceeded | None:
         ended = os.pidfd_open(self._process.pid)
@@ -156,7 +175,7 @@ class _Sandbox:
     def _forward(self, stream: IO[bytes]) -> bool:
         data = os.read(stream.fileno(), 2**16)
         if data and self._output:
-            self._last_words = (self._last_words + data)[-1000:]
+            self._last_output = (self._last_output + data)[-1000:]
             self._output(data)
         return bool(data)
 
@@ -167,7 +186,7 @@ class _Sandbox:
     def _failure_to_start(self) -> MachineError:
         self._drain()
         return machine.check_namespaces() or MachineError(
-            f"The sandbox did not start: {one_line(self._last_words.decode(errors='replace'))}",
+            f"The sandbox did not start: {one_line(self._last_output.decode(errors='replace'))}",
             "It needs Linux 5.11 and bubblewrap 0.8 or later, and for another architecture qemu-user-static.",
         )
 

@@ -12,7 +12,7 @@ from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.limits import Exceeded
 from wheelfarm_slave.sandbox.root import Root
-from wheelfarm_slave.sandbox.runner import Ending, capture
+from wheelfarm_slave.sandbox.runner import CommandResult, capture
 from wheelfarm_slave.verify.binaries import Binary
 
 STEP_SECONDS = 120
@@ -107,7 +107,7 @@ def _run_probe(steps: list[str], folder: Path, root: Root, attempt: Attempt, sec
     return (loads | unfinished) or {steps[0]: Load(Result.BROKEN, one_line(output[-500:]))}
 
 
-def _sudden_end(ending: Ending, seconds: int) -> Load:
+def _sudden_end(ending: CommandResult, seconds: int) -> Load:
     number = ending.exit_status - 128
     if number in _CRASHES:
         return Load(Result.BROKEN, f"the interpreter crashed with {signal.Signals(number).name}")

@@ -13,7 +13,7 @@ from wheelfarm_slave.roots.cache import Cache
 from wheelfarm_slave.roots.native_tools import SWITCH, with_native_tools
 from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox.isolation import Mount
-from wheelfarm_slave.sandbox.runner import Ending, capture
+from wheelfarm_slave.sandbox.runner import CommandResult, capture
 
 pytestmark = pytest.mark.emulated
 
@@ -51,7 +51,7 @@ def test_an_extension_is_built_for_the_target_and_imports_there(bench, name):
             mounts=[Mount(bench.folder, "/mnt")],
             directory="/mnt",
         )
-    assert (ending, output) == (Ending(0), f"42 {target.architecture}\n")
+    assert (ending, output) == (CommandResult(0), f"42 {target.architecture}\n")
 
 
 def test_native_tools_give_the_same_binary_as_emulated_ones(bench):

@@ -17,7 +17,7 @@ from wheelfarm_slave.roots.cache import Cache
 from wheelfarm_slave.roots.contents import FileIndex
 from wheelfarm_slave.roots.target_roots import RUNTIME_PACKAGES, Roots
 from wheelfarm_slave.sandbox.machine import DEBIAN_KEYRING
-from wheelfarm_slave.sandbox.runner import Ending, capture
+from wheelfarm_slave.sandbox.runner import CommandResult, capture
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_the_runtime_root_has_no_compiler_and_no_headers(roots):
 def test_a_layer_gets_its_alternatives_and_the_loader_finds_them(roots):
     root = roots.runtime(["libblas3"])
     code = "import ctypes.util; print(ctypes.CDLL(ctypes.util.find_library('blas')).ddot_.__name__)"
-    assert capture(root, ["python", "-c", code]) == (Ending(0), "ddot_\n")
+    assert capture(root, ["python", "-c", code]) == (CommandResult(0), "ddot_\n")
     assert root.owner(f"/lib/{NATIVE.machine.triplet}/libblas.so.3") == "libblas3"
     assert list(root.added) == ["libblas3"]
 
@@ -97,7 +97,7 @@ def test_two_slaves_make_one_root_from_a_targets_own_archive_and_follow_its_chan
         archive.add("greeting", "2", {"usr/share/greeting": "hello again"})
         archive.publish()
         root = slaves[0].runtime(["greeting"])
-        assert capture(root, ["cat", "/usr/share/greeting"]) == (Ending(0), "hello again")
+        assert capture(root, ["cat", "/usr/share/greeting"]) == (CommandResult(0), "hello again")
 
         with pytest.raises(MachineError, match=r"has Python 3\.11"):
             Roots(replace(archive.target, python="3.9.2"), one).runtime()

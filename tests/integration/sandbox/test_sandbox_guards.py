@@ -13,7 +13,7 @@ from wheelfarm_common.model.errors import MachineError
 from wheelfarm_slave.sandbox import machine
 from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.limits import Exceeded, SandboxLimits
-from wheelfarm_slave.sandbox.runner import Ending, capture
+from wheelfarm_slave.sandbox.runner import CommandResult, capture
 
 HOLD_THE_LOCK = """
 import fcntl, os, sys, time
@@ -61,7 +61,7 @@ def test_a_host_file_is_there_only_when_mounted(python, tmp_path):
     key.write_text("the secret key")
     code = f"print(open({str(key)!r}).read())"
     assert "FileNotFoundError" in python(code)[1]
-    assert python(code, mounts=[Mount(key, str(key))]) == (Ending(0), "the secret key\n")
+    assert python(code, mounts=[Mount(key, str(key))]) == (CommandResult(0), "the secret key\n")
 
 
 def test_a_read_only_mount_stays_as_it_was(python, tmp_path):
@@ -78,7 +78,7 @@ def test_a_listener_is_reached_only_with_the_network(python, family):
         listener.listen()
         code = f"import socket; socket.socket(socket.{family}).connect({listener.getsockname()!r})"
         assert "ConnectionRefusedError" in python(code)[1]
-        assert python(code, network=True) == (Ending(0), "")
+        assert python(code, network=True) == (CommandResult(0), "")
 
 
 def test_the_hosts_environment_is_in_no_process(python, monkeypatch):
@@ -97,7 +97,7 @@ def test_changes_to_the_root_are_thrown_away(roots, tmp_path):
     root = roots.runtime().with_layers(layer)
     script = "cat changed removed; test ! -e added; echo after > changed; rm removed; touch added"
     for _ in range(2):
-        assert capture(root, ["sh", "-ec", script]) == (Ending(0), "before\nstill here\n")
+        assert capture(root, ["sh", "-ec", script]) == (CommandResult(0), "before\nstill here\n")
 
 
 def test_a_command_has_no_privilege(python):
@@ -107,7 +107,7 @@ def test_a_command_has_no_privilege(python):
 
 
 def test_no_process_outlives_the_command(python, tmp_path):
-    assert python(HOLD_THE_LOCK, mounts=[Mount(tmp_path, "/shared", writable=True)])[0] == Ending(0)
+    assert python(HOLD_THE_LOCK, mounts=[Mount(tmp_path, "/shared", writable=True)])[0] == CommandResult(0)
     assert is_free(tmp_path / "lock")
 
 
@@ -137,7 +137,7 @@ def test_the_sandbox_dies_with_its_worker(tmp_path, ending, pytestconfig):
         ("open('/tmp/one', 'wb').write(bytes(30 * 2**20))", Exceeded.DISK),
     ],
 )
-def test_a_command_is_stopped_at_a_ceiling(python, code, exceeded):
+def test_a_command_is_stopped_at_a_limit(python, code, exceeded):
     limits = SandboxLimits(seconds=60, memory_mb=100, processes=20, disk_mb=10)
     ending, _ = python(f"import os, subprocess, tempfile, time\n{code}\ntime.sleep(60)", limits=limits)
     assert ending.exceeded == exceeded
@@ -150,7 +150,7 @@ def test_memory_that_forks_share_counts_once(python):
 
 def test_a_tree_that_is_deep_and_locked_is_still_removed(python, tmp_path):
     code = "import os\nfor _ in range(1500): os.mkdir('d'); os.chdir('d')\nos.chmod('/tmp/d', 0)"
-    assert python(code, directory="/tmp")[0] == Ending(0)
+    assert python(code, directory="/tmp")[0] == CommandResult(0)
     assert not any(tmp_path.iterdir())
 
 

@@ -20,8 +20,8 @@ def main() -> None:
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(plan["socket"])
         listener.listen()
-        server = [plan["python"], str(HERE / "hook_server.py"), plan_file, str(listener.fileno())]
-        subprocess.Popen(server, pass_fds=[listener.fileno()])
+        command = [plan["python"], str(HERE / "hook_server.py"), plan_file, str(listener.fileno())]
+        server = subprocess.Popen(command, pass_fds=[listener.fileno()])
 
     client = Path(plan["socket"]).with_name("python")
     start = f"import sys; sys.path.append({str(HERE)!r}); import hook_client; hook_client.main({plan_file!r})"
@@ -41,6 +41,9 @@ def main() -> None:
     except SystemExit as ending:
         sys.stdout.flush()
         sys.stderr.flush()
+        # Only a process that is waited for counts in the processor time of the whole build.
+        server.kill()
+        server.wait()
         os._exit(1 if ending.code else 0)
 
 
