@@ -28,7 +28,7 @@ from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_master.config.loading import load_settings
 from wheelfarm_slave.pipeline import build
-from wheelfarm_slave.repair.changes import describe
+from wheelfarm_slave.repair.changes import Change, describe
 
 
 class Run:
@@ -92,7 +92,7 @@ class Run:
             result, notes = "failed", [f"{report.diagnosis.reason}: {report.diagnosis.summary}"]
         else:
             result = "repaired" if repairs and report.learned else "bare"
-            notes = [describe(report.learned), *report.warnings]
+            notes = [describe(Change.from_recipe(report.learned)), *report.warnings]
             notes += [f"runs with {name}" for name in report.wheels[0].runtime_packages]
         notes += ["upstream has a wheel"] if has_wheel else []
         seconds = time.monotonic() - started

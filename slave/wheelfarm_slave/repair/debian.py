@@ -2,19 +2,24 @@
 
 import itertools
 import re
+import tomllib
 from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol
+from importlib import resources
+from typing import Any, Protocol
 
 from wheelfarm_common.diagnosis.rulebook import Lack
-from wheelfarm_common.model.recipes import DEBIAN_PACKAGE, Recipe
-from wheelfarm_slave.repair.knowledge import knowledge
+from wheelfarm_common.model.recipes import DEBIAN_PACKAGE
+from wheelfarm_slave.repair.changes import Change
 from wheelfarm_slave.roots.contents import DebianFile
 
 MAX_CANDIDATES = 3
 
+_TABLES = tomllib.loads((resources.files(__package__) / "debian.toml").read_text(encoding="utf-8"))
+_ORDINARY_WORDS = frozenset(_TABLES["ordinary_words"].split())
+_CUSTOMARY_PACKAGES: dict[str, list[str]] = _TABLES["customary_packages"]
 _MAX_HOLDERS_OFF_PATH = 3
 """More packages than this with a header of one name, and it is a common name like config.h."""
-_FIND_BEFORE_FETCHING = Recipe(environment={"CMAKE_TOOLCHAIN_FILE": "/opt/shims/find-before-fetching.cmake"})
+_FIND_BEFORE_FETCHING = Change(variables={"CMAKE_TOOLCHAIN_FILE": "/opt/shims/find-before-fetching.cmake"})
 _NAME = re.compile(r"[a-z0-9_][a-z0-9_.+/-]*", re.IGNORECASE)
 _PROGRAMMING_ERROR = re.compile(
     r"(?:Type|Attribute|Name|Index|Syntax|Unicode\w+|UnboundLocal)Error|re\.error"
@@ -31,15 +36,15 @@ class Index(Protocol):
 
 
 class Suppliers:
-    """Each candidate is a recipe: the package, and a search path if its file lies off the compiler's."""
+    """Each candidate is a package, and a search path if its file lies off the compiler's."""
 
     def __init__(self, index: Index, triplet: str) -> None:
         self._index = index
         self._include_folders = ("/usr/include", f"/usr/include/{triplet}")
         self._library_folders = (f"/usr/lib/{triplet}", "/usr/lib")
 
-    def of(self, lack: Lack, subject: str) -> list[Recipe]:
-        searches: dict[Lack, tuple[Callable[[str], Iterator[Recipe]], ...]] = {
+    def of(self, lack: Lack, subject: str) -> list[Change]:
+        searches: dict[Lack, tuple[Callable[[str], Iterator[Change]], ...]] = {
             Lack.HEADER: (self._customary, self._header),
             Lack.LIBRARY: (self._customary, self._library, self._development_package),
             Lack.PKG_CONFIG: (self._pkg_config, self._cmake_package, self._software),
@@ -53,7 +58,7 @@ class Suppliers:
         }
         if lack is not Lack.WORDS and not _NAME.fullmatch(subject.lstrip("/")):
             return []
-        found: list[Recipe] = []
+        found: list[Change] = []
         for candidate in itertools.chain.from_iterable(search(subject) for search in searches.get(lack, ())):
             if candidate not in found:
                 found.append(candidate)
@@ -65,11 +70,11 @@ class Suppliers:
         """Whether the archive has it, and it is of use to a native build with the farm's own Python."""
         return not _FOREIGN.search(package) and self._index.has_package(package)
 
-    def _customary(self, name: str) -> Iterator[Recipe]:
-        if packages := knowledge().customary_packages.get(name.lower()):
-            yield Recipe(debian_packages=packages)
+    def _customary(self, name: str) -> Iterator[Change]:
+        if packages := _CUSTOMARY_PACKAGES.get(name.lower()):
+            yield Change(debian_packages=tuple(packages))
 
-    def _header(self, header: str) -> Iterator[Recipe]:
+    def _header(self, header: str) -> Iterator[Change]:
         files = [file for file in self._named(header) if file.path.endswith(f"/{header}")]
         is_common = len({file.package for file in files}) > _MAX_HOLDERS_OFF_PATH
         for file in _ranked(files, header, self._include_folders):
@@ -77,61 +82,61 @@ class Suppliers:
             if folder in self._include_folders:
                 yield _supply(file)
             elif not is_common or _distance(file.package, header) < 2:
-                yield _supply(file, CPATH=folder)
+                yield _supply(file, include_path=folder)
 
-    def _library(self, name: str) -> Iterator[Recipe]:
+    def _library(self, name: str) -> Iterator[Change]:
         """By a linker's name for it, such as ssl, or by its file's name."""
         is_filename = re.search(r"\.(?:a|so[.\d]*)$", name)
         for filename in [name] if is_filename else [f"lib{name}.so", f"lib{name}.a"]:
             for file in _ranked(self._named(filename), filename, self._library_folders):
                 folder = file.path.rpartition("/")[0]
-                yield _supply(file) if folder in self._library_folders else _supply(file, LIBRARY_PATH=folder)
+                yield _supply(file) if folder in self._library_folders else _supply(file, library_path=folder)
 
-    def _pkg_config(self, module: str) -> Iterator[Recipe]:
+    def _pkg_config(self, module: str) -> Iterator[Change]:
         folders = tuple(f"{folder}/pkgconfig" for folder in (*self._library_folders, "/usr/share"))
         files = _ranked(self._named(f"{module}.pc"), f"{module}.pc", folders)
         if len(files) > 1:
             yield from self._customary(module)
         for file in files:
             folder = file.path.rpartition("/")[0]
-            yield _supply(file) if folder in folders else _supply(file, PKG_CONFIG_PATH=folder)
+            yield _supply(file) if folder in folders else _supply(file, pkg_config_path=folder)
 
-    def _cmake_package(self, name: str) -> Iterator[Recipe]:
+    def _cmake_package(self, name: str) -> Iterator[Change]:
         files = self._named(f"{name}config.cmake") + self._named(f"{name}-config.cmake")
         return map(_supply, _ranked(files, name, ()))
 
-    def _cmake_download(self, name: str) -> Iterator[Recipe]:
+    def _cmake_download(self, name: str) -> Iterator[Change]:
         found = itertools.chain(self._cmake_package(name), self._software(name, is_guess=True))
-        return (each | _FIND_BEFORE_FETCHING for each in found)
+        return (each + _FIND_BEFORE_FETCHING for each in found)
 
-    def _symbol(self, symbol: str) -> Iterator[Recipe]:
+    def _symbol(self, symbol: str) -> Iterator[Change]:
         """A C library's symbols mostly start with its name, as in i2c_smbus_access or gdImageCreate."""
         prefix = re.match(r"[a-z][a-z0-9]+|[A-Z][A-Z0-9]+(?=_)", symbol)
         name = prefix[0].lower().removeprefix("lib") if prefix else ""
         for file in _ranked(self._named(f"lib{name}.so"), f"lib{name}.so", self._library_folders):
             if file.path in (f"{folder}/lib{name}.so" for folder in self._library_folders):
-                yield _supply(file, LDFLAGS=f"-Wl,--push-state,--no-as-needed,-l{name},--pop-state")
+                yield _supply(file, link_flags=f"-Wl,--push-state,--no-as-needed,-l{name},--pop-state")
 
-    def _program(self, name: str) -> Iterator[Recipe]:
+    def _program(self, name: str) -> Iterator[Change]:
         # The second form is a program behind an alternative, such as mpicc.openmpi.
         files = self._named(name) or self._named(f"{name}.*")
         return (_supply(file) for file in _ranked(files, name, ("/usr/bin",)) if "bin/" in file.path)
 
-    def _file(self, path: str) -> Iterator[Recipe]:
+    def _file(self, path: str) -> Iterator[Change]:
         return (_supply(file) for file in self._named(path) if file.path == path)
 
-    def _development_package(self, name: str) -> Iterator[Recipe]:
+    def _development_package(self, name: str) -> Iterator[Change]:
         stem = re.sub(r"^lib|(?:-devel|-dev|\.so[.\d]*)$", "", name.lower()).replace("_", "-")
         for each in dict.fromkeys([stem, stem.rstrip("0123456789.-")]):
             for package in (f"lib{each}-dev", f"{each}-dev"):
                 if self.has_package(package):
-                    yield Recipe(debian_packages=(package,))
+                    yield Change(debian_packages=(package,))
 
-    def _software(self, name: str, *, is_guess: bool = False) -> Iterator[Recipe]:
+    def _software(self, name: str, *, is_guess: bool = False) -> Iterator[Change]:
         """By a name in prose, which may be that of a header, a program, a library or a package."""
         lowered = name.lower()
         stem = re.sub(r"^lib|(?:-devel|-dev)$", "", lowered)
-        if lowered in knowledge().ordinary_words:
+        if lowered in _ORDINARY_WORDS:
             return
         yield from self._customary(lowered)
         if lowered.endswith((".h", ".hpp")):
@@ -140,7 +145,7 @@ class Suppliers:
         if lowered.endswith("config"):
             yield from self._program(name)
         if lowered.endswith("-dev") and DEBIAN_PACKAGE.fullmatch(lowered) and not _FOREIGN.search(lowered):
-            yield Recipe(debian_packages=(lowered,))
+            yield Change(debian_packages=(lowered,))
         yield from self._customary(stem)
         yield from self._development_package(name)
         found = itertools.chain(
@@ -151,16 +156,16 @@ class Suppliers:
             (each for each in self._header(f"{stem}.h") if _is_likely(each, stem, is_guess=is_guess)),
             () if is_guess else self._program(lowered),
         )
-        yield from (each for each in found if not (is_guess and each.environment))
+        yield from (each for each in found if not (is_guess and _needs_flags(each)))
 
-    def _words(self, sentence: str) -> Iterator[Recipe]:
+    def _words(self, sentence: str) -> Iterator[Change]:
         """The best supplier of each name that a sentence may hold, and then all of those together."""
         if _PROGRAMMING_ERROR.match(sentence):
             return
         words = [
             word.rstrip("./-") for word in _NAME.findall(re.sub(r"\S+://\S+|(?<![\w.])/\S+", "", sentence))
         ]
-        names = [word for word in words if len(word) > 2 and word.lower() not in knowledge().ordinary_words]
+        names = [word for word in words if len(word) > 2 and word.lower() not in _ORDINARY_WORDS]
         names.sort(key=lambda word: not re.search(r"^lib|-dev$|\.h$|config$", word))
         # A family's members are named after it, as in "Boost: python, thread".
         members = (self._development_package(f"{words[0]}-{word}") for word in words[1:20])
@@ -170,20 +175,24 @@ class Suppliers:
         packages = tuple(dict.fromkeys(package for each in best for package in each.debian_packages))
         yield from best[: MAX_CANDIDATES - 1]
         if packages:
-            yield Recipe(debian_packages=packages)
+            yield Change(debian_packages=packages)
 
     def _named(self, path: str) -> list[DebianFile]:
         files = self._index.named(path.rpartition("/")[2].lower())
         return [file for file in files if not _FOREIGN.search(file.package)]
 
 
-def _supply(file: DebianFile, **environment: str) -> Recipe:
-    return Recipe(debian_packages=(file.package,), environment=environment)
+def _supply(file: DebianFile, **flags: Any) -> Change:
+    return Change(debian_packages=(file.package,), **flags)
 
 
-def _is_likely(holder: Recipe, word: str, *, is_guess: bool) -> bool:
+def _needs_flags(candidate: Change) -> bool:
+    return candidate != Change(debian_packages=candidate.debian_packages)
+
+
+def _is_likely(holder: Change, word: str, *, is_guess: bool) -> bool:
     """Some package has a header named after almost any word, so for a guess its name must fit too."""
-    return not holder.environment and (not is_guess or _distance(holder.debian_packages[0], word) < 2)
+    return not _needs_flags(holder) and (not is_guess or _distance(holder.debian_packages[0], word) < 2)
 
 
 def _ranked(files: Iterable[DebianFile], name: str, search_path: tuple[str, ...]) -> list[DebianFile]:

@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_slave.sandbox.isolation import DISPLACED_PROC, Mount
 
-VARIABLE = "WHEELFARM_AS_PI"
 MODEL = "Raspberry Pi 3 Model B Rev 1.2"
 """The oldest board that runs both 32-bit and 64-bit systems."""
 WARNING = f"The build looks at its hardware, and was shown a {MODEL}. The wheel may suit only such boards."
@@ -22,11 +20,7 @@ _FILES = {
 _REAL = ("self", "thread-self", "loadavg", "meminfo", "mounts", "net", "stat", "sys", "uptime", "version")
 
 
-def is_asked_for(recipe: Recipe) -> bool:
-    return recipe.environment.get(VARIABLE) == "1"
-
-
-def board_mounts(folder: Path) -> list[Mount]:
+def mounts(folder: Path) -> list[Mount]:
     """Nothing can be added to a real /proc, so a folder takes its place, and links to the rest of it."""
     if not folder.exists():
         for name, content in _FILES.items():

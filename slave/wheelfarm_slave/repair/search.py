@@ -1,13 +1,13 @@
-"""The bounded search for a recipe that builds: follow each repair that helps, and back out of dead ends."""
+"""The bounded search for a change that builds: follow each repair that helps, and undo those that do not."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason
-from wheelfarm_slave.repair.changes import Repair, apply, describe
-from wheelfarm_slave.repair.outcome import Outcome
-from wheelfarm_slave.repair.proposals import stand_ins
+from wheelfarm_slave.repair.changes import Change, describe
+from wheelfarm_slave.repair.outcomes import Outcome
+from wheelfarm_slave.repair.remedies import Repair
 
 MAX_TRIES = 20
 MAX_GUESSES = 6
@@ -28,58 +28,75 @@ _MAY_BE_THE_WRONG_CANDIDATE = (
     Reason.INCOMPATIBLE_BUILD_TOOL,
     Reason.UNKNOWN,
 )
-_PERIOD_TOOLS = Repair(Recipe(period_tools=True), "No other repair is left")
+_PERIOD_TOOLS = Repair(Change(period_tools=True), "No other repair is left")
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
 class Step:
-    """A recipe that was tried, and how that ended."""
+    """A change that was tried, and how that ended."""
 
-    recipe: Recipe
+    change: Change
     outcome: Outcome
     depth: int = 0
     """How many repairs led here."""
     doubtful: tuple[str, ...] = ()
-    """Debian packages in the recipe that nothing has shown to be necessary."""
+    """Debian packages in the change that nothing has shown to be necessary."""
+
+
+_Tries = Generator[Change, Outcome, _Result]
+"""Yields each change to try, and is sent the outcome."""
 
 
 class Search:
+    """Ask `next_try` for a change, and `record` how it went, until there is none. Then read `best`."""
+
+    best: Step
+    """The step to report: a success if there is one, and else the try that got furthest."""
+
     def __init__(
         self,
-        run: Callable[[Recipe], Outcome],
+        learned: Change,
+        foreseen: Change,
         propose: Callable[[Outcome], Iterable[Repair]],
         announce: Callable[[str], None],
     ) -> None:
-        self._run = run
         self._propose = propose
         self._announce = announce
         self._has_last_resort = True
-        self._outcomes: list[tuple[Recipe, Outcome]] = []
+        self._tried: list[Change] = []
         self._guesses = 0
-        self._useless: list[tuple[tuple[str, str], Recipe]] = []
+        self._useless: list[tuple[tuple[str, str], Change]] = []
         self._dead_ends: list[Step] = []
+        self._tries = self._find(learned, foreseen)
+        self.next_try: Change | None = next(self._tries)
 
-    def find(self, learned: Recipe, foreseen: Recipe) -> Step:
-        """The step to report: a success if there is one, and else the try that got furthest."""
+    def record(self, outcome: Outcome) -> None:
+        try:
+            self.next_try = self._tries.send(outcome)
+        except StopIteration as end:
+            self.next_try, self.best = None, end.value
+
+    def _find(self, learned: Change, foreseen: Change) -> _Tries[Step]:
         found = None
         if learned:
             self._announce(f"An earlier build needed {describe(learned)}. Trying that first.")
-            found = self._explore(Step(learned, self._try(learned)))
-        if found is None and self._is_new(foreseen):
+            found = yield from self._explore((yield from self._try(learned)))
+        if found is None and foreseen not in self._tried:
             if learned:
                 self._announce("What the earlier build needed does not help. Trying without it.")
             # What a stale recipe led to says little about this release, unless it is a wheel.
             self._dead_ends = [step for step in self._dead_ends if step.outcome.wheels]
-            found = self._explore(Step(foreseen, self._try(foreseen)))
+            found = yield from self._explore((yield from self._try(foreseen)))
         if found and found.outcome.is_success:
-            return self._prune(found)
+            return (yield from self._prune(found))
         if usable := [step for step in self._dead_ends if step.outcome.wheels]:
             is_waiting = found is not None and bool(found.outcome.needs)
             if not is_waiting:
                 return max(usable, key=lambda step: (step.outcome.binaries, -step.depth))
         return found or max(self._dead_ends, key=self._progress)
 
-    def _explore(self, step: Step) -> Step | None:
+    def _explore(self, step: Step) -> _Tries[Step | None]:
         """A step that ends the search, reached from this one."""
         if _ends_search(step.outcome):
             return step
@@ -89,14 +106,14 @@ class Search:
             # After a dead end, only another answer to the same finding can lead somewhere new.
             if followed and (repair.cause is None or repair.cause != followed.cause):
                 break
-            recipe = apply(step.recipe, repair.change)
-            if not self._may_try(recipe, repair):
+            change = step.change + repair.change
+            if not self._may_try(change, repair):
                 continue
             self._announce(repair.sentence)
-            outcome = self._try(recipe)
+            outcome = (yield from self._try(change)).outcome
             if _helped(repair, step.outcome, outcome):
                 doubtful = step.doubtful + _doubtful(repair, step.outcome, outcome)
-                if found := self._explore(Step(recipe, outcome, step.depth + 1, doubtful)):
+                if found := (yield from self._explore(Step(change, outcome, step.depth + 1, doubtful))):
                     return found
                 if not repair.is_guess and _reason(outcome) not in _MAY_BE_THE_WRONG_CANDIDATE:
                     break
@@ -108,49 +125,44 @@ class Search:
     def _repairs(self, step: Step) -> Iterator[Repair]:
         yield from self._propose(step.outcome)
         is_promising = _reason(step.outcome) in _OLDER_TOOLS_MAY_HELP and not step.outcome.wheels
-        if is_promising and self._has_last_resort and not step.recipe.period_tools:
+        if is_promising and self._has_last_resort and not step.change.period_tools:
             self._has_last_resort = False
             yield _PERIOD_TOOLS
 
-    def _may_try(self, recipe: Recipe, repair: Repair) -> bool:
-        if len(self._outcomes) >= MAX_TRIES or not self._is_new(recipe):
+    def _may_try(self, change: Change, repair: Repair) -> bool:
+        if len(self._tried) >= MAX_TRIES or change in self._tried:
             return False
         if repair.cause and (repair.cause.key, repair.change) in self._useless:
             return False
         self._guesses += repair.is_guess
         return not repair.is_guess or self._guesses <= MAX_GUESSES
 
-    def _is_new(self, recipe: Recipe) -> bool:
-        return all(recipe != tried for tried, _ in self._outcomes)
+    def _try(self, change: Change) -> _Tries[Step]:
+        self._tried.append(change)
+        return Step(change, (yield change))
 
-    def _try(self, recipe: Recipe) -> Outcome:
-        outcome = self._run(recipe)
-        self._outcomes.append((recipe, outcome))
-        return outcome
-
-    def _prune(self, step: Step) -> Step:
+    def _prune(self, step: Step) -> _Tries[Step]:
         """Drop each doubtful package that the same wheel can be built without."""
         for package in step.doubtful:
-            kept = tuple(name for name in step.recipe.debian_packages if name != package)
-            recipe = replace(step.recipe, debian_packages=kept)
-            is_affordable = step.outcome.seconds < _LONGEST_TRY_TO_REPEAT and len(self._outcomes) < MAX_TRIES
-            if is_affordable and self._is_new(recipe):
+            change = step.change.without_packages({package})
+            is_affordable = step.outcome.seconds < _LONGEST_TRY_TO_REPEAT and len(self._tried) < MAX_TRIES
+            if is_affordable and change not in self._tried:
                 self._announce(f"Debian's {package} may not be needed. Trying without it.")
-                outcome = self._try(recipe)
+                outcome = (yield from self._try(change)).outcome
                 if outcome.is_success and outcome.binaries >= step.outcome.binaries:
-                    step = replace(step, recipe=recipe, outcome=outcome)
+                    step = replace(step, change=change, outcome=outcome)
         return step
 
     @staticmethod
     def _progress(step: Step) -> tuple[bool, bool, int]:
         """Old tools fail in ways of their own, which say little unless they only lack a system package."""
         reason = _reason(step.outcome)
-        is_telling = not step.recipe.period_tools or reason is Reason.MISSING_SYSTEM_PACKAGE
+        is_telling = not step.change.period_tools or reason is Reason.MISSING_SYSTEM_PACKAGE
         return is_telling, reason is not None, step.depth
 
 
 def _ends_search(outcome: Outcome) -> bool:
-    must_wait = bool(outcome.needs) and outcome.diagnosis is None and not stand_ins(outcome.needs)
+    must_wait = bool(outcome.needs) and outcome.diagnosis is None and not outcome.findings
     return outcome.is_success or outcome.is_final or must_wait
 
 

@@ -1,10 +1,11 @@
-"""One try with one recipe: build, verify, and say how it ended."""
+"""The two halves of a try: build with a change, and verify what came out."""
 
 import itertools
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelfarm_common.diagnosis.findings import Finding, explain, find
@@ -13,15 +14,22 @@ from wheelfarm_common.model.errors import InvalidWheelError
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import one_line
+from wheelfarm_common.wheels.checks import NewerProcessorError
 from wheelfarm_slave.building.attempt import Attempt, Trial
 from wheelfarm_slave.building.errors import BuildError, CorruptArchiveError, DownloadError, NoWheelError
 from wheelfarm_slave.repair import fake_pi
-from wheelfarm_slave.repair.changes import whole_recipe
+from wheelfarm_slave.repair.changes import TOOLS_FROM_DEBIAN, Change, whole_recipe
 from wheelfarm_slave.repair.crates import crate_mounts
-from wheelfarm_slave.repair.fallback import fallback_findings, feature_warnings
-from wheelfarm_slave.repair.obstacles import INT_LENGTHS, LIMITS, diagnose_error, diagnose_refusal
-from wheelfarm_slave.repair.outcome import BuiltWheel, Outcome
-from wheelfarm_slave.repair.proposals import project_of, tools_provided
+from wheelfarm_slave.repair.gaps import fallback_findings, feature_warnings
+from wheelfarm_slave.repair.outcomes import (
+    INT_LENGTHS,
+    LIMITS,
+    BuiltWheel,
+    Outcome,
+    diagnose_error,
+    diagnose_refusal,
+    noticed,
+)
 from wheelfarm_slave.roots.apt import UnknownPackageError
 from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.limits import Exceeded
@@ -35,128 +43,119 @@ _REGENERATING_COMPILERS = Recipe(
 )
 
 
+@dataclass(frozen=True)
+class Unverified:
+    """A try in which pip made wheels."""
+
+    recipe: Recipe
+    result: Trial
+    log: str
+    started: float
+
+
 class Tries:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         self._numbers = itertools.count(1)
         self._successes: list[tuple[Recipe, Outcome]] = []
 
-    def run(self, learned: Recipe) -> Outcome:
-        """Try with the operator's recipe and what has been learned beyond it."""
+    def build(self, change: Change) -> Unverified | Outcome:
+        """Run pip with the operator's recipe and the change. A try that leaves nothing to verify is over."""
         attempt, started = self._attempt, time.monotonic()
         attempt.log.note(f"Try {next(self._numbers)}")
-        recipe = whole_recipe(attempt.order, learned)
-        outcome = self._build(recipe)
-        if outcome.is_success:
-            self._successes.append((recipe, outcome))
-        if not outcome.has_run and outcome.diagnosis:
-            attempt.log.note(outcome.diagnosis.summary)
-        return replace(outcome, seconds=time.monotonic() - started)
-
-    def _build(self, recipe: Recipe) -> Outcome:
-        attempt = self._attempt
+        recipe = whole_recipe(attempt.order, change)
         if attempt.remaining() <= 0:
             return Outcome(diagnosis=LIMITS[Exceeded.TIME], is_final=True)
         try:
             if same := next((each for tried, each in self._successes if self._is_same(tried, recipe)), None):
                 attempt.log.note("The other Debian packages depend on it, so the last build stands.")
                 return same
-            if "CYTHON_FORCE_REGEN" in recipe.environment:
-                recipe = _REGENERATING_COMPILERS | recipe
-            trial = attempt.try_build(recipe, provided=tools_provided(recipe), mounts=self._mounts(recipe))
-            outcome = self._judge(trial, recipe)
-        except NoWheelError as error:
-            return self._lacking(error.requirements)
+            result = self._run_pip(recipe)
         except InvalidWheelError as error:
             return Outcome(diagnosis=diagnose_error(error))
         except (BuildError, UnknownPackageError) as error:
-            is_final = isinstance(error, DownloadError | CorruptArchiveError)
-            return Outcome(diagnosis=diagnose_error(error), has_run=False, is_final=is_final)
-        if fake_pi.is_asked_for(recipe):
+            return self._not_run(error)
+        if result.exceeded:
+            return _with_inputs(self._stopped(result.exceeded), result)
+        log = attempt.log.read(result.log_start, result.log_end)
+        if result.wheels:
+            return Unverified(recipe, result, log, started)
+        return _with_inputs(failure_in(log, attempt.order.project), result)
+
+    def verify(self, built: Unverified) -> Outcome:
+        try:
+            outcome = self._judge(built, self._verify_wheels(built))
+        except LimitError as error:
+            outcome = Outcome(diagnosis=LIMITS[error.exceeded], is_final=True)
+        except InvalidWheelError as error:
+            outcome = _refused_wheel(error, built.log)
+            self._attempt.log.note(diagnose_error(error).summary)
+        except (BuildError, UnknownPackageError) as error:
+            return self._not_run(error)
+        if Change.from_recipe(built.recipe).as_pi:
             outcome = replace(outcome, warnings=(fake_pi.WARNING, *outcome.warnings))
-        return replace(
-            outcome, build_requirements=trial.build_requirements, debian_packages=trial.debian_packages
-        )
+        outcome = replace(_with_inputs(outcome, built.result), seconds=time.monotonic() - built.started)
+        if outcome.is_success:
+            self._successes.append((built.recipe, outcome))
+        return outcome
+
+    def _run_pip(self, recipe: Recipe) -> Trial:
+        attempt, asked, mounts = self._attempt, Change.from_recipe(recipe), [_REGENERATE, _SHIMS]
+        if asked.regenerate_cython:
+            recipe = _REGENERATING_COMPILERS | recipe
+        if asked.fetch_crates:
+            mounts += crate_mounts(attempt, attempt.roots.build(recipe.debian_packages))
+        if asked.as_pi:
+            mounts += fake_pi.mounts(attempt.slot.workspace / "fake-pi")
+        return attempt.try_build(recipe, provided=_tools_from_debian(recipe), mounts=mounts)
 
     def _is_same(self, one: Recipe, other: Recipe) -> bool:
         """Whether they differ only in naming Debian packages that both get anyway."""
         root = self._attempt.roots.build
         return (
             replace(one, debian_packages=other.debian_packages) == other
-            and tools_provided(one) == tools_provided(other)
+            and _tools_from_debian(one) == _tools_from_debian(other)
             and root(one.debian_packages).added == root(other.debian_packages).added
         )
 
-    def _mounts(self, recipe: Recipe) -> list[Mount]:
-        attempt, mounts = self._attempt, [_REGENERATE, _SHIMS]
-        if "CARGO_NET_OFFLINE" in recipe.environment:
-            mounts += crate_mounts(attempt, attempt.roots.build(recipe.debian_packages))
-        if fake_pi.is_asked_for(recipe):
-            mounts += fake_pi.board_mounts(attempt.slot.workspace / "board")
-        return mounts
+    def _not_run(self, error: BuildError | UnknownPackageError) -> Outcome:
+        if isinstance(error, NoWheelError):
+            outcome = _lacking(error.requirements, self._attempt.order.refused_requirements)
+        else:
+            is_final = isinstance(error, DownloadError | CorruptArchiveError)
+            outcome = Outcome(diagnosis=diagnose_error(error), has_run=False, is_final=is_final)
+        if outcome.diagnosis:
+            self._attempt.log.note(outcome.diagnosis.summary)
+        return outcome
 
-    def _lacking(self, needs: tuple[str, ...]) -> Outcome:
-        refused = {project_of(text): why for text, why in self._attempt.order.refused_requirements.items()}
-        project = next((name for name in map(project_of, needs) if name in refused), None)
-        diagnosis = diagnose_refusal(project, refused[project]) if project else None
-        return Outcome(diagnosis=diagnosis, needs=needs, has_run=False)
+    def _stopped(self, limit: Exceeded) -> Outcome:
+        diagnosis = LIMITS[limit]
+        if limit is Exceeded.MEMORY and self._attempt.slot.cores > 1:
+            return Outcome(diagnosis=diagnosis, findings=(noticed("memory-limit", diagnosis.summary),))
+        return Outcome(diagnosis=diagnosis, is_final=True)
 
-    def _judge(self, trial: Trial, recipe: Recipe) -> Outcome:
-        if trial.exceeded:
-            may_run_serially = trial.exceeded is Exceeded.MEMORY and self._attempt.slot.cores > 1
-            return Outcome(diagnosis=LIMITS[trial.exceeded], is_final=not may_run_serially)
-        log = self._attempt.log.read(trial.log_start, trial.log_end)
-        if not trial.wheels:
-            findings = tuple(filter(self._is_credible, find(log)))
-            return Outcome(diagnosis=explain(findings), findings=findings)
-        try:
-            return self._judge_wheels(trial, self._verify(trial, recipe), log)
-        except LimitError as error:
-            return Outcome(diagnosis=LIMITS[error.exceeded], is_final=True)
-        except InvalidWheelError as error:
-            diagnosis = diagnose_error(error)
-            self._attempt.log.note(diagnosis.summary)
-            # An extension that fails quietly can leave the wheel with nothing in it.
-            return Outcome(diagnosis=diagnosis, findings=fallback_findings(log, ()))
-
-    def _is_credible(self, finding: Finding) -> bool:
-        """A build downloads nothing. And once pip discards the sdist, it misses the project itself."""
-        is_itself = canonicalize_name(finding.subject or "") == canonicalize_name(self._attempt.order.project)
-        is_discarded = is_itself and finding.rule.name == "unsatisfied-requirement"
-        return finding.rule.reason is not Reason.DOWNLOAD_FAILED and not is_discarded
-
-    def _verify(self, trial: Trial, recipe: Recipe) -> list[Verification]:
-        attempt, started = self._attempt, time.monotonic()
-        if len(trial.wheels) > MAX_WHEELS_PER_BUILD:
+    def _verify_wheels(self, built: Unverified) -> list[Verification]:
+        attempt, started, result = self._attempt, time.monotonic(), built.result
+        if len(result.wheels) > MAX_WHEELS_PER_BUILD:
             raise InvalidWheelError(f"The build made more than {MAX_WHEELS_PER_BUILD} wheels")
         attempt.slot.farm.progress("verifying")
-        packages = recipe.debian_packages
+        packages = built.recipe.debian_packages
         try:
-            return [verify(wheel, attempt, packages, trial.build_requirements) for wheel in trial.wheels]
+            return [verify(wheel, attempt, packages, result.build_requirements) for wheel in result.wheels]
         finally:
             attempt.timings["verify"] = attempt.timings.get("verify", 0) + time.monotonic() - started
 
-    def _judge_wheels(self, trial: Trial, verified: list[Verification], log: str) -> Outcome:
+    def _judge(self, built: Unverified, verified: list[Verification]) -> Outcome:
         if failures := [one_line(line) for each in verified for line in each.failures]:
             self._attempt.log.note("\n".join(f"cannot load {line}" for line in failures[:10]))
-            findings = find("\n".join(failures))
-            diagnosis = Diagnosis(
-                Reason.IMPORT_ERROR,
-                one_line(f"The wheel does not load on a clean system: {failures[0]}"),
-                findings[0].diagnosis.advice
-                if findings
-                else "Use another release, or report it to the project.",
-                tuple(failures[:5]),
-                findings[0].diagnosis.subject if findings else None,
-            )
-            return Outcome(diagnosis=diagnosis, findings=findings)
+            return failure_to_load(failures)
         wheels = tuple(
             BuiltWheel(path, each.runtime_packages, each.checked.requires_python, len(each.checked.binaries))
-            for path, each in zip(trial.wheels, verified, strict=True)
+            for path, each in zip(built.result.wheels, verified, strict=True)
         )
-        findings = fallback_findings(log, [path for each in verified for path in each.checked.binaries])
+        findings = fallback_findings(built.log, [path for each in verified for path in each.checked.binaries])
         warnings = tuple(one_line(warning) for each in verified for warning in each.warnings)
-        warnings = (*feature_warnings(log), *warnings)
+        warnings = (*feature_warnings(built.log), *warnings)
         if findings:
             self._attempt.log.note("The build passed, but left out an extension that did not compile.")
             diagnosis = explain(findings)
@@ -164,5 +163,67 @@ class Tries:
             return Outcome(wheels, diagnosis, findings, warnings=warnings)
         # Only where an int is as wide as a Py_ssize_t can the macro be defined behind the code's back.
         is_32_bit = self._attempt.order.target.machine.debian == "armhf"
-        can_mend = is_32_bit and any(each.has_int_lengths for each in verified)
-        return Outcome(wheels, INT_LENGTHS if can_mend else None, warnings=warnings)
+        if is_32_bit and any(each.has_int_lengths for each in verified):
+            findings = (noticed("int-lengths", INT_LENGTHS.summary),)
+            return Outcome(wheels, INT_LENGTHS, findings, warnings=warnings)
+        return Outcome(wheels, warnings=warnings)
+
+
+def failure_in(log: str, project: str) -> Outcome:
+    """The outcome of a try in which pip made no wheel."""
+    findings = tuple(finding for finding in find(log) if _is_credible(finding, project))
+    return Outcome(diagnosis=explain(findings), findings=findings)
+
+
+def failure_to_load(failures: list[str]) -> Outcome:
+    findings = find("\n".join(failures))
+    diagnosis = Diagnosis(
+        Reason.IMPORT_ERROR,
+        one_line(f"The wheel does not load on a clean system: {failures[0]}"),
+        findings[0].diagnosis.advice if findings else "Use another release, or report it to the project.",
+        tuple(failures[:5]),
+        findings[0].diagnosis.subject if findings else None,
+    )
+    return Outcome(diagnosis=diagnosis, findings=findings)
+
+
+def _refused_wheel(error: InvalidWheelError, log: str) -> Outcome:
+    diagnosis = diagnose_error(error)
+    # An extension that fails quietly can leave the wheel with nothing in it.
+    findings = fallback_findings(log, ())
+    if isinstance(error, NewerProcessorError):
+        findings = (noticed("newer-processor", diagnosis.summary), *findings)
+    return Outcome(diagnosis=diagnosis, findings=findings)
+
+
+def _lacking(needs: tuple[str, ...], refused_requirements: dict[str, str]) -> Outcome:
+    """The outcome of a try whose build requirements have no wheel for the target."""
+    projects = [_project_of(need) for need in needs]
+    refused = {_project_of(text): why for text, why in refused_requirements.items()}
+    diagnosis = next((diagnose_refusal(name, refused[name]) for name in projects if name in refused), None)
+    packages = " ".join(TOOLS_FROM_DEBIAN[name] for name in projects if name in TOOLS_FROM_DEBIAN)
+    finding = noticed("tool-without-wheel", "A build tool has no wheel for the target", packages)
+    return Outcome(diagnosis=diagnosis, findings=(finding,) if packages else (), needs=needs, has_run=False)
+
+
+def _is_credible(finding: Finding, project: str) -> bool:
+    """A build downloads nothing. And once pip discards the sdist, it misses the project itself."""
+    is_itself = canonicalize_name(finding.subject or "") == canonicalize_name(project)
+    is_discarded = is_itself and finding.rule.name == "unsatisfied-requirement"
+    return finding.rule.reason is not Reason.DOWNLOAD_FAILED and not is_discarded
+
+
+def _with_inputs(outcome: Outcome, result: Trial) -> Outcome:
+    return replace(
+        outcome, build_requirements=result.build_requirements, debian_packages=result.debian_packages
+    )
+
+
+def _tools_from_debian(recipe: Recipe) -> set[str]:
+    """The build requirements that the recipe's Debian packages stand in for."""
+    tools = {name for name, package in TOOLS_FROM_DEBIAN.items() if package in recipe.debian_packages}
+    return tools - set(map(_project_of, recipe.build_requirements))
+
+
+def _project_of(requirement: str) -> str:
+    return canonicalize_name(Requirement(requirement).name)

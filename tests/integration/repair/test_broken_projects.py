@@ -7,8 +7,8 @@ from wheelfarm_common.diagnosis.findings import find
 from wheelfarm_common.diagnosis.logs import diagnose_log
 from wheelfarm_common.diagnosis.rulebook import rules
 from wheelfarm_common.model.states import Reason, State
-from wheelfarm_slave.repair.changes import describe
-from wheelfarm_slave.repair.knowledge import knowledge
+from wheelfarm_slave.repair.changes import Change, describe
+from wheelfarm_slave.repair.remedies import remedies
 
 YAML = "Debian's libyaml-dev"
 LINKED = "LDFLAGS=-Wl,--push-state,--no-as-needed,{},--pop-state"
@@ -65,12 +65,12 @@ REPAIRED = {
     "old-python-api": BOTH.format("-I/opt/shims/python"),
     "removed-from-libc": BOTH.format("-I/opt/shims/libc"),
     "implied-device-macros": BOTH.format("-include sys/sysmacros.h"),
-    "foreign-flags": describe(knowledge().remedies["foreign-flags"][0]),
+    "foreign-flags": describe(remedies()["foreign-flags"][0]),
     "arm32-flags": "WHEELFARM_DROP_FLAGS=-mfpu=* -mfloat-abi=* -marm -mthumb*",
     "newer-cpp-standard": "WHEELFARM_LAST_FLAGS=-std=gnu++17",
     "missing-boost-component": "Debian's libboost-atomic-dev",
     "system-switch": "BROKEN_USE_SYSTEM_LIBS=1",
-    "stale-pybind11": describe(knowledge().remedies["stale-pybind11"][0]),
+    "stale-pybind11": describe(remedies()["stale-pybind11"][0]),
     "cmake-download": "Debian's liblzma-dev, CMAKE_TOOLCHAIN_FILE=/opt/shims/find-before-fetching.cmake",
     "unlinked-library": f"{YAML}, {LINKED.format('-lyaml')}",
     "abandoned-extension": "Debian's m4",
@@ -114,7 +114,7 @@ def test_a_download_by_the_build_itself_is_not_the_farms_to_retry(builder):
 @pytest.mark.parametrize("project", REPAIRED)
 def test_a_project_is_repaired_with_just_what_it_needs(builder, project):
     report = builder(project)
-    assert (report.state, describe(report.learned)) == (State.BUILT, REPAIRED[project])
+    assert (report.state, describe(Change.from_recipe(report.learned))) == (State.BUILT, REPAIRED[project])
     assert not report.warnings
     log = builder.slot.log.read_text()
     assert all(sentence in log for sentence in report.repairs)

@@ -10,7 +10,7 @@ from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_slave.repair import fake_pi
 
-AS_PI = Recipe(environment={fake_pi.VARIABLE: "1"})
+AS_PI = Recipe(environment={"WHEELFARM_AS_PI": "1"})
 YAML = Recipe(debian_packages=("libyaml-dev",))
 
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from wheelfarm_common.diagnosis.findings import explain, find
-from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason
-from wheelfarm_slave.repair.changes import Repair
-from wheelfarm_slave.repair.outcome import BuiltWheel, Outcome
+from wheelfarm_slave.repair.changes import Change
+from wheelfarm_slave.repair.outcomes import BuiltWheel, Outcome
+from wheelfarm_slave.repair.remedies import Repair
 from wheelfarm_slave.repair.search import MAX_TRIES, Search
 
 WHEELS = (BuiltWheel(Path("a.whl"), binaries=1),)
@@ -31,36 +31,39 @@ def search(build, learned=()):
     def propose(outcome):
         for finding in outcome.findings:
             for rank in ("first", "second") if finding.rule.name == "missing-header" else ():
-                yield Repair(Recipe(debian_packages=(f"{finding.subject[:-2]}-{rank}",)), "Missing", finding)
+                yield Repair(Change(debian_packages=(f"{finding.subject[:-2]}-{rank}",)), "Missing", finding)
 
-    return Search(run, propose, lambda sentence: None).find(Recipe(debian_packages=learned), Recipe()), tried
+    searching = Search(Change(debian_packages=learned), Change(), propose, lambda sentence: None)
+    while searching.next_try is not None:
+        searching.record(run(searching.next_try))
+    return searching.best, tried
 
 
 def test_a_candidate_that_does_not_help_is_dropped_for_the_next():
     step, tried = search(lambda packages: "" if "a-second" in packages else lacking("a"))
-    assert (step.recipe.debian_packages, len(tried)) == (("a-second",), 3)
+    assert (step.change.debian_packages, len(tried)) == (("a-second",), 3)
 
 
 def test_a_candidate_with_the_wrong_header_of_that_name_is_backed_out_of():
     step, _ = search(lambda packages: SYNTAX if "a-first" in packages else "" if packages else lacking("a"))
-    assert step.recipe == Recipe(debian_packages=("a-second",))
+    assert step.change == Change(debian_packages=("a-second",))
 
 
 def test_several_packages_in_a_row_take_one_try_each():
     step, tried = search(lambda packages: lacking(*[x for x in "abc" if f"{x}-first" not in packages][:1]))
-    assert (step.recipe.debian_packages, len(tried)) == (("a-first", "b-first", "c-first"), 4)
+    assert (step.change.debian_packages, len(tried)) == (("a-first", "b-first", "c-first"), 4)
 
 
 def test_a_package_that_only_silenced_a_harmless_error_is_not_kept():
     def build(packages):
         return "" if "a-first" in packages else lacking("a", *([] if "b-first" in packages else ["b"]))
 
-    assert search(build)[0].recipe.debian_packages == ("a-first",)
+    assert search(build)[0].change.debian_packages == ("a-first",)
 
 
 def test_packages_that_were_missing_together_are_both_kept():
     step, _ = search(lambda packages: lacking(*[x for x in "ab" if f"{x}-first" not in packages]))
-    assert set(step.recipe.debian_packages) == {"a-first", "b-first"}
+    assert set(step.change.debian_packages) == {"a-first", "b-first"}
 
 
 def test_the_search_is_bounded():
@@ -70,7 +73,7 @@ def test_the_search_is_bounded():
 
 def test_a_failure_is_that_of_the_try_that_got_furthest():
     step, tried = search(lambda packages: SYNTAX if packages else lacking("a"))
-    assert (step.outcome.diagnosis.reason, step.recipe) == (Reason.COMPILE_ERROR, Recipe(("a-first",)))
+    assert (step.outcome.diagnosis.reason, step.change) == (Reason.COMPILE_ERROR, Change(("a-first",)))
     assert sum(recipe.period_tools for recipe in tried) == 1
 
 
@@ -78,16 +81,16 @@ def test_a_stale_recipe_does_not_colour_the_diagnosis():
     step, _ = search(
         lambda packages: SYNTAX if packages else "SyntaxError: invalid syntax", learned=("stale",)
     )
-    assert (step.outcome.diagnosis.reason, step.recipe) == (Reason.UNSUPPORTED_PYTHON, Recipe())
+    assert (step.outcome.diagnosis.reason, step.change) == (Reason.UNSUPPORTED_PYTHON, Change())
 
 
 def test_a_wheel_without_its_extension_beats_a_repair_that_breaks_the_build():
     findings = find(lacking("a"))
     fallback = Outcome((BuiltWheel(Path("pure.whl")),), explain(findings), findings)
     step, _ = search(lambda packages: SYNTAX if packages else fallback)
-    assert (step.outcome, step.recipe) == (fallback, Recipe())
+    assert (step.outcome, step.change) == (fallback, Change())
 
 
 def test_waiting_keeps_what_was_learned_so_far():
     step, _ = search(lambda packages: Outcome(needs=("tool",), has_run=False) if packages else lacking("a"))
-    assert (step.outcome.needs, step.recipe.debian_packages) == (("tool",), ("a-first",))
+    assert (step.outcome.needs, step.change.debian_packages) == (("tool",), ("a-first",))

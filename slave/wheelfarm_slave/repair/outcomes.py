@@ -1,5 +1,10 @@
-"""Diagnoses for what stops a try from outside its log: a limit, or an error before or after pip."""
+"""How one try ended, and the diagnoses for what its log can't show: a limit, or an error outside pip."""
 
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelfarm_common.diagnosis.findings import Finding
+from wheelfarm_common.diagnosis.rulebook import Lack, Rule
 from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.errors import FarmError, InvalidWheelError
 from wheelfarm_common.model.states import Reason
@@ -8,6 +13,47 @@ from wheelfarm_common.wheels.checks import NewerProcessorError, WrongMachineErro
 from wheelfarm_slave.building import errors
 from wheelfarm_slave.roots.apt import UnknownPackageError
 from wheelfarm_slave.sandbox.limits import Exceeded
+
+
+@dataclass(frozen=True)
+class BuiltWheel:
+    path: Path
+    runtime_packages: tuple[str, ...] = ()
+    requires_python: str | None = None
+    binaries: int = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Wheels with no diagnosis are a success. Wheels with one may be published, but could be better."""
+
+    wheels: tuple[BuiltWheel, ...] = ()
+    diagnosis: Diagnosis | None = None
+    findings: tuple[Finding, ...] = ()
+    needs: tuple[str, ...] = ()
+    """Build requirements with no wheel for the target."""
+    warnings: tuple[str, ...] = ()
+    build_requirements: tuple[str, ...] = ()
+    debian_packages: tuple[str, ...] = ()
+    has_run: bool = True
+    """False when the recipe itself could not be met, so that nothing was built."""
+    is_final: bool = False
+    """No recipe can change it: a limit was reached, or the sdist is unusable."""
+    seconds: float = 0
+
+    @property
+    def is_success(self) -> bool:
+        return bool(self.wheels) and self.diagnosis is None
+
+    @property
+    def binaries(self) -> int:
+        return sum(wheel.binaries for wheel in self.wheels)
+
+
+def noticed(name: str, summary: str, subject: str | None = None, lack: Lack | None = None) -> Finding:
+    """A finding that comes from no log. Its name is its key in remedies.toml."""
+    return Finding(Rule(name, Reason.UNKNOWN, summary, "", (), (), lack=lack), subject, ())
+
 
 _REASONS: dict[type[FarmError], Reason] = {
     errors.DownloadError: Reason.DOWNLOAD_FAILED,
@@ -51,15 +97,11 @@ INT_LENGTHS = Diagnosis(
 )
 
 
-NEWER_PROCESSOR = "newer-processor"
-"""The subject of a diagnosis."""
-
-
 def diagnose_error(error: FarmError) -> Diagnosis:
     reason = next((reason for kind, reason in _REASONS.items() if isinstance(error, kind)), Reason.UNKNOWN)
     summary = one_line(without_credentials(error.cause)).rstrip(".") + "."
     advice = error.remedy or "Use another release, or report it to the project."
-    subject = NEWER_PROCESSOR if isinstance(error, NewerProcessorError) else None
+    subject = "newer-processor" if isinstance(error, NewerProcessorError) else None
     return Diagnosis(reason, summary, one_line(without_credentials(advice)), (summary,), subject)
 
 
