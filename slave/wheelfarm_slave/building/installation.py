@@ -81,6 +81,7 @@ class _Source(WheelSource):
     def get_contents(self) -> Iterator[Any]:
         for info in self._archive.infolist():
             if not info.is_dir():
+                _check_inside(info.filename)
                 # installer would look for this member's scheme for ever.
                 if info.filename.startswith(self.data_dir) and not info.filename.startswith(
                     f"{self.data_dir}/"
@@ -93,10 +94,14 @@ class _Source(WheelSource):
 class _Destination(SchemeDictionaryDestination):
     def write_to_fs(self, scheme: Scheme, path: str, stream: BinaryIO, is_executable: bool) -> RecordEntry:
         """The versions that Debian ships follow a path out of its folder, and refuse to replace a file."""
-        if path.startswith("/") or ".." in path.split("/"):
-            raise ValueError(f"its member {path} lies outside it")
+        _check_inside(path)
         Path(self.scheme_dict[scheme], path).unlink(missing_ok=True)
         return super().write_to_fs(scheme, path, stream, is_executable or scheme == "scripts")
+
+
+def _check_inside(path: str) -> None:
+    if path.startswith("/") or ".." in path.split("/"):
+        raise ValueError(f"its member {path} lies outside it")
 
 
 @contextmanager
