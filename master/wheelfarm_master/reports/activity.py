@@ -2,29 +2,47 @@
 
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
+from typing import Any
 
-from sqlalchemy import Connection, text
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    Integer,
+    Select,
+    cast,
+    func,
+    null,
+    select,
+    union_all,
+)
+
+from wheelfarm_master.db.tables import activity, attempts, demand, download_totals
 
 MINUTE = timedelta(minutes=1)
 HOUR = timedelta(hours=1)
 DAY = timedelta(days=1)
 
-UNSUMMED_MINUTES = """
-    SELECT date_trunc('minute', finished_at) AS minute, count(*) FILTER (WHERE outcome = 'built') AS built,
-           count(*) FILTER (WHERE outcome = 'failed') AS failed, CAST(NULL AS bigint) AS queued
-    FROM attempts
-    WHERE outcome IN ('built', 'failed')
-      AND finished_at >= (SELECT greatest(max(minute) + interval '1 minute', :start) FROM activity)
-    GROUP BY 1
-"""
-"""The builds since `:start` that are too new to be in the activity table, in that table's shape."""
+HAS_RESULT = attempts.c.outcome.in_(["built", "failed"])
+"""The condition of the index `attempts_results`, which a query must repeat in order to use it."""
 
-_PERIODS = text(f"""
-    SELECT CAST(floor(date_part('epoch', minute - :start) / :step) AS int) AS number,
-           CAST(sum(built) AS bigint) AS built, CAST(sum(failed) AS bigint) AS failed, max(queued) AS queued
-    FROM (SELECT * FROM activity WHERE minute >= :start UNION ALL {UNSUMMED_MINUTES}) AS minutes
-    GROUP BY 1
-""")
+RECENT_DEMAND = demand.c.recent_downloads + demand.c.recent_lookups
+"""How often a project was downloaded or looked up in the last 30 days."""
+
+
+def unsummed_minutes(start: datetime) -> Select[*tuple[Any, ...]]:
+    """The builds since `start` that are too new to be in the activity table, in that table's shape."""
+    first = select(func.greatest(func.max(activity.c.minute) + MINUTE, start)).scalar_subquery()
+    minute = func.date_trunc("minute", attempts.c.finished_at).label("minute")
+    return (
+        select(
+            minute,
+            func.count().filter(attempts.c.outcome == "built").label("built"),
+            func.count().filter(attempts.c.outcome == "failed").label("failed"),
+            cast(null(), BigInteger).label("queued"),
+        )
+        .where(HAS_RESULT, attempts.c.finished_at >= first)
+        .group_by(minute)
+    )
 
 
 @dataclass(frozen=True)
@@ -48,8 +66,17 @@ def periods(connection: Connection, step: timedelta, count: int) -> list[Period]
     """The last `count` minutes, hours or days, oldest first. The last one is still running."""
     now = datetime.now(UTC)
     start = now - (now - datetime.fromtimestamp(0, UTC)) % step - step * (count - 1)
-    rows = connection.execute(_PERIODS, {"start": start, "step": step.total_seconds()})
-    found = {row.number: row[1:] for row in rows}
+    minutes = union_all(
+        select(activity).where(activity.c.minute >= start), unsummed_minutes(start)
+    ).subquery()
+    seconds = func.date_part("epoch", minutes.c.minute - start)
+    query = select(
+        cast(func.floor(seconds / step.total_seconds()), Integer).label("number"),
+        cast(func.sum(minutes.c.built), BigInteger),
+        cast(func.sum(minutes.c.failed), BigInteger),
+        func.max(minutes.c.queued),
+    ).group_by("number")
+    found = {row.number: row[1:] for row in connection.execute(query)}
     return [Period(start + step * number, *found.get(number, ())) for number in range(count)]
 
 
@@ -58,7 +85,7 @@ def total(parts: list[Period]) -> Period:
 
 
 def last_build_at(connection: Connection) -> datetime | None:
-    query = text("SELECT max(finished_at) FROM attempts WHERE outcome IN ('built', 'failed')")
+    query = select(func.max(attempts.c.finished_at)).where(HAS_RESULT)
     moment: datetime | None = connection.scalar(query)
     return moment
 
@@ -66,10 +93,10 @@ def last_build_at(connection: Connection) -> datetime | None:
 def daily_downloads(connection: Connection, count: int) -> dict[date, int]:
     """The last `count` days, oldest first."""
     first = datetime.now(UTC).date() - DAY * (count - 1)
-    rows = connection.execute(text("SELECT * FROM download_totals WHERE day >= :first"), {"first": first})
+    rows = connection.execute(select(download_totals).where(download_totals.c.day >= first))
     found = {row["day"]: row["count"] for row in rows.mappings()}
     return {day: found.get(day, 0) for day in (first + DAY * number for number in range(count))}
 
 
 def all_downloads(connection: Connection) -> int:
-    return int(connection.scalar(text("SELECT sum(count) FROM download_totals")) or 0)
+    return int(connection.scalar(select(func.sum(download_totals.c.count))) or 0)

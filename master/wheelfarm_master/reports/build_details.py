@@ -1,26 +1,20 @@
 """One job in full: its result, its source, and each attempt."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 
-from sqlalchemy import Connection, text
+from sqlalchemy import (
+    Connection,
+    select,
+)
 
 from wheelfarm_common.model.builds import BuildReport, Sdist, WheelFile
 from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.text import seconds_since
+from wheelfarm_master.db.tables import attempts, jobs, projects, releases
 from wheelfarm_master.index.page import is_withdrawn
 from wheelfarm_master.queue.results import JobResult, results_of
-
-_OF_JOB = text("""
-    SELECT id, slave, outcome, stage, report, log_pruned, started_at, finished_at
-    FROM attempts WHERE job_id = :job ORDER BY id
-""")
-
-_SIBLINGS = text("""
-    SELECT other.id FROM jobs AS this JOIN jobs AS other USING (project_id, release_id, target)
-    WHERE this.id = :job ORDER BY other.id
-""")
 
 
 @dataclass(frozen=True)
@@ -48,22 +42,19 @@ class AttemptReport:
 
 def attempts_of(connection: Connection, job_id: int) -> list[AttemptReport]:
     """Oldest first."""
+    columns = (attempts.c[field.name] for field in fields(AttemptReport))
+    query = select(*columns).where(attempts.c.job_id == job_id).order_by(attempts.c.id)
     return [
         AttemptReport(**{**row, "report": row["report"] and from_json(BuildReport, row["report"])})
-        for row in connection.execute(_OF_JOB, {"job": job_id}).mappings()
+        for row in connection.execute(query).mappings()
     ]
 
 
 def sibling_jobs(connection: Connection, job_id: int) -> list[int]:
     """Every job that this one's release has had on its target, itself included, oldest first."""
-    return list(connection.scalars(_SIBLINGS, {"job": job_id}))
-
-
-_SOURCE = text("""
-    SELECT sdist, status FROM jobs
-    JOIN releases ON releases.id = release_id JOIN projects ON projects.id = jobs.project_id
-    WHERE jobs.id = :job
-""")
+    other = jobs.alias("other")
+    same = (other.c[name] == jobs.c[name] for name in ("project_id", "release_id", "target"))
+    return list(connection.scalars(select(other.c.id).where(jobs.c.id == job_id, *same).order_by(other.c.id)))
 
 
 @dataclass(frozen=True)
@@ -86,7 +77,13 @@ def find_build(connection: Connection, job_id: int) -> Build | None:
     if not results:
         return None
     [result] = results
-    sdist, status = connection.execute(_SOURCE, {"job": job_id}).one()
+    source = (
+        select(releases.c.sdist, projects.c.status)
+        .join_from(jobs, releases, releases.c.id == jobs.c.release_id)
+        .join(projects, projects.c.id == jobs.c.project_id)
+        .where(jobs.c.id == job_id)
+    )
+    sdist, status = connection.execute(source).one()
     siblings = sibling_jobs(connection, job_id)
     is_current = result.state is State.BUILT and siblings[-1] == job_id
     wheels = result.wheels if is_current and not is_withdrawn(removed=False, project_status=status) else ()

@@ -3,36 +3,71 @@
 import shlex
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import Connection, text
+from sqlalchemy import (
+    Connection,
+    Select,
+    func,
+    select,
+    true,
+    union_all,
+)
+from sqlalchemy.dialects.postgresql import distinct_on
 
 from wheelfarm_common.model.states import Reason
+from wheelfarm_master.db.tables import demand, jobs, projects, releases
+from wheelfarm_master.reports.activity import RECENT_DEMAND
 
 _CAUSES_PER_REASON = 5
 _EXAMPLES_PER_CAUSE = 6
 
-# A farm may have millions of failures, so causes are drawn from the wanted ones and the recent ones.
-_SAMPLE = text("""
-    WITH wanted AS (
-        SELECT project_id FROM demand WHERE recent_downloads + recent_lookups > 0
-        ORDER BY recent_downloads + recent_lookups DESC LIMIT 300
-    ), sample AS (
-        SELECT failed.* FROM wanted, LATERAL (
-            SELECT * FROM jobs WHERE project_id = wanted.project_id AND state = 'failed' OFFSET 0
-        ) AS failed
-        UNION ALL
-        (SELECT * FROM jobs WHERE state IN ('built', 'failed') ORDER BY finished_at DESC LIMIT 3000)
-    ), chosen AS (
-        SELECT DISTINCT ON (reason, diagnosis->>'subject', project_id) *
-        FROM sample WHERE state = 'failed' AND newest
-        ORDER BY reason, diagnosis->>'subject', project_id, id DESC
+
+def _sample() -> Select[*tuple[Any, ...]]:
+    """A farm may have millions of failures, so causes are drawn from the wanted ones and the recent ones."""
+    wanted = (
+        select(demand.c.project_id)
+        .where(RECENT_DEMAND > 0)
+        .order_by(RECENT_DEMAND.desc())
+        .limit(300)
+        .subquery()
     )
-    SELECT id AS job_id, (SELECT name FROM projects WHERE id = project_id),
-           (SELECT version FROM releases WHERE id = release_id), target, reason,
-           diagnosis->>'subject' AS subject, diagnosis->>'summary' AS summary, diagnosis->>'advice' AS advice,
-           coalesce(recent_downloads + recent_lookups, 0) AS demand
-    FROM chosen LEFT JOIN demand USING (project_id) ORDER BY demand DESC, id DESC
-""")
+    # OFFSET 0 makes Postgres look each project up in the index, where it might have scanned all jobs.
+    failed = (
+        select(jobs)
+        .where(jobs.c.project_id == wanted.c.project_id, jobs.c.state == "failed")
+        .offset(0)
+        .lateral()
+    )
+    recent = (
+        select(jobs)
+        .where(jobs.c.state.in_(["built", "failed"]))
+        .order_by(jobs.c.finished_at.desc())
+        .limit(3000)
+    )
+    both = union_all(select(failed).join_from(wanted, failed, true()), recent).subquery()
+    cause_and_project = (both.c.reason, both.c.diagnosis["subject"].astext, both.c.project_id)
+    chosen = (
+        select(both)
+        .ext(distinct_on(*cause_and_project))
+        .where(both.c.state == "failed", both.c.newest)
+        .order_by(*cause_and_project, both.c.id.desc())
+        .subquery()
+    )
+    requests = func.coalesce(RECENT_DEMAND, 0).label("requests")
+    return (
+        select(
+            chosen.c.id,
+            select(projects.c.name).where(projects.c.id == chosen.c.project_id).scalar_subquery(),
+            select(releases.c.version).where(releases.c.id == chosen.c.release_id).scalar_subquery(),
+            chosen.c.target,
+            chosen.c.reason,
+            *(chosen.c.diagnosis[key].astext.label(key) for key in ("subject", "summary", "advice")),
+            requests,
+        )
+        .outerjoin_from(chosen, demand, demand.c.project_id == chosen.c.project_id)
+        .order_by(requests.desc(), chosen.c.id.desc())
+    )
 
 
 @dataclass(frozen=True)
@@ -84,12 +119,12 @@ class FailureGroup:
 
 def failure_groups(connection: Connection, counts: Counter[Reason]) -> list[FailureGroup]:
     by_reason: dict[str, dict[str | None, list[Failure]]] = defaultdict(lambda: defaultdict(list))
-    for row in connection.execute(_SAMPLE):
+    for row in connection.execute(_sample()):
         by_reason[row.reason][row.subject].append(Failure(*row))
     groups = []
-    for reason, jobs in counts.items():
+    for reason, count in counts.items():
         causes = [Cause(failures) for failures in by_reason[reason].values()]
         causes.sort(key=lambda cause: (cause.demand, len(cause.failures)), reverse=True)
-        demand = {failure.name: failure.demand for cause in causes for failure in cause.failures}
-        groups.append(FailureGroup(reason, jobs, sum(demand.values()), causes[:_CAUSES_PER_REASON]))
+        wanted = {failure.name: failure.demand for cause in causes for failure in cause.failures}
+        groups.append(FailureGroup(reason, count, sum(wanted.values()), causes[:_CAUSES_PER_REASON]))
     return sorted(groups, key=lambda group: (-group.demand, -group.jobs, group.reason))

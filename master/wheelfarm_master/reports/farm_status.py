@@ -6,13 +6,21 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import Connection, Row, text
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    Row,
+    cast,
+    func,
+    select,
+)
 
 from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.protocol.messages import Vitals
 from wheelfarm_common.system.host import free_disk_mb
 from wheelfarm_master.config.settings import Settings
+from wheelfarm_master.db import tables
 from wheelfarm_master.db.leadership import master_is_running
 from wheelfarm_master.db.state import read_state
 from wheelfarm_master.reports.activity import MINUTE, Period, periods
@@ -74,7 +82,7 @@ def slave_reports(connection: Connection, master_running: bool) -> tuple[SlaveRe
     for job in running_jobs(connection):
         running[job.slave].append(job)
     reports = []
-    for row in connection.execute(text("SELECT * FROM slaves WHERE NOT revoked ORDER BY name")):
+    for row in connection.execute(select(tables.slaves).filter_by(revoked=False).order_by("name")):
         # A master that was killed leaves its slaves marked as connected.
         connected = row.connected and master_running
         vitals = from_json(Vitals, row.vitals) if connected and row.vitals else None
@@ -94,17 +102,6 @@ def slave_reports(connection: Connection, master_running: bool) -> tuple[SlaveRe
             )
         )
     return tuple(reports)
-
-
-_COUNTS = text("""
-    SELECT target, state, reason, CAST(sum(jobs) AS bigint) AS jobs FROM job_counts
-    GROUP BY 1, 2, 3 HAVING sum(jobs) > 0 ORDER BY 1
-""")
-
-_TOO_LARGE = text("""
-    SELECT count(*), min(min_memory_mb) FROM jobs
-    WHERE state = 'queued' AND min_memory_mb > 0 AND target = :target AND min_memory_mb > :memory_mb
-""")
 
 
 @dataclass(frozen=True)
@@ -156,8 +153,16 @@ class FarmStatus:
 
 
 def job_counts(connection: Connection) -> JobCounts:
+    columns = tables.job_counts.c
+    kind, total = (columns.target, columns.state, columns.reason), func.sum(columns.jobs)
+    query = (
+        select(*kind, cast(total, BigInteger).label("jobs"))
+        .group_by(*kind)
+        .having(total > 0)
+        .order_by(columns.target)
+    )
     counts = JobCounts({}, Counter())
-    for row in connection.execute(_COUNTS):
+    for row in connection.execute(query):
         counts.by_target.setdefault(row.target, Counter())[State(row.state)] += row.jobs
         if row.reason:
             counts.by_reason[Reason(row.reason)] += row.jobs
@@ -172,6 +177,19 @@ def _poll(connection: Connection) -> Poll | None:
     return Poll(finished, state.get("error"), state.get("done") or 0, state.get("total") or 0)
 
 
+def _jobs_needing_more(connection: Connection, target: str, memory_mb: int) -> tuple[int, int | None]:
+    """How many queued jobs need more memory than this, and what the smallest of them needs."""
+    needed = tables.jobs.c.min_memory_mb
+    query = (
+        select(func.count(), func.min(needed))
+        .select_from(tables.jobs)
+        .filter_by(state="queued", target=target)
+    )
+    # `needed > 0` is the condition of the index `jobs_large`.
+    count, smallest = connection.execute(query.where(needed > 0, needed > memory_mb)).one()
+    return count, smallest
+
+
 def _stranded(connection: Connection, counts: JobCounts, slaves: tuple[SlaveReport, ...]) -> list[Stranded]:
     found = []
     for target, states in counts.by_target.items():
@@ -181,7 +199,7 @@ def _stranded(connection: Connection, counts: JobCounts, slaves: tuple[SlaveRepo
         if not sizes:
             found.append(Stranded(target, states[State.QUEUED]))
             continue
-        jobs, memory_mb = connection.execute(_TOO_LARGE, {"target": target, "memory_mb": max(sizes)}).one()
+        jobs, memory_mb = _jobs_needing_more(connection, target, max(sizes))
         if jobs:
             found.append(Stranded(target, jobs, memory_mb))
     return found

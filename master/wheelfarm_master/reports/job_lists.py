@@ -3,10 +3,23 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import Connection, text
+from sqlalchemy import (
+    Connection,
+    Select,
+    Text,
+    func,
+    literal,
+    select,
+    true,
+)
+from sqlalchemy.dialects.postgresql import ARRAY
 
 from wheelfarm_common.model.states import Reason, State
+from wheelfarm_master.db.tables import attempts, jobs, projects, releases
+from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.reports.activity import HAS_RESULT
 
 
 @dataclass(frozen=True)
@@ -32,56 +45,90 @@ class JobLine:
         return f"{self.name}=={self.version}"
 
 
-def _lines(connection: Connection, chosen: str, order: str, **values: object) -> list[JobLine]:
-    query = text(f"""
-        SELECT job.id, name, version, target, state, reason, diagnosis->>'summary' AS summary, priority,
-               created_at, finished_at, slave, stage, started_at
-        FROM ({chosen}) AS job
-        JOIN projects ON projects.id = job.project_id
-        JOIN releases ON releases.id = job.release_id
-        LEFT JOIN LATERAL (
-            SELECT slave, stage, started_at FROM attempts WHERE job_id = job.id
-            ORDER BY started_at DESC LIMIT 1
-        ) AS attempt ON true
-        ORDER BY {order}
-    """)
-    return [
-        JobLine(**{**row, "state": State(row["state"]), "reason": row["reason"] and Reason(row["reason"])})
-        for row in connection.execute(query, values).mappings()
-    ]
-
-
-def running_jobs(connection: Connection) -> list[JobLine]:
-    return _lines(connection, "SELECT * FROM jobs WHERE state = 'building'", "started_at")
-
-
-def waiting_jobs(connection: Connection, limit: int) -> list[JobLine]:
-    return _lines(
-        connection, "SELECT * FROM jobs WHERE state = 'waiting' LIMIT :limit", "job.id", limit=limit
+def _described(
+    chosen: Select[*tuple[Any, ...]], *order: str, descending: bool = False
+) -> Select[*tuple[Any, ...]]:
+    """A few rows of `jobs`, with the fields of a JobLine. `order` names columns of a job or its attempt."""
+    job = chosen.subquery("job")
+    attempt = (
+        select(attempts.c.slave, attempts.c.stage, attempts.c.started_at)
+        .where(attempts.c.job_id == job.c.id)
+        .order_by(attempts.c.started_at.desc())
+        .limit(1)
+        .lateral("attempt")
+    )
+    keys = [job.c[name] if name in job.c else attempt.c[name] for name in order]
+    return (
+        select(
+            *job.c["id", "target", "state", "reason", "priority", "created_at", "finished_at"],
+            job.c.diagnosis["summary"].astext.label("summary"),
+            projects.c.name,
+            releases.c.version,
+            attempt,
+        )
+        .join_from(job, projects, projects.c.id == job.c.project_id)
+        .join(releases, releases.c.id == job.c.release_id)
+        .outerjoin(attempt, true())
+        .order_by(*(key.desc() if descending else key for key in keys))
     )
 
 
+def _lines(connection: Connection, query: Select[*tuple[Any, ...]]) -> list[JobLine]:
+    return [
+        JobLine(**{**row, "state": State(row["state"]), "reason": row["reason"] and Reason(row["reason"])})
+        for row in connection.execute(query).mappings()
+    ]
+
+
+_RUNNING = _described(select(jobs).filter_by(state="building"), "started_at")
+_CLAIM_ORDER = ("priority", "turn", "id")
+_SEARCHED_BUILDS = 2000
+
+
+def running_jobs(connection: Connection) -> list[JobLine]:
+    return _lines(connection, _RUNNING)
+
+
+def waiting_jobs(connection: Connection, limit: int) -> list[JobLine]:
+    return _lines(connection, _described(select(jobs).filter_by(state="waiting").limit(limit), "id"))
+
+
 def next_jobs(connection: Connection, targets: Collection[str], limit: int) -> list[JobLine]:
-    chosen = """
-        SELECT head.* FROM unnest(CAST(:targets AS text[])) AS wanted, LATERAL (
-            SELECT * FROM jobs WHERE state = 'queued' AND target = wanted
-            ORDER BY priority, turn, id LIMIT :limit
-        ) AS head
-        ORDER BY priority, turn, id LIMIT :limit
-    """
-    return _lines(connection, chosen, "priority, turn, job.id", targets=list(targets), limit=limit)
+    """The index `jobs_claim` orders each target's jobs apart, so the first of each are merged."""
+    wanted = func.unnest(literal(list(targets), ARRAY(Text))).table_valued("target").render_derived("wanted")
+    first = (
+        select(jobs)
+        .filter_by(state="queued", target=wanted.c.target)
+        .order_by(*jobs.c[_CLAIM_ORDER])
+        .limit(limit)
+        .lateral()
+    )
+    merged = select(first).join_from(wanted, first, true()).order_by(*first.c[_CLAIM_ORDER]).limit(limit)
+    return _lines(connection, _described(merged, *_CLAIM_ORDER))
 
 
 def recent_builds(connection: Connection, limit: int, *, only_failed: bool = False) -> list[JobLine]:
     """Newest first. Failures are sought among the last 2,000 builds."""
-    chosen = """
-        SELECT jobs.* FROM (
-            SELECT job_id FROM (
-                SELECT job_id, outcome FROM attempts WHERE outcome IN ('built', 'failed')
-                ORDER BY finished_at DESC LIMIT 2000
-            ) AS recent
-            WHERE outcome = 'failed' OR NOT :only_failed LIMIT :limit
-        ) AS ended
-        JOIN jobs ON jobs.id = job_id
-    """
-    return _lines(connection, chosen, "finished_at DESC", limit=limit, only_failed=only_failed)
+    recent = (
+        select(attempts.c.job_id, attempts.c.outcome)
+        .where(HAS_RESULT)
+        .order_by(attempts.c.finished_at.desc())
+        .limit(_SEARCHED_BUILDS)
+        .subquery()
+    )
+    ended = (
+        select(recent.c.job_id)
+        .where(recent.c.outcome == "failed" if only_failed else true())
+        .limit(limit)
+        .subquery()
+    )
+    chosen = select(jobs).join_from(ended, jobs, jobs.c.id == ended.c.job_id)
+    return _lines(connection, _described(chosen, "finished_at", descending=True))
+
+
+def count_urgent_jobs(connection: Connection, targets: Collection[str], limit: int) -> int:
+    """The queued jobs that come before the backlog, counted no further than `limit`."""
+    urgent = select(jobs.c.id).where(
+        jobs.c.state == "queued", jobs.c.target.in_(list(targets)), jobs.c.priority < Priority.BACKLOG.value
+    )
+    return connection.execute(select(func.count()).select_from(urgent.limit(limit).subquery())).scalar_one()

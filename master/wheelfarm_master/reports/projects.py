@@ -4,54 +4,30 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from packaging.version import Version
-from sqlalchemy import Connection, text
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    and_,
+    func,
+    literal,
+    null,
+    or_,
+    select,
+    union_all,
+)
+from sqlalchemy.dialects.postgresql import aggregate_order_by, distinct_on
 
 from wheelfarm_common.model.states import State
+from wheelfarm_master.db import tables
+from wheelfarm_master.db.tables import demand, jobs, projects, wheels
 from wheelfarm_master.index.page import file_path, is_withdrawn, yank_reason
 from wheelfarm_master.queue.results import JobResult, results_of
 
-_PROJECT = text("""
-    SELECT id, name, summary, status, status_reason, deleted,
-           coalesce(recent_downloads, 0), coalesce(all_downloads, 0)
-    FROM projects LEFT JOIN demand ON project_id = id WHERE name = :name
-""")
-
-_RELEASES = text("""
-    SELECT id, version, released_at, operator_yank, upstream_yank, deleted
-    FROM releases WHERE project_id = :id
-""")
-
-_OFFERED = """
-    release_id, target, filename, sha256, size, requires_python, runtime_packages, dependencies,
-    build_number, outranks_rebuild
-    FROM wheels WHERE project_id = :id AND removed_at IS NULL
-"""
-
-_WHEELS = text(f"""
-    SELECT {_OFFERED} AND release_id = ANY(CAST(:releases AS bigint[]))
-    ORDER BY build_number DESC, armv6_copy, filename
-""")
-
-_WHEELS_BY_FILENAME = text(f"""
-    SELECT DISTINCT ON (filename COLLATE "C") {_OFFERED}
-    ORDER BY filename COLLATE "C", target <> :preferred, target COLLATE "C"
-""")
-
-_SKIP_REASONS = text("""
-    SELECT release_id, coalesce(note, 'binary only') AS reason FROM jobs
-    WHERE project_id = :id AND newest AND target = :target AND (state = 'skipped' OR reason = 'no-sdist')
-""")
-
-_DOWNLOAD_COUNTS = text("""
-    SELECT '[' || coalesce(string_agg(
-        concat('[', to_json(name), ',', coalesce(recent_downloads, 0), ',', coalesce(all_downloads, 0), ']'),
-        ',' ORDER BY name
-    ), '') || ']'
-    FROM projects LEFT JOIN demand ON project_id = id
-""")
+_DOWNLOADS = (func.coalesce(demand.c.recent_downloads, 0), func.coalesce(demand.c.all_downloads, 0))
 
 
 @dataclass(frozen=True)
@@ -95,20 +71,37 @@ class OfferedWheel(NamedTuple):
 
 
 def find_project(connection: Connection, name: str) -> ProjectReport | None:
-    row = connection.execute(_PROJECT, {"name": name}).first()
+    described = projects.c["id", "name", "summary", "status", "status_reason", "deleted"]
+    query: Select[*tuple[Any, ...]] = (
+        select(*described, *_DOWNLOADS).outerjoin_from(projects, demand).where(projects.c.name == name)
+    )
+    row = connection.execute(query).first()
     return None if row is None else ProjectReport(*row)
+
+
+def watched_targets(connection: Connection, name: str) -> list[str]:
+    """The targets for which the farm follows this project by name."""
+    return connection.scalar(select(projects.c.watched_targets).filter_by(name=name)) or []
 
 
 def releases_of(connection: Connection, project: ProjectReport) -> list[ReleaseReport]:
     """Newest first."""
+    columns = tables.releases.c["id", "version", "released_at", "operator_yank", "upstream_yank", "deleted"]
+    query = select(*columns).filter_by(project_id=project.id)
     found = []
-    for number, version, released_at, ours, theirs, deleted in connection.execute(
-        _RELEASES, {"id": project.id}
-    ):
+    for number, version, released_at, ours, theirs, deleted in connection.execute(query):
         is_gone = deleted or project.deleted
         yank = yank_reason(operator_yank=ours, upstream_yank=theirs, deleted=is_gone, outranks_rebuild=False)
         found.append(ReleaseReport(number, Version(version), released_at, yank))
     return sorted(found, key=lambda release: release.version, reverse=True)
+
+
+def _is_offered(project: ProjectReport) -> ColumnElement[bool]:
+    return and_(wheels.c.project_id == project.id, wheels.c.removed_at.is_(None))
+
+
+def _select_offered(project: ProjectReport) -> Select[*tuple[Any, ...]]:
+    return select(*wheels.c[OfferedWheel._fields]).where(_is_offered(project))
 
 
 def offered_wheels(
@@ -117,7 +110,11 @@ def offered_wheels(
     """The wheels of these releases, newest build first."""
     if project.is_withdrawn:
         return []
-    rows = connection.execute(_WHEELS, {"id": project.id, "releases": list(releases)})
+    rows = connection.execute(
+        _select_offered(project)
+        .where(wheels.c.release_id.in_(releases))
+        .order_by(wheels.c.build_number.desc(), wheels.c.armv6_copy, wheels.c.filename)
+    )
     return list(map(OfferedWheel._make, rows.all()))
 
 
@@ -125,34 +122,34 @@ def wheels_by_filename(connection: Connection, project: ProjectReport, preferred
     """One wheel for each filename, over all targets. The `preferred` target wins a shared one."""
     if project.is_withdrawn:
         return []
-    rows = connection.execute(_WHEELS_BY_FILENAME, {"id": project.id, "preferred": preferred})
+    filename = wheels.c.filename.collate("C")
+    rows = connection.execute(
+        _select_offered(project)
+        .ext(distinct_on(filename))
+        .order_by(filename, wheels.c.target != preferred, wheels.c.target.collate("C"))
+    )
     return list(map(OfferedWheel._make, rows.all()))
 
 
 def skip_reasons(connection: Connection, project: ProjectReport, target: str) -> dict[int, str]:
     """Why the farm does not build a release, by the release's id."""
-    rows = connection.execute(_SKIP_REASONS, {"id": project.id, "target": target})
-    return {row.release_id: row.reason for row in rows}
+    rows = connection.execute(
+        select(jobs.c.release_id, jobs.c.note)
+        .filter_by(project_id=project.id, newest=True, target=target)
+        .where(or_(jobs.c.state == "skipped", jobs.c.reason == "no-sdist"))
+    )
+    return {release: "binary only" if note is None else note for release, note in rows}
 
 
 def download_counts_json(connection: Connection) -> str:
     """Every project's name, recent downloads and all downloads. Postgres writes it: it may have a million."""
-    return str(connection.scalar(_DOWNLOAD_COUNTS))
+    recent, ever = _DOWNLOADS
+    entry = func.concat("[", func.to_json(projects.c.name), ",", recent, ",", ever, "]")
+    entries = func.string_agg(entry, aggregate_order_by(literal(","), projects.c.name))
+    return f"[{connection.scalar(select(entries).outerjoin_from(projects, demand)) or ''}]"
 
 
 RELEASES_PER_PAGE = 30
-
-_COVERAGE = text("""
-    SELECT target, state, json_agg(release_id) FROM jobs
-    WHERE project_id = :id AND newest GROUP BY 1, 2
-    UNION ALL
-    SELECT target, NULL, json_agg(release_id) FROM wheels
-    WHERE project_id = :id AND removed_at IS NULL GROUP BY 1
-""")
-
-_NEWEST_JOBS = text(
-    "SELECT release_id, id FROM jobs WHERE release_id = ANY(CAST(:releases AS bigint[])) AND newest"
-)
 
 
 @dataclass
@@ -200,8 +197,18 @@ class Grid:
 
 
 def coverage_of(connection: Connection, project: ProjectReport) -> dict[str, Coverage]:
+    by_state = (
+        select(jobs.c.target, jobs.c.state, func.json_agg(jobs.c.release_id))
+        .filter_by(project_id=project.id, newest=True)
+        .group_by(jobs.c.target, jobs.c.state)
+    )
+    with_wheels = (
+        select(wheels.c.target, null(), func.json_agg(wheels.c.release_id))
+        .where(_is_offered(project))
+        .group_by(wheels.c.target)
+    )
     found: dict[str, Coverage] = defaultdict(Coverage)
-    for target, state, releases in connection.execute(_COVERAGE, {"id": project.id}):
+    for target, state, releases in connection.execute(union_all(by_state, with_wheels)):
         if state is None:
             found[target].with_wheels.update(releases)
         else:
@@ -219,8 +226,9 @@ def project_grid(connection: Connection, project: ProjectReport, default_target:
     best = {target: release for target in targets if (release := coverage[target].best(touched))}
 
     cells: dict[tuple[int, str], Cell] = defaultdict(Cell)
-    jobs = connection.execute(_NEWEST_JOBS, {"releases": [release.id for release in shown]}).all()
-    for row, result in zip(jobs, results_of(connection, [row.id for row in jobs]), strict=True):
+    is_shown = jobs.c.release_id.in_([release.id for release in shown])
+    newest = connection.execute(select(jobs.c.release_id, jobs.c.id).where(is_shown, jobs.c.newest)).all()
+    for row, result in zip(newest, results_of(connection, [row.id for row in newest]), strict=True):
         cells[row.release_id, result.target].job = result
     for wheel in offered_wheels(connection, project, {release.id for release in (*shown, *best.values())}):
         cells[wheel.release_id, wheel.target].wheels.append(wheel)

@@ -1,6 +1,6 @@
 """Finding a project by a name that may be partial or misspelt.
 
-It needs no Postgres extension: every name that is one slip away is looked up in an index, and only
+It needs no Postgres extension: every name that is one typo away is looked up in an index, and only
 parts of names and worse spellings cost a pass over the names.
 """
 
@@ -10,39 +10,31 @@ import re
 import string
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, text
+from sqlalchemy import (
+    Connection,
+    Text,
+    and_,
+    any_,
+    exists,
+    func,
+    literal,
+    or_,
+    select,
+    union,
+)
+from sqlalchemy.dialects.postgresql import ARRAY
+
+from wheelfarm_master.db.tables import demand, projects, wheels
+from wheelfarm_master.reports.activity import RECENT_DEMAND
 
 MAX_QUERY_LENGTH = 100
 _RESULTS = 30
 _SIMILAR_ENOUGH = 0.7
 
-_NEAR = text("""
-    SELECT name FROM projects WHERE replace(name, '-', '') = ANY(:spellings)
-    UNION
-    (SELECT name FROM projects WHERE replace(name, '-', '') LIKE :start
-     ORDER BY replace(name, '-', '') LIMIT 200)
-""")
-
-_CONTAINING = text("""
-    SELECT name FROM projects LEFT JOIN demand ON project_id = id WHERE name LIKE :pattern
-    ORDER BY coalesce(recent_downloads + recent_lookups, 0) DESC, octet_length(name), name LIMIT 200
-""")
-
-# With LIKE ANY the planner would test the length last, which doubles the time.
-_RESEMBLING = text("""
-    SELECT name FROM projects
-    WHERE octet_length(name) BETWEEN :length - 2 AND :length + 4
-      AND (name LIKE :third0 OR name LIKE :third1 OR name LIKE :third2)
-      AND octet_length(translate(name, :letters, '')) <= 2
-    LIMIT 3000
-""")
-
-_DESCRIBED = text("""
-    SELECT name, summary, coalesce(recent_downloads + recent_lookups, 0) AS demand,
-           EXISTS (SELECT FROM wheels WHERE project_id = projects.id AND removed_at IS NULL)
-           AND status <> 'quarantined' AS has_wheels
-    FROM projects LEFT JOIN demand ON demand.project_id = projects.id WHERE name = ANY(:names)
-""")
+_NAME = projects.c.name
+_LETTERS = func.replace(_NAME, "-", "")
+"""The expression of the index `projects_letters`."""
+_DEMAND = func.coalesce(RECENT_DEMAND, 0)
 
 
 @dataclass(frozen=True)
@@ -53,7 +45,7 @@ class Hit:
     has_wheels: bool
 
 
-def _slips(letters: str) -> set[str]:
+def _within_one_typo(letters: str) -> set[str]:
     """The word, and all that differ from it by one letter dropped, added, changed or swapped."""
     found = {letters}
     for place in range(len(letters) + 1):
@@ -68,14 +60,46 @@ def _likeness(letters: str, name: str) -> float:
     return difflib.SequenceMatcher(None, letters, name.replace("-", "")).ratio()
 
 
+def _near(connection: Connection, letters: str) -> set[str]:
+    """Names that start with these letters, or are one typo away from them."""
+    spellings = _within_one_typo(letters) if len(letters) > 2 else {letters}
+    misspelt = select(_NAME).where(any_(literal(list(spellings), ARRAY(Text))) == _LETTERS)
+    longer = select(_NAME).where(_LETTERS.like(f"{letters}%")).order_by(_LETTERS).limit(200)
+    return set(connection.scalars(union(misspelt, longer)))
+
+
+def _containing(connection: Connection, words: list[str]) -> set[str]:
+    query = (
+        select(_NAME)
+        .outerjoin_from(projects, demand)
+        .where(_NAME.like(f"%{'%'.join(words)}%"))
+        .order_by(_DEMAND.desc(), func.octet_length(_NAME), _NAME)
+    )
+    return set(connection.scalars(query.limit(200)))
+
+
 def _resembling(connection: Connection, letters: str) -> set[str]:
-    """Two slips leave a third of a word whole, and bring in at most two foreign letters."""
+    """Two typos leave a third of a word whole, and bring in at most two foreign letters."""
     length = len(letters)
-    thirds = {
-        f"third{part}": f"%{letters[length * part // 3 : length * (part + 1) // 3]}%" for part in range(3)
-    }
-    names = connection.scalars(_RESEMBLING, {"length": length, "letters": f"{letters}-"} | thirds)
+    thirds = (letters[length * part // 3 : length * (part + 1) // 3] for part in range(3))
+    query = select(_NAME).where(
+        func.octet_length(_NAME).between(length - 2, length + 4),
+        # With LIKE ANY the planner would test the length last, which doubles the time.
+        or_(*(_NAME.like(f"%{third}%") for third in thirds)),
+        func.octet_length(func.translate(_NAME, f"{letters}-", "")) <= 2,
+    )
+    names = connection.scalars(query.limit(3000))
     return set(difflib.get_close_matches(letters, names.all(), _RESULTS, _SIMILAR_ENOUGH))
+
+
+def _hits(connection: Connection, names: set[str]) -> list[Hit]:
+    has_wheels = and_(
+        exists().where(wheels.c.project_id == projects.c.id, wheels.c.removed_at.is_(None)),
+        projects.c.status != "quarantined",
+    )
+    query = select(_NAME, projects.c.summary, _DEMAND, has_wheels).outerjoin_from(projects, demand)
+    rows = connection.execute(query.where(any_(literal(list(names), ARRAY(Text))) == _NAME))
+    return [Hit(*row) for row in rows]
 
 
 def _score(letters: str, hit: Hit) -> float:
@@ -92,11 +116,10 @@ def search_projects(connection: Connection, query: str, *, thorough: bool = True
     letters = "".join(words)
     if not letters:
         return []
-    spellings = _slips(letters) if len(letters) > 2 else {letters}
-    names = set(connection.scalars(_NEAR, {"spellings": list(spellings), "start": f"{letters}%"}))
+    names = _near(connection, letters)
     if thorough and len(letters) > 2:
-        names.update(connection.scalars(_CONTAINING, {"pattern": f"%{'%'.join(words)}%"}))
+        names |= _containing(connection, words)
     if thorough and len(letters) > 4 and not names:
         names = _resembling(connection, letters)
-    hits = [Hit(*row) for row in connection.execute(_DESCRIBED, {"names": list(names)})]
+    hits = _hits(connection, names)
     return sorted(hits, key=lambda hit: (-_score(letters, hit), hit.name))[:_RESULTS]

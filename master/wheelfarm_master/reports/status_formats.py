@@ -65,11 +65,13 @@ def _of_slave(slave: SlaveReport) -> Iterator[Problem]:
 
 def _of_poll(status: FarmStatus) -> Iterator[Problem]:
     poll = status.poll
-    patience = max(status.poll_interval * _STALE_POLL_INTERVALS, _STALE_POLL_SECONDS)
+    stale_after = max(status.poll_interval * _STALE_POLL_INTERVALS, _STALE_POLL_SECONDS)
     if poll and poll.error:
         cause = f"The last poll failed: {_clause(poll.error)}."
         yield Problem("poll-failed", cause, "`wheelfarm poll` tries again now.")
-    elif status.master_running and poll and poll.finished_at and seconds_since(poll.finished_at) > patience:
+    elif (
+        status.master_running and poll and poll.finished_at and seconds_since(poll.finished_at) > stale_after
+    ):
         yield Problem("poll-stale", f"The last poll ended {ago(poll.finished_at)}.", "Read the master's log.")
 
 

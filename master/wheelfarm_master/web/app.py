@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from urllib.parse import parse_qs, quote
 
 from packaging.utils import canonicalize_name
-from sqlalchemy import select
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from wheelfarm_common.model.specs import MAX_NAME_LENGTH
+from wheelfarm_master.db.async_connection import ping
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.export import Mount, mounts_of
-from wheelfarm_master.web.background_tasks import AWAY, with_retries
+from wheelfarm_master.index.revisions import Revisions
+from wheelfarm_master.web.background_tasks import DATABASE_OUTAGES, with_retries
 from wheelfarm_master.web.downloads.counts import DownloadCounter
 from wheelfarm_master.web.pages.routes import pages_app
-from wheelfarm_master.web.revisions import Revisions
 from wheelfarm_master.web.simple_api import SimpleIndex
 from wheelfarm_master.web.wheel_files import Files
 
@@ -29,7 +29,7 @@ _UNCACHED = {"cache-control": "no-store"}
 
 @contextlib.contextmanager
 def open_site(farm: Farm) -> Iterator[ASGIApp]:
-    with DownloadCounter(farm) as counter, contextlib.closing(Revisions(farm.database)) as revisions:
+    with DownloadCounter(farm.database) as counter, contextlib.closing(Revisions(farm.database)) as revisions:
         yield _Site(farm, counter, revisions)
 
 
@@ -45,7 +45,7 @@ class _Site:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             responder = await self._route(scope)
-        except AWAY:
+        except DATABASE_OUTAGES:
             text = "The farm's database is away. Try again shortly.\n"
             responder = PlainTextResponse(text, 503, _UNCACHED | {"retry-after": "2"})
         await responder(scope, receive, send)
@@ -60,7 +60,7 @@ class _Site:
         if file:
             return await self._files.respond(scope["method"], _headers(scope), file["sha256"], file["name"])
         if not simple:
-            await with_retries(lambda: asyncio.to_thread(self._ping), patience=0)
+            await with_retries(lambda: asyncio.to_thread(ping, self._farm.database), timeout=0)
             return PlainTextResponse("ok\n", headers=_UNCACHED)
         if simple["mount"] not in self._mounts:
             targets = ", ".join(self._farm.settings.targets)
@@ -85,10 +85,6 @@ class _Site:
             # A browser can't set Accept, so this stands in for it. A + that was typed arrives as a space.
             request["accept"] = formats[0].replace(" ", "+")
         return await self._index.respond(request, mount, name)
-
-    def _ping(self) -> None:
-        with self._farm.database.connect() as connection:
-            connection.execute(select(1))
 
 
 def _headers(scope: Scope) -> dict[str, str]:

@@ -13,26 +13,28 @@ from typing import TypeVar
 from wheelfarm_common.model.errors import FarmError, MachineError
 from wheelfarm_master.db.connections import OUTAGES
 
-AWAY = (*OUTAGES, MachineError)
+DATABASE_OUTAGES = (*OUTAGES, MachineError)
 """The database is away. The private cluster raises MachineError when it can't be started again."""
 
-PATIENCE = 10.0
+OUTAGE_WAIT_SECONDS = 10.0
 """Seconds that a request waits for the database, which is less than installers wait for an answer."""
 
 _Result = TypeVar("_Result")
 
 
-async def with_retries(ask: Callable[[], Awaitable[_Result]], patience: float = PATIENCE) -> _Result:
-    """Ask until the database answers or patience ends, and at least twice.
+async def with_retries(
+    ask: Callable[[], Awaitable[_Result]], timeout: float = OUTAGE_WAIT_SECONDS
+) -> _Result:
+    """Ask until the database answers or the timeout ends, and at least twice.
 
     The first failure may come from a connection that was opened before a restart.
     """
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     retried = False
     while True:
         try:
             return await ask()
-        except AWAY:
+        except DATABASE_OUTAGES:
             if retried and time.monotonic() >= deadline:
                 raise
         await asyncio.sleep(0.2 if retried else 0)
@@ -52,9 +54,9 @@ class BackgroundTask:
 class BackgroundTasks:
     """Runs one task at a time for each subject, on daemon threads. A failed one is not repeated at once."""
 
-    def __init__(self, threads: int, rest: float) -> None:
+    def __init__(self, threads: int, retry_after: float) -> None:
         self._threads = asyncio.Semaphore(threads)
-        self._rest = rest
+        self._retry_after = retry_after
         self._open: dict[Hashable, BackgroundTask] = {}
 
     def start(self, subject: Hashable, work: Callable[[], object], on_failure: str) -> BackgroundTask | None:
@@ -79,7 +81,7 @@ class BackgroundTasks:
         if succeeded:
             del self._open[subject]
         else:
-            asyncio.get_running_loop().call_later(self._rest, self._open.pop, subject)
+            asyncio.get_running_loop().call_later(self._retry_after, self._open.pop, subject)
         return succeeded
 
 
@@ -87,7 +89,7 @@ def _succeeds(work: Callable[[], object], on_failure: str) -> bool:
     try:
         work()
     except Exception as error:
-        is_bug = not isinstance(error, (FarmError, *AWAY))
+        is_bug = not isinstance(error, (FarmError, *DATABASE_OUTAGES))
         _log.warning("%s: %s", on_failure, getattr(error, "orig", error), exc_info=is_bug)
         return False
     return True

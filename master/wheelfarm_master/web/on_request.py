@@ -7,20 +7,18 @@ import time
 from collections import OrderedDict
 
 from packaging.utils import canonicalize_name
-from sqlalchemy import Connection, func, select
 
-from wheelfarm_common.model.states import State
 from wheelfarm_master.catalogue.watching import read_watch_all
 from wheelfarm_master.config.settings import Settings
-from wheelfarm_master.db.tables import jobs, projects
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.operations.refresh import watch_project
-from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.reports.job_lists import count_urgent_jobs
+from wheelfarm_master.reports.projects import watched_targets
 from wheelfarm_master.web.background_tasks import BackgroundTasks
 
 _log = logging.getLogger(__name__)
 _HOUR = 3600
-_REST_SECONDS = 10
+_RETRY_SECONDS = 10
 _QUIET_SECONDS = 60
 
 
@@ -35,7 +33,7 @@ def is_allowed(name: str, settings: Settings) -> bool:
     )
 
 
-class Allowance:
+class HourlyLimit:
     """The requests that were taken up in the last hour. Each counts once, however often it comes."""
 
     def __init__(self, per_hour: int) -> None:
@@ -53,9 +51,9 @@ class Allowance:
 class BuildOnRequest:
     def __init__(self, farm: Farm) -> None:
         self._farm = farm
-        self._allowance = Allowance(farm.settings.requests_per_hour)
-        # One at a time, so that each request sees the jobs and the allowance that the last one left.
-        self._tasks = BackgroundTasks(threads=1, rest=_REST_SECONDS)
+        self._hourly_limit = HourlyLimit(farm.settings.requests_per_hour)
+        # One at a time, so that each request sees the jobs and the hourly count that the last one left.
+        self._tasks = BackgroundTasks(threads=1, retry_after=_RETRY_SECONDS)
         self._quiet_until = 0.0
 
     def consider(self, name: str, target: str) -> None:
@@ -69,12 +67,13 @@ class BuildOnRequest:
         settings = self._farm.settings
         with self._farm.database.connect() as connection:
             everything = read_watch_all(connection)
-            if (everything and target in everything.targets) or _is_watched(connection, name, target):
+            if (everything and target in everything.targets) or target in watched_targets(connection, name):
                 return
-            queue_is_full = _urgent_jobs(connection, settings) >= settings.request_queue_limit
+            limit = settings.request_queue_limit
+            queue_is_full = count_urgent_jobs(connection, settings.targets, limit) >= limit
         if queue_is_full:
             self._decline(name, "request_queue_limit")
-        elif not self._allowance.take((name, target), time.monotonic()):
+        elif not self._hourly_limit.take((name, target), time.monotonic()):
             self._decline(name, "requests_per_hour")
         else:
             watch_project(self._farm, name, [target])
@@ -85,18 +84,3 @@ class BuildOnRequest:
         if time.monotonic() >= self._quiet_until:
             self._quiet_until = time.monotonic() + _QUIET_SECONDS
             _log.warning("Declining requests to build, such as for %s: %s is reached", name, bound)
-
-
-def _is_watched(connection: Connection, name: str, target: str) -> bool:
-    return target in (connection.scalar(select(projects.c.watched_targets).filter_by(name=name)) or ())
-
-
-def _urgent_jobs(connection: Connection, settings: Settings) -> int:
-    """The queued jobs that a requested build would wait for, counted no further than the limit."""
-    ahead = select(jobs.c.id).where(
-        jobs.c.state == State.QUEUED.value,
-        jobs.c.target.in_(list(settings.targets)),
-        jobs.c.priority < int(Priority.BACKLOG),
-    )
-    counted = select(func.count()).select_from(ahead.limit(settings.request_queue_limit).subquery())
-    return connection.execute(counted).scalar_one()

@@ -16,7 +16,7 @@ from wheelfarm_common.system.systemd import notify
 from wheelfarm_master.db.state import read_state, write_state
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.web.app import open_site
-from wheelfarm_master.web.background_tasks import AWAY
+from wheelfarm_master.web.background_tasks import DATABASE_OUTAGES
 
 MAX_REQUEST_BYTES = 64 * 1024
 
@@ -120,6 +120,6 @@ def _advertised(farm: Farm, url: str) -> Iterator[None]:
     try:
         yield
     finally:
-        with contextlib.suppress(*AWAY), farm.database.begin() as connection:
+        with contextlib.suppress(*DATABASE_OUTAGES), farm.database.begin() as connection:
             if read_state(connection, _STATE_KEY) == {"url": url}:
                 write_state(connection, _STATE_KEY, None)

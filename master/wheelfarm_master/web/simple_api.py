@@ -15,26 +15,31 @@ from wheelfarm_master.index.export import Mount
 from wheelfarm_master.index.pacing import Pace
 from wheelfarm_master.index.page import page_of
 from wheelfarm_master.index.render import render_project, render_root
+from wheelfarm_master.index.revisions import Revisions
 from wheelfarm_master.operations.refresh import refresh_project
 from wheelfarm_master.upstream.client import UnknownProjectError
-from wheelfarm_master.web.background_tasks import AWAY, PATIENCE, BackgroundTasks, with_retries
+from wheelfarm_master.web.background_tasks import (
+    DATABASE_OUTAGES,
+    OUTAGE_WAIT_SECONDS,
+    BackgroundTasks,
+    with_retries,
+)
 from wheelfarm_master.web.negotiation import MEDIA_TYPES, accepts_gzip, already_has, choose_media_type
 from wheelfarm_master.web.on_request import BuildOnRequest
 from wheelfarm_master.web.page_cache import PAGE_HEADERS, REVALIDATE, PageCache, Rendered, Variant
-from wheelfarm_master.web.revisions import Revisions
 
 _WAIT_SECONDS = 5.0
 _WAIT_SECONDS_WHILE_FAILING = 0.5
 _REFRESH_SECONDS = 30
-_LONGEST_REST_SECONDS = 10.0
+_LONGEST_RETRY_SECONDS = 10.0
 
 
-class Freshness:
+class UpstreamRefresher:
     def __init__(self, farm: Farm) -> None:
         self._farm = farm
         self._interval = farm.settings.poll_interval
         self._tasks = BackgroundTasks(
-            farm.settings.poll_concurrency, min(self._interval, _LONGEST_REST_SECONDS)
+            farm.settings.poll_concurrency, min(self._interval, _LONGEST_RETRY_SECONDS)
         )
         self._is_failing = False
 
@@ -64,7 +69,7 @@ class SimpleIndex:
         self._farm = farm
         self._revisions = revisions
         self._cache = PageCache()
-        self._freshness = Freshness(farm)
+        self._refresher = UpstreamRefresher(farm)
         self._on_request = BuildOnRequest(farm)
         self._root_paces: dict[Variant, Pace] = {}
         self._root_revisions = map(str, itertools.count())
@@ -79,17 +84,17 @@ class SimpleIndex:
         held = self._cache.latest(variant)
         look_up = self._project_page if project else self._root_page
         try:
-            page = await with_retries(lambda: look_up(variant), 0 if held else PATIENCE)
-        except AWAY:
+            page = await with_retries(lambda: look_up(variant), 0 if held else OUTAGE_WAIT_SECONDS)
+        except DATABASE_OUTAGES:
             if held is None:
                 raise
             page = held.page
         if page is None:
-            return self._elsewhere(project)
+            return self._not_listed(project)
         is_held = "if-none-match" in request and already_has(request["if-none-match"], page.etag)
         return page.not_modified if is_held else page.whole
 
-    def _elsewhere(self, project: str) -> Response:
+    def _not_listed(self, project: str) -> Response:
         settings = self._farm.settings
         if not settings.merge_upstream:
             return PlainTextResponse(f"The farm has no wheels of {project}.\n", 404, REVALIDATE)
@@ -99,7 +104,7 @@ class SimpleIndex:
         revision = await self._revisions.of(variant.project)
         if revision is None or variant.mount.target not in revision.watched_targets:
             self._on_request.consider(variant.project, variant.mount.target)
-        if revision and await self._freshness.refresh_if_stale(variant.project, revision.upstream_age):
+        if revision and await self._refresher.refresh_if_stale(variant.project, revision.upstream_age):
             revision = await self._revisions.of(variant.project)
         if revision is None:
             return None

@@ -48,7 +48,7 @@ def test_the_counter_counts_a_shared_file_once_and_drops_what_is_unknown(farm, r
     wheel = records.wheel("pkg")
     records.wheel("pkg", target="trixie-armv7l", sha256=wheel[0])
     records.project("quiet")
-    with DownloadCounter(farm) as counter:
+    with DownloadCounter(farm.database) as counter:
         counter.count(*wheel)
         wait_for(lambda: rows(farm, select(downloads)))
         for each in (wheel, wheel, ("0" * 64, wheel[1]), (wheel[0], "a\0.whl")):
@@ -63,7 +63,7 @@ def test_the_counter_counts_a_shared_file_once_and_drops_what_is_unknown(farm, r
 
 def test_counts_are_kept_through_an_outage(farm, records):
     engine = create_engine(farm.database.url)
-    counter = DownloadCounter(dataclasses.replace(farm, database=engine))
+    counter = DownloadCounter(engine)
     with engine.connect() as connection:
         backend = connection.scalar(text("SELECT pg_backend_pid()"))
     records.execute(text(f"SELECT pg_terminate_backend({backend}, 5000)"))
@@ -114,7 +114,7 @@ def test_an_unreadable_access_log_is_reported_once(farm, tmp_path, caplog):
 def test_demand_promotes_only_the_newest_releases_of_wanted_projects(farm, records):
     wanted = [records.job("wanted", f"1.{9 - turn}", turn=turn) for turn in range(5)]
     records.job("unwanted")
-    with DownloadCounter(farm) as counter:
+    with DownloadCounter(farm.database) as counter:
         counter.count_lookup("wanted")
     with in_background(run_downloads, farm):
         promoted = wait_for(
@@ -124,7 +124,7 @@ def test_demand_promotes_only_the_newest_releases_of_wanted_projects(farm, recor
 
 
 def test_demand_fades_after_thirty_days(farm, records):
-    with DownloadCounter(farm) as counter:
+    with DownloadCounter(farm.database) as counter:
         counter.count(*records.wheel("pkg"))
         counter.count_lookup("pkg")
     figures = select(demand.c.recent_downloads, demand.c.recent_lookups, demand.c.all_downloads)

@@ -7,7 +7,7 @@ import pytest
 
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.index.export import Mount
-from wheelfarm_master.web.on_request import Allowance, is_allowed
+from wheelfarm_master.web.on_request import HourlyLimit, is_allowed
 from wheelfarm_master.web.page_cache import PageCache, Variant
 
 
@@ -55,7 +55,7 @@ def test_the_lists_take_patterns_in_any_spelling_and_deny_wins(allow, deny, allo
 
 
 def test_the_allowance_counts_each_request_once_and_returns_after_an_hour():
-    allowance = Allowance(per_hour=2)
+    limit = HourlyLimit(per_hour=2)
     asked = [("a", 0), ("a", 1), ("b", 2), ("c", 3), ("c", 3600), ("d", 3601)]
-    taken = [allowance.take((name, "target"), now) for name, now in asked]
+    taken = [limit.take((name, "target"), now) for name, now in asked]
     assert taken == [True, True, True, False, True, False]

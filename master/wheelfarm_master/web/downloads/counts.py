@@ -6,50 +6,97 @@ import threading
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
+from typing import Any
 
-from sqlalchemy import Connection, text
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Date,
+    Engine,
+    Insert,
+    Select,
+    Table,
+    TableValuedAlias,
+    Text,
+    bindparam,
+    column,
+    func,
+    literal,
+    select,
+    true,
+)
+from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_master.db.connections import OUTAGES
-from wheelfarm_master.farm import Farm
+from wheelfarm_master.db.locks import Lock, lock_until_commit
+from wheelfarm_master.db.tables import demand, download_totals, downloads, lookups, projects, wheels
 
 RECENT_DAYS = 30
 
-_USAGE_LOCK = 0x77660701
 
-_ADD_DOWNLOADS = text(f"""
-    WITH known AS (
-        SELECT day, count, wheel.id, wheel.project_id
-        FROM json_to_recordset(:rows) AS new(day date, sha256 text, filename text, count bigint), LATERAL (
-            SELECT id, project_id FROM wheels WHERE sha256 = new.sha256 AND filename = new.filename
-            ORDER BY id + 0 LIMIT 1
-        ) AS wheel
-    ), by_file AS (
-        INSERT INTO downloads SELECT day, id, count FROM known
-        ON CONFLICT (day, wheel_id) DO UPDATE SET count = downloads.count + excluded.count
-    ), by_day AS (
-        INSERT INTO download_totals SELECT day, sum(count) FROM known GROUP BY day
-        ON CONFLICT (day) DO UPDATE SET count = download_totals.count + excluded.count
-    )
-    INSERT INTO demand (project_id, all_downloads, recent_downloads)
-    SELECT project_id, sum(count), coalesce(sum(count) FILTER (WHERE day > current_date - {RECENT_DAYS}), 0)
-    FROM known GROUP BY project_id
-    ON CONFLICT (project_id) DO UPDATE SET all_downloads = demand.all_downloads + excluded.all_downloads,
-        recent_downloads = demand.recent_downloads + excluded.recent_downloads
-""")
+def is_recent(day: ColumnElement[date]) -> ColumnElement[bool]:
+    return day > func.current_date() - literal(RECENT_DAYS)
 
-_ADD_LOOKUPS = text(f"""
-    WITH known AS (
-        SELECT day, count, projects.id
-        FROM json_to_recordset(:rows) AS new(day date, name text, count bigint) JOIN projects USING (name)
-        WHERE day > current_date - {RECENT_DAYS}
-    ), by_day AS (
-        INSERT INTO lookups SELECT day, id, count FROM known
-        ON CONFLICT (day, project_id) DO UPDATE SET count = lookups.count + excluded.count
+
+def _new_counts(*keys: str) -> TableValuedAlias:
+    """The parameter `rows` as a table, with a day, these keys and a count."""
+    named = (column(key, Text) for key in keys)
+    rows = func.json_to_recordset(bindparam("rows")).table_valued(
+        column("day", Date), *named, column("count", BigInteger)
     )
-    INSERT INTO demand (project_id, recent_lookups) SELECT id, sum(count) FROM known GROUP BY id
-    ON CONFLICT (project_id) DO UPDATE SET recent_lookups = demand.recent_lookups + excluded.recent_lookups
-""")
+    return rows.render_derived("new", with_types=True)
+
+
+def _add_to(table: Table, counts: Select[*tuple[Any, ...]]) -> Insert:
+    """Insert rows whose columns are named as the table's, or add their counts to the rows that are there."""
+    names = counts.selected_columns.keys()
+    rows = insert(table).from_select(names, counts)
+    sums = {name: table.c[name] + rows.excluded[name] for name in names if not table.c[name].primary_key}
+    return rows.on_conflict_do_update(constraint=table.primary_key, set_=sums)
+
+
+def _add_downloads() -> Insert:
+    new = _new_counts("sha256", "filename")
+    # `id + 0` keeps Postgres on the index of sha256. It might otherwise walk the table in order of id.
+    wheel = (
+        select(wheels.c.id, wheels.c.project_id)
+        .filter_by(sha256=new.c.sha256, filename=new.c.filename)
+        .order_by(wheels.c.id + 0)
+        .limit(1)
+        .lateral()
+    )
+    known = select(new.c.day, new.c.count, wheel).join_from(new, wheel, true()).cte("known").c
+    total = func.sum(known.count)
+    by_file = select(known.day, known.id.label("wheel_id"), known.count)
+    by_day = select(known.day, total.label("count")).group_by(known.day)
+    by_project = select(
+        known.project_id,
+        total.label("all_downloads"),
+        func.coalesce(total.filter(is_recent(known.day)), 0).label("recent_downloads"),
+    ).group_by(known.project_id)
+    return _add_to(demand, by_project).add_cte(
+        _add_to(downloads, by_file).cte(), _add_to(download_totals, by_day).cte()
+    )
+
+
+def _add_lookups() -> Insert:
+    new = _new_counts("name")
+    known = (
+        select(new.c.day, projects.c.id.label("project_id"), new.c.count)
+        .join_from(new, projects, projects.c.name == new.c.name)
+        .where(is_recent(new.c.day))
+        .cte("known")
+    )
+    by_project = select(known.c.project_id, func.sum(known.c.count).label("recent_lookups")).group_by(
+        known.c.project_id
+    )
+    return _add_to(demand, by_project).add_cte(_add_to(lookups, select(known)).cte())
+
+
+_ADD_DOWNLOADS = _add_downloads()
+_ADD_LOOKUPS = _add_lookups()
 
 
 @dataclass(frozen=True)
@@ -69,7 +116,7 @@ class Tally:
 
 def lock_usage(connection: Connection) -> None:
     """Let one transaction at a time change the counts, since two would lock rows in different orders."""
-    connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _USAGE_LOCK})
+    lock_until_commit(connection, Lock.USAGE)
 
 
 def _rows(keys: tuple[str, ...], counts: Counter[tuple[date, str, str]] | Counter[tuple[date, str]]) -> str:
@@ -100,8 +147,8 @@ _log = logging.getLogger(__name__)
 
 
 class DownloadCounter:
-    def __init__(self, farm: Farm) -> None:
-        self._farm = farm
+    def __init__(self, database: Engine) -> None:
+        self._database = database
         self._pending = Tally()
         self._lock = threading.Lock()
         self._stopping = threading.Event()
@@ -137,7 +184,7 @@ class DownloadCounter:
         if not tally:
             return
         try:
-            with self._farm.database.begin() as connection:
+            with self._database.begin() as connection:
                 record(connection, tally)
         except (*OUTAGES, FarmError):
             with self._lock:

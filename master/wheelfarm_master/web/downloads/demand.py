@@ -3,12 +3,21 @@
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import Connection, text
+from sqlalchemy import (
+    Connection,
+    delete,
+    func,
+    or_,
+    select,
+    update,
+)
+from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_master.db.state import read_state, write_state
+from wheelfarm_master.db.tables import activity, demand, downloads, job_counts, jobs, lookups, wheels
 from wheelfarm_master.queue.jobs import NewJob, Priority, promote_jobs
-from wheelfarm_master.reports.activity import MINUTE, UNSUMMED_MINUTES
-from wheelfarm_master.web.downloads.counts import RECENT_DAYS, lock_usage
+from wheelfarm_master.reports.activity import MINUTE, RECENT_DEMAND, unsummed_minutes
+from wheelfarm_master.web.downloads.counts import is_recent, lock_usage
 
 PROJECTS_IN_DEMAND = 1000
 PROMOTED_RELEASES = 3
@@ -16,43 +25,63 @@ PROMOTED_RELEASES = 3
 
 _STATE_KEY = "demand_day"
 
-_MOST_WANTED = text(f"""
-    SELECT project_id, recent_downloads + recent_lookups AS demand FROM demand
-    WHERE recent_downloads + recent_lookups > 0 ORDER BY 2 DESC, 1 LIMIT {PROJECTS_IN_DEMAND}
-""")
-
-_HELD_BACK = text(f"""
-    SELECT project_id, release_id, target, turn FROM jobs
-    WHERE project_id = ANY(:projects) AND finished_at IS NULL
-      AND priority > {Priority.FRESH.value} AND turn < {PROMOTED_RELEASES}
-""")
-
-_RECOUNT = text(f"""
-    DELETE FROM lookups WHERE day <= current_date - {RECENT_DAYS};
-    UPDATE demand SET recent_downloads = fresh.downloads, recent_lookups = fresh.lookups
-    FROM (
-        SELECT project_id, coalesce(downloaded.count, 0) AS downloads, coalesce(asked.count, 0) AS lookups
-        FROM demand
-        LEFT JOIN (
-            SELECT project_id, sum(count) AS count FROM downloads JOIN wheels ON wheels.id = wheel_id
-            WHERE day > current_date - {RECENT_DAYS} GROUP BY 1
-        ) AS downloaded USING (project_id)
-        LEFT JOIN (SELECT project_id, sum(count) AS count FROM lookups GROUP BY 1) AS asked USING (project_id)
-    ) AS fresh
-    WHERE demand.project_id = fresh.project_id
-      AND (recent_downloads, recent_lookups) <> (fresh.downloads, fresh.lookups)
-""")
-
 
 def most_wanted(connection: Connection) -> dict[int, int]:
     """The demand of the projects that are in demand, by their ids."""
-    return {row.project_id: row.demand for row in connection.execute(_MOST_WANTED)}
+    query = (
+        select(demand.c.project_id, RECENT_DEMAND.label("requests"))
+        .where(RECENT_DEMAND > 0)
+        .order_by(RECENT_DEMAND.desc(), demand.c.project_id)
+        .limit(PROJECTS_IN_DEMAND)
+    )
+    return {row.project_id: row.requests for row in connection.execute(query)}
 
 
 def promote_projects(connection: Connection, project_ids: Collection[int]) -> None:
     """Take these projects' newest releases out of the backlog."""
-    rows = connection.execute(_HELD_BACK, {"projects": list(project_ids)})
+    rows = connection.execute(
+        select(*jobs.c["project_id", "release_id", "target", "turn"]).where(
+            jobs.c.project_id.in_(project_ids),
+            jobs.c.finished_at.is_(None),
+            jobs.c.priority > Priority.FRESH.value,
+            jobs.c.turn < PROMOTED_RELEASES,
+        )
+    )
     promote_jobs(connection, [NewJob(**row, priority=Priority.FRESH) for row in rows.mappings()])
+
+
+def _recount(connection: Connection) -> None:
+    connection.execute(delete(lookups).where(~is_recent(lookups.c.day)))
+    downloaded = (
+        select(wheels.c.project_id, func.sum(downloads.c.count).label("total"))
+        .join_from(downloads, wheels)
+        .where(is_recent(downloads.c.day))
+        .group_by(wheels.c.project_id)
+        .subquery()
+    )
+    asked = (
+        select(lookups.c.project_id, func.sum(lookups.c.count).label("total"))
+        .group_by(lookups.c.project_id)
+        .subquery()
+    )
+    fresh = (
+        select(
+            demand.c.project_id,
+            func.coalesce(downloaded.c.total, 0).label("downloads"),
+            func.coalesce(asked.c.total, 0).label("lookups"),
+        )
+        .outerjoin_from(demand, downloaded, downloaded.c.project_id == demand.c.project_id)
+        .outerjoin(asked, asked.c.project_id == demand.c.project_id)
+        .subquery()
+    )
+    has_changed = or_(
+        demand.c.recent_downloads != fresh.c.downloads, demand.c.recent_lookups != fresh.c.lookups
+    )
+    connection.execute(
+        update(demand)
+        .where(demand.c.project_id == fresh.c.project_id, has_changed)
+        .values(recent_downloads=fresh.c.downloads, recent_lookups=fresh.c.lookups)
+    )
 
 
 def age_demand(connection: Connection) -> None:
@@ -60,23 +89,28 @@ def age_demand(connection: Connection) -> None:
     today = datetime.now(UTC).date().isoformat()
     if read_state(connection, _STATE_KEY) != today:
         lock_usage(connection)
-        connection.execute(_RECOUNT)
+        _recount(connection)
         write_state(connection, _STATE_KEY, today)
 
 
 _KEPT = timedelta(days=90)
 
-_SAMPLE = text(f"""
-    DELETE FROM activity WHERE minute < :start;
-    INSERT INTO activity SELECT * FROM ({UNSUMMED_MINUTES}) AS minutes WHERE minute <= :settled
-    ON CONFLICT DO NOTHING;
-    INSERT INTO activity (minute, queued)
-    SELECT :settled, coalesce(sum(jobs), 0) FROM job_counts WHERE state IN ('queued', 'waiting')
-    ON CONFLICT (minute) DO UPDATE SET queued = greatest(activity.queued, excluded.queued)
-""")
-
 
 def sample_activity(connection: Connection) -> None:
     now = datetime.now(UTC).replace(second=0, microsecond=0)
     # A build that ended in the minute before this one may not be committed yet.
-    connection.execute(_SAMPLE, {"start": now - _KEPT, "settled": now - 2 * MINUTE})
+    settled = now - 2 * MINUTE
+    connection.execute(delete(activity).where(activity.c.minute < now - _KEPT))
+
+    minutes = unsummed_minutes(now - _KEPT).subquery()
+    builds = insert(activity).from_select(
+        minutes.c.keys(), select(minutes).where(minutes.c.minute <= settled)
+    )
+    connection.execute(builds.on_conflict_do_nothing())
+
+    queued = select(func.coalesce(func.sum(job_counts.c.jobs), 0)).where(
+        job_counts.c.state.in_(["queued", "waiting"])
+    )
+    depth = insert(activity).values(minute=settled, queued=queued.scalar_subquery())
+    deepest = func.greatest(activity.c.queued, depth.excluded.queued)
+    connection.execute(depth.on_conflict_do_update(index_elements=["minute"], set_={"queued": deepest}))

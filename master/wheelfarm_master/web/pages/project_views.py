@@ -49,7 +49,7 @@ def project_page(context: RequestContext) -> Response:
     )
 
 
-def _verdict(coverage: Coverage, releases: list[ReleaseReport]) -> tuple[str, str]:
+def _badge_text(coverage: Coverage, releases: list[ReleaseReport]) -> tuple[str, str]:
     """The words and the colour for the newest release that has a job or a wheel, a final one if possible."""
     known = [
         each
@@ -79,7 +79,7 @@ def badge(context: RequestContext) -> Response:
             words, colour = project.status, _GREY
         else:
             coverage = coverage_of(connection, project).get(target, Coverage())
-            words, colour = _verdict(coverage, releases_of(connection, project))
+            words, colour = _badge_text(coverage, releases_of(connection, project))
     left, right = (round(len(part) * _BADGE_CHARACTER_WIDTH) for part in (target, words))
     image = context.html("badge.svg", label=target, words=words, colour=colour, left=left, right=right)
     return Response(image, 200 if project else 404, {"cache-control": "max-age=300"}, "image/svg+xml")

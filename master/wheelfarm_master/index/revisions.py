@@ -5,67 +5,15 @@ each request asks the database itself, and all that arrive during one query shar
 """
 
 import asyncio
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import psycopg2
-from psycopg2.extensions import POLL_OK, POLL_READ
 from sqlalchemy import Engine
 
-
-class LoopConnection:
-    """It runs one query at a time. It connects, and runs `set_up`, on first use and after any failure."""
-
-    def __init__(self, database: Engine, set_up: str) -> None:
-        self._database = database
-        self._set_up = set_up
-        self._link: Any = None
-
-    def close(self) -> None:
-        if self._link is not None:
-            self._link.close()
-            self._link = None
-
-    async def rows(self, query: str, *values: object) -> list[tuple[Any, ...]]:
-        try:
-            if self._link is None:
-                self._link = await asyncio.to_thread(self._start_connecting)
-                await self._completion()
-                await self._execute(self._set_up, ())
-            return list(await self._execute(query, values))
-        except BaseException as error:
-            is_lost = self._link is not None and self._link.closed
-            self.close()
-            if is_lost and isinstance(error, psycopg2.Error):
-                # The driver has several kinds of error for a connection that has gone.
-                raise psycopg2.OperationalError(str(error)) from error
-            raise
-
-    def _start_connecting(self) -> Any:
-        # Only the engine knows where the database is, and how to start a private one that has stopped.
-        with self._database.connect() as connection:
-            connection.exec_driver_sql("SELECT 1")
-            model: Any = connection.connection.driver_connection
-            return psycopg2.connect(**model.info.dsn_parameters, password=model.info.password, async_=True)
-
-    async def _execute(self, query: str, values: tuple[object, ...]) -> Any:
-        cursor = self._link.cursor()
-        cursor.execute(query, values)
-        await self._completion()
-        return cursor
-
-    async def _completion(self) -> None:
-        loop = asyncio.get_running_loop()
-        while (state := self._link.poll()) != POLL_OK:
-            reading, descriptor, ready = state == POLL_READ, self._link.fileno(), asyncio.Event()
-            (loop.add_reader if reading else loop.add_writer)(descriptor, ready.set)
-            try:
-                await ready.wait()
-            finally:
-                (loop.remove_reader if reading else loop.remove_writer)(descriptor)
-
+from wheelfarm_master.db.async_connection import AsyncConnection
 
 # Postgres stamps each version of a row with the transaction that wrote it, in xmin. A digest of those
 # stamps changes with any write, whoever makes it, and no writer has to keep a counter.
+# It is raw SQL because it runs for every request, and benchmarks/pages.py needs it prepared.
 _PREPARE = """
     SET enable_seqscan = off;
     SET plan_cache_mode = force_generic_plan;
@@ -91,7 +39,7 @@ class Revision(NamedTuple):
 
 class Revisions:
     def __init__(self, database: Engine) -> None:
-        self._connection = LoopConnection(database, _PREPARE)
+        self._connection = AsyncConnection(database, _PREPARE)
         self._waiting: list[tuple[str, asyncio.Future[Revision | None]]] = []
         self._asking: asyncio.Task[None] | None = None
 
