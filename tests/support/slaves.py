@@ -58,6 +58,13 @@ def queue_job(farm, name, version="1.0", *, target=None, priority=Priority.OPERA
         )
 
 
+def write_recipe(farm, filename, text):
+    file = farm.settings.home / "recipes" / filename
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(text)
+    return file
+
+
 def result_of(farm, job_id):
     with farm.database.connect() as connection:
         return results_of(connection, [job_id])[0]

@@ -1,4 +1,4 @@
-"""The operator's decisions: requeue, cancel, skip, unskip, yank, unyank and remove."""
+"""The operator's decisions: requeue, cancel, skip, unskip, forget, yank, unyank and remove."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ from wheelfarm_master.cli.progress import Waiter
 from wheelfarm_master.db.history import record_action
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.withdrawals import remove_wheels, set_yank
-from wheelfarm_master.queue import decisions
+from wheelfarm_master.queue import decisions, learned_recipes
 from wheelfarm_master.queue.jobs import Priority
 from wheelfarm_master.queue.results import JobResult, results_of
 
@@ -124,6 +124,29 @@ def unskip(specs: tuple[str, ...], targets: tuple[str, ...], dry_run: bool) -> i
         return [f"No longer skipping {spec}.", *_headings(connection, queued)]
 
     return _decide("unskip", specs, decision, dry_run=dry_run, targets=targets)
+
+
+@click.command()
+@specs_argument
+@target_option
+@dry_run_option
+def forget(specs: tuple[str, ...], targets: tuple[str, ...], dry_run: bool) -> int:
+    """Forget what repairs have taught the farm about the releases that match.
+
+    Published wheels and recipe files stay. To build a release afresh, requeue it afterwards.
+
+    \b
+    Example:
+      wheelfarm forget pyyaml
+    """
+
+    def decision(connection: Connection, spec: Spec) -> list[str]:
+        return [
+            f"{spec.name} {version}".rstrip() + f" on {target}: learned recipe forgotten"
+            for version, target in learned_recipes.forget(connection, spec, targets)
+        ]
+
+    return _decide("forget", specs, decision, dry_run=dry_run, targets=targets)
 
 
 @click.command()

@@ -55,6 +55,7 @@ SECTIONS = {
         "cancel": Entry("decisions", "End queued and running jobs."),
         "skip": Entry("decisions", "Stop building a project or some releases."),
         "unskip": Entry("decisions", "Undo a skip."),
+        "forget": Entry("decisions", "Forget what repairs have taught the farm."),
         "yank": Entry("decisions", "Mark releases as yanked on the index."),
         "unyank": Entry("decisions", "Undo a yank."),
         "remove": Entry("decisions", "Withdraw published wheels."),

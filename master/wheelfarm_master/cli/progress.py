@@ -7,8 +7,6 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
-from sqlalchemy import text
-
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import duration, one_line
@@ -16,7 +14,7 @@ from wheelfarm_master.cli.output import tell
 from wheelfarm_master.db.connections import OUTAGES
 from wheelfarm_master.db.leadership import master_is_running
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.queue.results import JobResult, results_of
+from wheelfarm_master.queue.results import JobResult, any_has_ended, results_of
 from wheelfarm_master.reports.build_logs import last_lines
 from wheelfarm_master.reports.farm_status import farm_status
 from wheelfarm_master.reports.status_formats import find_problems
@@ -61,7 +59,6 @@ _LAST_LINES = 8
 _STALL_SECONDS = 3
 """How long queued jobs must stand still before the farm is asked why. A new slave connects within it."""
 _STALLS = ("no-master", "paused", "no-slave", "no-large-slave", "slave-paused", "slave-set-aside")
-_ANY_ENDED = text("SELECT bool_or(finished_at IS NOT NULL) FROM jobs WHERE id = ANY(:ids)")
 
 
 @contextlib.contextmanager
@@ -137,7 +134,7 @@ class _Wait:
     def _look(self, open_ids: list[int]) -> None:
         with self._farm.database.connect() as connection:
             # A build takes hours and its end must be seen at once, so the frequent question is a cheap one.
-            if time.monotonic() < self._next_look and not connection.scalar(_ANY_ENDED, {"ids": open_ids}):
+            if time.monotonic() < self._next_look and not any_has_ended(connection, open_ids):
                 return
             self._jobs.update(zip(open_ids, results_of(connection, open_ids), strict=True))
         self._next_look = time.monotonic() + _LOOK_SECONDS

@@ -19,7 +19,7 @@ from wheelfarm_master.config.recipe_files import (
     recipe_in_effect,
     shipped_sections,
 )
-from wheelfarm_master.queue.learned_recipes import learned_recipe
+from wheelfarm_master.queue.learned_recipes import learned_recipes, recipe_for
 from wheelfarm_master.queue.results import JobResult, MatchedJob, matching_jobs, results_of
 from wheelfarm_master.reports.projects import find_project, releases_of
 
@@ -91,7 +91,11 @@ def show(spec: str, targets: tuple[str, ...], as_json: bool) -> int:
         results = _with_standing(
             connection, wanted.name, results_of(connection, [job.job_id for job in jobs])
         )
-        learned = [WrittenRecipe(learned_recipe(connection, wanted.name, job.target)) for job in jobs]
+        taught = {
+            target: learned_recipes(connection, wanted.name, target)
+            for target in {job.target for job in jobs}
+        }
+    learned = [WrittenRecipe(recipe_for(str(job.version), taught[job.target])) for job in jobs]
     shipped, written = (
         [recipe_in_effect(sections, str(job.version), job.target) for job in jobs]
         for sections in (

@@ -22,3 +22,8 @@ class Lock(IntEnum):
 def lock_until_commit(connection: Connection, lock: Lock) -> None:
     """Wait for the lock, and hold it until the transaction ends."""
     connection.execute(select(func.pg_advisory_xact_lock(lock.value)))
+
+
+def limit_lock_waits(connection: Connection, milliseconds: int) -> None:
+    """Until the transaction ends, a statement fails if it waits longer than this for any lock."""
+    connection.execute(select(func.set_config("lock_timeout", str(milliseconds), True)))

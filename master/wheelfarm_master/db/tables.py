@@ -246,12 +246,15 @@ job_counts = Table(
     Column("jobs", BigInteger, nullable=False),
 )
 
-# What a project's builds have taught the farm, for each target.
+# Learned recipes: what the last build of each release needed on each target.
 lessons = Table(
     "lessons",
     metadata,
     Column("project_id", BigInteger, ForeignKey("projects.id"), primary_key=True),
     Column("target", Text, primary_key=True),
+    # Empty in a migrated row whose release is not known.
+    Column("version", Text, primary_key=True, server_default=""),
+    stamp("learned_at"),
     Column("recipe", JSONB, nullable=False),
     Column("min_memory_mb", Integer, nullable=False, server_default="0"),
 )

@@ -1,15 +1,14 @@
-"""Batches: the light steps of many attempts, taken together, with shared flushes and one commit.
+"""Taking the small steps of many attempts together, with shared disk flushes and one commit.
 
-A batch is only a short cut. When anything in it goes wrong it counts for nothing, and each attempt takes
-its own steps again, so that one's trouble is never another's.
+If anything in a batch fails, the batch is rolled back and each attempt takes its steps separately, so that
+one attempt's error never affects another.
 """
 
 from collections.abc import Sequence
 
-from sqlalchemy import text
-
 from wheelfarm_common.model.states import State
 from wheelfarm_common.protocol import messages
+from wheelfarm_master.db.locks import limit_lock_waits
 from wheelfarm_master.dispatch.intake import Bytes, Intake, Step
 from wheelfarm_master.dispatch.spool import flushing
 from wheelfarm_master.farm import Farm
@@ -20,7 +19,7 @@ LIGHT_BYTES = messages.CHUNK_BYTES
 """Checking larger wheels than this would keep the others in a batch waiting."""
 
 # A batch locks many projects and jobs, and one that is busy must not hold up the others.
-_GIVE_WAY = text("SET LOCAL lock_timeout = '100ms'")
+_LOCK_WAIT_MS = 100
 
 
 class EndedElsewhereError(Exception):
@@ -55,7 +54,7 @@ def _publish(farm: Farm, results: dict[Intake, messages.Finish]) -> None:
     builds = [intake.examine(finish) for intake, finish in results.items()]
     reports = [(intake.claim, finish.report, intake.log.stored) for intake, finish in results.items()]
     with farm.database.begin() as connection:
-        connection.execute(_GIVE_WAY)
+        limit_lock_waits(connection, _LOCK_WAIT_MS)
         if not attempts.end_all_as_built(connection, reports):
             raise EndedElsewhereError
         publish_builds(farm, connection, builds)

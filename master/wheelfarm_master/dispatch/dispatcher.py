@@ -19,14 +19,15 @@ from wheelfarm_master.db.state import write_state
 from wheelfarm_master.dispatch.assignments import Assigner, Assignment
 from wheelfarm_master.dispatch.connections import Connections
 from wheelfarm_master.dispatch.database_pool import DatabasePool
+from wheelfarm_master.dispatch.needs import NeedResolver
 from wheelfarm_master.dispatch.sessions import Lease, Session
-from wheelfarm_master.dispatch.slave_health import FailureRuns, readmit_slaves, set_aside
 from wheelfarm_master.dispatch.spool import clear_spool
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.queue.claims import Claim, Job, running_attempts, running_claims
 from wheelfarm_master.queue.jobs import Priority, fold_counts
+from wheelfarm_master.queue.slave_health import FailureRuns, readmit_slaves, set_aside
 from wheelfarm_master.queue.slaves import Enrolment, Presence, mark_all_absent, read_roster, record_presence
-from wheelfarm_master.queue.waiting import wake_waiting_jobs
+from wheelfarm_master.queue.waiting import WaitingJob, jobs_with_pending_needs, wake_waiting_jobs
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,8 @@ class Survey:
     roster: dict[str, Enrolment]
     ended: set[int]
     unknown: list[Claim]
+    waiting: list[WaitingJob]
+    """The jobs whose build requirements have yet to be queued."""
 
 
 def survey(
@@ -52,8 +55,9 @@ def survey(
     for name in readmit_slaves(connection):
         log.info("%s takes jobs again: what it failed fails elsewhere too", name)
     running = running_attempts(connection)
-    unknown = running_claims(connection, attempts=list(running - known)) if running - known else {}
-    return Survey(read_roster(connection), known - running, [claim for claim, _ in unknown.values()])
+    unknown = running_claims(connection, attempt_ids=list(running - known)) if running - known else {}
+    claims = [claim for claim, _ in unknown.values()]
+    return Survey(read_roster(connection), known - running, claims, jobs_with_pending_needs(connection))
 
 
 class Dispatcher:
@@ -63,6 +67,7 @@ class Dispatcher:
         self._database = DatabasePool(farm.database)
         self._connections = Connections(farm, self._database, self._spawn, self._attempt_ended)
         self._assigner = Assigner(farm.database, farm.settings)
+        self._needs = NeedResolver(farm, self._connections.news.set)
         self._failures = FailureRuns()
         self._suspects: dict[str, list[Job]] = {}
         self._paused: str | None = None
@@ -102,8 +107,11 @@ class Dispatcher:
         while True:
             await connections.room.wait()
             connections.room.clear()
+            reserved = self._needs.reserved_slaves
             idle = [
-                each for each in connections.sessions.values() if each.has_room and self._takes_jobs(each)
+                each
+                for each in connections.sessions.values()
+                if each.has_room and self._takes_jobs(each) and each.name not in reserved
             ]
             if self._paused or not idle:
                 continue
@@ -137,6 +145,8 @@ class Dispatcher:
             return
         reason = f" ({transition.diagnosis.reason})" if transition.diagnosis else ""
         log.info("%s: %s%s on %s", _title(claim.job), transition.outcome, reason, claim.slave)
+        if transition.state is State.WAITING:
+            self._needs.reserve_slave(claim)
         if transition.state is State.WAITING or claim.job.priority is Priority.REQUIREMENT:
             self._connections.news.set()
         self._failures.note(claim, transition)
@@ -177,12 +187,14 @@ class Dispatcher:
         connections.unrecorded.clear()
         runs = self._failures.suspicious().items()
         suspects = self._suspects = {name: run for name, run in runs if self._others_can_build(name, run)}
+        began = time.monotonic()
         found = await self._database.query(lambda connection: survey(connection, known, seen, suspects))
         for name in suspects:
             self._failures.forget(name)
         self._suspects = {}
         connections.adopt_roster(found.roster)
         connections.leases.close_ended(found.ended)
+        self._needs.start(found.waiting, began)
         for claim in found.unknown:
             connections.leases.open(claim)
 

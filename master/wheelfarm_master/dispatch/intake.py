@@ -7,7 +7,7 @@ import contextlib
 from dataclasses import dataclass
 
 from wheelfarm_common.model.builds import MAX_WHEELS_PER_BUILD, BuildReport, Diagnosis
-from wheelfarm_common.model.errors import FarmError, InvalidWheelError, ProtocolError
+from wheelfarm_common.model.errors import InvalidWheelError, ProtocolError
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.protocol import messages
@@ -16,7 +16,6 @@ from wheelfarm_master.db.connections import OUTAGES
 from wheelfarm_master.dispatch.spool import IncomingLog, IncomingWheel, flushing
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.publishing import Build, Candidate, Destination, publish_builds
-from wheelfarm_master.operations.refresh import request_needs
 from wheelfarm_master.queue import attempts
 from wheelfarm_master.queue.attempts import Transition
 from wheelfarm_master.queue.claims import Claim
@@ -181,13 +180,8 @@ class Intake:
             self.transition = attempts.BUILT if ended else None
 
     def _finish_waiting(self, report: BuildReport) -> None:
-        try:
-            wanted = request_needs(self._farm, self.claim.job, report.needs)
-        except FarmError as error:
-            self._finish_failed(report, Diagnosis(Reason.DOWNLOAD_FAILED, error.cause, error.remedy))
-            return
         with self._farm.database.connect() as connection:
-            transition = start_waiting(connection, self.claim.job, wanted)
+            transition = start_waiting(connection, self.claim.job, report.needs)
             if attempts.end_attempt(connection, self.claim, transition, report, self.log.stored):
                 connection.commit()
                 self.transition = transition

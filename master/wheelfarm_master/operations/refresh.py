@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
-from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.catalogue.choice import choose_release, is_pin
@@ -17,13 +16,11 @@ from wheelfarm_master.catalogue.watching import add_watched_targets
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.page import with_operator_yanks
 from wheelfarm_master.index.reading import operator_yanks
-from wheelfarm_master.queue.claims import Job
 from wheelfarm_master.queue.following import jobs_from_record, queue_changes
 from wheelfarm_master.queue.index_changes import count_just_queued
 from wheelfarm_master.queue.jobs import Priority, add_jobs, promote_jobs
 from wheelfarm_master.queue.requests import no_match, queue_release
 from wheelfarm_master.queue.results import JobResult
-from wheelfarm_master.queue.waiting import MAX_NEEDS, Need
 from wheelfarm_master.upstream.client import UnknownProjectError, shared_client
 from wheelfarm_master.upstream.fetching import PAGE_TIMEOUT
 
@@ -90,21 +87,14 @@ def request_release(
     if release is None:
         return no_match(spec, project.listing, target)
     pinned = is_pin(spec.specifier)
-    return queue_release(
-        farm, project, release.version, target, forced=forced, pinned=pinned, priority=priority
-    )
-
-
-def request_needs(farm: Farm, job: Job, requirements: Sequence[str]) -> list[Need]:
-    """Queue the builds that a job waits for."""
-    target = farm.settings.target(job.target)
-    needs = []
-    for requirement in requirements[: MAX_NEEDS + 1]:
-        try:
-            job_id = request_release(
-                farm, Spec.parse(requirement), target, priority=Priority.REQUIREMENT
-            ).job_id
-        except UsageError:
-            job_id = None
-        needs.append(Need(requirement[:1000], job_id))
-    return needs
+    with farm.database.begin() as connection:
+        return queue_release(
+            connection,
+            farm.settings,
+            project,
+            release.version,
+            target,
+            forced=forced,
+            pinned=pinned,
+            priority=priority,
+        )

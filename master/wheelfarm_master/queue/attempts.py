@@ -1,24 +1,27 @@
-"""Ending an attempt, and what follows for its job. Only a running one can end, so a repeat does nothing."""
+"""Ending an attempt, and what follows for its job. A repeat finds it ended, and does nothing."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection, func, select, update
 
 from wheelfarm_common.model.builds import BuildReport, Diagnosis
+from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.records import to_json
 from wheelfarm_common.model.states import Reason, State
+from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.db.prepared import Prepared
+from wheelfarm_master.db.tables import attempts
 from wheelfarm_master.queue.claims import Claim, Job
 from wheelfarm_master.queue.jobs import Priority
 from wheelfarm_master.queue.learned_recipes import remember_recipe
 
 MAX_RETRIES = 4
 
-# Someone is waiting for the first kind. The second can sit out a long outage.
+# Seconds before each retry of a download. They are short while a command waits, and long otherwise.
 _URGENT_DOWNLOAD_DELAYS = (1, 3, 9)
-_PATIENT_DOWNLOAD_DELAYS = (10, 120, 1200, 7200)
+_BACKGROUND_DOWNLOAD_DELAYS = (10, 120, 1200, 7200)
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,16 @@ def after_failure(job: Job, diagnosis: Diagnosis, granted_mb: int = 0, largest_m
             return failed(diagnosis)
         needed = largest_mb if job.retries == MAX_RETRIES - 1 else min(2 * granted_mb, largest_mb)
         return Transition("retried", State.QUEUED, counts_as_retry=True, min_memory_mb=needed)
-    delays = _URGENT_DOWNLOAD_DELAYS if job.priority <= Priority.REQUIREMENT else _PATIENT_DOWNLOAD_DELAYS
-    if job.retries >= len(delays):
+    delay = download_delay(job.priority, job.retries)
+    if delay is None:
         return failed(diagnosis)
-    return Transition("retried", State.QUEUED, counts_as_retry=True, delay=delays[job.retries])
+    return Transition("retried", State.QUEUED, counts_as_retry=True, delay=delay)
+
+
+def download_delay(priority: Priority, retries: int) -> int | None:
+    """Seconds until upstream is asked again for a job, or None when its retries are used up."""
+    delays = _URGENT_DOWNLOAD_DELAYS if priority <= Priority.REQUIREMENT else _BACKGROUND_DOWNLOAD_DELAYS
+    return delays[retries] if retries < len(delays) else None
 
 
 def after_loss(job: Job, cause: str) -> Transition:
@@ -80,6 +89,7 @@ def after_machine_fault(times_returned: int) -> Transition:
     return Transition("returned", State.QUEUED, delay=delay)
 
 
+# These two run for every build, and are raw and prepared for the `dispatch` benchmark.
 # The job is locked before its attempt, here and wherever both change.
 _END = Prepared(
     "end_attempt",
@@ -154,8 +164,15 @@ def end_all_as_built(connection: Connection, results: Sequence[tuple[Claim, Buil
         return False
     _END.run(connection, *(_values(claim, BUILT, report, size, None) for claim, report, size in results))
     for claim, report, _ in results:
-        remember_recipe(connection, claim.job, report.learned)
+        _learn(connection, claim.job, report.learned)
     return True
+
+
+def _learn(connection: Connection, job: Job, recipe: Recipe) -> None:
+    # Only a retry shows that the memory was needed. An operator's recipe may have asked for it.
+    needed_memory = job.min_memory_mb if job.retries else 0
+    if recipe or job.learned or needed_memory:
+        remember_recipe(connection, job.project_id, job.version, job.target, recipe, needed_memory)
 
 
 def _values(
@@ -179,19 +196,26 @@ def _values(
 
 
 def record_stage(connection: Connection, attempt: int, stage: str) -> None:
-    connection.execute(text("SET LOCAL synchronous_commit = off"))
+    connection.execute(select(func.set_config("synchronous_commit", "off", True)))
+    connection.execute(update(attempts).filter_by(id=attempt, outcome="running").values(stage=stage))
+
+
+def cancel_attempts(connection: Connection, job_ids: Sequence[int]) -> None:
+    """End these jobs' running attempts, and have their slaves told. Lock the jobs first."""
     connection.execute(
-        text("UPDATE attempts SET stage = :stage WHERE id = :attempt AND outcome = 'running'"),
-        {"stage": stage, "attempt": attempt},
+        update(attempts)
+        .where(attempts.c.job_id.in_(job_ids), attempts.c.outcome == "running")
+        .values(outcome="cancelled", finished_at=func.now(), stage=None)
     )
+    announce(connection, Channel.CONTROL)
 
 
 def times_returned(connection: Connection, job: Job) -> int:
-    query = text("SELECT count(*) FROM attempts WHERE job_id = :job AND outcome = 'returned'")
-    return int(connection.scalar(query, {"job": job.id}))
+    query = select(func.count()).where(attempts.c.job_id == job.id, attempts.c.outcome == "returned")
+    return connection.execute(query).scalar_one()
 
 
 def has_reported(connection: Connection, slave: str, attempt: int) -> bool:
     """Whether this slave's report on the attempt is already on record."""
-    query = text("SELECT report IS NOT NULL FROM attempts WHERE id = :attempt AND slave = :slave")
-    return bool(connection.scalar(query, {"attempt": attempt, "slave": slave}))
+    query = select(attempts.c.report.is_not(None)).where(attempts.c.id == attempt, attempts.c.slave == slave)
+    return bool(connection.scalar(query))

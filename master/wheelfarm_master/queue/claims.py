@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Row, text
+from sqlalchemy import Connection, Row, select, text
 
 from wheelfarm_common.model.builds import Sdist
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.records import from_json
 from wheelfarm_master.db.prepared import Prepared
+from wheelfarm_master.db.tables import attempts
 from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.learned_recipes import recipe_for
 
 BACKLOG_SHARE = 8
 """One claim in this many takes from the backlog ahead of fresh releases, so that it never starves."""
@@ -50,6 +52,8 @@ class Claim:
     job: Job
 
 
+# The claim is raw and prepared for the `dispatch` and `scale` benchmarks. The peek and the list of running
+# claims share its parts, so that all three describe a job alike.
 # One index probe for each target, whatever the length of the queue. The inner limit is for the planner, which
 # would take an unknown one for a tenth of the table.
 _NEXT = f"""
@@ -69,11 +73,11 @@ _DESCRIBE = """
     SELECT job.*, releases.version, releases.sdist,
            CAST(extract(epoch FROM releases.released_at) AS bigint) AS released,
            (SELECT name FROM projects WHERE id = job.project_id) AS project,
-           coalesce(
-               (SELECT report -> 'learned' FROM attempts
-                WHERE job_id = job.id AND outcome = 'waiting' ORDER BY started_at DESC LIMIT 1),
-               (SELECT recipe FROM lessons WHERE project_id = job.project_id AND target = job.target)
-           ) AS learned,
+           (SELECT report -> 'learned' FROM attempts
+            WHERE job_id = job.id AND outcome = 'waiting' ORDER BY started_at DESC LIMIT 1) AS found_so_far,
+           (SELECT json_build_array(version, recipe) FROM lessons
+            WHERE project_id = job.project_id AND target = job.target
+            ORDER BY version = releases.version DESC, learned_at DESC LIMIT 1) AS lesson,
            (SELECT json_object_agg(requirement, refusal) FROM needs
             WHERE job_id = job.id AND refusal IS NOT NULL) AS refused
     FROM job JOIN releases ON releases.id = job.release_id
@@ -126,7 +130,7 @@ _BACKLOG_FIRST = (
 def claim_jobs(
     connection: Connection, instances: Mapping[str, str], capacity: Capacity, claims_so_far: int = 0
 ) -> list[Claim]:
-    """A job each for the first few of these like slaves, which are given with their instances.
+    """A job each for the first few of these slaves of equal capacity, given by name with their instances.
 
     It stops at the backlog's turn, so only an empty answer means that no job is left for them.
     """
@@ -146,20 +150,28 @@ def next_job(connection: Connection, capacity: Capacity) -> Job | None:
 
 
 def running_claims(
-    connection: Connection, *, slave: str | None = None, attempts: Sequence[int] = ()
+    connection: Connection, *, slave: str | None = None, attempt_ids: Sequence[int] = ()
 ) -> dict[int, tuple[Claim, str]]:
     """A slave's running attempts, or those with the given ids, each with the instance that took it."""
-    rows = connection.execute(_RUNNING, {"slave": slave, "attempts": list(attempts)})
+    rows = connection.execute(_RUNNING, {"slave": slave, "attempts": list(attempt_ids)})
     return {row.attempt: (Claim(row.attempt, row.slave, _job(row)), row.instance) for row in rows}
 
 
 def running_attempts(connection: Connection) -> set[int]:
-    return set(connection.scalars(text("SELECT id FROM attempts WHERE outcome = 'running'")))
+    return set(connection.scalars(select(attempts.c.id).filter_by(outcome="running")))
 
 
 def _bounds(capacity: Capacity, first: Priority, last: Priority, count: int = 1) -> dict[str, object]:
     bounds = {"memory_mb": capacity.memory_mb, "first": int(first), "last": int(last), "count": count}
     return {"targets": list(capacity.targets), "features": list(capacity.features), **bounds}
+
+
+def _learned(row: Row[Any]) -> Recipe:
+    """A job that waited for a build requirement goes on with the repairs that it had found."""
+    if row.found_so_far is not None:
+        return from_json(Recipe, row.found_so_far)
+    taught_by, recipe = row.lesson or ("", {})
+    return recipe_for(row.version, {taught_by: from_json(Recipe, recipe)})
 
 
 def _job(row: Row[Any]) -> Job:
@@ -175,7 +187,7 @@ def _job(row: Row[Any]) -> Job:
         min_memory_mb=row.min_memory_mb,
         sdist=row.sdist and from_json(Sdist, row.sdist),
         released=row.released and max(row.released, 0),
-        learned=from_json(Recipe, row.learned or {}),
+        learned=_learned(row),
         refused_requirements=row.refused or {},
         recipe_digest=row.recipe_digest or "",
     )

@@ -6,7 +6,7 @@ Each returns the jobs that it touched. Roll the transaction back to see what one
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, func, insert, or_, select, text, update
+from sqlalchemy import Connection, Row, bindparam, delete, func, insert, or_, select, update
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.specs import Spec
@@ -14,8 +14,8 @@ from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.catalogue.choice import is_pin
 from wheelfarm_master.catalogue.locks import lock_project
 from wheelfarm_master.catalogue.releases import add_projects, matching_releases, pin_release
-from wheelfarm_master.db.notifications import Channel, announce
-from wheelfarm_master.db.tables import attempts, jobs, projects, releases, skips
+from wheelfarm_master.db.tables import jobs, projects, releases, skips
+from wheelfarm_master.queue.attempts import cancel_attempts
 from wheelfarm_master.queue.jobs import NewJob, Priority, renew_jobs
 from wheelfarm_master.queue.results import matching_jobs
 
@@ -28,12 +28,7 @@ def end_open_jobs(connection: Connection, job_ids: Sequence[int], state: State, 
         .values(state=state.value, note=note, finished_at=func.now())
         .returning(jobs.c.id)
     ).all()
-    connection.execute(
-        update(attempts)
-        .where(attempts.c.job_id.in_(ended), attempts.c.outcome == "running")
-        .values(outcome="cancelled", finished_at=func.now(), stage=None)
-    )
-    announce(connection, Channel.CONTROL)
+    cancel_attempts(connection, ended)
     return list(ended)
 
 
@@ -54,12 +49,12 @@ WITHDRAWN_UPSTREAM = or_(
 )
 """A release that is not to be built, unless it is only yanked and someone has pinned it."""
 
-_NEWEST_OF_SAME_RELEASES = text("""
-    SELECT new.id FROM unnest(CAST(:ids AS bigint[])) WITH ORDINALITY AS given(id, place)
-    JOIN jobs AS old USING (id)
-    JOIN jobs AS new ON (new.release_id, new.target) = (old.release_id, old.target) AND new.newest
-    ORDER BY place
-""")
+_OLD = jobs.alias("old")
+_SUCCESSORS = (
+    select(_OLD.c.id.label("old"), jobs.c.id)
+    .join_from(_OLD, jobs, (jobs.c.release_id == _OLD.c.release_id) & (jobs.c.target == _OLD.c.target))
+    .where(_OLD.c.id.in_(bindparam("ids")), jobs.c.newest)
+)
 
 
 def requeue(connection: Connection, job_ids: Sequence[int], priority: Priority) -> list[int]:
@@ -81,7 +76,8 @@ def requeue(connection: Connection, job_ids: Sequence[int], priority: Priority) 
             NewJob(row.project_id, row.release_id, row.target, priority, state, row.new_turn, row.forced)
         )
     renew_jobs(connection, new)
-    return list(connection.scalars(_NEWEST_OF_SAME_RELEASES, {"ids": list(job_ids)}))
+    successors = {row.old: row.id for row in connection.execute(_SUCCESSORS, {"ids": list(job_ids)})}
+    return [successors[job_id] for job_id in job_ids if job_id in successors]
 
 
 def requeue_release(connection: Connection, spec: Spec, targets: Collection[str]) -> list[int]:
@@ -147,7 +143,7 @@ def skip(connection: Connection, spec: Spec, targets: Collection[str], reason: s
     connection.execute(insert(skips), rules)
     in_scope = _jobs_in_scope(connection, project_id, release_ids, targets)
     ended = end_open_jobs(connection, [job.id for job in in_scope], State.SKIPPED, reason)
-    # A new job is born skipped, and the failure stays on record behind it.
+    # The new job starts as skipped, and the failed one stays on record.
     unbuilt = [job.id for job in in_scope if job.state in (State.FAILED, State.SKIPPED)]
     return ended + requeue(connection, unbuilt, Priority.BACKLOG)
 

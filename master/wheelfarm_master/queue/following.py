@@ -6,18 +6,20 @@ from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
-from sqlalchemy import Connection, select, text
+from sqlalchemy import Connection, or_, select
 
-from wheelfarm_common.model.states import State
+from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.catalogue.choice import choose_release, initial_state, is_yanked_for
 from wheelfarm_master.catalogue.listings import RecordedProject, unpack
+from wheelfarm_master.catalogue.locks import lock_projects
 from wheelfarm_master.catalogue.recording import Change
 from wheelfarm_master.catalogue.releases import read_releases
 from wheelfarm_master.catalogue.watching import BACKFILL, WatchAll, read_watch_all
 from wheelfarm_master.config.settings import Settings
+from wheelfarm_master.db.batches import among
 from wheelfarm_master.db.state import write_state
-from wheelfarm_master.db.tables import farm_state, listings
+from wheelfarm_master.db.tables import farm_state, jobs, listings, projects, releases
 from wheelfarm_master.queue.decisions import end_open_jobs
 from wheelfarm_master.queue.jobs import NewJob, Priority, add_jobs, renew_jobs
 from wheelfarm_master.upstream.listing import Listing
@@ -119,13 +121,20 @@ def review(job: StandingJob, listing: Listing, targets: Mapping[str, Target]) ->
     return outcome if outcome.state is State.SKIPPED else None
 
 
-_STANDING = text("""
-    SELECT jobs.id, jobs.project_id, release_id, version, target, state, note, forced, pinned, priority, turn
-    FROM jobs JOIN releases ON releases.id = release_id
-    WHERE release_id = ANY(:releases) AND newest
-      AND (finished_at IS NULL OR state = 'upstream' OR reason = 'no-sdist' OR note = ANY(:notes))
-    ORDER BY jobs.id
-""")
+_STANDING = (
+    select(jobs, *releases.c["version", "pinned"])
+    .join_from(jobs, releases)
+    .where(among(jobs.c.release_id, "releases"), jobs.c.newest)
+    .where(
+        or_(
+            jobs.c.finished_at.is_(None),
+            jobs.c.state == State.UPSTREAM.value,
+            jobs.c.reason == Reason.NO_SDIST.value,
+            jobs.c.note.in_([YANKED, DELETED, QUARANTINED]),
+        )
+    )
+    .order_by(jobs.c.id)
+)
 
 
 def review_jobs(
@@ -139,8 +148,7 @@ def review_jobs(
         return
     renewed = []
     ended: dict[Review, list[int]] = defaultdict(list)
-    values = {"releases": list(release_ids), "notes": [YANKED, DELETED, QUARANTINED]}
-    for row in connection.execute(_STANDING, values).all():
+    for row in connection.execute(_STANDING, {"releases": list(release_ids)}).all():
         job = StandingJob(Version(row.version), row.target, State(row.state), row.forced, row.pinned)
         outcome = review(job, listings[row.project_id], targets)
         if outcome is None:
@@ -155,27 +163,27 @@ def review_jobs(
     renew_jobs(connection, renewed)
 
 
-_LOCK = text("SELECT FROM projects WHERE id = ANY(:ids) ORDER BY name FOR NO KEY UPDATE")
-_RECORDED = text("""
-    SELECT id, watched_targets, content FROM projects JOIN listings ON project_id = id
-    WHERE id = ANY(:ids) ORDER BY id
-""")
+_RECORDED = (
+    select(projects.c.id, projects.c.watched_targets, listings.c.content)
+    .join_from(projects, listings)
+    .where(among(projects.c.id, "ids"))
+    .order_by(projects.c.id)
+)
 
 
 def jobs_from_record(connection: Connection, settings: Settings, project_ids: Sequence[int]) -> list[NewJob]:
     """Every job that watching wants of these projects, by their stored listings. Most may exist already."""
-    values = {"ids": list(project_ids)}
-    connection.execute(_LOCK, values)
+    lock_projects(connection, project_ids)
     everything, rows = read_watch_all(connection), read_releases(connection, project_ids)
-    jobs: list[NewJob] = []
-    for project_id, watched_targets, content in connection.execute(_RECORDED, values):
+    wanted: list[NewJob] = []
+    for project_id, watched_targets, content in connection.execute(_RECORDED, {"ids": list(project_ids)}):
         own = rows[project_id]
         project = RecordedProject(project_id, unpack(content), {version: own[version].id for version in own})
         followed = {version for version in own if own[version].followed}
-        jobs += wanted_jobs(
+        wanted += wanted_jobs(
             project, interest_in(project, watched_targets, everything, settings.targets, followed)
         )
-    return jobs
+    return wanted
 
 
 _BATCH = 200

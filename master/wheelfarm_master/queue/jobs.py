@@ -5,14 +5,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from sqlalchemy import Connection, text, update
+from sqlalchemy import Connection, case, delete, func, insert, or_, select, text, tuple_, update
 
 from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.records import to_json
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.catalogue.locks import lock_projects
+from wheelfarm_master.db.batches import json_rows
 from wheelfarm_master.db.notifications import Channel, announce
-from wheelfarm_master.db.tables import jobs
+from wheelfarm_master.db.tables import job_counts, jobs
 
 
 class Priority(IntEnum):
@@ -44,6 +45,7 @@ NO_SDIST = Diagnosis(
     "Choose another release, or ask the project to publish an sdist.",
 )
 
+# Raw for the `scale` benchmark, where a first sync adds millions of jobs.
 _INSERT = text("""
     INSERT INTO jobs (project_id, release_id, target, priority, turn, forced, min_memory_mb,
                       state, note, reason, diagnosis, finished_at)
@@ -54,9 +56,13 @@ _INSERT = text("""
            CASE WHEN state = 'failed' THEN 'no-sdist' END,
            CASE WHEN state = 'failed' THEN CAST(:no_sdist AS jsonb) END,
            CASE WHEN state <> 'queued' OR skip.reason IS NOT NULL THEN now() END
-    FROM json_to_recordset(:jobs) AS new(project_id bigint, release_id bigint, target text,
+    FROM json_to_recordset(:new) AS new(project_id bigint, release_id bigint, target text,
                                          priority int, turn int, forced boolean, state text)
-    LEFT JOIN lessons ON (lessons.project_id, lessons.target) = (new.project_id, new.target)
+    LEFT JOIN LATERAL (
+        SELECT min_memory_mb FROM lessons
+        WHERE (lessons.project_id, lessons.target) = (new.project_id, new.target)
+        ORDER BY min_memory_mb DESC LIMIT 1
+    ) AS lessons ON true
     LEFT JOIN LATERAL (
         SELECT reason FROM skips
         WHERE new.state = 'queued' AND skips.project_id = new.project_id
@@ -66,25 +72,28 @@ _INSERT = text("""
     ON CONFLICT (release_id, target) WHERE newest DO NOTHING
 """)
 
-_RETIRE = text("""
-    UPDATE jobs SET newest = false
-    FROM json_to_recordset(:jobs) AS new(release_id bigint, target text)
-    WHERE (jobs.release_id, jobs.target) = (new.release_id, new.target) AND newest AND finished_at IS NOT NULL
-""")
+_NEW = json_rows("new", *jobs.c["release_id", "target", "priority", "turn"])
+_NEWEST = update(jobs).where(
+    jobs.c.release_id == _NEW.c.release_id, jobs.c.target == _NEW.c.target, jobs.c.newest
+)
+
+_RETIRE = _NEWEST.where(jobs.c.finished_at.is_not(None)).values(newest=False)
 
 # An operator who asks again also lifts a delay, and the demands of a recipe that may have changed since.
-_PROMOTE = text(f"""
-    UPDATE jobs SET priority = new.priority, turn = new.turn, not_before = NULL,
-        min_memory_mb = CASE WHEN new.priority = {Priority.OPERATOR} THEN 0 ELSE min_memory_mb END,
-        features = CASE WHEN new.priority = {Priority.OPERATOR} THEN '{{}}' ELSE features END
-    FROM json_to_recordset(:jobs) AS new(release_id bigint, target text, priority int, turn int)
-    WHERE (jobs.release_id, jobs.target) = (new.release_id, new.target) AND newest
-      AND finished_at IS NULL AND (jobs.priority > new.priority OR new.priority = {Priority.OPERATOR})
-""")
+_BY_OPERATOR = _NEW.c.priority == Priority.OPERATOR.value
+_PROMOTE = _NEWEST.where(
+    jobs.c.finished_at.is_(None), or_(jobs.c.priority > _NEW.c.priority, _BY_OPERATOR)
+).values(
+    priority=_NEW.c.priority,
+    turn=_NEW.c.turn,
+    not_before=None,
+    min_memory_mb=case((_BY_OPERATOR, 0), else_=jobs.c.min_memory_mb),
+    features=case((~_BY_OPERATOR, jobs.c.features), else_="{}"),
+)
 
 
 def _rows(new: Sequence[NewJob]) -> dict[str, str]:
-    return {"jobs": json.dumps([vars(job) for job in new])}
+    return {"new": json.dumps([vars(job) for job in new])}
 
 
 def add_jobs(connection: Connection, new: Sequence[NewJob]) -> int:
@@ -116,6 +125,12 @@ def promote_jobs(connection: Connection, wanted: Sequence[NewJob]) -> None:
         announce(connection, Channel.QUEUE)
 
 
+def return_to_queue(connection: Connection, job_id: int) -> None:
+    """For an open job that has no running attempt."""
+    connection.execute(update(jobs).filter_by(id=job_id).values(state=State.QUEUED.value))
+    announce(connection, Channel.QUEUE)
+
+
 def record_features(connection: Connection, job_id: int, features: Collection[str]) -> None:
     """From now on, claims pass the job over for a slave that lacks one of these."""
     connection.execute(update(jobs).filter_by(id=job_id).values(features=sorted(features)))
@@ -125,15 +140,26 @@ def record_recipe(connection: Connection, job_id: int, digest: str) -> None:
     connection.execute(update(jobs).filter_by(id=job_id).values(recipe_digest=digest))
 
 
-_FOLD = text("""
-    WITH changes AS (
-        DELETE FROM job_counts
-        WHERE (SELECT count(*) > count(DISTINCT (target, state, reason)) FROM job_counts) RETURNING *
-    )
-    INSERT INTO job_counts
-    SELECT target, state, reason, sum(jobs) FROM changes GROUP BY 1, 2, 3 HAVING sum(jobs) <> 0
-""")
+def least_memory_needed(connection: Connection, targets: Collection[str]) -> int | None:
+    """The least that any urgent queued job of these targets needs. None while a job is building."""
+    building = select(jobs.c.id).filter_by(state=State.BUILDING.value).correlate(None)
+    urgent = (jobs.c.target.in_(targets), jobs.c.priority <= Priority.REQUIREMENT.value)
+    query = select(func.min(jobs.c.min_memory_mb)).filter_by(state=State.QUEUED.value)
+    least: int | None = connection.scalar(query.where(*urgent, ~building.exists()))
+    return least
+
+
+_COUNT_KEY = job_counts.c["target", "state", "reason"]
+_HAS_REPEATS = select(func.count() > func.count(tuple_(*_COUNT_KEY).distinct())).correlate(None)
+_CHANGES = delete(job_counts).where(_HAS_REPEATS.scalar_subquery()).returning(job_counts).cte()
+_FOLD = insert(job_counts).from_select(
+    list(job_counts.c),
+    select(*_CHANGES.c["target", "state", "reason"], func.sum(_CHANGES.c.jobs))
+    .group_by(*_CHANGES.c["target", "state", "reason"])
+    .having(func.sum(_CHANGES.c.jobs) != 0),
+)
 
 
 def fold_counts(connection: Connection) -> None:
+    """Replace the changes that the triggers have appended to `job_counts` with their sums."""
     connection.execute(_FOLD)

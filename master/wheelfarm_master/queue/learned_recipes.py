@@ -1,34 +1,68 @@
-"""What repairs have taught the farm about each project and target."""
+"""What repairs have taught the farm about each release and target."""
 
-import json
+from collections.abc import Collection, Mapping
 
-from sqlalchemy import Connection, select, text
+from packaging.version import Version
+from sqlalchemy import Connection, delete, func, select
+from sqlalchemy.dialects.postgresql import insert
 
+from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.records import from_json, to_json
+from wheelfarm_common.model.specs import Spec
+from wheelfarm_master.catalogue.locks import lock_project
 from wheelfarm_master.db.tables import lessons, projects
-from wheelfarm_master.queue.claims import Job
 
-_LEARN = text("""
-    INSERT INTO lessons (project_id, target, recipe, min_memory_mb)
-    VALUES (:project, :target, :recipe, :min_memory_mb)
-    ON CONFLICT (project_id, target) DO UPDATE
-    SET recipe = excluded.recipe, min_memory_mb = greatest(lessons.min_memory_mb, excluded.min_memory_mb)
-""")
-
-
-def remember_recipe(connection: Connection, job: Job, recipe: Recipe) -> None:
-    """Keep what this build needed, so that the project's next release has it on its first try."""
-    # Only a retry shows that the memory was needed. An operator's recipe may have asked for it.
-    needed_memory = job.min_memory_mb if job.retries else 0
-    if recipe or job.learned or needed_memory:
-        lesson = {"recipe": json.dumps(to_json(recipe)), "min_memory_mb": needed_memory}
-        connection.execute(_LEARN, lesson | {"project": job.project_id, "target": job.target})
+_NEW = insert(lessons)
+_LEARN = _NEW.on_conflict_do_update(
+    index_elements=list(lessons.primary_key),
+    set_={
+        "recipe": _NEW.excluded.recipe,
+        "learned_at": func.now(),
+        "min_memory_mb": func.greatest(lessons.c.min_memory_mb, _NEW.excluded.min_memory_mb),
+    },
+)
 
 
-def learned_recipe(connection: Connection, project: str, target: str) -> Recipe:
-    """What repairs have taught the farm."""
-    learned = connection.scalar(
-        select(lessons.c.recipe).join(projects).where(projects.c.name == project, lessons.c.target == target)
+def recipe_for(version: str, learned: Mapping[str, Recipe]) -> Recipe:
+    """What a release's build starts with, given the project's learned recipes by version, the latest last.
+
+    From another release it takes only the Debian packages. Old tools, constraints and compiler flags make up
+    for that release's own faults, and would hold this one back.
+    """
+    if version in learned:
+        return learned[version]
+    return Recipe(debian_packages=list(learned.values())[-1].debian_packages) if learned else Recipe()
+
+
+def remember_recipe(
+    connection: Connection, project_id: int, version: str, target: str, recipe: Recipe, memory_mb: int
+) -> None:
+    place = {"project_id": project_id, "version": version, "target": target}
+    connection.execute(_LEARN, place | {"recipe": to_json(recipe), "min_memory_mb": memory_mb})
+
+
+def learned_recipes(connection: Connection, project: str, target: str) -> dict[str, Recipe]:
+    """By version, the latest last."""
+    query = select(lessons.c.version, lessons.c.recipe).join(projects).order_by(lessons.c.learned_at)
+    rows = connection.execute(query.where(projects.c.name == project, lessons.c.target == target))
+    return {row.version: from_json(Recipe, row.recipe) for row in rows}
+
+
+def forget(connection: Connection, spec: Spec, targets: Collection[str]) -> list[tuple[str, str]]:
+    """Delete what was learned from the releases that match, and return each version and target."""
+    in_scope = [lessons.c.project_id == lock_project(connection, spec.name)]
+    if targets:
+        in_scope.append(lessons.c.target.in_(targets))
+    if spec.specifier:
+        versions = filter(None, connection.scalars(select(lessons.c.version).where(*in_scope)).all())
+        matches = [each for each in versions if spec.specifier.contains(Version(each), prereleases=True)]
+        in_scope.append(lessons.c.version.in_(matches))
+    rows = connection.execute(delete(lessons).where(*in_scope).returning(lessons.c.version, lessons.c.target))
+    if forgotten := sorted((row.version, row.target) for row in rows):
+        return forgotten
+    where = f" on {', '.join(targets)}" if targets else ""
+    raise FarmError(
+        f"The farm has learned nothing from {spec}{where}",
+        f"`wheelfarm show {spec.name}` prints the recipes in effect.",
     )
-    return from_json(Recipe, learned or {})

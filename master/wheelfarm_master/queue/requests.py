@@ -1,7 +1,10 @@
 """Queueing a release that someone has asked for, or reporting the result that it already has."""
 
+from dataclasses import replace
+from typing import Any
+
 from packaging.version import Version
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Row, func, select
 
 from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.specs import Spec
@@ -11,10 +14,12 @@ from wheelfarm_master.catalogue.choice import initial_state
 from wheelfarm_master.catalogue.listings import RecordedProject
 from wheelfarm_master.catalogue.locks import lock_projects
 from wheelfarm_master.catalogue.releases import pin_release
-from wheelfarm_master.config.recipe_files import operator_recipe
-from wheelfarm_master.db.tables import jobs
-from wheelfarm_master.farm import Farm
-from wheelfarm_master.queue.jobs import NewJob, Priority, promote_jobs, renew_jobs
+from wheelfarm_master.config.recipe_files import operator_recipe, project_files
+from wheelfarm_master.config.settings import Settings
+from wheelfarm_master.db.tables import attempts, jobs, needs, projects, releases
+from wheelfarm_master.queue.attempts import cancel_attempts
+from wheelfarm_master.queue.build_orders import UNUSABLE_RECIPE
+from wheelfarm_master.queue.jobs import NewJob, Priority, promote_jobs, renew_jobs, return_to_queue
 from wheelfarm_master.queue.results import JobResult, results_of
 from wheelfarm_master.upstream.listing import Listing
 
@@ -45,14 +50,9 @@ def _why_no_match(spec: Spec, listing: Listing | None, target: Target) -> tuple[
     return f"No release that matches {spec} has an sdist, or a wheel for {target.name}.", advice
 
 
-def _is_open_question(state: State, reason: str | None, would_be: State) -> bool:
-    """Whether a finished job settles nothing for this request, because no build was behind it."""
-    unbuilt = state is State.UPSTREAM or reason == Reason.NO_SDIST
-    return state is State.SKIPPED or (unbuilt and would_be is not state)
-
-
 def queue_release(
-    farm: Farm,
+    connection: Connection,
+    settings: Settings,
     project: RecordedProject,
     version: Version,
     target: Target,
@@ -63,24 +63,81 @@ def queue_release(
 ) -> JobResult:
     """Queue a chosen release, or report the result that it already has."""
     # A broken recipe is reported now, to the one who can mend it.
-    operator_recipe(farm.settings, project.listing.name, str(version), target.name)
+    operator_recipe(settings, project.listing.name, str(version), target.name)
     state = initial_state(project.listing.releases[version], target, forced)
     new = NewJob(project.id, project.release_ids[version], target.name, priority, state, forced=forced)
-    with farm.database.begin() as connection:
-        lock_projects(connection, [project.id])
-        if pinned:
-            pin_release(connection, new.release_id)
-        return place_job(connection, new)
+    lock_projects(connection, [project.id])
+    if pinned:
+        pin_release(connection, new.release_id)
+    return place_job(connection, settings, new)
 
 
-def place_job(connection: Connection, new: NewJob) -> JobResult:
-    """Call it with the project locked."""
-    newest = select(jobs.c.id, jobs.c.state, jobs.c.reason).filter_by(
-        release_id=new.release_id, target=new.target, newest=True
-    )
-    job = connection.execute(newest.with_for_update(key_share=True)).first()
-    if job is None or _is_open_question(State(job.state), job.reason, new.state):
+def place_job(connection: Connection, settings: Settings, new: NewJob) -> JobResult:
+    """Add the job, unless the release's newest job answers the request. Call it with the project locked."""
+    newest = _JOB.where(jobs.c.release_id == new.release_id, jobs.c.target == new.target, jobs.c.newest)
+    job = connection.execute(newest.with_for_update(key_share=True, of=jobs)).first()
+    if job is None or _was_never_built(job, new.state) or _deserves_retry(connection, settings, job):
         renew_jobs(connection, [new])
+    elif job.state == State.BUILT and job.has_sdist and _inputs_have_changed(settings, job):
+        # Installers take the farm's wheel even where upstream has one by now, so that is the one to renew.
+        forced = new.forced or new.state is State.UPSTREAM
+        renew_jobs(connection, [replace(new, state=State.QUEUED, forced=forced)])
     else:
+        if job.state == State.BUILDING and _inputs_have_changed(settings, job):
+            cancel_attempts(connection, [job.id])
+            return_to_queue(connection, job.id)
         promote_jobs(connection, [new])
     return results_of(connection, [connection.execute(newest).one().id])[0]
+
+
+_JOB = (
+    select(
+        jobs,
+        projects.c.name,
+        releases.c.version,
+        releases.c.sdist.is_not(None).label("has_sdist"),
+        select(func.max(attempts.c.started_at))
+        .where(attempts.c.job_id == jobs.c.id)
+        .scalar_subquery()
+        .label("claimed_at"),
+    )
+    .join_from(jobs, projects)
+    .join(releases, releases.c.id == jobs.c.release_id)
+)
+
+_PASSING_FAULTS = (Reason.DOWNLOAD_FAILED, Reason.LOST)
+
+
+def _was_never_built(job: Row[Any], would_be: State) -> bool:
+    """Whether a job ended without a build, and in another way than the requested one would."""
+    unbuilt = job.state == State.UPSTREAM or job.reason == Reason.NO_SDIST
+    return bool(job.state == State.SKIPPED or (unbuilt and job.state != would_be))
+
+
+def _deserves_retry(
+    connection: Connection, settings: Settings, job: Row[Any], seen: frozenset[int] = frozenset()
+) -> bool:
+    """Whether a job failed for a cause that may have gone, or for want of a build requirement that did."""
+    if job.state != State.FAILED or job.id in seen:
+        return False
+    if job.reason in _PASSING_FAULTS or _inputs_have_changed(settings, job):
+        return True
+    if job.reason == Reason.UNKNOWN and (job.diagnosis or {}).get("subject") == UNUSABLE_RECIPE:
+        return True
+    refused = select(needs.c.needed_job_id).where(needs.c.job_id == job.id, needs.c.refusal.is_not(None))
+    return any(
+        not needed.newest or _deserves_retry(connection, settings, needed, seen | {job.id})
+        for needed in connection.execute(_JOB.where(jobs.c.id.in_(refused))).all()
+    )
+
+
+def _inputs_have_changed(settings: Settings, job: Row[Any]) -> bool:
+    """Whether the operator's recipe differs from the one that the job's last attempt was given."""
+    if job.claimed_at is None or job.note is not None:
+        return False  # No slave built it, or an imported wheel took the place of its build.
+    digest = operator_recipe(settings, job.name, job.version, job.target).digest
+    if job.recipe_digest is not None:
+        return bool(digest != job.recipe_digest)
+    # The job is from before digests were kept, so only the time of the file can tell.
+    edits = (file.stat().st_mtime for file in project_files(settings, job.name))
+    return bool(digest) and any(edited > job.claimed_at.timestamp() for edited in edits)

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from packaging.version import Version
-from sqlalchemy import Connection, Row, select, text
+from sqlalchemy import Connection, Row, case, func, literal, select, true
+from sqlalchemy.dialects.postgresql import aggregate_order_by
 
 from wheelfarm_common.model.builds import Diagnosis, WheelFile
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.catalogue.releases import MatchedRelease, NoMatchError
-from wheelfarm_master.db.tables import jobs, projects, releases
+from wheelfarm_master.db.batches import among
+from wheelfarm_master.db.tables import attempts, jobs, needs, projects, releases, wheels
 
 
 @dataclass(frozen=True)
@@ -57,28 +59,61 @@ class JobResult:
         }
 
 
-_RESULTS = text("""
-    SELECT jobs.id, projects.name, releases.version, jobs.target, jobs.state, jobs.reason, jobs.diagnosis,
-           CASE WHEN jobs.state = 'waiting' THEN (
-               SELECT 'needs ' || string_agg(requirement, ', ' ORDER BY requirement)
-               FROM needs WHERE job_id = jobs.id AND refusal IS NULL
-           ) ELSE jobs.note END AS note,
-           attempt.id AS attempt, attempt.slave, attempt.stage,
-           attempt.report -> 'warnings' AS warnings, attempt.report -> 'repairs' AS repairs,
-           (SELECT json_agg(published ORDER BY armv6_copy, filename) FROM (
-               SELECT filename, sha256, size, runtime_packages, requires_python, armv6_copy
-               FROM wheels
-               WHERE release_id = jobs.release_id AND target = jobs.target AND removed_at IS NULL
-               ORDER BY build_number DESC FETCH FIRST 1 ROW WITH TIES
-           ) AS published) AS wheels
-    FROM jobs
-    JOIN projects ON projects.id = jobs.project_id
-    JOIN releases ON releases.id = jobs.release_id
-    LEFT JOIN LATERAL (
-        SELECT * FROM attempts WHERE job_id = jobs.id ORDER BY id + 0 DESC LIMIT 1
-    ) AS attempt ON true
-    WHERE jobs.id = ANY(CAST(:ids AS bigint[]))
-""")
+_UNMET_NEEDS = select(
+    literal("needs ")
+    + func.string_agg(needs.c.requirement, aggregate_order_by(literal(", "), needs.c.requirement))
+).where(needs.c.job_id == jobs.c.id, needs.c.refusal.is_(None))
+
+# With a plain id to order by, the planner would walk the primary key instead of the job's few attempts.
+_LAST_ATTEMPT = (
+    select(attempts)
+    .where(attempts.c.job_id == jobs.c.id)
+    .order_by((attempts.c.id + 0).desc())
+    .limit(1)
+    .lateral()
+)
+
+_NEWEST_BUILD = (
+    select(*wheels.c["filename", "sha256", "size", "runtime_packages", "requires_python", "armv6_copy"])
+    .where(wheels.c.release_id == jobs.c.release_id, wheels.c.target == jobs.c.target)
+    .where(wheels.c.removed_at.is_(None))
+    .order_by(wheels.c.build_number.desc())
+    .fetch(1, with_ties=True)
+    .correlate(jobs)
+    .subquery()
+)
+_WHEELS = select(
+    func.json_agg(
+        aggregate_order_by(_NEWEST_BUILD.table_valued(), *_NEWEST_BUILD.c["armv6_copy", "filename"])
+    )
+)
+
+_RESULTS = (
+    select(
+        *jobs.c["id", "target", "state", "reason", "diagnosis"],
+        projects.c.name,
+        releases.c.version,
+        case((jobs.c.state == State.WAITING.value, _UNMET_NEEDS.scalar_subquery()), else_=jobs.c.note).label(
+            "note"
+        ),
+        _LAST_ATTEMPT.c.id.label("attempt"),
+        *_LAST_ATTEMPT.c["slave", "stage"],
+        _LAST_ATTEMPT.c.report["warnings"].label("warnings"),
+        _LAST_ATTEMPT.c.report["repairs"].label("repairs"),
+        _WHEELS.scalar_subquery().label("wheels"),
+    )
+    .join_from(jobs, projects)
+    .join(releases, releases.c.id == jobs.c.release_id)
+    .outerjoin(_LAST_ATTEMPT, true())
+    .where(among(jobs.c.id, "ids"))
+)
+
+_ANY_ENDED = select(func.bool_or(jobs.c.finished_at.is_not(None))).where(among(jobs.c.id, "ids"))
+
+
+def any_has_ended(connection: Connection, job_ids: Sequence[int]) -> bool:
+    """Much cheaper than `results_of`, for a command that must see the end of a job at once."""
+    return bool(connection.scalar(_ANY_ENDED, {"ids": list(job_ids)}))
 
 
 def results_of(connection: Connection, job_ids: Sequence[int]) -> list[JobResult]:
@@ -87,7 +122,7 @@ def results_of(connection: Connection, job_ids: Sequence[int]) -> list[JobResult
     return [found[job_id] for job_id in job_ids if job_id in found]
 
 
-def _result(row: Row[Any]) -> JobResult:
+def _result(row: Row[*tuple[Any, ...]]) -> JobResult:
     return JobResult(
         job_id=row.id,
         name=row.name,

@@ -4,17 +4,19 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 import zmq
-from sqlalchemy import Connection, func, select, text, update
+from sqlalchemy import Connection, case, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_common.model.errors import FarmError, UsageError
-from wheelfarm_common.model.records import to_json
+from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.protocol.messages import Vitals
 from wheelfarm_common.system.durable_files import write_private
 from wheelfarm_common.system.user_files import suggestion
+from wheelfarm_master.db.batches import json_rows
 from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.db.tables import slaves
 
@@ -113,20 +115,25 @@ class Presence:
     features: tuple[str, ...] = ()
 
 
-_RECORD_PRESENCE = text("""
-    UPDATE slaves
-    SET connected = seen.connected, targets = seen.targets, slots = seen.slots, memory_mb = seen.memory_mb,
-        vitals = seen.vitals, features = seen.features,
-        seen_at = CASE WHEN seen.connected THEN now() ELSE seen_at END
-    FROM json_to_recordset(:seen) AS seen(name text, connected boolean, targets text[], slots int,
-                                          memory_mb int, vitals jsonb, features text[])
-    WHERE slaves.name = seen.name
-""")
+_REPORTED = slaves.c["connected", "targets", "slots", "memory_mb", "vitals", "features"]
+_SEEN = json_rows("seen", slaves.c.name, *_REPORTED)
+_RECORD_PRESENCE = (
+    update(slaves)
+    .where(slaves.c.name == _SEEN.c.name)
+    .values({column.name: _SEEN.c[column.name] for column in _REPORTED})
+    .values(seen_at=case((_SEEN.c.connected, func.now()), else_=slaves.c.seen_at))
+)
 
 
 def record_presence(connection: Connection, seen: Sequence[Presence]) -> None:
     if seen:
         connection.execute(_RECORD_PRESENCE, {"seen": json.dumps(to_json(list(seen)))})
+
+
+def read_presence(connection: Connection, name: str) -> Presence | None:
+    """What a slave last reported, or None while it is not connected."""
+    row = connection.execute(select(slaves.c.name, *_REPORTED).filter_by(name=name, connected=True)).first()
+    return from_json(Presence, {**row._mapping, "vitals": row.vitals or {}}) if row else None
 
 
 def mark_all_absent(connection: Connection) -> None:
@@ -135,6 +142,6 @@ def mark_all_absent(connection: Connection) -> None:
 
 def largest_memory(connection: Connection, target: str) -> int:
     """The most memory that any slave has for a build of the target. One that is restarting counts."""
-    lately = slaves.c.connected | (slaves.c.seen_at > func.now() - text("interval '10 minutes'"))
+    lately = slaves.c.connected | (slaves.c.seen_at > func.now() - timedelta(minutes=10))
     query = select(func.max(slaves.c.memory_mb)).where(~slaves.c.revoked, lately)
     return connection.scalar(query.where(slaves.c.targets.contains([target]))) or 0

@@ -1,90 +1,146 @@
-"""Jobs that wait while the farm builds their build requirements."""
+"""Jobs that wait while the farm builds their build requirements.
+
+A need is first recorded as pending. The master then asks upstream which release it means, and settles it:
+with the job that builds that release, or with a refusal. The waiting job is queued again once every need
+is built or refused. A refusal goes back to the slave, since another repair may do without the requirement.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 
-from sqlalchemy import Connection, select, text
+from sqlalchemy import ARRAY, BigInteger, Connection, any_, cast, exists, func, literal, or_, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_common.model.builds import Diagnosis
-from wheelfarm_common.model.states import Reason
-from wheelfarm_master.db.tables import needs
-from wheelfarm_master.queue.attempts import WAITING, Transition, failed
+from wheelfarm_common.model.records import to_json
+from wheelfarm_common.model.states import Reason, State
+from wheelfarm_master.db.locks import Lock, lock_until_commit
+from wheelfarm_master.db.tables import jobs, needs, projects, releases
+from wheelfarm_master.queue.attempts import WAITING, Transition, download_delay, failed
 from wheelfarm_master.queue.claims import Job
+from wheelfarm_master.queue.jobs import Priority
 
 MAX_NEEDS = 50
-_NEEDS_LOCK = 0x77660003
+_MAX_REQUIREMENT_LENGTH = 1000
+
+_IS_WAITING = jobs.c.state == State.WAITING.value
+_IS_PENDING = needs.c.needed_job_id.is_(None) & needs.c.refusal.is_(None)
+_NEEDED = jobs.alias("needed")
 
 
-@dataclass(frozen=True)
-class Need:
-    requirement: str
-    job_id: int | None
-    """The job that builds it, or None when upstream has no such release."""
-
-
-_WAITED_FOR = text("""
-    WITH RECURSIVE reached(id) AS (
-        SELECT CAST(:start AS bigint)
-        UNION
-        SELECT needed_job_id FROM reached
-        JOIN jobs ON jobs.id = reached.id AND state = 'waiting'
-        JOIN needs ON job_id = reached.id AND refusal IS NULL
-    )
-    SELECT id FROM reached
-""")
-
-_REFUSE_FAILED = text("""
-    UPDATE needs
-    SET refusal = concat('its own build ended as ', needed.state,
-                         ' (' || coalesce(needed.reason, needed.note) || ')')
-    FROM jobs AS waiting, jobs AS needed
-    WHERE waiting.state = 'waiting' AND waiting.id = job_id AND needed.id = needed_job_id
-      AND refusal IS NULL AND needed.state IN ('failed', 'skipped')
-""")
-
-# This holds no project, so it must never wait for a job. The master's next sweep takes what it passes over.
-_WAKE = text("""
-    UPDATE jobs SET state = 'queued' WHERE id = ANY(ARRAY(
-        SELECT id FROM jobs WHERE state = 'waiting' AND NOT EXISTS (
-            SELECT FROM needs JOIN jobs AS needed ON needed.id = needed_job_id
-            WHERE job_id = jobs.id AND refusal IS NULL AND needed.state NOT IN ('built', 'upstream'))
-        FOR NO KEY UPDATE SKIP LOCKED))
-""")
-
-
-def start_waiting(connection: Connection, job: Job, wanted: Sequence[Need]) -> Transition:
-    """Record what a job needs. Each round must bring something new, so the waiting always ends.
-
-    A need that can't be met goes back to the slave as refused, since another repair may do without it.
-    """
-    # Two jobs that need each other must not both conclude that there is no cycle.
-    connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _NEEDS_LOCK})
-    rows = connection.execute(select(needs.c.requirement, needs.c.refusal).where(needs.c.job_id == job.id))
+def start_waiting(connection: Connection, job: Job, requirements: Sequence[str]) -> Transition:
+    """Record what a job needs. Each attempt must ask for something new, so the waiting always ends."""
+    wanted = list(dict.fromkeys(each[:_MAX_REQUIREMENT_LENGTH] for each in requirements))
+    rows = connection.execute(select(needs.c.requirement, needs.c.refusal).filter_by(job_id=job.id))
     known = {row.requirement: row.refusal for row in rows}
-    fresh = [need for need in wanted if known.get(need.requirement) is None]
+    fresh = [requirement for requirement in wanted if known.get(requirement) is None]
     if not fresh or len(known) + len(fresh) > MAX_NEEDS:
-        first = wanted[0].requirement
-        why = known.get(first) or f"the build has asked for more than {MAX_NEEDS} others"
-        summary = f"The build requirement {first} has no wheel for this target: {why}."
-        advice = "Get that requirement to build, or constrain it in a recipe, then requeue."
-        return failed(Diagnosis(Reason.MISSING_BUILD_REQUIREMENT, summary, advice, subject=first))
-    for need in fresh:
-        refusal = _refusal(connection, job, need, asked_before=need.requirement in known)
-        values = {"needed_job_id": need.job_id, "refusal": refusal}
-        row = insert(needs).values(job_id=job.id, requirement=need.requirement, **values)
-        connection.execute(row.on_conflict_do_update(index_elements=["job_id", "requirement"], set_=values))
+        why = known.get(wanted[0]) or f"the build has asked for more than {MAX_NEEDS} others"
+        summary = f"The build requirement {wanted[0]} has no wheel for this target: {why}."
+        advice = "Get that requirement to build, or constrain it in a recipe, then build again."
+        return failed(Diagnosis(Reason.MISSING_BUILD_REQUIREMENT, summary, advice, subject=wanted[0]))
+    asked_again = {"refusal": "the wheel that the farm has of it does not satisfy the build"}
+    connection.execute(
+        insert(needs).on_conflict_do_update(index_elements=["job_id", "requirement"], set_=asked_again),
+        [{"job_id": job.id, "requirement": requirement} for requirement in fresh],
+    )
     return WAITING
 
 
-def _refusal(connection: Connection, job: Job, need: Need, *, asked_before: bool) -> str | None:
-    if need.job_id is None:
-        return "upstream has no release of it that the target can build"
-    if asked_before:
-        return "the wheel that the farm has of it does not satisfy the build"
-    if job.id in connection.scalars(_WAITED_FOR, {"start": need.job_id}):
-        return f"building it needs {job.project} {job.version}, which is a cycle"
-    return None
+@dataclass(frozen=True)
+class WaitingJob:
+    id: int
+    project: str
+    version: str
+    target: str
+    priority: Priority
+    retries: int
+    pending: Sequence[str]
+    """The requirements that are not settled yet."""
+
+
+_WITH_PENDING_NEEDS = (
+    select(
+        jobs.c.id,
+        projects.c.name.label("project"),
+        releases.c.version,
+        *jobs.c["target", "priority", "retries"],
+        func.array_agg(needs.c.requirement).label("pending"),
+    )
+    .join_from(jobs, needs, needs.c.job_id == jobs.c.id)
+    .join(projects, projects.c.id == jobs.c.project_id)
+    .join(releases, releases.c.id == jobs.c.release_id)
+    .where(_IS_WAITING, _IS_PENDING, func.coalesce(jobs.c.not_before <= func.now(), True))
+    .group_by(jobs.c.id, projects.c.id, releases.c.id)
+    .order_by(jobs.c.priority, jobs.c.id)
+)
+
+
+def jobs_with_pending_needs(connection: Connection) -> list[WaitingJob]:
+    """The most urgent first, and without those that wait for a retry."""
+    return [WaitingJob(**row._mapping) for row in connection.execute(_WITH_PENDING_NEEDS)]
+
+
+def settle_need(connection: Connection, job: WaitingJob, requirement: str, needed_job_id: int | None) -> None:
+    """Note the job that builds a requirement. None means that upstream has no such release."""
+    # Two jobs that need each other must not both conclude that there is no cycle.
+    lock_until_commit(connection, Lock.NEEDS)
+    refusal = None
+    if needed_job_id is None:
+        refusal = "upstream has no release of it that the target can build"
+    elif job.id in _waited_for(connection, needed_job_id):
+        refusal = f"building it needs {job.project} {job.version}, which is a cycle"
+    need = update(needs).filter_by(job_id=job.id, requirement=requirement).where(_IS_PENDING)
+    connection.execute(need.values(needed_job_id=needed_job_id, refusal=refusal))
+
+
+def _waited_for(connection: Connection, job_id: int) -> set[int]:
+    """A job, and all that it waits for, directly or through others."""
+    reached = select(cast(job_id, BigInteger).label("id")).cte(recursive=True)
+    further = (
+        select(needs.c.needed_job_id)
+        .join_from(reached, jobs, jobs.c.id == reached.c.id)
+        .join(needs, needs.c.job_id == jobs.c.id)
+        .where(_IS_WAITING, needs.c.refusal.is_(None))
+    )
+    return set(connection.scalars(select(reached.union(further))))
+
+
+def fail_to_settle(connection: Connection, job: WaitingJob, diagnosis: Diagnosis) -> None:
+    """Try again later if upstream was away and the job has retries left, and otherwise fail the job."""
+    unchanged = update(jobs).filter_by(id=job.id, retries=job.retries).where(_IS_WAITING)
+    delay = download_delay(job.priority, job.retries) if diagnosis.reason.is_retried else None
+    if delay is None:
+        failure = {"reason": diagnosis.reason.value, "diagnosis": to_json(diagnosis), "not_before": None}
+        connection.execute(unchanged.values(state=State.FAILED.value, finished_at=func.now(), **failure))
+    else:
+        later = func.now() + timedelta(seconds=delay)
+        connection.execute(unchanged.values(retries=job.retries + 1, not_before=later))
+
+
+_CAUSE = literal(" (") + func.coalesce(_NEEDED.c.reason, _NEEDED.c.note) + ")"
+_REFUSE_FAILED = (
+    update(needs)
+    .where(needs.c.job_id == jobs.c.id, _IS_WAITING, needs.c.refusal.is_(None))
+    .where(
+        needs.c.needed_job_id == _NEEDED.c.id, _NEEDED.c.state.in_([State.FAILED.value, State.SKIPPED.value])
+    )
+    .values(refusal=func.concat("its own build ended as ", _NEEDED.c.state, _CAUSE))
+)
+
+_HAS_OPEN_NEED = (
+    exists()
+    .select_from(needs.outerjoin(_NEEDED, _NEEDED.c.id == needs.c.needed_job_id))
+    .where(needs.c.job_id == jobs.c.id, needs.c.refusal.is_(None))
+    .where(or_(_IS_PENDING, _NEEDED.c.state.not_in([State.BUILT.value, State.UPSTREAM.value])))
+)
+# This locks no project, so it must never wait for a job. The master's next sweep takes what it skips.
+_READY = (
+    select(jobs.c.id).where(_IS_WAITING, ~_HAS_OPEN_NEED).with_for_update(key_share=True, skip_locked=True)
+)
+_READY_IDS = func.array(_READY.correlate(None).scalar_subquery(), type_=ARRAY(BigInteger))
+_WAKE = update(jobs).where(jobs.c.id == any_(_READY_IDS)).values(state=State.QUEUED.value)
 
 
 def wake_waiting_jobs(connection: Connection) -> int:

@@ -5,19 +5,16 @@ import logging
 import time
 from collections.abc import Collection, Iterator
 
-from sqlalchemy import select, text
-
 from wheelfarm_common.model.addresses import Address
 from wheelfarm_common.model.errors import FarmError
-from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.protocol.messages import Vitals
 from wheelfarm_master.db.connections import OUTAGES
 from wheelfarm_master.db.leadership import master_is_running, master_is_temporary
 from wheelfarm_master.db.state import read_state
-from wheelfarm_master.db.tables import slaves
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.jobs import least_memory_needed
+from wheelfarm_master.queue.slaves import read_presence
 from wheelfarm_master.runtime.local_slaves import LocalSlaves
 from wheelfarm_master.runtime.master import Master
 
@@ -25,12 +22,6 @@ STARTING_SECONDS = 10
 """How long a command that expects a running farm gives one to appear."""
 
 _CHECK_SECONDS = 0.25
-
-_ONLY_LARGER_JOBS_LEFT = text("""
-    SELECT min(min_memory_mb) FROM jobs
-    WHERE state = 'queued' AND target = ANY(:targets) AND priority <= :priority
-    HAVING min(min_memory_mb) > :memory_mb AND NOT EXISTS (SELECT FROM jobs WHERE state = 'building')
-""")
 
 
 class TemporaryFarm:
@@ -83,14 +74,10 @@ class TemporaryFarm:
 
     def _check_own(self, local_slaves: LocalSlaves) -> None:
         with self._farm.database.connect() as connection:
-            slave = connection.execute(
-                select(slaves).filter_by(name=local_slaves.names[0], connected=True)
-            ).first()
+            slave = read_presence(connection, local_slaves.names[0])
             paused = read_state(connection, "paused")
-            bounds = {"targets": list(self._targets), "priority": int(Priority.REQUIREMENT)}
-            needed_mb = slave and connection.scalar(
-                _ONLY_LARGER_JOBS_LEFT, bounds | {"memory_mb": slave.memory_mb}
-            )
+            least_mb = least_memory_needed(connection, self._targets) or 0
+        needed_mb = least_mb if slave and least_mb > slave.memory_mb else 0
         # Seen once, the job may be another's, and this command's own may just have ended.
         if needed_mb and self._seemed_stuck:
             raise FarmError(
@@ -100,7 +87,7 @@ class TemporaryFarm:
         self._seemed_stuck = bool(needed_mb)
         if paused:
             raise FarmError(f"The farm is paused: {paused}", "The jobs stay queued.")
-        vitals = from_json(Vitals, slave.vitals) if slave and slave.vitals else Vitals()
+        vitals = slave.vitals if slave else Vitals()
         if cause := vitals.paused or next(iter(vitals.paused_targets.values()), None):
             raise FarmError(f"This machine can't build: {cause}", "The jobs stay queued.")
         if slave and (missing := self._targets - set(slave.targets)):

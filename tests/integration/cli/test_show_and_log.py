@@ -19,7 +19,9 @@ def test_show_gives_results_apt_line_diagnosis_and_recipes(environment, farm, re
     records.build("my-pkg", "1.10", diagnosis=MISSING_HEADER)
     learned = {"debian_packages": ["libasound2-dev"]}
     project = records.project("my-pkg")
-    records.execute(insert(lessons).values(project_id=project, target=records.target, recipe=learned))
+    records.execute(
+        insert(lessons).values(project_id=project, target=records.target, version="1.0", recipe=learned)
+    )
     (farm.settings.home / "recipes").mkdir()
     (farm.settings.home / "recipes/my-pkg.toml").write_text('versions = ">=1.10"\nenvironment.FAST = "1"\n')
 
@@ -33,7 +35,7 @@ def test_show_gives_results_apt_line_diagnosis_and_recipes(environment, farm, re
     assert MISSING_HEADER.evidence[0] in shown
     assert f'recipe for 1.10 on {records.target}:\n  environment.FAST = "1"' in shown
     assert 'debian_packages = ["libasound2-dev"]' in shown
-    assert "recipe for" not in wheelfarm(environment, "show", "my-pkg<1.10").stdout
+    assert "operator's recipe" not in wheelfarm(environment, "show", "my-pkg<1.10").stdout
 
 
 def test_show_warns_of_what_installers_pass_over(environment, records):

@@ -2,17 +2,12 @@
 
 from sqlalchemy import select
 
-from tests.support.slaves import queue_job, result_of
+from tests.support.slaves import queue_job, result_of, write_recipe
 from wheelfarm_common.model.features import FEATURES
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.protocol import messages
 from wheelfarm_master.db.tables import attempts
-
-
-def write_recipe(farm, name, text):
-    (farm.settings.home / "recipes").mkdir(exist_ok=True)
-    (farm.settings.home / "recipes" / name).write_text(text)
 
 
 def attempts_at(farm, job):

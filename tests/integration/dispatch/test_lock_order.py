@@ -1,6 +1,7 @@
 """A project is locked before its releases and jobs, so that no command is ever a deadlock's victim."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from packaging.version import Version
@@ -74,7 +75,9 @@ def test_every_change_waits_for_its_project_before_it_takes_a_release_or_a_job(u
     publish_wheel(farm, wheel, filename=wheel.name, project="a", version="2.0", target=target)
     changes = {
         "demand": in_transaction(promote_projects, [project.id]),
-        "add": lambda: queue_release(farm, project, Version("1.0"), target, pinned=True),
+        "add": in_transaction(
+            partial(queue_release, pinned=True), farm.settings, project, Version("1.0"), target
+        ),
         "cancel": in_transaction(decisions.cancel, spec, ()),
         "requeue --failed": in_transaction(decisions.requeue, [job], Priority.FRESH),
         "requeue": in_transaction(decisions.requeue_release, Spec.parse("a==2.0"), ()),

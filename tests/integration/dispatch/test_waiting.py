@@ -2,11 +2,13 @@
 
 import pytest
 
-from tests.support.slaves import queue_job, result_of, wait_for_state
+from tests.support.slaves import queue_job, result_of, wait_for_state, write_recipe
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason, State
+from wheelfarm_common.protocol import messages
 from wheelfarm_master.index.withdrawals import set_yank
 from wheelfarm_master.operations.refresh import refresh_project, request_release
+from wheelfarm_master.queue import attempts
 from wheelfarm_master.queue.jobs import Priority
 
 
@@ -75,3 +77,55 @@ def test_a_release_that_the_operator_yanked_is_not_chosen_as_a_requirement(job, 
     slave = connect()
     slave.wait_for_needs(slave.take(), "tool")
     assert slave.take().order.version == "1.0"
+
+
+def test_a_stalled_upstream_holds_up_no_slave(upstream, farm, connect):
+    upstream.fail("stall")
+    for number in range(12):
+        queue_job(farm, f"waits{number}")
+    slave = connect(slots=12)
+    for assign in [slave.take() for _ in range(12)]:
+        assert isinstance(slave.wait_for_needs(assign, f"tool{assign.attempt}"), messages.Accepted)
+    plain, other = queue_job(farm, "plain"), connect("other")
+    other.succeed(other.take())
+    assert result_of(farm, plain).state is State.BUILT
+
+
+def test_a_short_outage_of_upstream_costs_a_waiting_job_no_build(job, upstream, farm, connect):
+    upstream.fail(403, "/simple/tool/", times=1)
+    slave = connect()
+    slave.wait_for_needs(slave.take(), "tool")
+    assert slave.take().order.project == "tool"
+
+
+def test_a_long_outage_of_upstream_fails_a_waiting_job(job, upstream, farm, connect, monkeypatch):
+    monkeypatch.setattr(attempts, "_URGENT_DOWNLOAD_DELAYS", (0,))
+    upstream.fail(403, "/simple/tool/")
+    slave = connect()
+    slave.wait_for_needs(slave.take(), "tool")
+    assert wait_for_state(farm, job, State.FAILED).reason is Reason.DOWNLOAD_FAILED
+
+
+def ask_again(farm):
+    return request_release(farm, Spec.parse("app"), farm.settings.target())
+
+
+def test_a_malformed_recipe_of_a_requirement_fails_the_job_until_it_is_mended(job, farm, connect):
+    recipe = write_recipe(farm, "tool.toml", "debian_pakages = []")
+    slave = connect()
+    slave.wait_for_needs(slave.take(), "tool")
+    assert str(recipe) in wait_for_state(farm, job, State.FAILED).diagnosis.summary
+    recipe.unlink()
+    assert not ask_again(farm).state.is_final
+
+
+def test_a_job_is_tried_again_once_the_recipe_of_its_failed_requirement_changes(job, farm, connect):
+    slave = connect()
+    slave.wait_for_needs(slave.take(), "tool")
+    slave.fail(slave.take(), Reason.COMPILE_ERROR)
+    slave.wait_for_needs(slave.take(), "tool")
+    assert ask_again(farm).reason is Reason.MISSING_BUILD_REQUIREMENT
+    write_recipe(farm, "tool.toml", "debian_packages = ['libffi-dev']")
+    ask_again(farm)
+    slave.wait_for_needs(slave.take(), "tool")
+    assert slave.take().order.recipe.debian_packages == ("libffi-dev",)

@@ -56,7 +56,11 @@ class Order:
             return self._preview(name, release, target, forced)
         # Only an exact pin chooses a yanked release.
         pinned = pinned or is_yanked_for(release, target)
-        return queue_release(self.sources.farm, project, version, target, forced=forced, pinned=pinned)
+        farm = self.sources.farm
+        with farm.database.begin() as connection:
+            return queue_release(
+                connection, farm.settings, project, version, target, forced=forced, pinned=pinned
+            )
 
     def unmatched(self, name: NormalizedName, target: Target, summary: str) -> JobResult:
         project = self.sources.projects.result(name)
@@ -105,7 +109,8 @@ class Order:
         state = initial_state(release, target, forced)
         with self.sources.farm.database.connect() as connection:
             ids = ensure_release(connection, name, release.version)
-            result = place_job(connection, NewJob(*ids, target.name, Priority.OPERATOR, state, forced=forced))
+            new = NewJob(*ids, target.name, Priority.OPERATOR, state, forced=forced)
+            result = place_job(connection, self.sources.farm.settings, new)
         return replace(result, note="dry run") if result.state is State.QUEUED else result
 
     def _existing(self, name: NormalizedName, version: Version, target: Target) -> JobResult | None:

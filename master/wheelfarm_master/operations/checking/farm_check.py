@@ -43,5 +43,5 @@ def _problems(farm: Farm, thorough: bool) -> Iterator[Problem]:
     # The store comes before the export, which is mended from it and may hold the only good copy.
     yield from wheel_problems(farm.database, farm.files, farm.settings.export_dir, thorough=thorough)
     yield from log_problems(farm.database, farm.logs)
-    yield from queue_problems(farm)
+    yield from queue_problems(farm.database)
     yield from export_problems(farm, thorough=thorough)

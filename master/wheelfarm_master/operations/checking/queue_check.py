@@ -1,115 +1,39 @@
-"""The queue's invariants that span tables, which no constraint can hold.
-
-Each is one statement, and so sees one moment of a busy farm. Each repair tests its condition again.
-"""
+"""The queue's faults, as the problems that `check` reports."""
 
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection, Engine
 
-from wheelfarm_master.db.notifications import Channel, announce
-from wheelfarm_master.farm import Farm
 from wheelfarm_master.operations.checking.problem import Kind, Problem
-from wheelfarm_master.queue.decisions import requeue
-from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.consistency import Fault, count_errors, faulty_jobs, recount, repair_job
 
-_COUNTS_LOCK = 0x77660010
-_RUNNING = "SELECT job_id FROM attempts WHERE outcome = 'running'"
-
-_COUNT_ERRORS = """
-    SELECT target, state, reason, sum(jobs) AS jobs FROM (
-        SELECT target, state, coalesce(reason, '') AS reason, count(*) AS jobs
-        FROM jobs WHERE newest GROUP BY 1, 2, 3
-        UNION ALL SELECT target, state, reason, -jobs FROM job_counts
-    ) AS sides GROUP BY 1, 2, 3 HAVING sum(jobs) <> 0
-"""
-
-
-def _queue_again(connection: Connection, job: int) -> None:
-    connection.execute(text("UPDATE jobs SET state = 'queued' WHERE id = :job"), {"job": job})
-    announce(connection, Channel.QUEUE)
-
-
-def _cancel_attempt(connection: Connection, job: int) -> None:
-    cancel = """UPDATE attempts SET outcome = 'cancelled', finished_at = now(), stage = NULL
-                WHERE job_id = :job AND outcome = 'running'"""
-    connection.execute(text(cancel), {"job": job})
-    announce(connection, Channel.CONTROL)
-
-
-def _build_again(connection: Connection, job: int) -> None:
-    requeue(connection, [job], Priority.FRESH)
-
-
-@dataclass(frozen=True)
-class _Breach:
-    kind: Kind
-    condition: str
-    complaint: str
-    remedy: str
-    repair: Callable[[Connection, int], None]
-
-
-_BREACHES = (
-    _Breach(
+_WORDING = {
+    Fault.NO_RUNNING_ATTEMPT: (
         Kind.JOB_WITHOUT_ATTEMPT,
-        f"jobs.state = 'building' AND jobs.id NOT IN ({_RUNNING})",
-        "but has no running attempt",
+        "has no running attempt",
         "Put it back in the queue.",
-        _queue_again,
     ),
-    _Breach(
-        Kind.ATTEMPT_WITHOUT_JOB,
-        f"jobs.state <> 'building' AND jobs.id IN ({_RUNNING})",
-        "but has a running attempt",
-        "Cancel the attempt.",
-        _cancel_attempt,
-    ),
-    _Breach(
-        Kind.JOB_WITHOUT_WHEEL,
-        """jobs.state = 'built' AND jobs.newest AND NOT EXISTS (
-            SELECT FROM wheels WHERE (release_id, target) = (jobs.release_id, jobs.target)
-                                 AND removed_at IS NULL)""",
-        "but has no wheel",
-        "Build it again.",
-        _build_again,
-    ),
-)
+    Fault.STRAY_ATTEMPT: (Kind.ATTEMPT_WITHOUT_JOB, "has a running attempt", "Cancel the attempt."),
+    Fault.NO_WHEEL: (Kind.JOB_WITHOUT_WHEEL, "has no wheel", "Build it again."),
+}
 
 
-def queue_problems(farm: Farm) -> Iterator[Problem]:
-    for breach in _BREACHES:
-        query = f"""
-            SELECT jobs.id, name, version, target, state FROM jobs
-            JOIN projects ON projects.id = jobs.project_id JOIN releases ON releases.id = jobs.release_id
-            WHERE {breach.condition} ORDER BY jobs.id
-        """
-        with farm.database.connect() as connection:
-            found = connection.execute(text(query)).all()
+def queue_problems(database: Engine) -> Iterator[Problem]:
+    def in_transaction(repair: Callable[[Connection], None]) -> None:
+        with database.begin() as connection:
+            repair(connection)
+
+    for fault, (kind, complaint, remedy) in _WORDING.items():
+        with database.connect() as connection:
+            found = faulty_jobs(connection, fault)
         for job in found:
-            description = f"{job.name} {job.version} ({job.target}) is {job.state}, {breach.complaint}"
-            mend = functools.partial(_repair, farm, breach, job.id)
-            yield Problem(breach.kind, description, breach.remedy, mend)
-    with farm.database.connect() as connection:
-        errors = connection.execute(text(f"{_COUNT_ERRORS} ORDER BY 1, 2, 3")).all()
+            description = f"{job.name} {job.version} ({job.target}) is {job.state}, but {complaint}"
+            repair = functools.partial(repair_job, job_id=job.id, fault=fault)
+            yield Problem(kind, description, remedy, functools.partial(in_transaction, repair))
+    with database.connect() as connection:
+        errors = count_errors(connection)
     if errors:
-        wrong = ", ".join(f"{row.state} on {row.target} by {-row.jobs:+}" for row in errors)
-        mend = functools.partial(_recount, farm)
+        wrong = ", ".join(f"{state} on {target} by {excess:+}" for target, state, excess in errors)
+        mend = functools.partial(in_transaction, recount)
         yield Problem(Kind.WRONG_COUNTS, f"The counts of jobs are off: {wrong}", "Count them again.", mend)
-
-
-def _repair(farm: Farm, breach: _Breach, job: int) -> None:
-    with farm.database.begin() as connection:
-        connection.execute(text("SELECT FROM jobs WHERE id = :job FOR NO KEY UPDATE"), {"job": job})
-        still = text(f"SELECT true FROM jobs WHERE jobs.id = :job AND {breach.condition}")
-        if connection.scalar(still, {"job": job}):
-            breach.repair(connection, job)
-
-
-def _recount(farm: Farm) -> None:
-    """Append the difference, which is right whatever the triggers append meanwhile."""
-    with farm.database.begin() as connection:
-        connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _COUNTS_LOCK})
-        connection.execute(text(f"INSERT INTO job_counts {_COUNT_ERRORS}"))

@@ -7,9 +7,10 @@ those fail there too, the slave is let back in.
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection, any_, exists, func, select, update
 
 from wheelfarm_common.model.states import Reason, State
+from wheelfarm_master.db.tables import jobs, slaves
 from wheelfarm_master.queue.attempts import Transition
 from wheelfarm_master.queue.claims import Claim, Job
 from wheelfarm_master.queue.decisions import requeue
@@ -22,22 +23,16 @@ _LONGEST_RUN = 1000
 # No fault of a machine leads to these.
 _PLAINLY_THE_PACKAGE = (Reason.REFUSES_TO_BUILD, Reason.METADATA_MISMATCH, Reason.UNSUPPORTED_PYTHON)
 
-_READMIT = text("""
-    UPDATE slaves SET set_aside = NULL, disputed_jobs = NULL
-    WHERE disputed_jobs IS NOT NULL AND (
-        SELECT bool_and(finished_at IS NOT NULL) AND count(*) FILTER (WHERE state = 'built') < 2
-        FROM jobs WHERE id = ANY(disputed_jobs))
-    RETURNING name
-""")
-
-
-_FIRST_FAILURES = text("""
-    SELECT id FROM jobs
-    WHERE id = ANY(CAST(:jobs AS bigint[])) AND newest AND state IN ('failed', 'queued', 'building')
-      AND NOT EXISTS (SELECT FROM jobs AS earlier WHERE earlier.project_id = jobs.project_id
-                      AND earlier.state = 'failed' AND earlier.id <> ALL(CAST(:jobs AS bigint[])))
-    ORDER BY id
-""")
+_FAILED_ELSEWHERE_TOO = select(
+    func.bool_and(jobs.c.finished_at.is_not(None))
+    & (func.count().filter(jobs.c.state == State.BUILT.value) < 2)
+).where(jobs.c.id == any_(slaves.c.disputed_jobs))
+_READMIT = (
+    update(slaves)
+    .where(slaves.c.disputed_jobs.is_not(None), _FAILED_ELSEWHERE_TOO.scalar_subquery())
+    .values(set_aside=None, disputed_jobs=None)
+    .returning(slaves.c.name)
+)
 
 
 @dataclass
@@ -77,8 +72,19 @@ class FailureRuns:
 
 
 def set_aside(connection: Connection, slave: str, failures: Sequence[Job]) -> bool:
-    """False when too few of the projects are without an earlier failure to make a case."""
-    first_failures = connection.scalars(_FIRST_FAILURES, {"jobs": [job.id for job in failures]}).all()
+    """False when too many of the projects had failed before, so that the run says nothing about the slave."""
+    ids, earlier = [job.id for job in failures], jobs.alias()
+    failed_before = exists().where(
+        earlier.c.project_id == jobs.c.project_id,
+        earlier.c.state == State.FAILED.value,
+        earlier.c.id.not_in(ids),
+    )
+    unsettled = jobs.c.state.in_([State.FAILED.value, State.QUEUED.value, State.BUILDING.value])
+    first_failures = connection.scalars(
+        select(jobs.c.id)
+        .where(jobs.c.id.in_(ids), jobs.c.newest, unsettled, ~failed_before)
+        .order_by(jobs.c.id)
+    ).all()
     if len(first_failures) < SUSPICIOUS_RUN:
         return False
     disputed = requeue(connection, first_failures, Priority.FRESH)

@@ -1,0 +1,102 @@
+"""Asking upstream about the build requirements of waiting jobs, in threads that no upload depends on."""
+
+import asyncio
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from wheelfarm_common.model.builds import Diagnosis
+from wheelfarm_common.model.errors import FarmError, UsageError
+from wheelfarm_common.model.specs import Spec
+from wheelfarm_common.model.states import Reason
+from wheelfarm_common.model.targets import Target
+from wheelfarm_master.db.connections import OUTAGES
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.operations.refresh import request_release
+from wheelfarm_master.queue.build_orders import unusable_recipe
+from wheelfarm_master.queue.claims import Claim
+from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.waiting import WaitingJob, fail_to_settle, settle_need
+
+log = logging.getLogger(__name__)
+
+_THREADS = 8
+_RESERVED_SECONDS = 3
+"""How long a slave is kept free for a requirement, so that it does not start a long backlog job instead."""
+
+
+def queue_needs(farm: Farm, job: WaitingJob) -> None:
+    """Queue the builds that a job waits for."""
+    target = farm.settings.target(job.target)
+    for requirement in job.pending:
+        needed = _request(farm, requirement, target)
+        with farm.database.begin() as connection:
+            if isinstance(needed, Diagnosis):
+                fail_to_settle(connection, job, needed)
+                return
+            settle_need(connection, job, requirement, needed)
+
+
+def _request(farm: Farm, requirement: str, target: Target) -> int | Diagnosis | None:
+    """The id of the job that builds it, or None when there is no such release."""
+    try:
+        spec = Spec.parse(requirement)
+    except UsageError:
+        return None
+    try:
+        return request_release(farm, spec, target, priority=Priority.REQUIREMENT).job_id
+    except UsageError as error:
+        return unusable_recipe(f"the build requirement {spec.name}", error)
+    except FarmError as error:
+        return Diagnosis(Reason.DOWNLOAD_FAILED, error.cause, error.remedy)
+
+
+class NeedResolver:
+    """Only the master's loop calls this. `on_settled` is called there too."""
+
+    def __init__(self, farm: Farm, on_settled: Callable[[], object]) -> None:
+        self._farm = farm
+        self._on_settled = on_settled
+        self._loop = asyncio.get_running_loop()
+        self._running: set[int] = set()
+        self._reservations: dict[int, tuple[str, float]] = {}
+        """By job: its slave, and when the job began to wait."""
+
+    def reserve_slave(self, claim: Claim) -> None:
+        self._reservations[claim.job.id] = (claim.slave, time.monotonic())
+
+    @property
+    def reserved_slaves(self) -> set[str]:
+        recently = time.monotonic() - _RESERVED_SECONDS
+        return {slave for slave, since in self._reservations.values() if since > recently}
+
+    def start(self, jobs: Sequence[WaitingJob], listed_at: float) -> None:
+        """Work on the jobs with pending needs. Any other job that waited by `listed_at` frees its slave."""
+        pending = {job.id for job in jobs}
+        self._reservations = {
+            job_id: (slave, since)
+            for job_id, (slave, since) in self._reservations.items()
+            if job_id in pending or since > listed_at
+        }
+        for job in jobs:
+            if job.id not in self._running and len(self._running) < _THREADS:
+                self._running.add(job.id)
+                # Not a pool, which would make the master's exit wait for upstream.
+                threading.Thread(target=self._resolve, args=(job,), name="needs", daemon=True).start()
+
+    def _resolve(self, job: WaitingJob) -> None:
+        try:
+            queue_needs(self._farm, job)
+        except OUTAGES:
+            time.sleep(0.5)
+        except Exception:
+            log.exception("Can't queue the build requirements of %s %s yet", job.project, job.version)
+            time.sleep(10)
+        with contextlib.suppress(RuntimeError):  # The loop is closed once the master has stopped.
+            self._loop.call_soon_threadsafe(self._finish, job.id)
+
+    def _finish(self, job_id: int) -> None:
+        self._running.remove(job_id)
+        self._on_settled()

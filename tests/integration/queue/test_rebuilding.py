@@ -1,0 +1,111 @@
+"""When a request builds a release again, and what a build starts with."""
+
+import os
+
+import pytest
+from sqlalchemy import update
+
+from tests.support.slaves import FakeSlave, enrol, queue_job, running_master, write_recipe
+from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.model.states import Reason
+from wheelfarm_common.protocol import messages
+from wheelfarm_master.config import recipe_files
+from wheelfarm_master.db.tables import jobs
+from wheelfarm_master.queue import attempts
+
+pytest_plugins = ["tests.support.workshop"]
+
+OLD_TOOLS = Recipe(("libyaml-dev",), constraints=("Cython<3",), environment={"A": "1"}, period_tools=True)
+
+
+@pytest.fixture
+def slave(idle_workshop, farm):
+    with running_master(farm) as master, FakeSlave(enrol(farm, "pi", master.address)).connect() as connected:
+        yield connected
+
+
+@pytest.mark.parametrize("fails", [None, Reason.COMPILE_ERROR])
+def test_a_release_is_built_again_once_for_each_change_of_its_recipe(workshop, farm, fails):
+    workshop.sdist("lib", fails=fails)
+    builds = []
+    for recipe in ("", "timeout = 50", "timeout=50 # the same", "versions = '>2'\ntimeout = 50", ""):
+        write_recipe(farm, "lib.toml", recipe)
+        workshop.run("build", "lib")
+        builds.append(len(workshop.built))
+    assert builds == [1, 2, 2, 3, 3]
+
+
+def test_a_forced_wheel_follows_its_recipe_without_the_flag(workshop, farm):
+    workshop.sdist("lib")
+    workshop.wheel("lib")
+    workshop.run("build", "lib", "--force")
+    write_recipe(farm, "lib.toml", "timeout = 50")
+    assert workshop.run("build", "lib", "--json").states == ["lib 1.0 built"]
+    assert len(workshop.built) == 2
+
+
+def test_a_job_from_before_digests_is_rebuilt_only_after_an_edit(workshop, farm):
+    workshop.sdist("lib")
+    recipe = write_recipe(farm, "lib.toml", "timeout = 50")
+    os.utime(recipe, (1, 1))
+    workshop.run("build", "lib")
+    with farm.database.begin() as connection:
+        connection.execute(update(jobs).values(recipe_digest=None))
+    workshop.run("build", "lib")
+    assert len(workshop.built) == 1
+    recipe.write_text("timeout = 60")
+    workshop.run("build", "lib")
+    assert len(workshop.built) == 2
+
+
+def test_a_running_build_with_an_outdated_recipe_starts_over(idle_workshop, farm, slave):
+    idle_workshop.sdist("lib")
+    idle_workshop.run("add", "lib")
+    first = slave.take()
+    write_recipe(farm, "lib.toml", "timeout = 50")
+    idle_workshop.run("add", "lib")
+    assert slave.expect(messages.Superseded).attempt == first.attempt
+    assert slave.take().order.recipe.timeout == 50
+
+
+def test_a_failed_download_is_not_remembered(workshop, monkeypatch):
+    monkeypatch.setattr(attempts, "_URGENT_DOWNLOAD_DELAYS", ())
+    workshop.sdist("lib", fails=Reason.DOWNLOAD_FAILED)
+    assert workshop.run("build", "lib", "--json").states == ["lib 1.0 download-failed"]
+    workshop.sdist("lib")
+    assert workshop.run("build", "lib", "--json").states == ["lib 1.0 built"]
+
+
+def start_of(farm, slave, version, learned):
+    queue_job(farm, "lib", version)
+    assign = slave.take()
+    slave.succeed(assign, learned=learned)
+    return assign.order.learned
+
+
+def test_another_release_inherits_only_debian_packages(farm, slave):
+    start_of(farm, slave, "1", OLD_TOOLS)
+    assert start_of(farm, slave, "2", Recipe()) == Recipe(("libyaml-dev",))
+    assert start_of(farm, slave, "3", Recipe()) == Recipe()
+    assert start_of(farm, slave, "1", OLD_TOOLS) == OLD_TOOLS
+
+
+def test_forget_clears_what_was_learned(idle_workshop, farm, slave):
+    run = idle_workshop.run
+    start_of(farm, slave, "1", OLD_TOOLS)
+    assert run("forget", "lib>1").status == run("forget", "lib", "--target", "trixie-armv7l").status == 1
+    assert run("forget", "absent").status == 1
+    run("forget", "lib", "--dry-run")
+    assert "Cython<3" in run("show", "lib").stdout
+    assert run("forget", "lib==1.0").stdout == "lib 1 on bookworm-x86_64: learned recipe forgotten\n"
+    assert start_of(farm, slave, "1", Recipe()) == Recipe()
+
+
+def test_a_shipped_recipe_reaches_the_slave_and_is_shown(idle_workshop, farm, slave, tmp_path, monkeypatch):
+    (tmp_path / "lib.toml").write_text("environment.MODE = 'shipped'\ntimeout = 50")
+    monkeypatch.setattr(recipe_files, "shipped_files", lambda: {"lib": tmp_path / "lib.toml"})
+    write_recipe(farm, "lib.toml", "timeout = 60")
+    queue_job(farm, "lib")
+    assert slave.take().order.recipe == Recipe(environment={"MODE": "shipped"}, timeout=60)
+    shown = idle_workshop.run("show", "lib").stdout
+    assert 'The shipped recipe for 1.0 on bookworm-x86_64:\n  environment.MODE = "shipped"' in shown
