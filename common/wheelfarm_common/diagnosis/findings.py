@@ -1,8 +1,8 @@
 """What the rules find in a log, most telling first."""
 
-import functools
 import io
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from wheelfarm_common.diagnosis.lines import Line, lines_with
@@ -18,7 +18,7 @@ QUOTES = str.maketrans(dict.fromkeys('\u2018\u2019\u201c\u201d`"', "'"))
 # What pip says about any build, and what the farm says, tell nothing about this one.
 _CHATTER = re.compile(
     r"wheelfarm: |(?:Found|Skipping) link|Link requires a different|File '|raise "
-    r"|pip\._|Exception information|\[?notice"
+    r"|pip\._(?!vendor\.(?:urllib3|requests))|Exception information|\[?notice"
     r"|(?:copying|creating|adding|writing|removing|reading|byte-compiling|installing|running) \S"
     r"|\S*(?:cc|g\+\+|c\+\+) -|\S+:\d+: (?:warning|note): |In file included from "
     r"|warning: (?:no|manifest_maker)\b|note: This|hint: See|(?:error: )?metadata-gener"
@@ -53,7 +53,12 @@ class Finding:
 class Findings:
     """Collects findings line by line, keeping a bounded number."""
 
-    def __init__(self) -> None:
+    def __init__(self, rulebook: Sequence[Rule]) -> None:
+        self._rules = rulebook
+        self.by_trigger: dict[str, list[Rule]] = {}
+        for rule in rulebook:
+            for trigger in rule.triggers:
+                self.by_trigger.setdefault(trigger, []).append(rule)
         self._by_rule: dict[str, dict[str | None, Finding]] = {}
 
     def read(self, line: Line) -> None:
@@ -61,7 +66,7 @@ class Findings:
         if _CHATTER.match(plain):
             return
         triggered = {
-            rule.name: rule for trigger in line.triggers for rule in rules_by_trigger().get(trigger, ())
+            rule.name: rule for trigger in line.triggers for rule in self.by_trigger.get(trigger, ())
         }
         for rule in triggered.values():
             if found := rule.match(plain):
@@ -69,6 +74,9 @@ class Findings:
                 subject = evidence if rule.quotes_line_above else found.groupdict().get("subject")
                 if evidence:
                     self._add(rule, subject and one_line(without_credentials(subject), 300), evidence)
+
+    def clear(self) -> None:
+        self._by_rule.clear()
 
     def _add(self, rule: Rule, subject: str | None, line: str) -> None:
         subjects = self._by_rule.setdefault(rule.name, {})
@@ -84,23 +92,14 @@ class Findings:
 
     def ranked(self) -> tuple[Finding, ...]:
         """In the rules' order. Within a rule the latest comes first, since a build stops at what is fatal."""
-        found = [each for rule in rules() for each in reversed(self._by_rule.get(rule.name, {}).values())]
+        found = [each for rule in self._rules for each in reversed(self._by_rule.get(rule.name, {}).values())]
         return tuple(sorted(found, key=lambda each: (each.rule.reason is Reason.UNKNOWN, each.is_probe)))
-
-
-@functools.cache
-def rules_by_trigger() -> dict[str, list[Rule]]:
-    table: dict[str, list[Rule]] = {}
-    for rule in rules():
-        for trigger in rule.triggers:
-            table.setdefault(trigger, []).append(rule)
-    return table
 
 
 def find(text: str) -> tuple[Finding, ...]:
     """The findings in the log of one try."""
-    findings = Findings()
-    for line in lines_with(rules_by_trigger(), io.StringIO(text)):
+    findings = Findings(rules())
+    for line in lines_with(findings.by_trigger, io.StringIO(text)):
         findings.read(line)
     return findings.ranked()
 

@@ -9,17 +9,25 @@ from wheelfarm_common.model.text import printable
 MAX_LINE_LENGTH = 1000
 
 _BLOCK_LENGTH = 2**20
-# The stamps of pip's --log, of CI services, of the journal and of container builds.
-_STAMP = re.compile(
-    r"\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?(?: |$)"
-    r"|[A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d \S+ \S+: "
-    r"|#\d+ \d+\.\d+ "
-)
+_TIME = r"\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?"
+# What stands before the lines of a log, by the program that puts it there. A line may have several.
+_PREFIXES = {
+    "the journal": rf"[A-Z][a-z]{{2}} [ \d]\d {_TIME} \S+ \S+: |{_TIME} [\w.-]+ [\w.@-]+\[\d+\]: ",
+    "Home Assistant": rf"{_TIME} [A-Z]+ \(\w+\) \[[\w.]+\] (?:Unable to install package \S+: )?",
+    "OctoPrint's log": rf"{_TIME} - [\w.]+ - [A-Z]+ - ",
+    "pip's log and CI services": rf"(?:[^\t]{{1,100}}\t[^\t]{{1,200}}\t)?{_TIME}(?: \d\d[OE]\+?)?(?: |$)",
+    "OctoPrint's console, and a quotation": r"[!>](?: |$)",
+    "Docker's BuildKit": r"#\d+ \d+\.\d+ |\d+\.\d{1,3} (?=\D)|#\d+ (?=ERROR)",
+    "Docker Compose": r"[a-z][\w.-]*[-_]\d+ +\| ",
+    "balena": r"\[Build\] +|\[[a-z][\w-]*\] {2,5}",
+    "GitHub Actions, and a git server": r"##\[\w+\]|remote: ",
+}
+_STAMP = re.compile(f"(?:{'|'.join(_PREFIXES.values())}){{1,4}}")
 
 
 class Line(NamedTuple):
     text: str
-    """Without its timestamp."""
+    """Without its timestamp, or any other prefix."""
     triggers: list[str]
     above: bytes
     """The end of the log before it."""

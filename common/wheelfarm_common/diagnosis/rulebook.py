@@ -13,6 +13,7 @@ import tomllib
 from dataclasses import dataclass
 from enum import StrEnum
 from importlib import resources
+from typing import Any
 
 from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.states import Reason
@@ -56,6 +57,12 @@ class Rule:
     lack: Lack | None = None
     quotes_line_above: bool = False
     """The patterns mark the end of a build's output, and the line before that is the subject."""
+    before: str | None = None
+    """For a rule of device/rules.toml, the build rule that it goes ahead of."""
+    explains: tuple[str, ...] = ()
+    """Rules whose findings are only a symptom of this one's."""
+    outside_builds: bool = False
+    """It applies only to a log in which nothing is built."""
 
     @functools.cached_property
     def expressions(self) -> tuple[re.Pattern[str], ...]:
@@ -72,11 +79,16 @@ class Rule:
 
 
 @functools.cache
+def read_data(path: str) -> dict[str, Any]:
+    return tomllib.loads((resources.files(__package__) / path).read_text(encoding="utf-8"))
+
+
+@functools.cache
 def rules() -> tuple[Rule, ...]:
     files = sorted((resources.files(__package__) / "rules").iterdir(), key=lambda file: file.name)
     return tuple(
         from_json(Rule, {"name": name, **fields})
         for file in files
         if file.name.endswith(".toml")
-        for name, fields in tomllib.loads(file.read_text(encoding="utf-8")).items()
+        for name, fields in read_data(f"rules/{file.name}").items()
     )

@@ -24,9 +24,9 @@ _PASSED = "The log shows a build that passed."
 @click.argument("file", type=click.Path(allow_dash=True, readable=False))
 @click.option("--json", "as_json", is_flag=True, help="Print an object with the reason and its evidence.")
 def diagnose(file: str, as_json: bool) -> None:
-    """Say why the build in a pip log failed.
+    """Say why an install, a build or an import failed, and what to do about it.
 
-    FILE is any log of pip's, with or without timestamps, plain or gzipped. Give - for standard input.
+    FILE is pip's output, a traceback or the farm's own log, plain or gzipped. Give - for standard input.
 
     \b
     Example:

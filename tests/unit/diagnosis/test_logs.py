@@ -33,11 +33,27 @@ def verdict(text):
         "[12:00:01] ",
         "#8 12.34 ",
         "Jan  2 03:04:05 pi pip[7]: ",
+        "2024-01-02T03:04:05+0100 pi setup.sh[7]: ",
+        "2025-01-02 03:04:05,678 ! ",
+        "2025-01-02 03:04:05,678 - octoprint.plugins.pluginmanager - WARNING - > ",
+        "2025-01-02 03:04:05.678 ERROR (SyncWorker_3) [homeassistant.util.package] ",
+        "12.34 ",
+        "app-1  | ",
+        "build\tInstall\t2024-01-02T03:04:05.6789012Z #9 1.234 ",
+        "2024-01-02T03:04:05.678901Z 01E ",
+        "[main]     ",
+        "> ",
     ],
 )
-def test_timestamps_change_nothing(stamp):
+def test_timestamps_and_prefixes_change_nothing(stamp):
     for text in (FAILED, FAILED + "Successfully built a\n"):
         assert verdict("".join(stamp + line for line in text.splitlines(keepends=True))) == verdict(text)
+
+
+def test_a_message_after_a_timestamp_is_not_taken_for_a_prefix():
+    assert (
+        verdict("2021-09-10T13:01:37,049 fatal error: ffi.h: No such file or directory\n").subject == "ffi.h"
+    )
 
 
 def test_errors_that_a_build_survived_are_no_failure():
@@ -127,7 +143,7 @@ def test_the_command_reads_a_log_however_it_was_saved(tmp_path, content):
 def test_the_command_shows_reason_evidence_and_advice():
     lines = CliRunner().invoke(diagnose, ["-"], input=FAILED).stdout.splitlines()
     assert lines[:2] == ["missing-system-package: The header ffi.h is missing.", f"  > {HEADER.strip()}"]
-    assert "recipe" in lines[2]
+    assert "sudo apt install libffi-dev" in lines[2]
 
 
 def test_a_passed_build_has_a_null_reason():
