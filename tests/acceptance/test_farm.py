@@ -1,6 +1,7 @@
 """The whole farm, from its commands alone."""
 
 import contextlib
+import os
 import signal
 import socket
 
@@ -80,6 +81,21 @@ def test_builds_that_start_together_share_one_farm_or_take_turns(fresh, upstream
             upstream.add(write_sdist(tmp_path, name, "1.0", files | {f"{name}.py": ""}))
             builds.append(stack.enter_context(running(fresh, "build", name)))
         assert [build.wait(300) for build in builds] == [0, 0, 0]
+
+
+def test_a_running_build_outlives_the_command_that_started_the_farm(fresh, upstream, tmp_path):
+    upstream.add(gated_sdist(tmp_path))
+    with running(fresh, "build", "gated") as first:
+        gate = find_gate(first)
+        processes = [*descendants(first.pid), postmaster(tmp_path)]
+        with running(fresh, "build", "gated", "--json") as second:
+            wait_for(lambda: "building on local-1" in second.output())
+            first.send_signal(signal.SIGINT)
+            assert first.wait(60) == 130
+            os.kill(gate, signal.SIGKILL)
+            assert second.wait(120) == 0
+            assert '"attempt": 1,' in second.output()
+    wait_for(lambda: not any(map(command_of, processes)), 5)
 
 
 def test_build_does_not_wait_for_a_slave_that_can_never_come(fresh, upstream, tmp_path):

@@ -13,6 +13,7 @@ from wheelfarm_common.model.text import one_line, without_credentials
 from wheelfarm_master.cli.progress import JobLines, activity
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.reports.build_logs import last_lines
+from wheelfarm_master.reports.status_formats import last_time
 from wheelfarm_master.storage.logs import LogStore
 
 _MAX_ROWS = 8
@@ -49,7 +50,11 @@ class JobRows(JobLines):
         active = [job for state in (State.BUILDING, State.WAITING) for job in jobs if job.state is state]
         for job in active[:_MAX_ROWS]:
             release = (f"  {job.name} {job.version}", "bold")
-            yield _row(release, f" {job.target}: {activity(job)} ", (self.elapsed(job), "cyan"))
+            yield _row(
+                release,
+                f" {job.target}: {activity(job)} ",
+                (self.elapsed(job) + last_time(job.last_build_seconds), "cyan"),
+            )
             if job.state is State.BUILDING and job.attempt:
                 yield _row("    ", ("".join(last_lines(self._logs, job.attempt, 1)), "dim"))
         counts = Counter(job.state for job in jobs)

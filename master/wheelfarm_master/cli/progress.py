@@ -17,7 +17,11 @@ from wheelfarm_master.farm import Farm
 from wheelfarm_master.queue.results import JobResult, any_has_ended, results_of
 from wheelfarm_master.reports.build_logs import last_lines
 from wheelfarm_master.reports.farm_status import farm_status
-from wheelfarm_master.reports.status_formats import find_problems
+from wheelfarm_master.reports.status_formats import find_problems, last_time
+from wheelfarm_master.runtime.temporary_farm import STARTING_SECONDS, ensure_running
+
+_COUNT_SECONDS = 30
+"""A stage such as "building: step 12 of 345" changes all the time, and a pipe gets only so many lines."""
 
 
 def activity(job: JobResult) -> str:
@@ -28,22 +32,36 @@ def activity(job: JobResult) -> str:
     return one_line(f"{job.state} ({detail})" if detail else job.state)
 
 
+def _without_count(job: JobResult) -> str:
+    return activity(replace(job, stage=job.stage and job.stage.partition(":")[0]))
+
+
 class JobLines:
     def __init__(self) -> None:
-        self._shown: dict[int | None, str] = {}
+        self._shown: dict[int | None, tuple[JobResult, float]] = {}
         self._started: dict[int | None, float] = {}
 
     def note(self, text: str) -> None:
         tell(text)
 
     def show(self, jobs: Sequence[JobResult]) -> None:
-        for job in jobs:
-            if job.state is State.BUILDING:
-                self._started.setdefault(job.job_id, time.monotonic())
-            if self._shown.get(job.job_id) != (doing := activity(job)):
-                self._shown[job.job_id] = doing
-                taken = f" in {self.elapsed(job)}" if job.state.is_final and self.elapsed(job) else ""
-                self.moved_on(job, f"{job.name} {job.version} {job.target}: {doing}{taken}")
+        for job in filter(self._is_news, jobs):
+            self._shown[job.job_id] = (job, time.monotonic())
+            line = f"{job.name} {job.version} {job.target}: {activity(job)}"
+            if job.state is State.BUILDING and job.job_id not in self._started:
+                self._started[job.job_id] = time.monotonic()
+                line += last_time(job.last_build_seconds)
+            elif job.state.is_final and self.elapsed(job):
+                line += f" in {self.elapsed(job)}"
+            self.moved_on(job, line)
+
+    def _is_news(self, job: JobResult) -> bool:
+        if job.job_id not in self._shown:
+            return True
+        shown, when = self._shown[job.job_id]
+        if job == shown or activity(job) == activity(shown):
+            return False
+        return _without_count(job) != _without_count(shown) or time.monotonic() - when >= _COUNT_SECONDS
 
     def moved_on(self, job: JobResult, line: str) -> None:
         self.note(line)
@@ -58,7 +76,15 @@ _LOOK_SECONDS = 0.15
 _LAST_LINES = 8
 _STALL_SECONDS = 3
 """How long queued jobs must stand still before the farm is asked why. A new slave connects within it."""
-_STALLS = ("no-master", "paused", "no-slave", "no-large-slave", "slave-paused", "slave-set-aside")
+_STALLS = (
+    "no-master",
+    "paused",
+    "no-slave",
+    "no-large-slave",
+    "no-new-slave",
+    "slave-paused",
+    "slave-set-aside",
+)
 
 
 @contextlib.contextmanager
@@ -164,9 +190,6 @@ class Waiter(contextlib.ExitStack):
     def wait(self, results: Sequence[JobResult]) -> list[JobResult]:
         try:
             if not self._check and not all(each.state.is_final for each in results):
-                # Only here is the master's code needed, and loading it takes a while.
-                from wheelfarm_master.runtime.temporary_farm import STARTING_SECONDS, ensure_running
-
                 patience = STARTING_SECONDS if self._expects_farm else 0
                 self._check = self.enter_context(ensure_running(self._farm, self._targets, patience)).check
             return wait_for_results(self._farm, results, self._check or (lambda: None))

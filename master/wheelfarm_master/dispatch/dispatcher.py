@@ -4,7 +4,7 @@ import asyncio
 import functools
 import logging
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from wheelfarm_common.protocol import messages
 from wheelfarm_common.system.host import free_disk_mb
 from wheelfarm_master.db.notifications import Channel, Listener
 from wheelfarm_master.db.state import write_state
-from wheelfarm_master.dispatch.assignments import Assigner, Assignment
+from wheelfarm_master.dispatch.assignments import Assigner, Assignment, FreeSlot
 from wheelfarm_master.dispatch.connections import Connections
 from wheelfarm_master.dispatch.database_pool import DatabasePool
 from wheelfarm_master.dispatch.needs import NeedResolver
@@ -61,7 +61,13 @@ def survey(
 
 
 class Dispatcher:
-    def __init__(self, farm: Farm, spawn: Callable[[Coroutine[Any, Any, None]], object]) -> None:
+    def __init__(
+        self,
+        farm: Farm,
+        spawn: Callable[[Coroutine[Any, Any, None]], object],
+        only_targets: Callable[[], Collection[str]] | None = None,
+    ) -> None:
+        self._only_targets = only_targets
         self._farm = farm
         self._spawn = spawn
         self._database = DatabasePool(farm.database)
@@ -117,12 +123,15 @@ class Dispatcher:
                 continue
             idle.sort(key=lambda session: (len(session.leases), -session.hello.memory_mb))
             filled = await self._database.with_retries(
-                functools.partial(self._assigner.fill, [session.free_slot for session in idle])
+                functools.partial(self._assigner.fill, list(map(self._free_slot, idle)))
             )
             for session, assignment in zip(idle, filled, strict=True):
                 if assignment:
                     self._hand_over(session, assignment)
                     connections.room.set()
+
+    def _free_slot(self, session: Session) -> FreeSlot:
+        return session.free_slot(self._only_targets() if self._only_targets else self._farm.settings.targets)
 
     def _hand_over(self, session: Session, assignment: Assignment) -> None:
         claim, memory_mb = assignment.claim, max(session.share_mb, assignment.min_memory_mb)
@@ -225,7 +234,9 @@ class Dispatcher:
         started = {each: min(lease.since for lease in each.leases.values()) for each in busy}
         session = min(filter(connections.takes_jobs, busy), key=started.__getitem__, default=None)
         if session and not session.has_hint and started[session] < a_while_ago:
-            order = await self._database.with_retries(lambda: self._assigner.peek(session.free_slot.capacity))
+            order = await self._database.with_retries(
+                lambda: self._assigner.peek(self._free_slot(session).capacity)
+            )
             session.has_hint = order is not None and connections.send(session, messages.Upcoming(order))
 
 

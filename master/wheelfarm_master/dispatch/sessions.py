@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 
 from wheelfarm_common.model.errors import ProtocolError
@@ -65,9 +66,9 @@ class Session:
         reserved = sum(lease.intake.memory_mb for lease in self.leases.values())
         return reserved + self.share_mb <= self.hello.memory_mb
 
-    @property
-    def free_slot(self) -> FreeSlot:
-        targets = tuple(name for name in self.capacity.targets if name not in self.vitals.paused_targets)
+    def free_slot(self, wanted: Container[str]) -> FreeSlot:
+        paused = self.vitals.paused_targets
+        targets = tuple(name for name in self.capacity.targets if name in wanted and name not in paused)
         return FreeSlot(self.name, self.hello.instance, replace(self.capacity, targets=targets))
 
     @property

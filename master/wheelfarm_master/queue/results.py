@@ -5,7 +5,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from packaging.version import Version
-from sqlalchemy import Connection, Row, case, func, literal, select, true
+from sqlalchemy import (
+    Connection,
+    Float,
+    FromClause,
+    Label,
+    Row,
+    case,
+    cast,
+    extract,
+    func,
+    literal,
+    select,
+    true,
+)
 from sqlalchemy.dialects.postgresql import aggregate_order_by
 
 from wheelfarm_common.model.builds import Diagnosis, WheelFile
@@ -36,6 +49,8 @@ class JobResult:
     attempt: int | None = None
     slave: str | None = None
     stage: str | None = None
+    last_build_seconds: float | None = None
+    """While it is building: how long the project's last successful build for the target took."""
 
     @property
     def runtime_packages(self) -> tuple[str, ...]:
@@ -57,6 +72,24 @@ class JobResult:
             "attempt": self.attempt,
             "slave": self.slave,
         }
+
+
+def last_build_seconds(job: FromClause) -> Label[float | None]:
+    """A column for a query of jobs: NULL unless the job is building and its project was built before."""
+    other, attempt = jobs.alias(), attempts.alias()
+    seconds = (
+        select(cast(extract("epoch", attempt.c.finished_at - attempt.c.started_at), Float))
+        .join_from(other, attempt, attempt.c.job_id == other.c.id)
+        .where(
+            other.c.project_id == job.c.project_id,
+            other.c.target == job.c.target,
+            attempt.c.outcome == "built",
+        )
+        # As below, the sum keeps the planner from walking an index over all attempts.
+        .order_by((attempt.c.id + 0).desc())
+        .limit(1)
+    )
+    return case((job.c.state == State.BUILDING.value, seconds.scalar_subquery())).label("last_build_seconds")
 
 
 _UNMET_NEEDS = select(
@@ -101,6 +134,7 @@ _RESULTS = (
         _LAST_ATTEMPT.c.report["warnings"].label("warnings"),
         _LAST_ATTEMPT.c.report["repairs"].label("repairs"),
         _WHEELS.scalar_subquery().label("wheels"),
+        last_build_seconds(jobs),
     )
     .join_from(jobs, projects)
     .join(releases, releases.c.id == jobs.c.release_id)
@@ -138,6 +172,7 @@ def _result(row: Row[*tuple[Any, ...]]) -> JobResult:
         attempt=row.attempt,
         slave=row.slave,
         stage=row.stage,
+        last_build_seconds=row.last_build_seconds,
     )
 
 

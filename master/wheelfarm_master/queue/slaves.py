@@ -65,6 +65,10 @@ def master_keys(home: Path) -> KeyPair:
         ) from None
 
 
+def local_slave_name(number: int) -> str:
+    return f"local-{number}"
+
+
 def check_name(name: str) -> None:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
         raise UsageError(

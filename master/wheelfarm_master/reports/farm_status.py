@@ -1,6 +1,7 @@
 """The whole farm and its slaves at one moment. Nothing here scans the jobs, so it is always quick."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -23,6 +24,7 @@ from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db import tables
 from wheelfarm_master.db.leadership import master_is_running
 from wheelfarm_master.db.state import read_state
+from wheelfarm_master.queue.build_orders import features_of_target
 from wheelfarm_master.reports.activity import MINUTE, Period, periods
 from wheelfarm_master.reports.job_lists import JobLine, running_jobs
 
@@ -54,6 +56,7 @@ class SlaveReport:
     vitals: Vitals | None
     """None while it is not connected: old readings would mislead."""
     jobs: tuple[JobLine, ...]
+    features: frozenset[str] = frozenset()
 
     @property
     def paused_targets(self) -> dict[str, str]:
@@ -99,6 +102,7 @@ def slave_reports(connection: Connection, master_running: bool) -> tuple[SlaveRe
                 seen_at=row.seen_at,
                 vitals=vitals,
                 jobs=tuple(running[row.name]),
+                features=frozenset(row.features),
             )
         )
     return tuple(reports)
@@ -136,6 +140,8 @@ class Stranded:
     jobs: int
     memory_mb: int | None = None
     """What the smallest of them needs, when memory is what the target's slaves lack."""
+    features: tuple[str, ...] = ()
+    """What they need that the target's slaves do not understand."""
 
 
 @dataclass(frozen=True)
@@ -177,32 +183,44 @@ def _poll(connection: Connection) -> Poll | None:
     return Poll(finished, state.get("error"), state.get("done") or 0, state.get("total") or 0)
 
 
-def _jobs_needing_more(connection: Connection, target: str, memory_mb: int) -> tuple[int, int | None]:
-    """How many queued jobs need more memory than this, and what the smallest of them needs."""
-    needed = tables.jobs.c.min_memory_mb
-    query = (
-        select(func.count(), func.min(needed))
-        .select_from(tables.jobs)
-        .filter_by(state="queued", target=target)
-    )
-    # `needed > 0` is the condition of the index `jobs_large`.
-    count, smallest = connection.execute(query.where(needed > 0, needed > memory_mb)).one()
-    return count, smallest
+def _demanding_jobs(connection: Connection, target: str) -> list[tuple[int, int, frozenset[str]]]:
+    """The queued jobs that not every slave can take, in groups: their number, memory and features."""
+    memory_mb, features = tables.jobs.c["min_memory_mb", "features"]
+    query = select(func.count(), memory_mb, features).filter_by(state="queued", target=target)
+    # These are the conditions of the indexes `jobs_large` and `jobs_with_features`.
+    rows = connection.execute(query.where((memory_mb > 0) | (features != [])).group_by(memory_mb, features))
+    return [(row[0], row.min_memory_mb, frozenset(row.features)) for row in rows]
 
 
-def _stranded(connection: Connection, counts: JobCounts, slaves: tuple[SlaveReport, ...]) -> list[Stranded]:
-    found = []
+def _lacking(features: frozenset[str], slaves: Sequence[SlaveReport]) -> frozenset[str]:
+    """What the slave that comes closest does not understand."""
+    return min((features - slave.features for slave in slaves), key=len)
+
+
+def _stranded(
+    connection: Connection, settings: Settings, counts: JobCounts, slaves: Sequence[SlaveReport]
+) -> Iterator[Stranded]:
     for target, states in counts.by_target.items():
-        if not states[State.QUEUED]:
+        if not (queued := states[State.QUEUED]):
             continue
-        sizes = [slave.memory_mb for slave in slaves if slave.takes_jobs_for(target)]
-        if not sizes:
-            found.append(Stranded(target, states[State.QUEUED]))
+        able = [slave for slave in slaves if slave.takes_jobs_for(target)]
+        if not able or target not in settings.targets:
+            yield Stranded(target, queued)
             continue
-        jobs, memory_mb = _jobs_needing_more(connection, target, max(sizes))
-        if jobs:
-            found.append(Stranded(target, jobs, memory_mb))
-    return found
+        always = features_of_target(settings, settings.target(target))
+        if lacking := _lacking(always, able):
+            yield Stranded(target, queued, features=tuple(sorted(lacking)))
+            continue
+        too_large, too_new = Counter[int](), Counter[frozenset[str]]()
+        for jobs, memory_mb, features in _demanding_jobs(connection, target):
+            if not (large := [slave for slave in able if slave.memory_mb >= memory_mb]):
+                too_large[memory_mb] += jobs
+            elif lacking := _lacking(features | always, large):
+                too_new[lacking] += jobs
+        if too_large:
+            yield Stranded(target, too_large.total(), min(too_large))
+        if too_new:
+            yield Stranded(target, too_new.total(), features=tuple(sorted(frozenset().union(*too_new))))
 
 
 def farm_status(connection: Connection, settings: Settings) -> FarmStatus:
@@ -214,7 +232,7 @@ def farm_status(connection: Connection, settings: Settings) -> FarmStatus:
         paused=read_state(connection, "paused") if master_running else None,
         counts=counts,
         slaves=slaves,
-        stranded=tuple(_stranded(connection, counts, slaves)),
+        stranded=tuple(_stranded(connection, settings, counts, slaves)),
         poll=_poll(connection),
         poll_interval=settings.poll_interval,
         last_hour=periods(connection, MINUTE, 60),

@@ -19,6 +19,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.db.tables import attempts, jobs, projects, releases
 from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.results import last_build_seconds
 from wheelfarm_master.reports.activity import HAS_RESULT
 
 
@@ -39,6 +40,7 @@ class JobLine:
     stage: str | None
     started_at: datetime | None
     """Of its newest attempt, like `slave` and `stage`."""
+    last_build_seconds: float | None = None
 
     @property
     def spec(self) -> str:
@@ -65,6 +67,7 @@ def _described(
             projects.c.name,
             releases.c.version,
             attempt,
+            last_build_seconds(job),
         )
         .join_from(job, projects, projects.c.id == job.c.project_id)
         .join(releases, releases.c.id == job.c.release_id)

@@ -38,6 +38,12 @@ def _clause(text: str | None) -> str:
 
 def _of_queue(stranded: Stranded) -> Problem:
     cause = f"No slave can take {counted(stranded.jobs, 'queued job')} for {stranded.target}"
+    if stranded.features:
+        return Problem(
+            "no-new-slave",
+            f"{cause}: none that could build it understands {', '.join(stranded.features)}.",
+            "Upgrade wheelfarm on a slave.",
+        )
     if stranded.memory_mb is None:
         remedy = "Start or resume a slave that offers this target, or add one with `wheelfarm enroll`."
         return Problem("no-slave", f"{cause}.", remedy)
@@ -139,10 +145,16 @@ def describe_absence(slave: SlaveReport) -> str:
     return slave.why or ""
 
 
+def last_time(seconds: float | None) -> str:
+    """A clause to end a running build's description with."""
+    return "" if seconds is None else f", last build took {duration(seconds)}"
+
+
 def describe_work(slave: SlaveReport) -> list[str]:
     """A phrase for each job that the slave is building, or else for why it builds none."""
     return [
         f"{job.spec} for {job.target}, {job.stage or 'starting'}, {duration(seconds_since(job.started_at))}"
+        + last_time(job.last_build_seconds)
         for job in slave.jobs
         if job.started_at
     ] or [describe_absence(slave)]

@@ -15,7 +15,7 @@ from wheelfarm_common.system.host import build_memory_mb, default_slots
 from wheelfarm_common.system.systemd import child_environment
 from wheelfarm_master.db.connections import OUTAGES
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.queue.slaves import KeyPair, enroll, master_keys, read_roster
+from wheelfarm_master.queue.slaves import KeyPair, enroll, local_slave_name, master_keys, read_roster
 from wheelfarm_master.runtime.master import Master
 
 log = logging.getLogger(__name__)
@@ -78,16 +78,13 @@ def stop_all(children: Sequence[Child]) -> None:
 class LocalSlaves:
     """Keeps slaves running while the master listens. Whoever takes charge instead may need their keys."""
 
-    def __init__(
-        self, farm: Farm, master: Master, count: int, *, targets: tuple[str, ...] = (), quiet: bool = False
-    ) -> None:
+    def __init__(self, farm: Farm, master: Master, count: int, *, quiet: bool = False) -> None:
         self._farm = farm
         self._master = master
-        self._targets = targets
         self._quiet = quiet
         self._address: Address | None = None
         self._children: dict[str, Child] = {}
-        self.names = [f"local-{number}" for number in range(1, count + 1)]
+        self.names = [local_slave_name(number) for number in range(1, count + 1)]
 
     def __enter__(self) -> "LocalSlaves":
         return self
@@ -131,9 +128,7 @@ class LocalSlaves:
         memory_mb = max(build_memory_mb() // len(self.names), 256)
         slots = max(default_slots(build_memory_mb()) // len(self.names), 1)
         masters = (str(address.from_this_machine),)
-        config = SlaveConfig(
-            name, masters, master_key, keys.public, keys.secret, self._targets, slots, memory_mb
-        )
+        config = SlaveConfig(name, masters, master_key, keys.public, keys.secret, (), slots, memory_mb)
         write_private(file, config.as_toml().encode())
         with self._farm.database.begin() as connection:
             enroll(connection, name, keys.public, replace=True)

@@ -1,11 +1,11 @@
-"""A master's life: stand by until it holds the database's lock, serve, and stand by again if it loses it."""
+"""The master: it stands by until it holds the database's lock, and serves until it stops or loses it."""
 
 import asyncio
 import contextlib
 import logging
 import resource
 import threading
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
 from typing import Any
 
 import uvloop
@@ -34,12 +34,14 @@ class Master:
         listen: Address,
         periodic_tasks: Sequence[PeriodicTask] = (),
         *,
-        temporary: bool = False,
+        only_targets: Callable[[], Collection[str]] | None = None,
     ) -> None:
+        """A temporary master has `only_targets`, which gives the targets that commands wait for now."""
+        self._only_targets = only_targets
         self._farm = farm
         self._listen = listen
         self._periodic_tasks = periodic_tasks
-        self._leadership = Leadership(farm.database, temporary=temporary)
+        self._leadership = Leadership(farm.database, temporary=only_targets is not None)
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._live, name="master", daemon=True)
         self._failure: BaseException | None = None
@@ -142,7 +144,7 @@ class Master:
             log.info("Listening for slaves on %s", self.address)
             self.settled.set()
 
-        dispatcher = Dispatcher(self._farm, spawn)
+        dispatcher = Dispatcher(self._farm, spawn, self._only_targets)
         self._loop = asyncio.get_running_loop()
         try:
             spawn(start())

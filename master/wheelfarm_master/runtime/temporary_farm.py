@@ -1,94 +1,164 @@
-"""A farm for the duration of one command, when none is running."""
+"""A farm for the commands that wait for builds while none is running.
+
+It is a process of its own, so that it can outlive the command that started it: it ends when the last such
+command does. They find each other through file locks, which the kernel releases even after a kill.
+"""
 
 import contextlib
-import logging
+import fcntl
+import os
+import subprocess
+import sys
 import time
 from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import IO
 
-from wheelfarm_common.model.addresses import Address
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.protocol.messages import Vitals
+from wheelfarm_common.system.systemd import child_environment
 from wheelfarm_master.db.connections import OUTAGES
 from wheelfarm_master.db.leadership import master_is_running, master_is_temporary
 from wheelfarm_master.db.state import read_state
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.queue.jobs import least_memory_needed
-from wheelfarm_master.queue.slaves import read_presence
-from wheelfarm_master.runtime.local_slaves import LocalSlaves
-from wheelfarm_master.runtime.master import Master
+from wheelfarm_master.queue.slaves import local_slave_name, read_presence
 
 STARTING_SECONDS = 10
 """How long a command that expects a running farm gives one to appear."""
 
 _CHECK_SECONDS = 0.25
+_LOG_LINES = 20
+
+
+class RunFolder:
+    """The files that a temporary farm shares with its commands."""
+
+    def __init__(self, home: Path) -> None:
+        self._folder = home / "run"
+        self._folder.mkdir(exist_ok=True)
+        self._farm_lock = self._folder / "farm.lock"
+        self.log = self._folder / "farm.log"
+        self.serving = self._folder / "serving"
+        """Exists once the farm's master is in charge, so that the slave on record is the farm's own."""
+
+    def want(self, target: str) -> IO[str]:
+        """Keep the farm running for this target, until the file is closed."""
+        file = (self._folder / f"{target}.wanted").open("a")
+        fcntl.flock(file, fcntl.LOCK_SH)
+        return file
+
+    def wanted_targets(self) -> frozenset[str]:
+        return frozenset(file.stem for file in self._folder.glob("*.wanted") if self._is_locked(file))
+
+    def has_farm(self) -> bool:
+        return self._is_locked(self._farm_lock)
+
+    def start_farm(self) -> subprocess.Popen[bytes] | None:
+        """None when one is running already. The process inherits the lock that says so."""
+        with self._alone(), self._farm_lock.open("a") as lock:
+            if not _try_lock(lock):
+                return None
+            self.serving.unlink(missing_ok=True)
+            # Its output is a file, since whoever reads this command's would wait for the farm to close it.
+            with self.log.open("w") as log:
+                return subprocess.Popen(
+                    [sys.executable, "-P", "-m", "wheelfarm_master.runtime.temporary_master"],
+                    env=child_environment() | {"WHEELFARM_HOME": os.fspath(self._folder.parent)},
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=[lock.fileno()],
+                    start_new_session=True,
+                )
+
+    def _is_locked(self, path: Path) -> bool:
+        with self._alone(), path.open("a") as file:
+            return not _try_lock(file)
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        """Testing a lock takes it for a moment, which another tester must not mistake for a holder."""
+        with (self._folder / "testing.lock").open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+
+def _try_lock(file: IO[str]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 class TemporaryFarm:
-    """The running farm for as long as there is one, and otherwise one of this command's own."""
+    """One command's use of the running farm, or of a temporary one when there is none."""
 
-    def __init__(
-        self, farm: Farm, targets: Collection[str], stack: contextlib.ExitStack, patience: float
-    ) -> None:
-        self._farm = farm
+    def __init__(self, farm: Farm, folder: RunFolder, targets: Collection[str], patience: float) -> None:
+        self._database = farm.database
+        self._lease = farm.settings.lease
+        self._folder = folder
         self._targets = set(targets)
-        self._stack = stack
-        self._local_slaves: LocalSlaves | None = None
+        self._process: subprocess.Popen[bytes] | None = None
         self._next_check = 0.0
         self._patience_ends = time.monotonic() + patience
         self._seemed_stuck = False
 
     def check(self) -> None:
         """Call this while waiting. It raises a FarmError when the farm can't go on."""
-        if self._local_slaves:
-            self._local_slaves.tend()
         if time.monotonic() < self._next_check:
             return
         self._next_check = time.monotonic() + _CHECK_SECONDS
+        has_farm = self._folder.has_farm()
+        if self._process and not has_farm and self._process.wait() > 0:
+            lines = self._folder.log.read_text(errors="replace").strip().splitlines()
+            raise FarmError(
+                "\n".join(["The farm that this command started has failed:", *lines[-_LOG_LINES:]])
+            )
         with contextlib.suppress(*OUTAGES):
-            if self._local_slaves is None:
-                if self._is_unattended():
-                    self._start_own()
-            # Another command's master may have won the lock, and then the slave on record is that one's.
-            elif self._local_slaves.has_master:
-                self._check_own(self._local_slaves)
+            if not has_farm:
+                self._process = self._folder.start_farm() if self._is_unattended() else None
+            elif self._folder.serving.exists():
+                self._check_local_slave()
+
+    def wait_for_its_end(self) -> None:
+        """The last command to leave stays until the farm has stopped, so that it leaves no process behind."""
+        while self._folder.has_farm():
+            if self._folder.wanted_targets():
+                return
+            time.sleep(0.02)
+        if self._process:
+            self._process.wait()
 
     def _is_unattended(self) -> bool:
-        with self._farm.database.connect() as connection:
+        with self._database.connect() as connection:
             if not master_is_running(connection):
                 return time.monotonic() >= self._patience_ends
             # A lasting master that vanishes is probably restarting, and its slaves expect it back.
             lasting = not master_is_temporary(connection)
-        self._patience_ends = time.monotonic() + lasting * self._farm.settings.lease
+        self._patience_ends = time.monotonic() + lasting * self._lease
         return False
 
-    def _start_own(self) -> None:
-        # The command's own progress and `check` say all that this master would.
-        logging.getLogger("wheelfarm_master").setLevel(logging.ERROR)
-        master = self._stack.enter_context(Master(self._farm, Address("127.0.0.1", 0), temporary=True))
-        self._local_slaves = self._stack.enter_context(
-            LocalSlaves(self._farm, master, 1, targets=tuple(self._targets), quiet=True)
-        )
-        master.settled.wait()
-        self._local_slaves.tend()
-
-    def _check_own(self, local_slaves: LocalSlaves) -> None:
-        with self._farm.database.connect() as connection:
-            slave = read_presence(connection, local_slaves.names[0])
+    def _check_local_slave(self) -> None:
+        """No other slave will come to a temporary farm, so what this one can't do is an error."""
+        with self._database.connect() as connection:
+            slave = read_presence(connection, local_slave_name(1))
             paused = read_state(connection, "paused")
             least_mb = least_memory_needed(connection, self._targets) or 0
-        needed_mb = least_mb if slave and least_mb > slave.memory_mb else 0
+        is_stuck = slave is not None and least_mb > slave.memory_mb
         # Seen once, the job may be another's, and this command's own may just have ended.
-        if needed_mb and self._seemed_stuck:
+        if is_stuck and self._seemed_stuck:
             raise FarmError(
-                f"A job needs {needed_mb} MiB of memory, which is more than this machine has",
+                f"A job needs {least_mb} MiB of memory, which is more than this machine has",
                 "Lower memory_mb in its recipe, or run a farm with a larger slave.",
             )
-        self._seemed_stuck = bool(needed_mb)
+        self._seemed_stuck = is_stuck
         if paused:
             raise FarmError(f"The farm is paused: {paused}", "The jobs stay queued.")
         vitals = slave.vitals if slave else Vitals()
-        if cause := vitals.paused or next(iter(vitals.paused_targets.values()), None):
+        if cause := vitals.paused or next(filter(None, map(vitals.paused_targets.get, self._targets)), None):
             raise FarmError(f"This machine can't build: {cause}", "The jobs stay queued.")
         if slave and (missing := self._targets - set(slave.targets)):
             raise FarmError(
@@ -101,7 +171,11 @@ class TemporaryFarm:
 @contextlib.contextmanager
 def ensure_running(farm: Farm, targets: Collection[Target], patience: float = 0) -> Iterator[TemporaryFarm]:
     """Use the running farm, or start one once there has been none for `patience` seconds."""
+    folder, names = RunFolder(farm.settings.home), [target.name for target in targets]
+    used = TemporaryFarm(farm, folder, names, patience)
     with contextlib.ExitStack() as stack:
-        borrowed = TemporaryFarm(farm, [target.name for target in targets], stack, patience)
-        borrowed.check()
-        yield borrowed
+        stack.callback(used.wait_for_its_end)
+        for name in names:
+            stack.enter_context(folder.want(name))
+        used.check()
+        yield used

@@ -2,12 +2,19 @@
 
 from sqlalchemy import select
 
+from tests.support.commands import wait_for
 from tests.support.slaves import queue_job, result_of, write_recipe
 from wheelfarm_common.model.features import FEATURES
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.protocol import messages
+from wheelfarm_master.cli.progress import explain_stall
 from wheelfarm_master.db.tables import attempts
+
+
+def stalls(farm, job):
+    """What `status` and a waiting `build` say."""
+    return " ".join(explain_stall(farm, [result_of(farm, job)]))
 
 
 def attempts_at(farm, job):
@@ -25,6 +32,12 @@ def test_an_older_slave_builds_what_lies_behind_a_job_that_it_does_not_understan
         assert assign.order.project == name
         old.succeed(assign)
     assert (result_of(farm, special).state, attempts_at(farm, special)) == (State.QUEUED, ["returned"])
+    wait_for(
+        lambda: (
+            "1 queued job for bookworm-x86_64: none that could build it understands no-period-tools"
+            in stalls(farm, special)
+        )
+    )
     assert connect("new").take().order.project == "special"
 
 
@@ -34,6 +47,7 @@ def test_a_target_that_needs_a_feature_costs_an_older_slave_no_claim(farm, conne
     queue_job(farm, "plain")
     assert connect("old", features=()).take().order.project == "plain"
     assert attempts_at(farm, special) == []
+    wait_for(lambda: "understands trixie" in stalls(farm, special))
     assert connect("new", features=("trixie", "from-the-future")).take().order.project == "special"
 
 

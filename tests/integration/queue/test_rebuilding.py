@@ -1,16 +1,17 @@
 """When a request builds a release again, and what a build starts with."""
 
 import os
+from datetime import timedelta
 
 import pytest
 from sqlalchemy import update
 
-from tests.support.slaves import FakeSlave, enrol, queue_job, running_master, write_recipe
+from tests.support.slaves import FakeSlave, enrol, queue_job, result_of, running_master, write_recipe
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.protocol import messages
 from wheelfarm_master.config import recipe_files
-from wheelfarm_master.db.tables import jobs
+from wheelfarm_master.db import tables
 from wheelfarm_master.queue import attempts
 
 pytest_plugins = ["tests.support.workshop"]
@@ -50,7 +51,7 @@ def test_a_job_from_before_digests_is_rebuilt_only_after_an_edit(workshop, farm)
     os.utime(recipe, (1, 1))
     workshop.run("build", "lib")
     with farm.database.begin() as connection:
-        connection.execute(update(jobs).values(recipe_digest=None))
+        connection.execute(update(tables.jobs).values(recipe_digest=None))
     workshop.run("build", "lib")
     assert len(workshop.built) == 1
     recipe.write_text("timeout = 60")
@@ -109,3 +110,14 @@ def test_a_shipped_recipe_reaches_the_slave_and_is_shown(idle_workshop, farm, sl
     assert slave.take().order.recipe == Recipe(environment={"MODE": "shipped"}, timeout=60)
     shown = idle_workshop.run("show", "lib").stdout
     assert 'The shipped recipe for 1.0 on bookworm-x86_64:\n  environment.MODE = "shipped"' in shown
+
+
+def test_a_running_build_knows_how_long_the_last_one_took(idle_workshop, farm, slave):
+    start_of(farm, slave, "1", Recipe())
+    with farm.database.begin() as connection:
+        began = tables.attempts.c.finished_at - timedelta(seconds=600)
+        connection.execute(update(tables.attempts).values(started_at=began))
+    job = queue_job(farm, "lib", "2")
+    slave.take()
+    assert result_of(farm, job).last_build_seconds == 600
+    assert "last build took 10" in idle_workshop.run("monitor", "--once").stdout

@@ -45,8 +45,9 @@ def _of_queue(status: FarmStatus) -> Iterable[Metric]:
     yield jobs
     failed = {reason.value: status.counts.by_reason[reason] for reason in Reason}
     yield _gauges("failed_jobs", "Newest jobs that have failed.", "reason", failed)
-    stranded = dict.fromkeys(status.counts.by_target, 0) | {
-        each.target: each.jobs for each in status.stranded
+    stranded = {
+        target: sum(each.jobs for each in status.stranded if each.target == target)
+        for target in status.counts.by_target
     }
     yield _gauges("stranded_jobs", "Queued jobs that no slave can take.", "target", stranded)
     hour = total(status.last_hour)
