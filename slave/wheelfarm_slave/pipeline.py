@@ -21,6 +21,7 @@ from wheelfarm_slave.building.errors import BuildError
 from wheelfarm_slave.building.slot import Slot
 from wheelfarm_slave.building.source import keep_sdist
 from wheelfarm_slave.repair.changes import Change
+from wheelfarm_slave.repair.given_wheels import examine_first
 from wheelfarm_slave.repair.outcomes import BuiltWheel, Outcome, diagnose_error
 from wheelfarm_slave.repair.planning import plan_search
 from wheelfarm_slave.repair.search import Step
@@ -38,8 +39,13 @@ def build(order: BuildOrder, slot: Slot) -> BuildReport:
             attempt.log.note(repairs[-1])
             slot.farm.progress("repairing")
 
-        best = _best_try(attempt, announce)
-        return replace(_report(best, attempt), repairs=tuple(repairs), timings=dict(attempt.timings))
+        def build_sdist() -> BuildReport:
+            return _report(_best_try(attempt, announce), attempt)
+
+        report = (
+            examine_first(order.examine, attempt, announce, build_sdist) if order.examine else build_sdist()
+        )
+        return replace(report, repairs=tuple(repairs), timings=dict(attempt.timings))
 
 
 def _best_try(attempt: Attempt, announce: Callable[[str], None]) -> Step:
@@ -100,6 +106,8 @@ def prefetch(order: BuildOrder, slot: Slot) -> None:
 
     It writes in the slot's workspace but not in its log. A failure is left for the attempt to report.
     """
+    if order.examine:
+        return
     with (
         suppress(FarmError),
         Attempt(order, replace(slot, log=Path(os.devnull))) as attempt,

@@ -35,29 +35,6 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class BuildOrder:
-    project: str
-    version: str
-    target: Target
-    sdist: Sdist
-    upstream: str
-    """The simple index that build requirements come from. It may hold credentials: never log it."""
-    released: int | None = None
-    """When the sdist was uploaded, in Unix time."""
-    recipe: Recipe = field(default_factory=Recipe)
-    """The operator's recipe, which always applies."""
-    learned: Recipe = field(default_factory=Recipe)
-    """What repaired this project's last build. It is tried first, and may have gone stale."""
-    limits: Limits = field(default_factory=Limits)
-    refused_requirements: dict[str, str] = field(default_factory=dict)
-    """Build requirements that this job waited for in vain, each with the reason."""
-    pc_wheel: Sdist | None = None
-    """Upstream's compiled wheel of this release for a Linux PC, to compare with. A slave may ignore it."""
-    period_tools_allowed: bool = True
-    """False when a recipe says `period_tools = false`, so that no repair may turn them on."""
-
-
-@dataclass(frozen=True)
 class WheelFile:
     """A wheel that a slave has built, or that the farm has published."""
 
@@ -78,6 +55,42 @@ class WheelFile:
 
 
 @dataclass(frozen=True)
+class GivenWheel:
+    """A wheel that the farm did not build: upstream's, or an imported one."""
+
+    filename: str
+    url: str = ""
+    hashes: dict[str, str] = field(default_factory=dict)
+    imported: WheelFile | None = None
+    """Where there is no URL, the farm's own file."""
+
+
+@dataclass(frozen=True)
+class BuildOrder:
+    project: str
+    version: str
+    target: Target
+    sdist: Sdist
+    upstream: str
+    """The simple index that build requirements come from. It may hold credentials: never log it."""
+    released: int | None = None
+    """When the sdist was uploaded, in Unix time."""
+    recipe: Recipe = field(default_factory=Recipe)
+    """The operator's recipe, which always applies."""
+    learned: Recipe = field(default_factory=Recipe)
+    """What repaired this project's last build. It is tried first, and may have gone stale."""
+    limits: Limits = field(default_factory=Limits)
+    refused_requirements: dict[str, str] = field(default_factory=dict)
+    """Build requirements that this job waited for in vain, each with the reason."""
+    pc_wheel: Sdist | None = None
+    """Upstream's compiled wheel of this release for a Linux PC, to compare with. A slave may ignore it."""
+    period_tools_allowed: bool = True
+    """False when a recipe says `period_tools = false`, so that no repair may turn them on."""
+    examine: GivenWheel | None = None
+    """A wheel to try first. The sdist, whose URL may then be empty, is built only if that one is no good."""
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     reason: Reason
     summary: str
@@ -91,7 +104,10 @@ class Diagnosis:
 
 @dataclass(frozen=True)
 class BuildReport:
-    """The end of an attempt: `built` with wheels, `failed` with a diagnosis, or `waiting` with needs."""
+    """The end of an attempt: `built` with wheels, `failed` with a diagnosis, or `waiting` with needs.
+
+    It is `upstream` when the wheel that was to be examined will do.
+    """
 
     state: State
     wheels: tuple[WheelFile, ...] = ()
@@ -110,10 +126,13 @@ class BuildReport:
     """The layers of the last try, as name=version."""
     timings: dict[str, float] = field(default_factory=dict)
     """Seconds by stage."""
+    runtime_packages: tuple[str, ...] = ()
+    """What the examined wheel needs on a device."""
 
     def __post_init__(self) -> None:
         content = {State.BUILT: self.wheels, State.FAILED: self.diagnosis, State.WAITING: self.needs}
-        if not content.get(self.state):
+        check_debian_packages(self.runtime_packages)
+        if self.state is not State.UPSTREAM and not content.get(self.state):
             raise ValueError("a report is built with wheels, failed with a diagnosis or waiting with needs")
         if len(self.wheels) > MAX_WHEELS_PER_BUILD:
             raise ValueError(f"a build makes at most {MAX_WHEELS_PER_BUILD} wheels")

@@ -27,6 +27,13 @@ def check_debian_packages(names: tuple[str, ...]) -> None:
 
 
 @dataclass(frozen=True)
+class Patch:
+    name: str
+    """As the recipe file spells it."""
+    text: str
+
+
+@dataclass(frozen=True)
 class Recipe:
     debian_packages: tuple[str, ...] = ()
     build_requirements: tuple[str, ...] = ()
@@ -37,9 +44,21 @@ class Recipe:
     timeout: int | None = None
     memory_mb: int | None = None
     """The least memory that a slave must have for this build."""
+    patches: tuple[Patch, ...] = ()
+    config_settings: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For the backend. It gets a single value as text, and several as a list."""
+    runtime_packages: tuple[str, ...] = ()
+    """Debian packages that a device needs, besides those that the farm finds."""
+    check: str = ""
+    """Python source that must succeed with the wheel, on a system like a fresh device."""
+    bundle_libraries: bool | None = None
+    """None leaves it to the farm's setting."""
 
     def __post_init__(self) -> None:
-        check_debian_packages(self.debian_packages)
+        check_debian_packages(self.debian_packages + self.runtime_packages)
+        for name in self.config_settings:
+            if not name or "=" in name:
+                raise ValueError(f"{name!r} can't be a key of config_settings")
         for text in (*self.build_requirements, *self.constraints):
             parse_index_requirement(text)
         for name in self.environment:
@@ -59,4 +78,11 @@ class Recipe:
             period_tools=self.period_tools or other.period_tools,
             timeout=other.timeout or self.timeout,
             memory_mb=other.memory_mb or self.memory_mb,
+            patches=tuple(dict.fromkeys(self.patches + other.patches)),
+            config_settings=self.config_settings | other.config_settings,
+            runtime_packages=tuple(dict.fromkeys(self.runtime_packages + other.runtime_packages)),
+            check=other.check or self.check,
+            bundle_libraries=self.bundle_libraries
+            if other.bundle_libraries is None
+            else other.bundle_libraries,
         )

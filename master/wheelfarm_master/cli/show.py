@@ -47,7 +47,8 @@ def _with_standing(connection: Connection, name: str, results: list[JobResult]) 
 def _toml(recipe: WrittenRecipe) -> list[str]:
     """The recipe as an operator would write it."""
     keys: dict[str, object] = {}
-    for key, value in recipe.keys.items():
+    names = {"patches": [patch.name for patch in recipe.recipe.patches]} if recipe.recipe.patches else {}
+    for key, value in (recipe.keys | names).items():
         keys |= (
             {f"{key}.{name}": each for name, each in value.items()}
             if isinstance(value, dict)

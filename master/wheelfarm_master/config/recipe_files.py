@@ -5,7 +5,8 @@ import functools
 import hashlib
 import json
 import re
-from collections.abc import Iterable
+import textwrap
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,13 @@ from wheelfarm_common.model.builds import MAX_MEMORY_MB
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.records import from_json, to_json
-from wheelfarm_common.system.user_files import read_toml, refuse_unknown_keys, suggestion
+from wheelfarm_common.system.user_files import read_text, read_toml, refuse_unknown_keys, suggestion
 from wheelfarm_master.config.settings import Settings
 
 KEYS = ("versions", "targets", *(field.name for field in dataclasses.fields(Recipe)))
 MAX_RECIPE_BYTES = 64 * 1024
+MAX_PATCH_BYTES = 512 * 1024
+"""They travel in the order, which must fit in one message."""
 SHIPPED_FOLDER = Path(__file__).with_name("recipes")
 
 # Files that were meant as recipes. Notes, patches and editors' backups may lie beside them.
@@ -89,12 +92,20 @@ def read_sections(file: Path, settings: Settings) -> list[Section]:
     conditional = table.pop("when", [])
     if not isinstance(conditional, list) or not all(isinstance(each, dict) for each in conditional):
         raise UsageError(f"`when` in {file} is not a list of tables", "Start each with [[when]].")
-    return [_section(each, file, settings) for each in (table, *conditional)]
+    sections = [_section(each, file, settings) for each in (table, *conditional)]
+    patches = {patch.text for section in sections for patch in section.recipe.patches}
+    if len(json.dumps(list(patches))) > MAX_PATCH_BYTES:
+        raise UsageError(
+            f"The patches of {file} come to more than {MAX_PATCH_BYTES >> 10} KiB",
+            "Leave generated files out of them, or build from a fork of the project.",
+        )
+    return sections
 
 
 def _section(table: dict[str, Any], file: Path, settings: Settings) -> Section:
     refuse_unknown_keys(table, KEYS, str(file))
     try:
+        table = _as_record(table, file)
         from_json(Recipe, table)
         section = from_json(Section, table | {"recipe": table})
     except ValueError as error:
@@ -103,6 +114,38 @@ def _section(table: dict[str, Any], file: Path, settings: Settings) -> Section:
         if target not in settings.targets:
             raise UsageError(f"Unknown target {target!r} in {file}", suggestion(target, settings.targets))
     return section
+
+
+def _as_record(table: dict[str, Any], file: Path) -> dict[str, Any]:
+    """The table with the keys that a file spells more freely than an order does."""
+    record = dict(table)
+    if "patches" in table:
+        names = table["patches"]
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise ValueError('patches: expected a list of files, such as ["fix.patch"]')
+        record["patches"] = [{"name": name, "text": _read_patch(file.parent / name)} for name in names]
+    if isinstance(settings := table.get("config_settings"), dict):
+        record["config_settings"] = dict(_flattened(settings))
+    if isinstance(check := table.get("check"), str):
+        record["check"] = textwrap.dedent(check).strip()
+    return record
+
+
+def _read_patch(path: Path) -> str:
+    text = read_text(path)
+    if not re.search(r"^(?:@@ -\d|diff --git |\*{15}$)", text, re.MULTILINE):
+        raise UsageError(f"{path} is not a patch", "Make it with `git diff` or `diff -u`.")
+    return text if text.endswith("\n") else f"{text}\n"
+
+
+def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    """To TOML, `cmake.define.FAST = true` is nested tables and a Boolean. A backend takes a key and text."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            values = value if isinstance(value, list) else [value]
+            yield prefix + key, [json.dumps(each) if isinstance(each, int) else each for each in values]
 
 
 def project_sections(settings: Settings, project: str) -> list[Section]:

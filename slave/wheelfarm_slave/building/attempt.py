@@ -9,14 +9,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelfarm_common import __version__
-from wheelfarm_common.model.builds import BuildOrder
+from wheelfarm_common.model.builds import BuildOrder, GivenWheel
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.text import one_line
 from wheelfarm_slave.building.build_log import BuildLog
 from wheelfarm_slave.building.downloads import Downloads
 from wheelfarm_slave.building.environments import Environment, Environments
 from wheelfarm_slave.building.errors import InvalidBuildSystemError
-from wheelfarm_slave.building.pip_run import PipRun, build_variables, pip_arguments
+from wheelfarm_slave.building.patches import patch_sdist
+from wheelfarm_slave.building.pip_run import PipRun, build_variables
 from wheelfarm_slave.building.resolution import BuildRequirements
 from wheelfarm_slave.building.slot import Slot
 from wheelfarm_slave.building.source import Source, fetch_sdist, inspect_sdist
@@ -114,13 +115,27 @@ class Attempt:
                 if "sha256" not in self.order.sdist.hashes:
                     with path.open("rb") as file:
                         self.log.note(f"sdist: sha256={hashlib.file_digest(file, 'sha256').hexdigest()}")
-                self._source = inspect_sdist(path, self.order.limits.disk_mb * 2**20)
+                source = inspect_sdist(path, self.order.limits.disk_mb * 2**20)
+                if patches := self.order.recipe.patches:
+                    path = patch_sdist(source, patches, self.roots, self.limits(), self.log.note)
+                    source = inspect_sdist(path, self.order.limits.disk_mb * 2**20)
+                self._source = source
         return self._source
 
-    def requirement_layers(self, requirements: Sequence[str]) -> tuple[Path, ...]:
-        """Layers that put the requirements' wheels into any root's environment."""
+    def fetch_wheel(self, wheel: GivenWheel, folder: Path) -> Path:
+        path = folder / Path(wheel.filename).name
+        with self._stage("download", is_charged=False):
+            self.slot.farm.progress("downloading the wheel")
+            if wheel.imported:
+                self.slot.farm.fetch(wheel.imported, path)
+            else:
+                self._downloads.file(wheel.url, wheel.hashes, path)
+        return path
+
+    def environment(self, needed: BuildRequirements) -> Environment:
+        """Wheels as layers for any root's environment."""
         with self._stage("environment", is_charged=False):
-            return self.environments.prepare(BuildRequirements(tuple(requirements))).layers
+            return self.environments.prepare(needed)
 
     def prepare(self, recipe: Recipe, provided: Collection[str] = ()) -> Preparation:
         """Bring all that a try needs into the cache, without running any of the package's code."""
@@ -150,10 +165,12 @@ class Attempt:
         for _ in range(MAX_REQUIREMENT_ROUNDS):
             prepared = self.prepare(recipe, provided)
             self._runs += 1
-            run = PipRun(self.slot.workspace / f"try-{self._runs}", self.order, self.sdist())
+            run = PipRun(
+                self.slot.workspace / f"try-{self._runs}", self.order, self.sdist(), recipe.config_settings
+            )
             pins = tuple(f"{name}=={version}" for name, version in prepared.environment.versions.items())
             added = tuple(f"{name}={version}" for name, version in prepared.toolbox.root.added.items())
-            self._describe(prepared.toolbox, pins, added)
+            self._describe(run, prepared.toolbox, pins, added)
             start = self.log.position
             ending = self._run_pip(run, prepared, recipe, mounts)
             wanted = () if ending.exceeded else run.wanted_requirements()
@@ -171,13 +188,13 @@ class Attempt:
             "The build backend asks for new requirements each time", "Only a new release can mend that."
         )
 
-    def _describe(self, toolbox: Toolbox, pins: Sequence[str], added: Sequence[str]) -> None:
+    def _describe(self, run: PipRun, toolbox: Toolbox, pins: Sequence[str], added: Sequence[str]) -> None:
         self.log.note(f"build requirements: {' '.join(pins) or 'none'}")
         if added:
             self.log.note(f"Debian packages: {' '.join(added)}")
         if toolbox.remark:
             self.log.note(toolbox.remark)
-        self.log.note(f"running: pip {shlex.join(pip_arguments(self.order, self.sdist()))}")
+        self.log.note(f"running: pip {shlex.join(run.arguments())}")
 
     def _run_pip(
         self, run: PipRun, prepared: Preparation, recipe: Recipe, mounts: Sequence[Mount]

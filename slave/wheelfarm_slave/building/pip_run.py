@@ -93,6 +93,7 @@ class PipRun:
     """A new folder for this run alone."""
     order: BuildOrder
     source: Source
+    config_settings: Mapping[str, Sequence[str]]
 
     def prepare(
         self, compiled: Path, requirements: Sequence[str], versions: Mapping[str, str]
@@ -106,6 +107,8 @@ class PipRun:
             "backend": None if system.backend_path else system.backend.partition(":")[0],
             "requirements": requirements,
             "versions": versions,
+            "config_settings": {k: v[0] if len(v) == 1 else v for k, v in self.config_settings.items()}
+            or None,
             "source": SOURCE_FOLDER,
             "socket": "/build/farm/hooks",
             "wanted": f"/build/{_WANTED}",
@@ -132,8 +135,12 @@ class PipRun:
         if root.resolve(_NINJA):
             _write_script(wrappers / "ninja", f'#!/bin/sh\nexec {_NINJA} -j "${{WHEELFARM_JOBS:-1}}" "$@"\n')
 
+    def arguments(self) -> list[str]:
+        settings = [f"{key}={value}" for key, values in self.config_settings.items() for value in values]
+        return [*pip_arguments(self.order, self.source), *(f"--config-settings={each}" for each in settings)]
+
     def command(self, python: str) -> list[str]:
-        return [python, "-IS", f"{_PROGRAMS}/run_pip.py", _PLAN, *pip_arguments(self.order, self.source)]
+        return [python, "-IS", f"{_PROGRAMS}/run_pip.py", _PLAN, *self.arguments()]
 
     def wanted_requirements(self) -> tuple[str, ...]:
         """What the backend asked for, if the run stopped for lack of it."""

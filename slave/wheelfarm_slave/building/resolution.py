@@ -33,6 +33,8 @@ class BuildRequirements:
     """Projects that are there already, whatever version is asked for."""
     before: int | None = None
     """Prefer what had been uploaded by this time."""
+    max_wheel_bytes: int | None = None
+    """A larger wheel is not downloaded, and its project counts as having none."""
 
 
 _Key = tuple[str, str]

@@ -120,7 +120,7 @@ class Tries:
 
     def _not_run(self, error: BuildError | UnknownPackageError) -> Outcome:
         if isinstance(error, NoWheelError):
-            outcome = _lacking(error.requirements, self._attempt.order.refused_requirements)
+            outcome = lacking_wheels(error.requirements, self._attempt.order.refused_requirements)
         else:
             is_final = isinstance(error, DownloadError | CorruptArchiveError)
             outcome = Outcome(diagnosis=diagnose_error(error), has_run=False, is_final=is_final)
@@ -146,15 +146,24 @@ class Tries:
             attempt.timings["verify"] = attempt.timings.get("verify", 0) + time.monotonic() - started
 
     def _judge(self, built: Unverified, verified: list[Verification]) -> Outcome:
-        if failures := [one_line(line) for each in verified for line in each.failures]:
+        if failures := [one_line(line) for each in verified for line in each.judgement.failures]:
             self._attempt.log.note("\n".join(f"cannot load {line}" for line in failures[:10]))
             return failure_to_load(failures)
         wheels = tuple(
-            BuiltWheel(path, each.runtime_packages, each.checked.requires_python, len(each.checked.binaries))
-            for path, each in zip(built.result.wheels, verified, strict=True)
+            BuiltWheel(
+                each.path,
+                each.judgement.runtime_packages,
+                each.checked.requires_python,
+                len(each.checked.binaries),
+            )
+            for each in verified
         )
         findings = fallback_findings(built.log, [path for each in verified for path in each.checked.binaries])
-        warnings = tuple(one_line(warning) for each in verified for warning in each.warnings)
+        if unusable := next(filter(None, (each.judgement.diagnosis for each in verified)), None):
+            # The part that is missing may be an extension that failed quietly.
+            self._attempt.log.note(unusable.summary)
+            return Outcome(diagnosis=unusable, findings=findings)
+        warnings = tuple(one_line(warning) for each in verified for warning in each.judgement.warnings)
         warnings = (*feature_warnings(built.log), *warnings)
         if findings:
             self._attempt.log.note("The build passed, but left out an extension that did not compile.")
@@ -196,7 +205,7 @@ def _refused_wheel(error: InvalidWheelError, log: str) -> Outcome:
     return Outcome(diagnosis=diagnosis, findings=findings)
 
 
-def _lacking(needs: tuple[str, ...], refused_requirements: dict[str, str]) -> Outcome:
+def lacking_wheels(needs: tuple[str, ...], refused_requirements: dict[str, str]) -> Outcome:
     """The outcome of a try whose build requirements have no wheel for the target."""
     projects = [_project_of(need) for need in needs]
     refused = {_project_of(text): why for text, why in refused_requirements.items()}

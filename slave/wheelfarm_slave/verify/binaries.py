@@ -1,7 +1,8 @@
-"""A wheel unpacked as an installer would, and what each of its ELF files needs."""
+"""A wheel unpacked as an installer would, what each of its ELF files needs, and who supplies that."""
 
 import itertools
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -10,12 +11,16 @@ from elftools.elf.elffile import ELFFile
 
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.wheels.archive import MEBIBYTE, open_wheel, refusal
+from wheelfarm_common.wheels.survey import installed_path
+from wheelfarm_slave.roots.unpacking import STATUS
 from wheelfarm_slave.sandbox.host_programs import writing_to
+from wheelfarm_slave.sandbox.root import Root
 
-_IMPORTABLE_DATA = re.compile(r"^[^/]+\.data/(?:purelib|platlib)/")
 _FORMAT_FUNCTION = re.compile(rb"\0(?:PyArg_ParseTuple(?:AndKeywords)?|Py_BuildValue)\0")
 _UNITS = rb"[szyUSYObBhHiIlkLKncCfdDpN!&*#|$()]{0,30}"
 _LENGTH_FORMAT = re.compile(rb"\0" + _UNITS + rb"[szy]#" + _UNITS + rb"(?::\w{1,80})?\0")
+_FIELD = re.compile(r"^(Package|Depends|Pre-Depends): (.*)", re.MULTILINE)
+_FIRST_CHOICE = re.compile(r"(?:^|,) *([a-z0-9][a-z0-9+.-]*)")
 _MAX_DYNAMIC_ENTRIES = 4096
 _MAX_STRINGS_BYTES = 64 * MEBIBYTE
 
@@ -25,7 +30,8 @@ class Binary:
     path: PurePosixPath
     """Below the folder that the wheel was unpacked to."""
     needed: tuple[str, ...]
-    search_path: tuple[str, ...]
+    run_path: tuple[str, ...]
+    """The folders in which it has the loader look first."""
     alignment: int
     """The smallest alignment of its segments: the largest page size that it loads with."""
     is_program: bool
@@ -33,10 +39,8 @@ class Binary:
     """The name by which it is imported, if it is an extension module."""
     has_int_lengths: bool = False
     """It uses '#' formats without PY_SSIZE_T_CLEAN, and each such call fails from Python 3.10 to 3.12."""
-
-
-def installed_path(member: str) -> PurePosixPath:
-    return PurePosixPath(_IMPORTABLE_DATA.sub("", member))
+    soname: str | None = None
+    """The name by which others ask for it, which need not be its file's."""
 
 
 def unpack(wheel: Path, folder: Path, *, limit_mb: int) -> None:
@@ -56,8 +60,12 @@ def unpack(wheel: Path, folder: Path, *, limit_mb: int) -> None:
             path.chmod(0o755)
 
 
+def read_binaries(folder: Path, members: Iterable[str]) -> list[Binary]:
+    """Leaves out ELF files that are not linked dynamically, such as object files."""
+    return [binary for member in members if (binary := read_binary(folder, member))]
+
+
 def read_binary(folder: Path, member: str) -> Binary | None:
-    """None for an ELF file that is not linked dynamically, such as an object file."""
     path = installed_path(member)
     with (folder / path).open("rb") as stream:
         try:
@@ -91,7 +99,8 @@ def _describe(elf: Any, path: PurePosixPath) -> Binary | None:
     return Binary(
         path=path,
         needed=needed,
-        search_path=tuple(folder for folder in ":".join(folders).split(":") if folder.startswith("/")),
+        run_path=tuple(filter(None, ":".join(folders).split(":"))),
+        soname=next((tag.soname for tag in tags if tag["d_tag"] == "DT_SONAME"), None),
         alignment=min(each["p_align"] for each in segments if each["p_type"] == "PT_LOAD"),
         is_program=has_interpreter and module is None,
         module=module,
@@ -118,3 +127,57 @@ def _module_name(path: PurePosixPath, strings: bytes) -> str | None:
     has_own_entry = f"PyInit_{parts[-1]}\0".encode() in strings
     has_any_entry = b"PyInit_" in strings or b"PyInitU_" in strings or f"\0init{stem}\0".encode() in strings
     return ".".join(parts) if has_own_entry or (has_any_entry and suffix != "so") else None
+
+
+def outside_libraries(binaries: Sequence[Binary]) -> dict[str, list[str]]:
+    """Each library that is needed directly and is not in the wheel, with the run paths of those that ask."""
+    inside = {name for binary in binaries for name in (binary.path.name, binary.soname)}
+    needed: dict[str, list[str]] = {}
+    for binary in binaries:
+        for library in binary.needed:
+            if library not in inside:
+                needed.setdefault(library, []).extend(x for x in binary.run_path if x.startswith("/"))
+    return needed
+
+
+def find_library(library: str, run_path: Sequence[str], root: Root) -> str | None:
+    """The file of a Debian package that the loader would take."""
+    standard = (f"/usr/lib/{root.target.machine.triplet}", "/usr/lib")
+    folders = ("",) if library.startswith("/") else (*run_path, *standard)
+    return next((path for folder in folders if root.owner(path := f"{folder}/{library}")), None)
+
+
+def library_owners(binaries: Sequence[Binary], root: Root) -> dict[str, str | None]:
+    """Each library from outside the wheel, with its package in the root."""
+    needed = outside_libraries(binaries).items()
+    return {library: root.owner(find_library(library, folders, root) or "") for library, folders in needed}
+
+
+def brought_by_python(root: Root) -> set[str]:
+    """Debian's python3 and all that it depends on, which every device has."""
+    return dependency_closure(package_status(root), "python3")
+
+
+def package_status(root: Root) -> str:
+    status = root.locate(STATUS)
+    return status.read_text(errors="replace") if status else ""
+
+
+def direct_dependencies(status: str) -> dict[str, list[str]]:
+    depends: dict[str, list[str]] = {}
+    current: list[str] = []
+    for name, value in _FIELD.findall(status):
+        if name == "Package":
+            current = depends.setdefault(value, [])
+        else:
+            current += _FIRST_CHOICE.findall(value)
+    return depends
+
+
+def dependency_closure(status: str, package: str) -> set[str]:
+    depends, found, pending = direct_dependencies(status), set(), [package]
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            pending += depends.get(name, [])
+    return found

@@ -1,115 +1,158 @@
-"""Libraries that a wheel's Python code opens by name, with ctypes or cffi, and that no ELF header lists.
+"""The Debian packages of libraries that a wheel opens by name, and that no ELF header lists.
 
-A name in the code may be optional, or one of several that would do. So it counts as needed only when an
-import is seen to depend on it.
+Some names are spelled out in its code. Others are built at run time, and show only when an import looks for
+them in vain. Debian's own package of the project may know of yet more.
 """
 
+import fnmatch
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
 
-from wheelfarm_common.wheels.archive import MEBIBYTE, open_wheel
-from wheelfarm_slave.building.attempt import Attempt
+from wheelfarm_common.wheels.survey import Survey, library_stem
 from wheelfarm_slave.roots.apt import ArchiveError, UnknownPackageError
-from wheelfarm_slave.roots.contents import FileIndex
+from wheelfarm_slave.roots.contents import DebianFile, FileIndex
 from wheelfarm_slave.roots.target_roots import Roots
-from wheelfarm_slave.verify.binaries import installed_path
-from wheelfarm_slave.verify.loading import LimitError, Result, run_steps
+from wheelfarm_slave.verify.loading import Device, Load, Probed, Result
 
-_MAX_LIBRARIES = 6
-_MAX_MODULES = 10
-_SECONDS = 20
-"""For one import. A module that is really a program may never return."""
-_OPENS = re.compile(rb"^[ \t]*(?:import|from) ctypes\b|\.dlopen\(", re.MULTILINE)
-_BY_STEM = re.compile(rb"""find_library\( *['"](\w[\w.+-]{0,60})['"]""")
-_BY_FILENAME = re.compile(rb"""['"](lib[\w.+-]{1,60}\.so(?:\.\d{1,4}){0,3})['"]""")
-_NOT_FOR_IMPORT = re.compile(r"(?:^|\.)(?:tests?|test_\w+|examples?|demos?|setup|__main__)(?:\.|$)")
+MAX_OPENED = 8
+_MAX_ROUNDS = MAX_OPENED + 3
+_STANDARD_MODULES = {"tkinter": "python3-tk", "_tkinter": "python3-tk", "_gdbm": "python3-gdbm"}
+"""Parts of the standard library that Debian packages apart."""
+
+
+class Suppliers:
+    """Which package brings a library to a device."""
+
+    def __init__(self, roots: Roots, preferred: Collection[str] = ()) -> None:
+        self._roots = roots
+        self._index = FileIndex(roots)
+        self.preferred = preferred
+        self.error: str | None = None
+        """Why the archive could not be asked."""
+
+    def of(self, library: str) -> str | None:
+        """The name is a filename, or ends in `.*` for any version."""
+        folders = (f"/usr/lib/{self._roots.target.machine.triplet}", "/usr/lib")
+        try:
+            listed = [] if self.error else self._index.named(library.lower())
+        except ArchiveError as error:
+            # The wheel is good whatever the answer, so this is no reason to pause the slave.
+            self.error = error.cause
+            return None
+        files = [each for each in listed if each.path.rpartition("/")[0] in folders]
+        files = [each for each in files if fnmatch.fnmatchcase(each.path.rpartition("/")[2], library)]
+        return min(files, key=self._rank).package if files else None
+
+    def of_each(self, libraries: Iterable[str], packages: Sequence[str]) -> dict[str, str]:
+        """By a library's stem, one package for each that a device with those packages lacks."""
+        found: dict[str, str] = {}
+        if not (libraries := list(libraries)):
+            return found
+        folder = f"usr/lib/{self._roots.target.machine.triplet}"
+        layers = self._roots.runtime(packages).folders
+        present = {library_stem(path.name) for layer in layers for path in (layer / folder).glob("lib*.so*")}
+        # A name without a version is a -dev package's link, and so the last choice.
+        for library in sorted(libraries, key=lambda name: name.endswith(".so")):
+            stem = library_stem(library)
+            if stem not in present and stem not in found and (package := self.of(library)):
+                found[stem] = package
+        return found
+
+    def _rank(self, file: DebianFile) -> tuple[object, ...]:
+        version = re.search(r"\.so\.(\d{1,9})", file.path)
+        newest = -int(version[1]) if version else 0
+        return file.package not in self.preferred, newest, len(file.path), len(file.package), file.package
 
 
 @dataclass(frozen=True)
-class Openers:
-    modules: tuple[str, ...] = ()
-    libraries: tuple[str, ...] = ()
-    """Filenames. One that ends in `.*` stands for any version, as find_library takes it."""
+class Settled:
+    loads: dict[str, Load]
+    packages: list[str]
+    """What the wheel itself needs on a device."""
+    for_dependencies: list[str]
+    """What only its dependencies need."""
+    unsupplied: list[str]
+    """Libraries that it names and looked for, and that no Debian package has."""
 
 
-def find_openers(wheel: Path) -> Openers:
-    modules, libraries = [], dict[str, None]()
-    with open_wheel(wheel) as archive:
-        bundled = {PurePosixPath(name).name.partition(".so")[0] for name in archive.files if ".so" in name}
-        for name in archive.files:
-            if module := _module_name(installed_path(name)):
-                with archive.stream(name) as stream:
-                    code = stream.read(MEBIBYTE)
-                if (b"ctypes" in code or b"dlopen" in code) and _OPENS.search(code):
-                    modules.append(module)
-                    libraries |= dict.fromkeys(_named_libraries(code))
-    wanted = [name for name in libraries if name.partition(".so")[0] not in bundled]
-    return Openers(tuple(modules[:_MAX_MODULES]), tuple(wanted[: 10 * _MAX_LIBRARIES]))
+def load_with_libraries(
+    device: Device, steps: Sequence[str], linked: Sequence[str], survey: Survey, suppliers: Suppliers
+) -> Settled:
+    """Run the steps, and again whenever they lack something that can be supplied."""
+    own, others = list(linked), list[str]()
+    switches = ["watch"] if survey.opening_modules else []
+    inside = {library_stem(name) for name in survey.files if ".so" in name}
+    probed = bare = device.probe(steps, own, switches)
+    for _ in range(_MAX_ROUNDS):
+        lacking = {load.detail for load in probed.loads.values() if load.result is Result.LACKS}
+        missed = [name for name in probed.missed_libraries if library_stem(name) not in inside]
+        # A library that is only tried for, by code that is not the wheel's, is not worth a package.
+        wanted = [name for name in missed if probed.stuck or _is_named(name, survey)]
+        split_off = {_STANDARD_MODULES[name] for name in lacking & _STANDARD_MODULES.keys()} - set(own)
+        if split_off:
+            own += sorted(split_off)
+        elif probed.stuck and device.requirements and device.dependencies is None and (lacking or missed):
+            device.install_dependencies()
+        elif found := _untried(suppliers.of_each(wanted, own + others), own + others):
+            # Of several that would do, code tries its first choice first.
+            stem, package = next((each for each in found if _is_named(each[0], survey)), found[0])
+            if (better := _try(device, steps, [*own, *others, package], switches)) is None:
+                break
+            is_needed = bool(probed.stuck - better.stuck) and _opens_by_itself(survey, device)
+            (own if is_needed or _is_named(stem, survey) else others).append(package)
+            probed = better
+            continue
+        elif lacking and device.absent and "stand-ins" not in switches:
+            switches.append("stand-ins")
+        else:
+            break
+        probed = device.probe(steps, own + others, switches)
+    missed = [name for name in probed.missed_libraries if library_stem(name) not in inside]
+    unsupplied = [name for name in missed if _is_named(name, survey) and not suppliers.of(name)]
+    # Code that has found one library has most likely tried other names for the same.
+    if own != list(linked) or all(load.result is not Result.OBJECTS for load in probed.loads.values()):
+        unsupplied = []
+    opened = suppliers.of_each((x for x in survey.libraries if library_stem(x) not in inside), own)
+    own += _worth_naming(opened, survey, suppliers)
+    loads = {step: _fairly(bare.loads[step], load, device) for step, load in probed.loads.items()}
+    return Settled(loads, sorted(set(own)), others, unsupplied)
 
 
-def suppliers(libraries: Sequence[str], roots: Roots) -> dict[str, str]:
-    """For each library that a device lacks and the archive has: its filename and package."""
-    if not libraries:
-        return {}
-    root, index = roots.runtime(), FileIndex(roots)
-    folders = (f"/usr/lib/{root.target.machine.triplet}", "/usr/lib")
-    present = {
-        path.name.partition(".so")[0]
-        for layer in root.folders
-        for path in (layer / folders[0][1:]).glob("lib*.so.*")
-    }
-    found: dict[str, tuple[str, str]] = {}
-    # A name without a version is a -dev package's link, and so the last choice.
-    for library in sorted(libraries, key=lambda name: name.endswith(".so")):
-        stem = library.partition(".so")[0]
-        if stem not in present and stem not in found:
-            try:
-                listed = index.named(library.lower())
-            except ArchiveError as error:
-                # The wheel is good whatever the answer, so this is no reason to pause the slave.
-                roots.progress(f"libraries that are opened by name were not looked up: {error.cause}")
-                return {}
-            if files := [each for each in listed if each.path.rpartition("/")[0] in folders]:
-                best = min(files, key=lambda each: (len(each.path), len(each.package), each.package))
-                found[stem] = (best.path.rpartition("/")[2], best.package)
-    return dict(list(found.values())[:_MAX_LIBRARIES])
+def _untried(found: dict[str, str], tried: Sequence[str]) -> list[tuple[str, str]]:
+    return [(stem, package) for stem, package in found.items() if package not in tried]
 
 
-def proven(
-    named: Iterable[str], linked: Sequence[str], openers: Openers, folder: Path, attempt: Attempt
-) -> list[str]:
-    """Those of the named packages without which an import gets less far. The wheel is in the folder."""
-    kept = [package for package in dict.fromkeys(named) if package not in linked]
-
-    def results(steps: Sequence[str], packages: Sequence[str]) -> dict[str, Result]:
-        root = attempt.roots.runtime([*linked, *packages])
-        return {step: each.result for step, each in run_steps(steps, folder, root, attempt, _SECONDS).items()}
-
+def _try(device: Device, steps: Sequence[str], packages: list[str], switches: list[str]) -> Probed | None:
     try:
-        bare = results([f"import:{module}" for module in openers.modules], ()) if kept else {}
-        stuck = [step for step, result in bare.items() if result not in (Result.LOADED, Result.LACKS)]
-        best = results(stuck, kept) if stuck else {}
-        if best.items() <= bare.items():
-            return []
-        # Of several that would do, code names its first choice first.
-        for package in kept[::-1]:
-            others = [each for each in kept if each != package]
-            if others and results(stuck, others) == best:
-                kept = others
-    except (LimitError, UnknownPackageError):
-        return []  # What a Python module does when it is imported is no reason to refuse its wheel.
-    return kept
-
-
-def _module_name(path: PurePosixPath) -> str | None:
-    parts = [*path.parent.parts, *([] if path.stem == "__init__" else [path.stem])]
-    if path.suffix != ".py" or not all(part.isidentifier() for part in parts):
+        return device.probe(steps, packages, switches)
+    except UnknownPackageError:
         return None
-    return None if _NOT_FOR_IMPORT.search(name := ".".join(parts)) else name
 
 
-def _named_libraries(code: bytes) -> Iterator[str]:
-    yield from (f"lib{stem.decode()}.so.*" for stem in _BY_STEM.findall(code))
-    yield from (name.decode() for name in _BY_FILENAME.findall(code))
+def _is_named(library: str, survey: Survey) -> bool:
+    stem = library_stem(library)
+    return stem.removeprefix("lib") in survey.words or stem in map(library_stem, survey.libraries)
+
+
+def _opens_by_itself(survey: Survey, device: Device) -> bool:
+    return bool(survey.opening_modules) or not device.requirements
+
+
+def _worth_naming(spelled_out: dict[str, str], survey: Survey, suppliers: Suppliers) -> list[str]:
+    """Of the libraries that no import asked for, those that a later call may open.
+
+    Where Debian packages the project, its maintainer has decided which of them matter.
+    """
+    if not survey.opening_modules:
+        return []
+    if suppliers.preferred and not survey.binaries:
+        return list(suppliers.preferred)
+    return list(spelled_out.values())[:MAX_OPENED]
+
+
+def _fairly(bare: Load, final: Load, device: Device) -> Load:
+    """A fault that shows only beside the dependencies may be theirs, and beside stand-ins it is surely so."""
+    if bare.result is not Result.LACKS or final.result in (Result.LOADED, Result.LACKS):
+        return final
+    return bare if device.absent else Load(Result.OBJECTS, final.detail)

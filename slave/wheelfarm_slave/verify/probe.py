@@ -1,8 +1,10 @@
-"""Runs inside the sandbox, under the target's Python: loads a wheel's binaries and says how each fared.
+"""Runs inside the sandbox, under the target's Python: loads a wheel's parts and says how each fared.
 
-Arguments: a marker, the wheel's folder, the seconds allowed for one step, and a file of steps. Those are
-`link:PATH`, `program:PATH` and `import:MODULE`. Each prints a line as it starts and one as it ends, so that a
-step that kills the interpreter is known. Imports are few, since under emulation each one counts.
+Arguments: a marker, the wheel's folder, a file of steps, and switches. A step is `link:PATH`, `program:PATH`,
+`extension:MODULE` or `import:MODULE`. Each prints a line as it starts and one as it ends, so that a step that
+kills the interpreter is known. The switch `watch` reports the libraries that `find_library` misses, and
+`stand-ins` lets an import go on past a dependency that is not installed.
+The probe's own imports are few, since under emulation each one counts.
 """
 
 import os
@@ -11,17 +13,38 @@ import sys
 _signal = __import__("_signal")  # `signal` would bring `enum` along.
 _LOADER_COMPLAINTS = ("undefined symbol", "not found")
 _EXCUSED_SYSTEM_ERRORS = ("unreported exception", "without raising", "without setting")
+_SECONDS = {"link": 120, "program": 120, "extension": 120, "import": 30}
+_MAX_STAND_INS = 20
+
+
+class StandIn(type(sys)):  # type: ignore[misc]
+    """A module, and anything in it. It does nothing, except that it opens libraries as cffi does."""
+
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("__") and name != "__version__":
+            raise AttributeError(name)
+        return StandIn(name)
+
+    def __call__(self, *arguments: object, **_: object) -> object:
+        if self.__name__ == "dlopen" and arguments and isinstance(name := arguments[0], str):
+            found = name if ".so" in name else sys.modules["ctypes.util"].find_library(name)
+            __import__("_ctypes").dlopen(found or name, os.RTLD_LAZY)
+        return StandIn("result")
+
+    def __mro_entries__(self, _: object) -> tuple[type, ...]:
+        return (type("Base", (), {}),)
 
 
 class Probe:
-    def __init__(self, marker: str, folder: str, seconds: int) -> None:
+    def __init__(self, marker: str, folder: str, has_stand_ins: bool) -> None:
         self.marker = marker
         self.folder = folder
-        self.seconds = seconds
+        self.has_stand_ins = has_stand_ins
         self.output = os.dup(1)
 
     def say(self, step: str, result: str, detail: str = "") -> None:
-        _signal.alarm(self.seconds)
+        if seconds := _SECONDS.get(step.partition(":")[0]):
+            _signal.alarm(seconds)
         line = "\t".join([self.marker, step, result, " ".join(detail[:1000].split())])
         os.write(self.output, f"\n{line}\n".encode(errors="replace"))
 
@@ -57,18 +80,39 @@ class Probe:
         detail = "".join(complaints[:1]).replace(" => not found", ": cannot open shared object file")
         self.say(f"program:{path}", "broken" if complaints else "loaded", detail)
 
-    def import_module(self, name: str) -> None:
-        self.say(f"import:{name}", "started")
-        try:
-            __import__(name)
-            self.say(f"import:{name}", "loaded")
-        except BaseException as error:
-            self.say(f"import:{name}", *self.judge(error))
+    def watch_find_library(self) -> None:
+        """It asks ldconfig and not the loader, whose own searches show in its debugging output."""
+        import ctypes.util
+
+        def watched(name: str, find: object = ctypes.util.find_library) -> str | None:
+            found: str | None = find(name)  # type: ignore[operator]
+            if not found:
+                self.say("library", "lacks", f"lib{name}.so.*")
+            return found
+
+        ctypes.util.find_library = watched
+
+    def import_module(self, kind: str, name: str) -> None:
+        self.say(f"{kind}:{name}", "started")
+        for _ in range(_MAX_STAND_INS):
+            try:
+                __import__(name)
+                result, detail = "loaded", ""
+            except BaseException as error:
+                result, detail = self.judge(error)
+            is_foreign = result == "lacks" and detail.partition(".")[0] != name.partition(".")[0]
+            if not (is_foreign and self.has_stand_ins and kind == "import") or detail in sys.modules:
+                break
+            sys.modules[detail] = StandIn(detail)
+            sys.modules[detail].__path__ = []
+        self.say(f"{kind}:{name}", result, detail)
 
     def judge(self, error: BaseException) -> tuple[str, str]:
         detail = f"{type(error).__name__}: {error}"
         if isinstance(error, ModuleNotFoundError):
             return "lacks", error.name or str(error)
+        if isinstance(error, ImportError) and (submodule := missing_submodule(error)):
+            return "lacks", submodule
         # The loader names the file and not the module that was imported from, unlike a failed `from` import.
         is_loaders = isinstance(error, ImportError) and (
             "export function" in str(error)
@@ -88,9 +132,21 @@ class Probe:
         return "objects", detail
 
 
-def main(marker: str, folder: str, seconds: str, plan: str) -> None:
-    probe = Probe(marker, folder, int(seconds))
-    subjects: dict[str, list[str]] = {"link": [], "program": [], "import": []}
+def missing_submodule(error: ImportError) -> str | None:
+    """Where a package's __init__.py says `from . import name` in vain, Python suspects a circular import."""
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    is_in_package = trace and trace.tb_frame.f_code.co_filename == error.path
+    if is_in_package and "partially initialized" in str(error) and str(error.path).endswith("/__init__.py"):
+        return ".".join([str(error.name), str(error).split("'")[1]])
+    return None
+
+
+def main(marker: str, folder: str, plan: str, *switches: str) -> None:
+    probe = Probe(marker, folder, "stand-ins" in switches)
+    os.environ.pop("LD_DEBUG", None)
+    subjects: dict[str, list[str]] = {kind: [] for kind in _SECONDS}
     with open(plan, encoding="utf-8") as file:  # noqa: PTH123
         steps = file.read().split("\n")
     for step in steps:
@@ -104,10 +160,12 @@ def main(marker: str, folder: str, seconds: str, plan: str) -> None:
         os._exit(status if status > 0 else 128 - status)
     for path in subjects["program"]:
         probe.trace(path)
-    sys.path.append(folder)
     del sys.argv[1:]
-    for name in subjects["import"]:
-        probe.import_module(name)
+    if switches:
+        probe.watch_find_library()
+    for kind in ("extension", "import"):
+        for name in subjects[kind]:
+            probe.import_module(kind, name)
     os._exit(0)
 
 

@@ -1,119 +1,160 @@
 """Whether a freshly built wheel may be published, and what a device needs in order to use it."""
 
-import functools
+import re
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelfarm_common.model.text import one_line
+from wheelfarm_common.wheels import elf
+from wheelfarm_common.wheels.archive import open_wheel
 from wheelfarm_common.wheels.checks import CheckedWheel, WrongMachineError, check_wheel
+from wheelfarm_common.wheels.retag import retag
+from wheelfarm_common.wheels.survey import installed_path, library_stem, survey_wheel
 from wheelfarm_slave.building.attempt import Attempt
-from wheelfarm_slave.sandbox.root import Root
-from wheelfarm_slave.verify import opened
-from wheelfarm_slave.verify.binaries import Binary, is_for_another_python, read_binary, unpack
-from wheelfarm_slave.verify.loading import Load, Result, load
-from wheelfarm_slave.verify.packages import brought_by_python, library_owners
-from wheelfarm_slave.verify.trimming import trim
+from wheelfarm_slave.building.resolution import BuildRequirements
+from wheelfarm_slave.sandbox.host_programs import writing_to
+from wheelfarm_slave.verify import relinking
+from wheelfarm_slave.verify.binaries import (
+    Binary,
+    brought_by_python,
+    library_owners,
+    outside_libraries,
+    read_binaries,
+    unpack,
+)
+from wheelfarm_slave.verify.judging import Judgement, judge
+from wheelfarm_slave.verify.loading import Device
+from wheelfarm_slave.verify.relinking import Bundle, Edit
 
-_PI_5_PAGE_BYTES = 16384
-_MAX_WARNINGS = 10
 _REFUSE_INT_LENGTHS = ("3.10", "3.11", "3.12")
+_LIBRARY = re.compile(r"(?:^|/)lib[^/.]+[^/]*\.so[.\d]*$")
 
 
 @dataclass(frozen=True)
 class Verification:
+    path: Path
+    """The wheel to deliver, which may have been rewritten under another name."""
     checked: CheckedWheel
-    runtime_packages: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-    failures: tuple[str, ...] = ()
-    """A line for each binary that can't be loaded."""
+    judgement: Judgement
     has_int_lengths: bool = False
+    linked: tuple[str, ...] = ()
+    """The libraries from outside the wheel that its binaries were linked with, before any bundling."""
+    bundled: tuple[str, ...] = ()
+    """The Debian packages whose libraries were copied into it, as name=version."""
 
 
 def verify(
     wheel: Path, attempt: Attempt, debian_packages: Sequence[str], requirements: Sequence[str]
 ) -> Verification:
-    """Check a wheel that was built with those packages and requirements. Raises InvalidWheelError."""
+    """Check and load a wheel that was built with those packages and requirements.
+
+    Raises InvalidWheelError, LimitError, and BuildError if a recipe's check can't have its dependencies.
+    """
     order = attempt.order
-    checked = _check(wheel, attempt)
-    if not checked.has_files:
-        return Verification(
-            checked, warnings=("The wheel holds no files, and only brings its dependencies.",)
-        )
-    openers = opened.find_openers(wheel)
-    named = opened.suppliers(openers.libraries, attempt.roots)
-    if not checked.binaries and not named:
-        return Verification(checked)
+    wheel, checked = _check_and_tag(wheel, attempt)
+    if not checked.has_files and not order.recipe.check:
+        warning = "The wheel holds no files, and only brings its dependencies."
+        return Verification(wheel, checked, Judgement(order.recipe.runtime_packages, (warning,)))
     with tempfile.TemporaryDirectory(dir=attempt.slot.workspace) as scratch:
-        folder = Path(scratch, "wheel")
-        unpack(wheel, folder, limit_mb=order.limits.disk_mb)
-        found = [binary for member in checked.binaries if (binary := read_binary(folder, member))]
-        binaries = [binary for binary in found if not is_for_another_python(binary, order.target)]
-        owners = library_owners(binaries, attempt.roots.build(debian_packages))
-        packages = sorted(set(filter(None, owners.values())) - brought_by_python(attempt.roots.runtime()))
-        packages = sorted(packages + opened.proven(named.values(), packages, openers, folder, attempt))
+        device = Device(attempt, Path(scratch), checked.dependencies)
+        unpack(wheel, device.folder, limit_mb=order.limits.disk_mb)
+        binaries, bundle, owners = read_binaries(device.folder, checked.binaries), Bundle(), {}
+        outside = tuple(sorted(outside_libraries(binaries)))
+        if binaries:
+            root = attempt.roots.build(debian_packages)
+            if order.recipe.bundle_libraries:
+                bundle = relinking.bundle_libraries(binaries, device.folder, root, attempt.roots)
+            if _relink(wheel, device.folder, binaries, bundle, attempt):
+                checked = _check(wheel, attempt)
+                binaries = read_binaries(device.folder, checked.binaries)
+            owners = library_owners(binaries, root)
+        linked = set(filter(None, owners.values())) - brought_by_python(attempt.roots.runtime())
         unowned = {library for library, owner in owners.items() if owner is None}
         borrowed = _borrowed(unowned, attempt, requirements) if unowned and checked.dependencies else set()
-        testable = [binary for binary in binaries if borrowed.isdisjoint(binary.needed)]
-        loads = load(testable, folder, attempt.roots.runtime(packages), attempt)
-    warnings = [*_warnings(loads), *_page_size_warning(binaries, attempt.roots.runtime())]
+        judgement = judge(
+            device, survey_wheel(wheel), binaries, [*linked, *bundle.data_packages], borrowed, attempt
+        )
+    if order.recipe.bundle_libraries:
+        judgement = judgement.without_packages(relinking.ON_EVERY_DEVICE)
+    int_lengths = [each.module for each in binaries if each.has_int_lengths]
+    int_lengths = int_lengths if order.target.python_minor in _REFUSE_INT_LENGTHS else []
     if checked.adaptive_binaries:
         name = checked.adaptive_binaries[0]
-        warnings.append(f"{name} has code for newer processors too. It is trusted to choose at run time.")
-    if unproven := [f"{library} (in {name})" for library, name in named.items() if name not in packages]:
-        warnings.append(f"Its code may also open {', '.join(unproven)}.")
-    int_lengths = [each.module for each in binaries if each.has_int_lengths]
-    has_int_lengths = bool(int_lengths) and order.target.python_minor in _REFUSE_INT_LENGTHS
-    if has_int_lengths:
-        warnings.append(
-            f"{int_lengths[0]} was built without PY_SSIZE_T_CLEAN, so some calls may raise SystemError."
-        )
-    if borrowed:
-        warnings.append(f"What links with {', '.join(sorted(borrowed))}, from a dependency, was not loaded.")
-    failures = [
-        f"{binary.path}: {each.detail}" for binary, each in loads.items() if each.result is Result.BROKEN
-    ]
-    importable = {binary.module for binary in binaries}
-    failures += [
-        f"{each.path}: built for another Python" for each in found if each.module not in {None, *importable}
+        attempt.log.note(one_line(f"{name} has code for newer processors too, and chooses at run time"))
+    warnings = [
+        f"{x} was built without PY_SSIZE_T_CLEAN, so some calls may raise SystemError." for x in int_lengths
     ]
     return Verification(
-        checked, tuple(packages), tuple(warnings[:_MAX_WARNINGS]), tuple(failures), has_int_lengths
+        wheel,
+        checked,
+        replace(judgement, warnings=(*judgement.warnings, *warnings[:1])),
+        bool(int_lengths),
+        outside,
+        tuple(f"{name}={version}" for name, version in sorted(bundle.packages.items())),
     )
 
 
 def _check(wheel: Path, attempt: Attempt) -> CheckedWheel:
     order = attempt.order
-    check = functools.partial(
-        check_wheel, filename=wheel.name, project=order.project, version=order.version, target=order.target
+    return check_wheel(
+        wheel, filename=wheel.name, project=order.project, version=order.version, target=order.target
     )
+
+
+def _check_and_tag(wheel: Path, attempt: Attempt) -> tuple[Path, CheckedWheel]:
+    """Leave out other machines' copies of a library, and give a wheel with binaries the platform's tag."""
     try:
-        return check(wheel)
+        checked = _check(wheel, attempt)
     except WrongMachineError:
-        if not (removed := trim(wheel, order.target)):
+        if not (spare := spare_copies(survey_wheel(wheel).binaries, attempt.order.target.architecture)):
             raise
-    attempt.log.note(one_line(f"left out, as copies for other machines: {' '.join(removed)}"))
-    return check(wheel)
+        attempt.log.note(one_line(f"left out, as copies for other machines: {' '.join(spare)}"))
+        wheel = _rewrite(wheel, dict.fromkeys(spare))
+        checked = _check(wheel, attempt)
+    if checked.binaries and wheel.name.endswith("-any.whl"):
+        attempt.log.note(one_line(f"tagging it for its platform, since it holds {checked.binaries[0]}"))
+        wheel = _rewrite(wheel, {}, attempt.order.target.platform)
+        checked = _check(wheel, attempt)
+    return wheel, checked
+
+
+def spare_copies(binaries: Mapping[str, elf.Elf], architecture: str) -> list[str]:
+    """Libraries that the target can't load, where the wheel has one of the same name that it can."""
+    libraries = {name: library_stem(name).partition(".")[0] for name in binaries if _LIBRARY.search(name)}
+    usable = {stem for name, stem in libraries.items() if not binaries[name].misfit(architecture)}
+    return [
+        name for name, stem in libraries.items() if stem in usable and binaries[name].misfit(architecture)
+    ]
+
+
+def _rewrite(wheel: Path, changes: Mapping[str, Path | None], platform: str | None = None) -> Path:
+    draft = wheel.with_suffix(".draft")
+    with writing_to(wheel.parent):
+        filename = retag(wheel, wheel.name, draft, platform=platform, changes=changes)
+        wheel.unlink()
+        return draft.rename(wheel.with_name(filename))
+
+
+def _relink(wheel: Path, folder: Path, binaries: Sequence[Binary], bundle: Bundle, attempt: Attempt) -> bool:
+    """Rewrite the wheel if a binary would miss a library inside it, and say whether that was so."""
+    edits = relinking.plan_edits([*binaries, *bundle.binaries])
+    for copy in bundle.binaries:
+        edits[copy.path] = replace(edits.get(copy.path, Edit(())), soname=copy.path.name)
+    if not edits:
+        return False
+    if bundle.packages:
+        attempt.log.note(f"bundling the libraries of: {' '.join(bundle.packages)}")
+    attempt.log.note(one_line(f"setting the run path of: {' '.join(map(str, edits))}"))
+    relinking.apply_edits(edits, folder, attempt)
+    with open_wheel(wheel) as archive:
+        members = {installed_path(name): name for name in archive.files}
+    _rewrite(wheel, {members.get(path, str(path)): folder / path for path in (*edits, *bundle.licences)})
+    return True
 
 
 def _borrowed(libraries: Collection[str], attempt: Attempt, requirements: Sequence[str]) -> set[str]:
     """The libraries that come inside another project's wheel, which loads them when it is imported."""
-    layers = attempt.requirement_layers(requirements)
+    layers = attempt.environment(BuildRequirements(tuple(requirements))).layers
     return {path.name for layer in layers for path in layer.rglob("*.so*") if path.name in libraries}
-
-
-def _warnings(loads: dict[Binary, Load]) -> Iterator[str]:
-    """One for each distinct complaint, however many modules share it."""
-    first = {each: binary.module or str(binary.path) for binary, each in reversed(loads.items())}
-    for each, name in first.items():
-        if each.result is Result.LACKS:
-            yield f"{name} links, and its import needs the Python module {each.detail}."
-        elif each.result is Result.OBJECTS:
-            yield f"{name} links, and objects to the machine that built it: {each.detail}"
-
-
-def _page_size_warning(binaries: Sequence[Binary], root: Root) -> Iterator[str]:
-    narrow = [binary for binary in binaries if binary.alignment < _PI_5_PAGE_BYTES]
-    if narrow and root.target.architecture != "x86_64":
-        yield f"{narrow[0].path} is aligned for small pages, and may not load with a Pi 5's 16 KiB pages."

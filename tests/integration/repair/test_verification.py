@@ -33,10 +33,9 @@ def test_runtime_packages_leave_out_what_python_brings(builder):
     assert builder("several-headers").wheels[0].runtime_packages == ("libyaml-0-2",)
 
 
-def test_a_library_opened_by_name_is_a_runtime_package_only_if_an_import_needs_it(builder):
+def test_libraries_that_are_opened_by_name_are_runtime_packages(builder):
     report = builder("opens-library")
-    assert report.wheels[0].runtime_packages == ("libyaml-0-2",)
-    assert report.warnings == ("Its code may also open liblzo2.so.2 (in liblzo2-2).",)
+    assert (report.wheels[0].runtime_packages, report.warnings) == (("liblzo2-2", "libyaml-0-2"), ())
 
 
 def test_other_machines_copies_of_a_library_are_left_out(builder):

@@ -1,0 +1,60 @@
+"""An order that names a wheel to examine: that wheel if it will do, and otherwise a build of the sdist."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from wheelfarm_common.diagnosis.logs import verdict_note
+from wheelfarm_common.model.builds import BuildReport, Diagnosis, GivenWheel
+from wheelfarm_common.model.states import State
+from wheelfarm_common.model.text import one_line
+from wheelfarm_slave.building.attempt import Attempt
+from wheelfarm_slave.building.errors import BuildError, NoWheelError
+from wheelfarm_slave.repair.outcomes import diagnose_error
+from wheelfarm_slave.repair.tries import failure_to_load, lacking_wheels
+from wheelfarm_slave.roots.apt import UnknownPackageError
+from wheelfarm_slave.verify.examination import examine
+from wheelfarm_slave.verify.judging import Judgement
+
+
+def examine_first(
+    wheel: GivenWheel, attempt: Attempt, announce: Callable[[str], None], build: Callable[[], BuildReport]
+) -> BuildReport:
+    attempt.log.note(one_line(f"examining {wheel.filename}"))
+    try:
+        examination = examine(wheel, attempt)
+    except NoWheelError as error:
+        refusal = lacking_wheels(error.requirements, attempt.order.refused_requirements).diagnosis
+        return _failed(refusal, attempt) if refusal else BuildReport(State.WAITING, needs=error.requirements)
+    except (BuildError, UnknownPackageError) as error:
+        return _failed(diagnose_error(error), attempt)
+    judgement, foreign = examination.judgement, examination.foreign
+    unloadable = failure_to_load(list(judgement.failures)).diagnosis if judgement.failures else None
+    if not (fault := foreign or unloadable or judgement.diagnosis):
+        return _accepted(wheel, judgement, attempt)
+    why_not_built = "There is no sdist to build instead."
+    if attempt.order.sdist.filename:
+        announce(f"Building the sdist, since {wheel.filename} will not do. {fault.summary}")
+        report = build()
+        if report.diagnosis is None or report.diagnosis.reason.is_retried:
+            return report
+        why_not_built = f"Building the sdist failed too: {report.diagnosis.summary}"
+    if judgement.starts and not judgement.is_unusable:
+        # The code for another machine may belong to a feature that its user can do without.
+        warnings = (one_line(f"{fault.summary} {why_not_built}"), *judgement.warnings)
+        return _accepted(wheel, replace(judgement, warnings=warnings), attempt)
+    return _failed(replace(fault, summary=one_line(f"{fault.summary.rstrip('.')}. {why_not_built}")), attempt)
+
+
+def _accepted(wheel: GivenWheel, judgement: Judgement, attempt: Attempt) -> BuildReport:
+    for warning in judgement.warnings:
+        attempt.log.note(f"warning: {warning}")
+    needs = f", and needs: apt install {' '.join(judgement.runtime_packages)}"
+    attempt.log.note(one_line(f"{wheel.filename} will do{needs if judgement.runtime_packages else ''}"))
+    return BuildReport(
+        State.UPSTREAM, warnings=judgement.warnings, runtime_packages=judgement.runtime_packages
+    )
+
+
+def _failed(diagnosis: Diagnosis, attempt: Attempt) -> BuildReport:
+    attempt.log.note(verdict_note(diagnosis))
+    return BuildReport(State.FAILED, diagnosis=diagnosis)

@@ -1,0 +1,208 @@
+"""Making a wheel's binaries find the libraries inside it, and copying Debian's libraries into it.
+
+auditwheel does this for manylinux, but Debian does not package it, and it reads the host's libraries where
+ours lie in a root. The rewriting itself is patchelf's, which runs in the sandbox.
+"""
+
+import hashlib
+import io
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tarfile
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+
+from wheelfarm_common.model.text import one_line
+from wheelfarm_common.wheels.archive import refusal
+from wheelfarm_slave.building.attempt import Attempt
+from wheelfarm_slave.roots.cache import cache_key
+from wheelfarm_slave.roots.target_roots import Roots
+from wheelfarm_slave.sandbox.host_programs import require
+from wheelfarm_slave.sandbox.isolation import Mount
+from wheelfarm_slave.sandbox.root import Root
+from wheelfarm_slave.sandbox.runner import capture
+from wheelfarm_slave.verify.binaries import (
+    Binary,
+    brought_by_python,
+    direct_dependencies,
+    find_library,
+    outside_libraries,
+    package_status,
+    read_binary,
+)
+from wheelfarm_slave.verify.loading import LimitError
+
+ON_EVERY_DEVICE = frozenset({"libstdc++6", "libgcc-s1"})
+"""apt itself needs these. A second C++ runtime in one process would also break exceptions."""
+
+_DRIVERS = re.compile(r"lib(?:GL|EGL|GLES\w*|GLX|OpenGL|OpenCL|vulkan|gbm)\.so")
+_TEMPORARY_FOLDERS = ("/build", "/tmp", "/opt/environment")
+_COMMON_LICENCE = re.compile(rb"/usr/share/common-licenses/([\w.-]*\w)")
+
+
+@dataclass(frozen=True)
+class Edit:
+    """What patchelf is to change in one binary."""
+
+    run_path: tuple[str, ...]
+    renamed: dict[str, str] = field(default_factory=dict)
+    """New names for the libraries that it needs."""
+    soname: str | None = None
+
+
+@dataclass
+class Bundle:
+    binaries: list[Binary] = field(default_factory=list)
+    """The copies. Each has the soname by which it was asked for, and a filename of its own."""
+    packages: dict[str, str] = field(default_factory=dict)
+    """The version of each Debian package that they come from."""
+    licences: list[PurePosixPath] = field(default_factory=list)
+    data_packages: list[str] = field(default_factory=list)
+    """What those packages need besides libraries, which can't go into a wheel."""
+
+
+def plan_edits(binaries: Sequence[Binary]) -> dict[PurePosixPath, Edit]:
+    """For each binary that would miss a library of the wheel: a run path relative to itself."""
+    placed = [binary for binary in binaries if is_relocatable(binary)]
+    edits = {}
+    for binary in placed:
+        run_path = [folder for folder in binary.run_path if folder.startswith(("/", "$"))]
+        run_path = [folder for folder in run_path if not folder.startswith(_TEMPORARY_FOLDERS)]
+        kept, renamed = len(run_path), dict[str, str]()
+        for name in binary.needed:
+            short = PurePosixPath(name).name
+            copies = [
+                each.path for each in placed if each != binary and short in (each.path.name, each.soname)
+            ]
+            if name.startswith(("$", "/usr/", "/lib/")) or not copies:
+                continue
+            folders = {_from(binary, copy.parent): copy for copy in copies}
+            reached = {_followed(binary, folder) for folder in run_path}
+            known = [folder for folder in folders if _followed(binary, folder) in reached]
+            folder = min(known or folders, key=lambda each: (folders[each].name != name, len(each)))
+            run_path += [] if known else [folder]
+            renamed |= {name: folders[folder].name} if folders[folder].name != name else {}
+        if renamed or len(run_path) > kept:
+            edits[binary.path] = Edit(tuple(run_path), renamed)
+    return edits
+
+
+def is_relocatable(binary: Binary) -> bool:
+    """Scripts and data files are installed at a distance from the modules that only the installer knows."""
+    return not binary.path.parts[0].endswith(".data")
+
+
+def _from(binary: Binary, folder: PurePosixPath) -> str:
+    relative = os.path.relpath(f"/{folder}", f"/{binary.path.parent}")
+    return "$ORIGIN" if relative == "." else f"$ORIGIN/{relative}"
+
+
+def _followed(binary: Binary, folder: str) -> str:
+    origin = f"/site/{binary.path.parent}"
+    return os.path.normpath(folder.replace("${ORIGIN}", origin).replace("$ORIGIN", origin))
+
+
+def apply_edits(edits: Mapping[PurePosixPath, Edit], folder: Path, attempt: Attempt) -> None:
+    """patchelf reads the binaries of any machine, so the one for this machine serves."""
+    # It aligns a segment that it adds to the page size, and a Pi 5 has pages of 16 KiB.
+    patchelf, lines = "patchelf --page-size 65536", ["set -e"]
+    for path, edit in edits.items():
+        # Some versions of patchelf spoil a file when they make several changes in one run.
+        changes = [["--replace-needed", old, new] for old, new in edit.renamed.items()]
+        changes += [["--set-soname", edit.soname]] if edit.soname else []
+        changes += [["--set-rpath", ":".join(edit.run_path)]] if edit.run_path else []
+        lines += [f"{patchelf} {shlex.join([*change, f'./{path}'])}" for change in changes]
+    with tempfile.NamedTemporaryFile("w", dir=attempt.slot.workspace, encoding="utf-8") as script:
+        print("\n".join(lines), file=script, flush=True)
+        ended, output = capture(
+            (attempt.roots.twin or attempt.roots).runtime(["patchelf"]),
+            ["sh", "/opt/edits"],
+            mounts=[Mount(folder, "/mnt", writable=True), Mount(Path(script.name), "/opt/edits")],
+            directory="/mnt",
+            limits=attempt.limits(),
+            scratch=attempt.slot.workspace,
+        )
+    if ended.exceeded:
+        raise LimitError(ended.exceeded)
+    # A binary that took patchelf over could have left links, which the slave would follow on the host.
+    if ended.exit_status or any(path.is_symlink() for path in folder.rglob("*")):
+        raise refusal(f"patchelf could not set the run paths of the wheel's binaries: {one_line(output)}")
+
+
+def bundle_libraries(binaries: Sequence[Binary], folder: Path, root: Root, roots: Roots) -> Bundle:
+    """Copy into the unpacked wheel all that its binaries link with, except what every device has."""
+    dist_info = next(folder.glob("*.dist-info")).name
+    home = PurePosixPath(f"{dist_info.partition('-')[0]}.libs")
+    present = brought_by_python(roots.runtime()) | ON_EVERY_DEVICE
+    bundle, own, seen = Bundle(), [each for each in binaries if is_relocatable(each)], set[str]()
+    while pending := {k: v for k, v in outside_libraries(own + bundle.binaries).items() if k not in seen}:
+        seen |= pending.keys()
+        for library, run_path in pending.items():
+            path = find_library(library, run_path, root) or ""
+            package, source = root.owner(path), root.locate(path)
+            # A graphics library loads the driver of the device that it is on.
+            if package and source and package not in present and not _DRIVERS.match(library):
+                bundle.binaries += [replace(each, soname=library) for each in _copy(source, folder, home)]
+                bundle.packages[package] = root.packages[package]
+    for package in bundle.packages:
+        for name, text in _licences(package, root, roots).items():
+            bundle.licences.append(PurePosixPath(dist_info, "licenses/debian", package, name))
+            (folder / bundle.licences[-1]).parent.mkdir(parents=True, exist_ok=True)
+            (folder / bundle.licences[-1]).write_bytes(text)
+    depends = direct_dependencies(package_status(root))
+    others = {name for package in bundle.packages for name in depends[package]} - present
+    libraries = f"usr/lib/{root.target.machine.triplet}"
+    files = (path.relative_to(layer) for layer in root.folders for path in (layer / libraries).glob("*.so*"))
+    with_libraries = {root.owner(f"/{file}") for file in files}
+    bundle.data_packages = sorted((others & root.packages.keys()) - with_libraries)
+    return bundle
+
+
+def _copy(source: Path, folder: Path, home: PurePosixPath) -> list[Binary]:
+    """Its name gets a hash, since the loader takes any loaded library of the same name for this one."""
+    with source.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()[:8]
+    stem, dot, version = source.name.partition(".so")
+    path = home / f"{stem}-{digest}{dot}{version}"
+    (folder / home).mkdir(exist_ok=True)
+    shutil.copyfile(source, folder / path)
+    return [binary] if (binary := read_binary(folder, str(path))) else []
+
+
+def _licences(package: str, root: Root, roots: Roots) -> dict[str, bytes]:
+    """The package's copyright file, and the common licences that it refers to. Roots leave it out."""
+
+    def fetch(entry: Path) -> None:
+        with tempfile.TemporaryDirectory(dir=entry.parent) as downloads:
+            files = roots.apt.download([package], None, Path(downloads))
+            (entry / "copyright").write_bytes(
+                _copyright(package, {x.name.partition("_")[0]: x for x in files})
+            )
+
+    entry = roots.cache.entry("licences", cache_key(package, root.packages[package]), fetch)
+    texts = {"copyright": (entry / "copyright").read_bytes()}
+    for name in map(bytes.decode, _COMMON_LICENCE.findall(texts["copyright"])):
+        if (path := root.locate(f"/usr/share/common-licenses/{name}")) and path.is_file():
+            texts[name] = path.read_bytes()
+    return texts
+
+
+def _copyright(package: str, files: dict[str, Path]) -> bytes:
+    """Debian lets a package's folder of documents be a link to that of one that it depends on."""
+    if file := files.pop(package, None):
+        command = [require("dpkg-deb"), "--fsys-tarfile", str(file)]
+        with (
+            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process,
+            tarfile.open(fileobj=process.stdout, mode="r|") as archive,
+        ):
+            for member in archive:
+                if member.name == f"./usr/share/doc/{package}" and member.issym():
+                    return _copyright(PurePosixPath(member.linkname).name, files)
+                if member.name == f"./usr/share/doc/{package}/copyright" and member.isfile():
+                    return (archive.extractfile(member) or io.BytesIO()).read()
+    raise refusal(f"Debian's {package} has no copyright file, so its library can't be bundled")

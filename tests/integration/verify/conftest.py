@@ -1,0 +1,1 @@
+from tests.support.prebuilt import prebuilt  # noqa: F401

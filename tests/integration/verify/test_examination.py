@@ -1,0 +1,50 @@
+"""An order to examine a wheel that the farm did not build."""
+
+import pytest
+
+from tests.support.prebuilt import EXTENSION, NATIVE_TAG
+from tests.support.projects import project_files, write_sdist
+from tests.support.wheels import make_elf
+from wheelfarm_common.model.states import Reason, State
+
+LOADS = "import ctypes; ctypes.CDLL(__path__[0] + '/helper.so')"
+FOR_ARM = {"gadget/__init__.py": LOADS, "gadget/helper.so": make_elf("armv7l")}
+
+
+def test_the_libraries_that_it_links_with_are_named(prebuilt):
+    source = EXTENSION.replace("answer", "yaml_get_version_string")
+    files = prebuilt.compile("$CC fast.c -lyaml -o fast.so", {"fast.c": source}, ["libyaml-dev"])
+    report = prebuilt.examine(files, tag=NATIVE_TAG)
+    assert (report.state, report.runtime_packages, report.warnings) == (State.UPSTREAM, ("libyaml-0-2",), ())
+
+
+@pytest.mark.parametrize(
+    "files", [FOR_ARM, {"gadget/__init__.py": "from . import lost"}], ids=["foreign", "hole"]
+)
+def test_the_sdist_is_built_in_place_of_a_bad_wheel(prebuilt, tmp_path, files):
+    prebuilt.upstream.pass_through("pip")
+    source = {
+        name: text.replace(b"in_tree_backend", b"gadget").replace(b"in-tree-backend", b"gadget")
+        for name, text in project_files("in-tree-backend").items()
+    }
+    source["gadget.py"] = source.pop("in_tree_backend.py")
+    report = prebuilt.examine(files, sdist=write_sdist(tmp_path, "gadget", "1.0", source))
+    assert report.state is State.BUILT
+    assert report.repairs[0].startswith("Building the sdist, since gadget-1.0-py3-none-any.whl will not do.")
+
+
+def test_without_an_sdist_foreign_code_fails_a_wheel_only_if_its_import_needs_it(prebuilt):
+    diagnosis = prebuilt.examine(FOR_ARM).diagnosis
+    assert diagnosis.reason is Reason.UNSUPPORTED_ARCHITECTURE
+    assert "gadget/helper.so" in diagnosis.summary
+    report = prebuilt.examine(FOR_ARM | {"gadget/__init__.py": "pass"})
+    assert (report.state, ["gadget/helper.so" in each for each in report.warnings]) == (
+        State.UPSTREAM,
+        [True],
+    )
+
+
+def test_a_wheel_with_a_copy_for_each_machine_will_do(prebuilt):
+    files = prebuilt.compile("mkdir gadget; $CC a.c -o gadget/helper.so", {"a.c": "int a;"})
+    report = prebuilt.examine(FOR_ARM | files | {"gadget/arm/helper.so": make_elf("armv7l")})
+    assert (report.state, report.warnings) == (State.UPSTREAM, ())

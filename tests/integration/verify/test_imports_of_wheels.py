@@ -1,0 +1,92 @@
+"""Importing a wheel's Python modules: a missing part of its own fails it, and missing hardware does not."""
+
+import pytest
+
+from wheelfarm_common.model.states import Reason
+from wheelfarm_slave.building.errors import NoWheelError
+from wheelfarm_slave.verify.judging import Judgement
+
+INIT = "gadget/__init__.py"
+
+
+@pytest.mark.parametrize(
+    "code", ["from ._motor import speed", "from . import _motor", "import gadget._motor"]
+)
+def test_a_missing_module_of_its_own_is_named(prebuilt, code):
+    diagnosis = prebuilt.judge({INIT: code}).diagnosis
+    assert (diagnosis.reason, diagnosis.subject) == (Reason.IMPORT_ERROR, "gadget._motor")
+
+
+@pytest.mark.parametrize("files", [{"wires.py": ""}, None], ids=["installed", "unbuilt"])
+def test_a_hole_behind_a_dependency_is_found(prebuilt, files):
+    code = "from wires import *\nimport wires\nfrom ._motor import speed"
+    assert prebuilt.judge({INIT: code}, prebuilt.dependency(files)).diagnosis.subject == "gadget._motor"
+
+
+def test_python_2_is_refused(prebuilt):
+    assert "SyntaxError" in prebuilt.judge({INIT: "print 'hello'"}).failures[0]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {INIT: "open('/dev/i2c-1')"},
+        {INIT: "raise ImportError('This runs only on a Raspberry Pi')"},
+        {INIT: "import ctypes; ctypes.string_at(1)"},
+        {INIT: "try:\n from ._motor import *\nexcept ImportError:\n pass"},
+        {INIT: "import importlib.metadata as m; m.version('gadget')"},
+        {INIT: "", "gadget_for_windows.py": "import winreg", "tests/__init__.py": "from . import lost"},
+    ],
+    ids=lambda files: list(files.values())[-1][:25],
+)
+def test_a_good_wheel_has_no_warning(prebuilt, files):
+    judgement = prebuilt.judge(files)
+    assert (judgement.is_unusable, judgement.warnings) == (False, ())
+
+
+def test_a_declared_dependency_is_no_gap_and_an_undeclared_one_is(prebuilt):
+    files = {INIT: "import wires; wires.connect()"}
+    assert prebuilt.judge(files, prebuilt.dependency({"wires.py": "connect = int"})) == Judgement()
+    assert prebuilt.judge(files, prebuilt.dependency()) == Judgement()
+    assert prebuilt.judge(files, "wires; extra == 'wired'") == Judgement()
+    assert ["Python module wires" in each for each in prebuilt.judge(files).warnings] == [True]
+    outdated = prebuilt.judge(files, prebuilt.dependency({"wires.py": "pass"}))
+    assert ["AttributeError" in each for each in outdated.warnings] == [True]
+
+
+def test_another_project_may_bring_a_module_of_its_package(prebuilt):
+    files = {INIT: "from . import sip"}
+    assert prebuilt.judge(files, prebuilt.dependency({"gadget/sip.py": "pass"})) == Judgement()
+    assert not prebuilt.judge(files, "gadget-sip").is_unusable
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from ctypes.util import find_library\nassert find_library('-'.join(['ya' + 'ml', '0']))",
+        "import ctypes\nfor n in 7, 2:\n try: lib = ctypes.CDLL('libyaml-%s.so.%d' % (0, n))\n"
+        " except OSError: pass\nlib",
+        "import cffi\nname = 'libyaml-0' + '.so.2'\ncffi.FFI().dlopen(name)",
+    ],
+    ids=["find_library", "ctypes", "cffi without a wheel"],
+)
+def test_a_library_whose_name_is_built_at_run_time_is_found(prebuilt, code):
+    judgement = prebuilt.judge({INIT: "", "gadget/core.py": code}, prebuilt.dependency())
+    assert judgement == Judgement(("libyaml-0-2",))
+
+
+def test_a_library_that_debian_lacks_is_a_warning(prebuilt):
+    judgement = prebuilt.judge({INIT: "import ctypes; ctypes.CDLL('libvendor-blob.so.1')"})
+    assert ["libvendor-blob.so.1" in each for each in judgement.warnings] == [True]
+
+
+def test_a_check_has_the_dependencies_and_the_recipes_runtime_packages(prebuilt):
+    check = "import ctypes, gadget, wires; ctypes.CDLL('libyaml-0.so.2')"
+    wires = prebuilt.dependency({"wires.py": "pass"})
+    passed = prebuilt.judge({INIT: ""}, wires, check=check, runtime_packages=("libyaml-0-2",))
+    assert passed == Judgement(("libyaml-0-2",))
+    diagnosis = prebuilt.judge({INIT: ""}, wires, check=check).diagnosis
+    assert diagnosis.reason is Reason.IMPORT_ERROR
+    assert "check failed: OSError: libyaml-0.so.2" in diagnosis.summary
+    with pytest.raises(NoWheelError):
+        prebuilt.judge({INIT: ""}, prebuilt.dependency(), check="pass")
