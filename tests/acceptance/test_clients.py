@@ -52,10 +52,8 @@ class Device:
             "farm.example", "127.0.0.1"
         )
         folder.mkdir()
-        # The machine's own pip.conf may name further indexes, which this blanks.
-        (folder / "pip.conf").write_text(
-            f"{set_up}extra-index-url =\nfind-links =\n" if client == "pip" else ""
-        )
+        # The machine's own pip.conf may name further places to look, which this blanks.
+        (folder / "pip.conf").write_text(f"{set_up}find-links =\n" if client == "pip" else "")
         (folder / "pyproject.toml").write_text(PYPROJECT + ("" if client == "pip" else set_up))
         self.wipe()
 

@@ -167,6 +167,18 @@ class Coverage:
         usable = [release for release in releases if self.installs(release)]
         return min(usable, key=lambda each: (each.yank is not None, each.version.is_prerelease), default=None)
 
+    def newest(self, releases: list[ReleaseReport]) -> ReleaseReport | None:
+        """The newest release that has a job or a wheel and is not yanked, a final one if possible."""
+        known = [
+            each for each in releases if each.yank is None and (each.id in self.states or self.installs(each))
+        ]
+        return min(known, key=lambda release: release.version.is_prerelease, default=None)
+
+    def unbuilt(self, releases: list[ReleaseReport]) -> ReleaseReport | None:
+        """The newest release, or the newest yanked one if there are no others, when it has no wheel."""
+        newest = self.newest(releases) or next((each for each in releases if each.id in self.states), None)
+        return newest if newest and not self.installs(newest) else None
+
 
 @dataclass
 class Cell:
@@ -191,6 +203,8 @@ class Grid:
     targets: list[str]
     rows: list[tuple[ReleaseReport, dict[str, Cell]]]
     offers: dict[str, Offer]
+    lacking: dict[str, JobResult]
+    """By target, the job of the newest release, where that release has no wheel."""
     pages: int
     untouched: int
     """Releases for which the farm has neither a job nor a wheel, and which are left out."""
@@ -216,17 +230,24 @@ def coverage_of(connection: Connection, project: ProjectReport) -> dict[str, Cov
     return dict(found)
 
 
-def project_grid(connection: Connection, project: ProjectReport, default_target: str, page: int) -> Grid:
+def project_grid(
+    connection: Connection,
+    project: ProjectReport,
+    releases: list[ReleaseReport],
+    default_target: str,
+    page: int,
+) -> Grid:
+    """A page of these releases of the project, which are given newest first."""
     coverage = coverage_of(connection, project)
     targets = sorted(coverage, key=lambda target: (target != default_target, target))
-    releases = releases_of(connection, project)
     touched_ids = set().union(*(each.states.keys() | each.with_wheels for each in coverage.values()))
     touched = [release for release in releases if release.id in touched_ids]
     shown = touched[(page - 1) * RELEASES_PER_PAGE : page * RELEASES_PER_PAGE]
     best = {target: release for target in targets if (release := coverage[target].best(touched))}
+    unbuilt = {target: release for target in targets if (release := coverage[target].unbuilt(touched))}
 
     cells: dict[tuple[int, str], Cell] = defaultdict(Cell)
-    is_shown = jobs.c.release_id.in_([release.id for release in shown])
+    is_shown = jobs.c.release_id.in_({release.id for release in (*shown, *unbuilt.values())})
     newest = connection.execute(select(jobs.c.release_id, jobs.c.id).where(is_shown, jobs.c.newest)).all()
     for row, result in zip(newest, results_of(connection, [row.id for row in newest]), strict=True):
         cells[row.release_id, result.target].job = result
@@ -239,6 +260,9 @@ def project_grid(connection: Connection, project: ProjectReport, default_target:
             target: Offer(release, next(iter(cells[release.id, target].wheels), None))
             for target, release in best.items()
             if not project.is_withdrawn
+        },
+        lacking={
+            target: job for target, release in unbuilt.items() if (job := cells[release.id, target].job)
         },
         pages=max(1, -(-len(touched) // RELEASES_PER_PAGE)),
         untouched=len(releases) - len(touched),

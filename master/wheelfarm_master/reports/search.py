@@ -10,6 +10,8 @@ import re
 import string
 from dataclasses import dataclass
 
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
 from sqlalchemy import (
     Connection,
     Text,
@@ -27,7 +29,8 @@ from sqlalchemy.dialects.postgresql import ARRAY
 from wheelfarm_master.db.tables import demand, projects, wheels
 from wheelfarm_master.reports.activity import RECENT_DEMAND
 
-MAX_QUERY_LENGTH = 100
+MAX_QUERY_LENGTH = 400
+_MAX_NAME_LENGTH = 100
 _RESULTS = 30
 _SIMILAR_ENOUGH = 0.7
 
@@ -43,6 +46,43 @@ class Hit:
     summary: str | None
     demand: int
     has_wheels: bool
+
+
+@dataclass(frozen=True)
+class Query:
+    name: str
+    """Normalised, with hyphens in place of any spaces."""
+    version: Version | None = None
+
+
+_COMMAND = re.compile(r"(?:^|\s)(?:pip[\d.]*|pipx|pipenv|uv|poetry|pdm)\s+(?:install|add|download|wheel)\s")
+_OPTION_WITH_VALUE = re.compile(
+    r"\s(?:-[ictfG]|--(?:[a-z-]*index(?:-url)?|trusted-host|(?:only|no)-binary|find-links|target|group|python))"
+    r"\s+\S+"
+)
+_PIN = re.compile(r"(?:==?=?|@|\s)\s*(v?\d[\w.!+-]*)$")
+
+
+def parse_query(typed: str) -> Query:
+    """A name as people type or paste it: alone, with a version, as a requirement or in an install command."""
+    text = "".join(filter(str.isprintable, " ".join(typed[:MAX_QUERY_LENGTH].split()))).rstrip(".,?")
+    if command := _COMMAND.search(text.lower()):
+        words = _OPTION_WITH_VALUE.sub("", f" {text[command.end() :]}").split()
+        # Of several requirements the first is taken, with any operator and version that follow it.
+        arguments = " ".join(word for word in words if not word.startswith("-"))
+        text = re.split(r"(?<=[\w'\"\]]) (?=['\"]?[A-Za-z])", arguments)[0]
+    text = re.sub(r"\[.*?\]|;.*|['\"`‘’“”()]", "", text).strip()  # noqa: RUF001
+    name, version = re.split(r"[=<>~@^\[]|!=", text)[0], None
+    if (pin := _PIN.search(text)) and name.strip() in (text, text[: pin.start()].strip()):
+        name, version = text[: pin.start()], parse_version(pin[1])
+    return Query(canonicalize_name("-".join(name.split())), version)
+
+
+def parse_version(text: str) -> Version | None:
+    try:
+        return Version(text) if len(text) <= MAX_QUERY_LENGTH else None
+    except InvalidVersion:
+        return None
 
 
 def _within_one_typo(letters: str) -> set[str]:
@@ -109,10 +149,9 @@ def _score(letters: str, hit: Hit) -> float:
     return _likeness(letters, hit.name) + 0.05 * math.log10(1 + hit.demand) + 0.1 * hit.has_wheels
 
 
-def search_projects(connection: Connection, query: str, *, thorough: bool = True) -> list[Hit]:
+def search_projects(connection: Connection, name: str, *, thorough: bool = True) -> list[Hit]:
     """Best first. Unless `thorough`, only the index is used."""
-    name = re.split("[=<>~!;[]", query[:MAX_QUERY_LENGTH].lower())[0]
-    words = re.findall("[a-z0-9]+", name)
+    words = re.findall("[a-z0-9]+", name[:_MAX_NAME_LENGTH].lower())
     letters = "".join(words)
     if not letters:
         return []
@@ -122,4 +161,4 @@ def search_projects(connection: Connection, query: str, *, thorough: bool = True
     if thorough and len(letters) > 4 and not names:
         names = _resembling(connection, letters)
     hits = _hits(connection, names)
-    return sorted(hits, key=lambda hit: (-_score(letters, hit), hit.name))[:_RESULTS]
+    return sorted(hits, key=lambda hit: (hit.name != name, -_score(letters, hit), hit.name))[:_RESULTS]

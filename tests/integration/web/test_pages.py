@@ -9,6 +9,7 @@ from bs4 import BeautifulSoup
 from sqlalchemy import create_engine, func, insert, text, update
 
 from tests.support.browser import visitor
+from tests.support.pi_shell import printed_lines
 from tests.support.records import MISSING_HEADER, Records
 from wheelfarm_common.model.builds import BuildReport
 from wheelfarm_common.model.states import Reason, State
@@ -49,9 +50,12 @@ def test_home_charts_builds_and_gives_set_up_lines_for_the_address_used(visit, r
     assert read(home, ".chart strong") == ["3", "67%", "1", "0"]
     assert read(home, "tbody td:first-child") == ["bad 1.0", "good 1.0", "old 1.0"]
     index = "http://farm.example:8080/bookworm-x86_64/simple/"
-    pip, *others = read(home, ".command")[:4]
-    assert pip.endswith(f"global.index-url {index} pip config set global.trusted-host farm.example:8080")
+    pip, *others = (printed_lines(home.text, records.target, each) for each in ("pip", "uv", "Poetry", "PDM"))
+    assert pip.startswith("python3 -m venv ~/env && source ~/env/bin/activate\n")
+    assert pip.endswith(f"index-url {index}\npip config set global.trusted-host farm.example:8080")
     assert all(index in line for line in others)
+    [set_up] = read(home, "#setup")
+    assert all(words in set_up for words in ("getconf LONG_BIT", "Pi Zero", "has no ARMv6 system"))
     assert "reboot" not in visit("/", headers={"host": "x;reboot"}).text
 
 
@@ -62,7 +66,7 @@ def test_a_public_url_sets_commands_and_the_prefix_of_links(farm, records):
         page = visit("/project/pkg/")
         assert visit("/project/PKG", allow_redirects=False).headers["location"] == "/pi/project/pkg/"
     index = "https://farm.example/pi/bookworm-x86_64/simple/"
-    assert read(page, ".command") == [f"pip install pkg==1.0 --extra-index-url {index}"]
+    assert read(page, ".command")[0] == f"PIP_EXTRA_INDEX_URL={index} pip install pkg==1.0"
     assert set(re.findall(r'(?:href|src|action)="(/[^/]*)', page.text)) == {"/pi"}
 
 
@@ -74,9 +78,9 @@ def test_a_project_offers_the_release_that_an_installer_would_take(visit, record
     records.build("my-pkg", "3.0", MISSING_HEADER, log="the whole log\n")
     records.job("my-pkg", "1.9", "upstream", target="trixie-armv7l")
     page = visit("/project/My.Pkg")
-    ours, upstreams = read(page, ".command")
-    assert ours.startswith("sudo apt install liba libb pip install my-pkg==1.10 ")
-    assert upstreams.startswith("pip install my-pkg==1.9 ")
+    ours, upstreams = (printed_lines(page.text, each, "uv") for each in (records.target, "trixie-armv7l"))
+    assert ours.startswith("sudo apt install liba libb\nuv pip install my-pkg==1.10 ")
+    assert upstreams.startswith("uv pip install my-pkg==1.9 ")
     assert read(page, "tbody th") == ["3.0", "2.0rc1 pre-release", "1.11 yanked", "1.10", "1.9"]
     [shown] = read(page)
     for words in (
@@ -89,6 +93,83 @@ def test_a_project_offers_the_release_that_an_installer_would_take(visit, record
         assert words in shown
     assert f'href="/files/{sha256}/{filename}"' in page.text
     assert visit(re.search(r'href="([^"]+\.txt)"', page.text)[1]).text == "the whole log\n"
+
+
+def test_a_project_says_for_each_system_why_it_has_no_wheel(visit, records):
+    records.wheel("pkg", "1.0")
+    records.build("pkg", "2.0", MISSING_HEADER)
+    records.job("pkg", "2.0", target="bookworm-armv7l")
+    records.job("pkg", "2.0", "skipped", note="Too large.", target="trixie-armv7l")
+    records.build("pkg", "2.0", target="bookworm-aarch64")
+    lacks, others = (
+        "The farm has no wheel of pkg",
+        "There are wheels for bookworm-x86_64, which are not for this system.",
+    )
+    assert read(visit("/project/pkg/"), ".no-wheel")[:5] == [
+        f"{lacks} 2.0 for bookworm-x86_64. The build of 2.0 failed. A system package is missing. "
+        "These lines install 1.0.",
+        f"{lacks} for bookworm-armv7l. The build of 2.0 is queued, so look again later. {others}",
+        f"{lacks} for trixie-armv7l. The build of 2.0 was skipped: Too large. {others}",
+        f"{lacks} for bookworm-aarch64. Its build of 2.0 was withdrawn. {others}",
+        f"{lacks} for trixie-aarch64. Nobody has asked it to build one for this system. "
+        f"You can ask the farm's operator. {others}",
+    ]
+    records.release("pkg", "2.0", upstream_yank="")
+    assert "The build of 2.0 failed" in read(visit("/project/pkg/2.0/"), ".no-wheel")[0]
+
+
+def test_a_release_has_a_page_under_any_spelling(visit, records):
+    for version in ("1.0", "1!2.0+local"):
+        records.wheel("my-pkg", version)
+    for path in ("/project/my-pkg/1.0/", "/project/My_Pkg/v1.0.0", "/search?q=pip+install+My.Pkg==1"):
+        page = visit(path)
+        assert page.url.endswith("/project/my-pkg/1.0/")
+        assert read(page, "tbody th") == ["1.0"]
+        assert "pip install my-pkg==1.0 " in read(page, ".command")[0]
+    assert read(visit("/search", params={"q": "my-pkg 1!2+local"}), "h1") == ["my-pkg 1!2.0+local"]
+    for version in ("9", "nonsense", "9" * 5000):
+        page = visit(f"/project/my-pkg/{version}/")
+        assert page.status_code == 404
+        assert "The farm has no release" in page.text
+        assert 'href="/project/my-pkg/"' in page.text
+    assert visit("/project/my-pkg/json/").json()["package"] == "my-pkg"
+
+
+def test_search_says_first_that_a_name_does_not_exist(visit, records):
+    for name in ("requests", "py-yaml", "pyyaml"):
+        records.project(name)
+    for typed in ("request", "Request 1.2", "pip install request"):
+        assert read(visit("/search", params={"q": typed}), "h1, h2, .name") == [
+            "The farm has no project named “request”",
+            "Other projects with similar names",
+            "requests",
+        ]
+    assert read(visit("/search?q=pip install PyYAML"), "h1, .name") == ["Search", "pyyaml", "py-yaml"]
+
+
+def test_a_visitor_is_not_told_to_do_what_only_the_operator_can(visit, records):
+    job, _ = records.build("pkg", diagnosis=MISSING_HEADER)
+    for path in ("/project/pkg/", f"/build/{job}/"):
+        assert "install it on your device" in read(visit(path), ".advice")[0]
+        assert read(visit(path), ".diagnosis details") == [f"For the farm's operator{MISSING_HEADER.advice}"]
+
+
+@pytest.mark.parametrize("outcome", ["cancelled", "lost", "returned"])
+def test_a_log_that_stops_in_the_middle_has_a_closing_line(visit, records, outcome):
+    job = records.job("pkg")
+    attempt = records.start(job)
+    records.log(attempt, "half a li")
+    records.end(attempt, outcome)
+    [closing] = read(visit(f"/build/{job}/"), ".log .closing")
+    assert closing.endswith("The log ends here.")
+    assert visit(f"/build/{job}/log/{attempt}.txt").text == f"half a li\n{closing}\n"
+
+
+def test_a_proxy_may_name_its_prefix_in_a_header(visit):
+    page = visit("/", headers={"host": "farm.example", "x-forwarded-prefix": "/pi/"}).text
+    assert "index-url http://farm.example/pi/bookworm-x86_64/simple/" in page
+    for odd in ("//other.example", "/a;reboot", "/../a", "pi"):
+        assert 'href="/farm/"' in visit("/", headers={"x-forwarded-prefix": odd}).text
 
 
 def test_removed_and_quarantined_wheels_are_offered_nowhere(visit, records):

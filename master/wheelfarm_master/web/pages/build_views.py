@@ -1,5 +1,6 @@
 """A build's page, the lines that it fetches while the build runs, and its log as a file."""
 
+import itertools
 from dataclasses import dataclass
 
 from starlette.exceptions import HTTPException
@@ -52,6 +53,20 @@ def _phase(build: Build) -> str:
     return f"{build.result.state}-{len(build.attempts)}"
 
 
+_INTERRUPTIONS = {
+    "cancelled": "The farm's operator cancelled this build.",
+    "lost": "The slave was lost during this build.",
+    "returned": "The slave gave this build back to the queue.",
+}
+
+
+def _closing_line(attempt: AttemptReport | None) -> str | None:
+    """For a log that stops in the middle, because the slave never came to write its result."""
+    if attempt is None or attempt.finished_at is None or attempt.outcome not in _INTERRUPTIONS:
+        return None
+    return f"wheelfarm: {_INTERRUPTIONS[attempt.outcome]} The log ends here."
+
+
 def _evidence(build: Build, attempt: AttemptReport) -> tuple[str, ...] | None:
     """None unless the attempt has failed."""
     diagnosis = attempt.report.diagnosis if attempt.report else None
@@ -81,7 +96,13 @@ def build_page(context: RequestContext) -> Response:
     if attempt and not attempt.log_pruned:
         log = _log_view(context, context.farm.logs.log(attempt.id), attempt, _evidence(build, attempt))
     return context.page(
-        "build.html", build=build, attempt=attempt, log=log, phase=_phase(build), window_lines=WINDOW_LINES
+        "build.html",
+        build=build,
+        attempt=attempt,
+        log=log,
+        phase=_phase(build),
+        closing_line=_closing_line(attempt),
+        window_lines=WINDOW_LINES,
     )
 
 
@@ -109,4 +130,6 @@ def log_file(context: RequestContext) -> Response:
     pieces = read_pieces(context.farm.logs.log(attempt.id), growing=attempt.is_running)
     name = f"{build.result.name}-{build.result.version}-{build.result.target}-{attempt.id}.log"
     headers = {"content-disposition": f'attachment; filename="{name}"'}
-    return StreamingResponse((piece.text for piece in pieces), headers=headers, media_type="text/plain")
+    ending = [f"\n{line}\n"] if (line := _closing_line(attempt)) else []
+    text = itertools.chain((piece.text for piece in pieces), ending)
+    return StreamingResponse(text, headers=headers, media_type="text/plain")

@@ -2,9 +2,10 @@
 
 import functools
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime
+from urllib.parse import quote
 
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
 from wheelfarm_common.model.states import State
 from wheelfarm_master.queue.jobs import Priority
@@ -12,9 +13,9 @@ from wheelfarm_master.reports.activity import DAY, HOUR, Period, daily_downloads
 from wheelfarm_master.reports.failures import failure_groups
 from wheelfarm_master.reports.farm_status import farm_status, job_counts
 from wheelfarm_master.reports.job_lists import next_jobs, recent_builds, waiting_jobs
-from wheelfarm_master.reports.search import MAX_QUERY_LENGTH, search_projects
+from wheelfarm_master.reports.search import MAX_QUERY_LENGTH, parse_query, search_projects
 from wheelfarm_master.reports.status_formats import find_problems
-from wheelfarm_master.web.pages.install_lines import describe_target, setup_lines
+from wheelfarm_master.web.pages.install_lines import describe_target
 from wheelfarm_master.web.pages.request_context import RequestContext
 
 
@@ -87,7 +88,6 @@ _LISTED_JOBS = 10
 
 
 def home(context: RequestContext) -> Response:
-    settings = context.farm.settings
     with context.farm.database.connect() as connection:
         counts = job_counts(connection).by_state
         history = periods(connection, DAY, _CHARTED_DAYS)
@@ -96,34 +96,43 @@ def home(context: RequestContext) -> Response:
             history = periods(connection, HOUR, 48)
         downloads = daily_downloads(connection, _CHARTED_DAYS)
         recent = recent_builds(connection, _LISTED_JOBS)
-    targets = sorted(settings.targets.values(), key=lambda target: target.name != settings.default_target)
     setups = [
-        (
-            target.name,
-            describe_target(target),
-            setup_lines(context.url, target.name, merged=settings.merge_upstream),
-        )
-        for target in targets
+        (target.name, describe_target(target), context.install_lines(target.name).set_up())
+        for target in context.targets
     ]
+    has_armv6 = any(target.architecture == "armv6l" for target in context.targets)
     charts = [*build_charts(history, counts[State.QUEUED] + counts[State.WAITING]), download_chart(downloads)]
-    return context.page("home.html", setups=setups, charts=charts, recent=recent)
+    return context.page("home.html", setups=setups, has_armv6=has_armv6, charts=charts, recent=recent)
 
 
 def search(context: RequestContext) -> Response:
-    query = context.request.query_params.get("q", "")[:MAX_QUERY_LENGTH]
+    typed = context.request.query_params.get("q", "")[:MAX_QUERY_LENGTH]
+    query = parse_query(typed)
     with context.farm.database.connect() as connection:
-        hits = search_projects(connection, query)
-    return context.page("search.html", query=query, hits=hits, is_missing=False)
+        hits = search_projects(connection, query.name)
+    is_known = any(hit.name == query.name for hit in hits)
+    if is_known and query.version:
+        return RedirectResponse(
+            f"{context.root}/project/{query.name}/{quote(str(query.version), '!+')}/", 302
+        )
+    return context.page(
+        "search.html", query=typed, hits=hits, missing=None if is_known else query.name or typed.strip()
+    )
 
 
 def overview(context: RequestContext) -> Response:
     with context.farm.database.connect() as connection:
+        read_at = datetime.now(UTC)
         status = farm_status(connection, context.farm.settings)
-        failures = context.memo.get("failures", lambda: failure_groups(connection, status.counts.by_reason))
+        failures_read_at, failures = context.memo.get(
+            "failures", lambda: (read_at, failure_groups(connection, status.counts.by_reason))
+        )
         upcoming = next_jobs(connection, status.counts.by_target, _LISTED_JOBS)
         upcoming += waiting_jobs(connection, _LISTED_JOBS)
     return context.page(
         "farm.html",
+        read_at=read_at,
+        failures_read_at=failures_read_at,
         status=status,
         problems=find_problems(status),
         failures=failures,

@@ -1,9 +1,13 @@
 """The lines that visitors copy: setting an installer up, and installing a release."""
 
+import json
 import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from wheelfarm_common.model.targets import Target
+from wheelfarm_common.model.text import apt_line
 
 _SYSTEMS = {
     "armv6l": "32-bit ARMv6",
@@ -12,42 +16,88 @@ _SYSTEMS = {
     "x86_64": "64-bit PC",
 }
 
+# From Debian 12 on, nothing may be installed into the system's Python. Poetry and PDM make their own.
+_VIRTUAL_ENVIRONMENT = "python3 -m venv ~/env && source ~/env/bin/activate"
+_UV_FILE = "~/.config/uv/uv.toml"
+
 
 def describe_target(target: Target) -> str:
     return f"{target.suite.capitalize()}, {_SYSTEMS[target.architecture]}, Python {target.python_minor}"
 
 
-def _untrusted_host(site: str) -> str | None:
-    """The host that pip and PDM must be told to trust, since they refuse plain HTTP to another machine."""
-    parts = urlsplit(site)
-    is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
-    return None if parts.scheme == "https" or is_local else shlex.quote(parts.netloc)
+@dataclass(frozen=True)
+class InstallLines:
+    """Shell commands for one target's index, by installer."""
+
+    site: str
+    target: str
+    merged: bool
+    """An index that merges upstream's files replaces upstream, and any other goes beside it."""
+
+    def set_up(self) -> dict[str, str]:
+        """Settings that last. Running the lines again, for another target too, replaces them."""
+        pip = [
+            self.merged and f"pip config set global.index-url {self._index}",
+            # Raspberry Pi OS names an extra index, whose file pip takes when the names are equal. An empty
+            # value does not override that in every version of pip, and the farm's own URL does.
+            f"pip config set global.extra-index-url {self._index}",
+            self._plain_host and f"pip config set global.trusted-host {self._plain_host}",
+        ]
+        uv = [
+            f"mkdir -p ~/.config/uv && touch {_UV_FILE}",
+            f"sed -i '/^# wheelfarm$/,/^default/d' {_UV_FILE}",
+            f"cat >> {_UV_FILE} <<'END'\n\n# wheelfarm\n[[index]]",
+            f"url = {json.dumps(self._url, ensure_ascii=False)}\ndefault = {json.dumps(self.merged)}\nEND",
+        ]
+        return {
+            "pip": _script(_VIRTUAL_ENVIRONMENT, *pip),
+            "uv": _script(_VIRTUAL_ENVIRONMENT, *uv),
+            "Poetry": self._poetry_source,
+            "PDM": self._pdm_source,
+        }
+
+    def install(self, requirement: str, debian_packages: Sequence[str] = ()) -> dict[str, str]:
+        """Lines that need no earlier set-up."""
+        spec, apt = shlex.quote(requirement), bool(debian_packages) and apt_line(debian_packages)
+        # A flag would only add to the extra indexes in pip.conf. The variable replaces them.
+        if self.merged:
+            pip = f"PIP_EXTRA_INDEX_URL=' ' pip install {spec} --index-url {self._index}"
+        else:
+            pip = f"PIP_EXTRA_INDEX_URL={self._index} pip install {spec}"
+        uv = f"uv pip install {spec} --{'default-' if self.merged else ''}index {self._index}"
+        return {
+            "pip": _script(apt, f"{pip} --trusted-host {self._plain_host}" if self._plain_host else pip),
+            "uv": _script(apt, uv),
+            "Poetry": _script(apt, self._poetry_source, f"poetry add {spec}"),
+            "PDM": _script(apt, self._pdm_source, f"pdm add {spec}"),
+        }
+
+    @property
+    def _url(self) -> str:
+        return f"{self.site}/{self.target}/simple/"
+
+    @property
+    def _index(self) -> str:
+        return shlex.quote(self._url)
+
+    @property
+    def _plain_host(self) -> str:
+        """The host that pip and PDM must be told to trust: they refuse plain HTTP to another machine."""
+        parts = urlsplit(self.site)
+        is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
+        return "" if parts.scheme == "https" or is_local else shlex.quote(parts.netloc)
+
+    @property
+    def _poetry_source(self) -> str:
+        farm = f"poetry source add --priority=primary wheelfarm {self._index}"
+        return _script(farm, not self.merged and "poetry source add pypi")
+
+    @property
+    def _pdm_source(self) -> str:
+        source = "pypi" if self.merged else "pypi.wheelfarm"
+        trust = self._plain_host and f"pdm config {source}.verify_ssl false"
+        return _script(f"pdm config {source}.url {self._index}", trust)
 
 
-def _index(site: str, target: str) -> str:
-    return shlex.quote(f"{site}/{target}/simple/")
-
-
-def setup_lines(site: str, target: str, *, merged: bool) -> dict[str, str]:
-    """By installer. An index that merges upstream's files replaces upstream, and any other goes beside it."""
-    index, host = _index(site, target), _untrusted_host(site)
-    pdm_source = "pypi" if merged else "pypi.wheelfarm"
-    lines: dict[str, list[str | None]] = {
-        "pip": [
-            f"pip config set global.{'' if merged else 'extra-'}index-url {index}",
-            host and f"pip config set global.trusted-host {host}",
-        ],
-        "uv": [f"export {'UV_DEFAULT_INDEX' if merged else 'UV_INDEX'}={index}"],
-        "Poetry": [
-            f"poetry source add --priority=primary wheelfarm {index}",
-            None if merged else "poetry source add pypi",
-        ],
-        "PDM": [f"pdm config {pdm_source}.url {index}", host and f"pdm config {pdm_source}.verify_ssl false"],
-    }
-    return {installer: "\n".join(filter(None, each)) for installer, each in lines.items()}
-
-
-def pip_line(site: str, target: str, spec: str, *, merged: bool) -> str:
-    host = _untrusted_host(site)
-    line = f"pip install {shlex.quote(spec)} --{'' if merged else 'extra-'}index-url {_index(site, target)}"
-    return f"{line} --trusted-host {host}" if host else line
+def _script(*lines: str | bool) -> str:
+    return "\n".join(line for line in lines if isinstance(line, str) and line)

@@ -1,12 +1,25 @@
 """A project's page, and its badge."""
 
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from packaging.utils import canonicalize_name
 from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
 from wheelfarm_common.model.states import State
-from wheelfarm_master.reports.projects import Coverage, ReleaseReport, coverage_of, project_grid, releases_of
-from wheelfarm_master.reports.search import MAX_QUERY_LENGTH, search_projects
-from wheelfarm_master.web.pages.install_lines import describe_target, pip_line
+from wheelfarm_master.queue.results import JobResult
+from wheelfarm_master.reports.projects import (
+    Coverage,
+    Grid,
+    Offer,
+    ReleaseReport,
+    coverage_of,
+    project_grid,
+    releases_of,
+)
+from wheelfarm_master.reports.search import MAX_QUERY_LENGTH, parse_version, search_projects
+from wheelfarm_master.web.pages.install_lines import describe_target
 from wheelfarm_master.web.pages.piwheels_api import upstream_page
 from wheelfarm_master.web.pages.request_context import RequestContext
 
@@ -14,51 +27,74 @@ _GREEN, _RED, _BLUE, _GREY = "#1a7f45", "#c4320a", "#1f63c6", "#6b6670"
 _BADGE_CHARACTER_WIDTH = 6.6
 
 
+@dataclass(frozen=True)
+class System:
+    """What a project's page says to a visitor who has chosen this target."""
+
+    target: str
+    description: str | None
+    offer: Offer | None
+    lines: dict[str, str]
+    """By installer. Empty when there is no offer."""
+    lacking: JobResult | None
+
+
+def _systems(context: RequestContext, project: str, grid: Grid) -> list[System]:
+    """Every target has one, so that a visitor never takes another system's lines for want of their own."""
+    descriptions = {target.name: describe_target(target) for target in context.targets}
+    systems = []
+    for target in dict.fromkeys([*descriptions, *grid.offers]):
+        lines = {}
+        if offer := grid.offers.get(target):
+            packages = offer.wheel.runtime_packages if offer.wheel else ()
+            lines = context.install_lines(target).install(f"{project}=={offer.release.version}", packages)
+        systems.append(System(target, descriptions.get(target), offer, lines, grid.lacking.get(target)))
+    return systems
+
+
 def project_page(context: RequestContext) -> Response:
+    """All of a project's releases or, when the path has a version, that one."""
     settings, page = context.farm.settings, context.number("page") or 1
-    asked = context.request.path_params["name"]
+    asked, version = context.request.path_params["name"], context.request.path_params.get("version")
     with context.farm.database.connect() as connection:
         project = context.project(connection)
         if project is None:
-            hits = search_projects(connection, asked, thorough=False)
-            return context.page(
-                "search.html", 404, query=asked[:MAX_QUERY_LENGTH], hits=hits, is_missing=True
-            )
-        path = f"/project/{project.name}/"
+            query = asked[:MAX_QUERY_LENGTH]
+            hits = search_projects(connection, query, thorough=False)
+            return context.page("search.html", 404, query=query, hits=hits, missing=canonicalize_name(query))
+        releases, path = releases_of(connection, project), f"/project/{project.name}/"
+        if version is not None:
+            wanted = parse_version(version)
+            releases = [release for release in releases if release.version == wanted]
+            if not releases:
+                return context.page(
+                    "no_release.html", 404, project=project, version=version[:MAX_QUERY_LENGTH]
+                )
+            version = str(releases[0].version)
+            path += f"{version}/"
         if context.request.scope["path"] != path:
-            return RedirectResponse(context.root + path + (f"?page={page}" if page > 1 else ""), 301)
-        grid = project_grid(connection, project, settings.default_target, page)
+            return RedirectResponse(
+                context.root + quote(path, "/!+") + (f"?page={page}" if page > 1 else ""), 301
+            )
+        grid = project_grid(connection, project, releases, settings.default_target, page)
     if page > grid.pages:
         raise HTTPException(404, "This project has no such page of releases.")
     return context.page(
         "project.html",
         project=project,
+        version=version,
         grid=grid,
         page=page,
-        systems={name: describe_target(target) for name, target in settings.targets.items()},
-        pip_lines={
-            target: pip_line(
-                context.url,
-                target,
-                f"{project.name}=={offer.release.version}",
-                merged=settings.merge_upstream,
-            )
-            for target, offer in grid.offers.items()
-        },
+        systems=_systems(context, project.name, grid),
         upstream_page=upstream_page(settings, project.name),
     )
 
 
 def _badge_text(coverage: Coverage, releases: list[ReleaseReport]) -> tuple[str, str]:
-    """The words and the colour for the newest release that has a job or a wheel, a final one if possible."""
-    known = [
-        each
-        for each in releases
-        if each.yank is None and (each.id in coverage.states or coverage.installs(each))
-    ]
-    if not known:
+    """The words and the colour."""
+    newest = coverage.newest(releases)
+    if newest is None:
         return "no wheel", _GREY
-    newest = min(known, key=lambda release: release.version.is_prerelease)
     if coverage.installs(newest):
         return str(newest.version), _GREEN
     state = coverage.states[newest.id]

@@ -17,12 +17,15 @@ from starlette.responses import HTMLResponse, Response
 
 from wheelfarm_common import __version__
 from wheelfarm_common.model import text
+from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import iso_time, printable, without_credentials
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.pacing import Memo
 from wheelfarm_master.index.page import file_path
 from wheelfarm_master.reports import status_formats
 from wheelfarm_master.reports.projects import ProjectReport, find_project
+from wheelfarm_master.web.pages.install_lines import InstallLines
+from wheelfarm_master.web.pages.visitor_advice import visitor_advice
 
 STATIC_FOLDER = Path(__file__).with_name("static")
 
@@ -45,6 +48,10 @@ def _day(moment: datetime) -> str:
     return moment.astimezone(UTC).date().isoformat()
 
 
+def _clock(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%H:%M:%S} UTC"
+
+
 _ENVIRONMENT = jinja2.Environment(
     loader=jinja2.PackageLoader("wheelfarm_master.web.pages"),
     autoescape=True,
@@ -59,11 +66,13 @@ _ENVIRONMENT.globals.update(
     file_path=file_path,
     status_formats=status_formats,
     reason_titles=text.REASON_TITLES,
+    visitor_advice=visitor_advice,
     wheelfarm_version=__version__,
 )
 _ENVIRONMENT.filters.update(
     ago=text.ago,
     apt_line=text.apt_line,
+    clock=_clock,
     counted=text.counted,
     day=_day,
     duration=text.duration,
@@ -79,6 +88,7 @@ def render(template: str, **values: object) -> str:
 
 
 _HOST = re.compile(r"(?:[A-Za-z0-9._-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\])(?::[0-9]{1,5})?")
+_PREFIX = re.compile(r"(?:/[A-Za-z0-9_~-][A-Za-z0-9._~-]{0,99}){1,10}")
 _NAME = re.compile(r"[A-Za-z0-9._-]{1,200}")
 _NUMBER = re.compile(r"[0-9]{1,18}")
 
@@ -99,12 +109,24 @@ class RequestContext:
             return without_credentials(settings.public_url).rstrip("/")
         host = self.request.headers.get("host", "")
         scheme = "https" if self.request.scope["scheme"] == "https" else "http"
-        return f"{scheme}://{host if _HOST.fullmatch(host) else settings.http.from_this_machine}"
+        return f"{scheme}://{host if _HOST.fullmatch(host) else settings.http.from_this_machine}{self.root}"
 
     @property
     def root(self) -> str:
         """The path that links start with. It is empty unless a proxy serves the site below a prefix."""
-        return urlsplit(self.farm.settings.public_url or "").path.rstrip("/")
+        if self.farm.settings.public_url:
+            return urlsplit(self.farm.settings.public_url).path.rstrip("/")
+        prefix = self.request.headers.get("x-forwarded-prefix", "").rstrip("/")
+        return prefix if _PREFIX.fullmatch(prefix) else ""
+
+    @property
+    def targets(self) -> list[Target]:
+        """The farm's targets, the default one first."""
+        settings = self.farm.settings
+        return sorted(settings.targets.values(), key=lambda target: target.name != settings.default_target)
+
+    def install_lines(self, target: str) -> InstallLines:
+        return InstallLines(self.url, target, merged=self.farm.settings.merge_upstream)
 
     def number(self, key: str) -> int | None:
         """A whole number from the path or the query, if it is there."""

@@ -40,7 +40,9 @@ def _static(context: RequestContext) -> Response:
     path = _STATIC_FILES.get(context.request.path_params["name"])
     if path is None:
         raise HTTPException(404)
-    return FileResponse(path, headers={"cache-control": "max-age=604800"})
+    # Pages link to a file with its version. A script that imports another can't, so that one is not kept.
+    is_versioned = "v" in context.request.query_params
+    return FileResponse(path, headers={"cache-control": "max-age=604800" if is_versioned else "no-cache"})
 
 
 _VIEWS: dict[str, View] = {
@@ -53,6 +55,8 @@ _VIEWS: dict[str, View] = {
     "/project/{name}/json": piwheels_api.project_json,
     "/project/{name}/json/": piwheels_api.project_json,
     "/project/{name}/badge.svg": project_views.badge,
+    "/project/{name}/{version}/": project_views.project_page,
+    "/project/{name}/{version}": project_views.project_page,
     "/packages.json": piwheels_api.packages_json,
     "/build/{job}/": build_views.build_page,
     "/build/{job}": lambda context: RedirectResponse(f"{context.root}/build/{context.number('job')}/", 301),

@@ -7,12 +7,15 @@ async function copy(code) {
   } catch {
     // The clipboard API is missing over plain HTTP, which is how most private farms are reached.
     getSelection().selectAllChildren(code);
-    return document.execCommand("copy");
+    const isCopied = document.execCommand("copy");
+    if (isCopied) getSelection().removeAllRanges();
+    return isCopied;
   }
 }
 
 function addButtons() {
   for (const command of document.querySelectorAll(".command")) {
+    if (command.querySelector("button")) continue;
     const button = Object.assign(document.createElement("button"), { textContent: "Copy", ariaLive: "polite" });
     button.addEventListener("click", async () => {
       button.textContent = (await copy(command.querySelector("code"))) ? "Copied" : "Selected";

@@ -1,5 +1,7 @@
 // A build's page: links to lines without a reload, and following the job while it runs.
 
+import { fetchNews } from "./offline.js";
+
 const INTERVAL_MS = 700;
 const MAX_LINES = 6000;
 const log = document.querySelector(".log");
@@ -14,7 +16,7 @@ function choose(event) {
   const line = link && document.getElementById(link.hash.slice(1));
   if (!line || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  history.replaceState(null, "", link.href);
+  history.replaceState(null, "", link.getAttribute("href"));
   log.querySelector(".chosen")?.classList.remove("chosen");
   line.classList.add("chosen");
   if (!log.contains(link)) {
@@ -22,6 +24,39 @@ function choose(event) {
     log.focus();
     centre(line);
   }
+}
+
+// Tab passes through the log in one stop, at a line that is in view, and the arrow keys move between lines.
+function firstLinkInView() {
+  const chosen = log.querySelector(".chosen, :target");
+  const isInView = (line) => line.offsetTop >= log.scrollTop && line.offsetTop < log.scrollTop + log.clientHeight;
+  const line = chosen && isInView(chosen) ? chosen : [...log.children].find(isInView);
+  return line?.querySelector("a");
+}
+
+function leaveOutOfTabOrder() {
+  for (const link of log.querySelectorAll("a:not([tabindex])")) link.tabIndex = -1;
+}
+
+function moveByKey(event) {
+  const line = event.target.closest(".log > div");
+  const moves = line
+    ? {
+        ArrowUp: line.previousElementSibling?.querySelector("a"),
+        ArrowDown: line.nextElementSibling?.querySelector("a"),
+        Home: log.querySelector("a"),
+        End: log.querySelector("div:last-of-type > a"),
+      }
+    : { Tab: !event.shiftKey && firstLinkInView() };
+  if (!moves[event.key]) return;
+  event.preventDefault();
+  moves[event.key].focus();
+}
+
+// The newest lines are at the bottom, so a log that leads its page must end above the fold.
+function fitToWindow() {
+  const room = innerHeight - (log.getBoundingClientRect().top + scrollY) - 12;
+  log.style.maxHeight = `${Math.max(room, 200)}px`;
 }
 
 function showFirst() {
@@ -42,6 +77,7 @@ function showFirst() {
 function append(html) {
   const isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
   log.insertAdjacentHTML("beforeend", html);
+  leaveOutOfTabOrder();
   for (let extra = log.childElementCount - MAX_LINES; extra > 0; extra--) log.firstElementChild.remove();
   if (isAtEnd) log.scrollTop = log.scrollHeight;
 }
@@ -49,8 +85,8 @@ function append(html) {
 // Resolves to whether there is more to fetch at once.
 async function catchUp() {
   const query = log?.dataset.offset ? new URLSearchParams({ ...log.dataset }) : "";
-  const response = await fetch(`live?${query}`);
-  const news = await response.json();
+  const news = await fetchNews(`live?${query}`, (response) => response.json());
+  if (!news) return false;
   if (news.phase !== phase) {
     location.reload();
     return new Promise(() => {});
@@ -66,10 +102,15 @@ async function catchUp() {
 
 if (log) {
   document.addEventListener("click", choose);
+  log.addEventListener("keydown", moveByKey);
+  leaveOutOfTabOrder();
+  if (log.classList.contains("first")) {
+    fitToWindow();
+    addEventListener("resize", fitToWindow);
+  }
   showFirst();
 }
 while (phase) {
-  // The farm may be restarting, and the next turn tries again.
-  const hasMore = await catchUp().catch(() => false);
+  const hasMore = await catchUp();
   if (!hasMore) await new Promise((resolve) => setTimeout(resolve, INTERVAL_MS));
 }
