@@ -1,5 +1,6 @@
 """A SPEC: a project and some of its versions, written as pip takes it."""
 
+import re
 from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
@@ -32,3 +33,12 @@ class Spec:
 
     def __str__(self) -> str:
         return f"{self.name}{self.specifier}"
+
+
+def is_index_heading(text: str, project: str) -> bool:
+    """Whether an HTML page's heading is what indexes and folder listings write above a project's files.
+
+    It tells a project without files from a login page, which also lists none.
+    """
+    subjects = re.findall(r"(?:links for|index of|directory listing for)\s+(\S+)", text, re.IGNORECASE)
+    return any(canonicalize_name(each.strip("/").rpartition("/")[2]) == project for each in subjects)

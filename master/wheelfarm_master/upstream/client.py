@@ -141,7 +141,7 @@ class Client:
         """Whether anything is at this address. No body is fetched."""
         try:
             with self._request("HEAD", url, time.monotonic() + timeout, None) as response:
-                return response.status_code not in (404, 410, *PASSING_STATUSES)
+                return response.status_code not in (401, 403, 404, 410, *PASSING_STATUSES)
         except (OSError, HTTPError, ValueError):
             return False
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from urllib.parse import quote, unquote, urljoin
 
-from wheelfarm_master.upstream.client import Answer, Client, UpstreamError, shared_client
+from wheelfarm_master.upstream.client import Answer, BadAnswerError, Client, UpstreamError, shared_client
 from wheelfarm_master.upstream.listing import Listing, project_name, read_version
 from wheelfarm_master.upstream.page_readers import LinkReader, stream_list
 from wheelfarm_master.upstream.project_page import Page, parse_html_page, parse_json_page, read_count
@@ -65,11 +65,19 @@ def _page_url(client: Client, name: str) -> str:
     return f"{client.url}{quote(name, safe='')}/"
 
 
+def _last_segment(url: str) -> str | None:
+    """The project whose page is at this address, if it can be one."""
+    path = re.split("[?#]", url)[0].removesuffix("index.html").rstrip("/")
+    return project_name(unquote(path.rpartition("/")[2]))
+
+
 def fetch_page(client: Client, known: Known, timeout: float, announced: int | None = None) -> Fetched:
     """Ask for the page. If a cache answers with less than a serial already seen, ask once past it."""
 
     def read(answer: Answer) -> Fetched:
         if answer.is_missing:
+            if answer.response.history and _last_segment(answer.response.url) != known.name:
+                raise BadAnswerError("it redirects to a missing page that is not the project's")
             return Fetched(known, is_missing=True)
         serial = read_count(answer.response.headers.get("X-PyPI-Last-Serial"))
         if answer.is_unchanged:
@@ -91,12 +99,7 @@ def fetch_page(client: Client, known: Known, timeout: float, announced: int | No
 
 
 def confirm_deletion(client: Client, known: Known, others: Sequence[str], timeout: float) -> None:
-    """A broken proxy or a wrong URL says 404 to everything, so some other page must still be there.
-
-    An index need not have a root page. When the farm knows no other page of it, the 404 is all there is.
-    """
-    if not others and known.listed_by == client.url:
-        return
+    """A broken proxy or a wrong URL says 404 to everything, so some other page must still be there."""
     if not any(
         client.has(url, timeout) for url in (*(_page_url(client, each) for each in others), client.url)
     ):
@@ -133,7 +136,7 @@ def read_feed(client: Client) -> list[tuple[str, str]]:
 
 def json_entries(answer: Answer) -> Iterator[str]:
     """Rows for COPY. A valid name holds nothing that would need escaping."""
-    for entry in stream_list(answer.chunks(), "projects", {}):
+    for entry in stream_list(answer.chunks(), "projects"):
         if isinstance(entry, dict) and (name := project_name(entry.get("name"))):
             serial = read_count(entry.get("_last-serial"))
             yield f"{name}\t{'' if serial is None else serial}\n"
@@ -141,6 +144,5 @@ def json_entries(answer: Answer) -> Iterator[str]:
 
 def html_entries(answer: Answer) -> Iterator[str]:
     for link in LinkReader(max_tags=4 * MAX_PROJECTS).links(answer.chunks()):
-        path = re.split("[?#]", link["href"])[0].removesuffix("index.html").rstrip("/")
-        if name := project_name(unquote(path.rpartition("/")[2])):
+        if name := _last_segment(link["href"]):
             yield f"{name}\t\n"

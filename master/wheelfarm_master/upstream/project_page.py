@@ -1,7 +1,6 @@
 """A project's simple page, in JSON or HTML, as a Listing. A bad entry is left out and spoils no other."""
 
 import hashlib
-import itertools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,12 +11,15 @@ from urllib.parse import quote, unquote, urljoin
 from packaging.utils import canonicalize_name
 
 from wheelfarm_common.model.records import LARGEST_INTEGER
+from wheelfarm_common.model.specs import is_index_heading
 from wheelfarm_common.model.text import one_line
 from wheelfarm_master.upstream.client import BadAnswerError, OversizedError
 from wheelfarm_master.upstream.listing import STATUSES, ListedFile, Listing, is_distribution, parse_filename
-from wheelfarm_master.upstream.page_readers import LinkReader, stream_list
+from wheelfarm_master.upstream.page_readers import LinkReader, read_json
 
 MAX_FILES = 50_000
+_VALUES_PER_FILE = 24
+_NOT_A_PROJECT_PAGE = "the answer is not the project's page, and may be a login or error page"
 _MAX_URL_LENGTH = 4096
 _DIGESTS = {
     name: re.compile(f"[0-9a-fA-F]{{{hashlib.new(name, usedforsecurity=False).digest_size * 2}}}")
@@ -46,19 +48,23 @@ def read_count(value: object) -> int | None:
 
 
 def parse_json_page(name: str, url: str, chunks: Iterable[str]) -> Page:
-    members: dict[str, Any] = dict.fromkeys(("meta", "name", "project-status"))
-    entries = stream_list(chunks, "files", members)
-    first = list(itertools.islice(entries, 1))
-    files = _files(name, url, itertools.chain(first, entries))
-    meta, status = _table(members["meta"]), _table(members["project-status"])
+    members = _table(read_json(chunks, _VALUES_PER_FILE * MAX_FILES))
+    entries = members.get("files")
+    if not isinstance(entries, list):
+        raise BadAnswerError("the answer is not a JSON page with a list of files")
+    files = _files(name, url, entries)
+    meta, status = _table(members.get("meta")), _table(members.get("project-status"))
     _check_api_version(meta.get("api-version"))
-    if isinstance(members["name"], str) and canonicalize_name(members["name"]) != name:
+    is_named = isinstance(members.get("name"), str)
+    if is_named and canonicalize_name(members["name"]) != name:
         raise BadAnswerError("the answer is another project's page")
     # Early adopters of project status put it under `meta`.
     state = status.get("status") or status.get("state") or meta.get("project-status")
     reason = status.get("reason") or meta.get("project-status-reason")
     serial = read_count(meta.get("_last-serial"))
-    declares_no_files = not first and serial is not None and isinstance(members["name"], str)
+    if not (_has_own_file(name, files) or state == "quarantined" or (is_named and (files or not entries))):
+        raise BadAnswerError(_NOT_A_PROJECT_PAGE)
+    declares_no_files = not entries and serial is not None and is_named
     return Page(_listing(name, files, state, reason), serial, declares_no_files=declares_no_files)
 
 
@@ -67,7 +73,14 @@ def parse_html_page(name: str, url: str, chunks: Iterable[str]) -> Page:
     files = _files(name, url, (_entry(link, reader.base) for link in reader.links(chunks)))
     _check_api_version(reader.meta.get("pypi:repository-version"))
     status, reason = reader.meta.get("pypi:project-status"), reader.meta.get("pypi:project-status-reason")
+    if not (_has_own_file(name, files) or reader.meta or is_index_heading(reader.headings, name)):
+        raise BadAnswerError(_NOT_A_PROJECT_PAGE)
     return Page(_listing(name, files, status, reason), is_whole=reader.is_whole)
+
+
+def _has_own_file(name: str, files: Iterable[ListedFile]) -> bool:
+    """A login page may link to a download too, such as a VPN client."""
+    return any(file.version or canonicalize_name(file.filename).startswith(f"{name}-") for file in files)
 
 
 def _check_api_version(version: object) -> None:

@@ -1,5 +1,6 @@
 """Recording a project, and following upstream's changes to it."""
 
+import contextlib
 import json
 import queue
 from concurrent.futures import ThreadPoolExecutor
@@ -114,8 +115,13 @@ def test_quarantine_deletes_nothing_and_outlasts_the_deletion_that_follows(upstr
     assert query(farm, "SELECT status, status_reason FROM projects") == [("quarantined", "Malware")]
 
 
-def test_the_only_project_of_an_index_without_a_root_page_can_be_deleted(upstream, farm, demo):
+def test_the_only_project_is_deleted_only_while_the_root_page_answers(upstream, farm, demo):
     upstream.fail(404)
+    with pytest.raises(UpstreamError, match="as for every other page"):
+        refresh_project(farm, "demo")
+    assert releases(farm, "deleted") == {"1.0": False, "2.0": False}
+    upstream.recover()
+    upstream.delete("demo")
     with pytest.raises(UnknownProjectError):
         refresh_project(farm, "demo")
     assert releases(farm, "deleted") == {"1.0": True, "2.0": True}
@@ -136,8 +142,14 @@ def test_an_outage_or_an_empty_reply_is_no_deletion(upstream, farm, demo):
             refresh_project(farm, "demo")
         upstream.recover()
     for kind, body in (("application/json", b'{"files": []}'), ("text/html", b"<html>Back soon</html>")):
-        upstream.fail(Reply(200, body, (("Content-Type", kind),)), times=1)
-        assert refresh_project(farm, "demo") == demo
+        upstream.fail(Reply(200, body, (("Content-Type", kind),)))
+        with pytest.raises(UpstreamError, match="login or error page"):
+            refresh_project(farm, "demo")
+        upstream.recover()
+    upstream.fail(Reply(302, headers=(("Location", "/login"),)), "/simple/demo/")
+    with pytest.raises(UpstreamError, match="redirects to a missing page"):
+        refresh_project(farm, "demo")
+    upstream.recover()
     upstream.fail(404, times=1)
     assert refresh_project(farm, "demo") == demo
     assert releases(farm, "deleted") == {"1.0": False, "2.0": False}
@@ -169,7 +181,9 @@ def test_the_last_release_is_deleted_only_by_a_json_page_with_a_newer_serial(
 def test_an_empty_page_that_may_be_a_fault_deletes_nothing(upstream, farm, demo, members, serial, times):
     body = json.dumps(members | {"meta": {"api-version": "1.4", "_last-serial": serial}}).encode()
     upstream.fail(Reply(200, body, (("Content-Type", "application/json"),)), times=times)
-    assert refresh_project(farm, "demo") == demo
+    with contextlib.suppress(UpstreamError):
+        refresh_project(farm, "demo")
+    assert refresh_project(farm, "demo", max_age=600) == demo
     assert releases(farm, "deleted") == {"1.0": False, "2.0": False}
 
 

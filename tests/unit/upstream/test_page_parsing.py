@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import itertools
 import json
+from decimal import Decimal
 
 import pytest
 from hypothesis import given
@@ -27,7 +28,7 @@ json_values = st.recursive(
     st.none()
     | st.booleans()
     | st.integers()
-    | st.floats(allow_nan=False)
+    | st.floats(allow_nan=False, allow_infinity=False)
     | st.text('},"\\[ é\0', max_size=6),
     lambda inner: (
         st.lists(inner, max_size=3) | st.dictionaries(st.text("a},", max_size=3), inner, max_size=3)
@@ -47,10 +48,43 @@ def from_html(text):
 @given(st.lists(json_values, max_size=5), json_values, st.integers(1, 30), st.sampled_from([None, 1]))
 def test_streaming_gives_what_parsing_the_whole_would(items, other, size, indent):
     text = json.dumps({"before": other, "files": items, "after": other}, indent=indent)
-    others = {"before": "unset", "after": "unset"}
     chunks = [text[start : start + size] for start in range(0, len(text), size)]
-    assert list(stream_list(chunks, "files", others)) == items
-    assert others == {"before": other, "after": other}
+    assert list(stream_list(chunks, "files")) == json.loads(text, parse_float=Decimal)["files"]
+
+
+@pytest.mark.parametrize(
+    "text", ["{}", "[]", '{"projects": 3}', '{"projects": [{}', '{"projects": []} x', "<p>"]
+)
+def test_a_streamed_page_of_another_shape_is_refused(text):
+    with pytest.raises(BadAnswerError):
+        list(stream_list([text], "projects"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '<html><title>Sign in</title><form action="/login?next=/simple/demo/"></form></html>',
+        '<html><h1>Sign in to see /simple/demo/</h1><a href="/vpn-client-2.1.zip">VPN</a></html>',
+        "<html><body>Back soon</body></html>",
+        '<html><title>Links for other</title><a href="other-1.0.zip">x</a></html>',
+    ],
+)
+def test_a_login_or_error_page_is_not_a_project_without_files(text):
+    with pytest.raises(BadAnswerError, match="login or error page"):
+        from_html(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<title>Links for Demo</title><h1>Links for Demo</h1>",
+        "<h1>root/pypi: links for demo</h1>",
+        "<title>Index of /simple/demo/</title>",
+        '<meta name="pypi:repository-version" content="1.1">',
+    ],
+)
+def test_a_projects_page_may_have_no_files(text):
+    assert from_html(text).listing == Listing("demo")
 
 
 def test_json_that_is_cut_anywhere_is_refused():
@@ -143,7 +177,9 @@ def test_links_are_relative_to_the_base_tag():
     ],
 )
 def test_a_url_is_absolute_on_the_web_and_free_of_credentials(written, read):
-    assert [file.url for file in from_json(GOOD | {"url": written}).listing.files] == ([read] if read else [])
+    first = {"filename": "demo-0.1.zip", "url": "demo-0.1.zip"}
+    files = from_json(first, GOOD | {"url": written}).listing.files
+    assert [file.url for file in files[1:]] == ([read] if read else [])
 
 
 def test_strangers_text_loses_its_control_characters():
@@ -177,16 +213,21 @@ def test_text_that_is_not_unicode_can_be_stored_and_served(key):
     assert parse_json_page("demo", URL, [render_project(page, Form.JSON, "").decode()]).listing == listing
 
 
+def stream_root(_name, _url, chunks):
+    return list(stream_list(chunks, "projects"))
+
+
 @pytest.mark.parametrize(
     ("parse", "start", "repeated"),
     [
         (parse_json_page, '{"files": [', "{}," * 1000),
-        (parse_json_page, '{"files": ["', "a" * 65536),
         (parse_json_page, '{"meta": [', "0," * 65536),
+        (stream_root, '{"projects": ["', "a" * 65536),
+        (stream_root, '{"meta": [', "0," * 65536),
         (parse_html_page, "<html>", "<b>" * 1000),
         (parse_html_page, '<a href="', "a" * 65536),
     ],
-    ids=["files", "string", "list", "tags", "attribute"],
+    ids=["files", "list", "root string", "root list", "tags", "attribute"],
 )
 def test_an_endless_page_meets_a_limit(parse, start, repeated, monkeypatch):
     monkeypatch.setattr(project_page, "MAX_FILES", 1000)
