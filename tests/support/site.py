@@ -17,8 +17,8 @@ from tests.support.threads import in_background
 from tests.support.wheels import make_wheel
 from wheelfarm_common.model.addresses import Address
 from wheelfarm_common.wheels.checks import check_wheel
-from wheelfarm_master.index.imported_wheels import publish_wheel
 from wheelfarm_master.index.publishing import Build, Candidate, Destination, publish_builds
+from wheelfarm_master.operations.importing import publish_wheel
 from wheelfarm_master.runtime.live_export import keep_export_current
 from wheelfarm_master.storage.blobs import hash_file
 from wheelfarm_master.web.app import open_site
@@ -109,4 +109,6 @@ def rebuild(farm, name="sample", version="1.0", **options):
         checked = check_wheel(path, filename=made.name, project=name, version=version, target=target)
         ids = connection.execute(release, {"name": name, "version": version}).one()
         wheel = Candidate(path, made.name, hash_file(path), checked)
-        publish_builds(farm, connection, [Build(Destination(*ids, name, target), [wheel])])
+        publish_builds(
+            connection, farm.files, farm.settings, [Build(Destination(*ids, name, target), [wheel])]
+        )

@@ -18,6 +18,7 @@ class LocalFarm:
     def __init__(self):
         self.stages = []
         self._published = {}
+        self.private_names = set()
 
     def publish(self, path, runtime_packages=()):
         content = path.read_bytes()
@@ -32,6 +33,9 @@ class LocalFarm:
 
     def wheels(self, project):
         return tuple(wheel for wheel in self._published if parse_wheel_filename(wheel.filename)[0] == project)
+
+    def is_private(self, project):
+        return project in self.private_names
 
     def fetch(self, wheel, destination):
         shutil.copyfile(self._published[wheel], destination)

@@ -8,7 +8,11 @@ from collections.abc import Callable
 
 from wheelfarm_common.model.builds import BuildOrder
 
+PRIVATE_NAMES = "private-names"
+
 FEATURES: dict[str, Callable[[BuildOrder], object]] = {
+    # No order shows this. The master finds out when the build asks for a private name.
+    PRIVATE_NAMES: lambda order: False,
     "no-period-tools": lambda order: not order.period_tools_allowed,
 }
 """Each feature, with the test for whether an order uses it. A slave offers all that its release lists.

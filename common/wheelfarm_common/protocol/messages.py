@@ -223,6 +223,8 @@ class Superseded:
 class FoundWheels:
     request: int
     wheels: tuple[WheelFile, ...]
+    private: bool = False
+    """The name is private: these wheels are all that a build may use of it, and upstream is not asked."""
 
 
 @dataclass(frozen=True)

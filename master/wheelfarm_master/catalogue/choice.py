@@ -1,6 +1,9 @@
 """Which release a spec means on a target, and whether it needs building. The rules are pip's."""
 
+from collections.abc import Iterable
+
 from packaging.specifiers import SpecifierSet
+from packaging.tags import Tag
 
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import Target
@@ -61,8 +64,42 @@ def _build_number(wheel: ListedFile) -> int:
     return int(tag[: len(tag) - len(tag.lstrip("0123456789"))] or -1)
 
 
+def _is_for_linux_cpython(tag: Tag) -> bool:
+    return "linux" in tag.platform and tag.interpreter.startswith(("cp3", "py3"))
+
+
+def pc_wheel(files: Iterable[ListedFile], target: Target) -> ListedFile | None:
+    """Of a release's wheels with compiled code for Linux, the one most like what the target should have."""
+
+    def likeness(tag: Tag) -> tuple[object, ...]:
+        is_usual_pc = tag.platform.endswith("_x86_64"), tag.platform.startswith("manylinux")
+        return tag.abi != "none", *is_usual_pc, tag.abi == target.abi, len(tag.interpreter), tag.interpreter
+
+    compiled = [
+        (likeness(tag), file)
+        for file in files
+        if file.tags and file.yank is None
+        for tag in file.tags
+        if _is_for_linux_cpython(tag)
+    ]
+    return max(compiled, key=lambda each: each[0])[1] if compiled else None
+
+
+def withheld_extensions(release: ListedRelease, target: Target) -> ListedFile | None:
+    """Upstream's wheel with extension modules for Linux PCs, when the target gets only a pure one."""
+    usable = [file.tags for file in _usable_files(release, target) if file.tags]
+    if not usable or any(tag.platform != "any" for tags in usable for tag in tags):
+        return None
+    # A wheel without an ABI only bundles a library or a program, which no build of the sdist would make.
+    wheel = pc_wheel(release.files, target)
+    return wheel if wheel and any(tag.abi != "none" for tag in wheel.tags or ()) else None
+
+
 def initial_state(release: ListedRelease, target: Target, forced: bool = False) -> State:
     """UPSTREAM when upstream's wheel will do, else QUEUED, or FAILED when there is no sdist."""
-    if not forced and any(file.tags for file in _usable_files(release, target)):
-        return State.UPSTREAM
+    usable = _usable_files(release, target)
+    if not forced and any(file.tags for file in usable):
+        # Most releases are an sdist and one wheel, and a whole-index sync should spend nothing on those.
+        may_build = len(release.files) > 2 and release.sdist in usable
+        return State.QUEUED if may_build and withheld_extensions(release, target) else State.UPSTREAM
     return State.FAILED if release.sdist is None else State.QUEUED

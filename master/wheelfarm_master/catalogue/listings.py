@@ -15,7 +15,7 @@ from wheelfarm_master.catalogue.releases import read_releases
 from wheelfarm_master.db.batches import among, array_like
 from wheelfarm_master.db.tables import listings, projects
 from wheelfarm_master.upstream.client import UnknownProjectError
-from wheelfarm_master.upstream.listing import ListedFile, Listing, parse_filename
+from wheelfarm_master.upstream.listing import ListedFile, Listing, parse_filename, read_version
 
 _FILES_PER_LINE = 500
 _CHUNK_BYTES = 2**16
@@ -60,6 +60,20 @@ def unpack(content: bytes, like: Listing | None = None) -> Listing:
             file = ListedFile._make((*row, *parse_filename(row[0], name)))
         files.append(file)
     return Listing(name, tuple(files), status, status_reason)
+
+
+def unpack_wheels(content: bytes | None, version: str) -> tuple[ListedFile, ...]:
+    """The wheels of one release, without the cost of parsing every other filename."""
+    if content is None:
+        return ()
+    lines = map(json.decode, _lines(content))
+    name, wanted = next(lines)[0], Version(version)
+    files = (
+        ListedFile._make((*row, *parse_filename(row[0], name)))
+        for row in itertools.chain.from_iterable(lines)
+        if row[0].endswith(".whl") and read_version(f"{row[0]}-".split("-")[1].replace("_", "-")) == wanted
+    )
+    return tuple(file for file in files if file.tags)
 
 
 def _lines(content: bytes) -> Iterator[bytes]:

@@ -58,6 +58,8 @@ SECTIONS = {
         "forget": Entry("decisions", "Forget what repairs have taught the farm."),
         "yank": Entry("decisions", "Mark releases as yanked on the index."),
         "unyank": Entry("decisions", "Undo a yank."),
+        "private": Entry("import_wheels", "Keep names from taking anything from upstream."),
+        "public": Entry("import_wheels", "Undo `private`."),
         "remove": Entry("decisions", "Withdraw published wheels."),
     },
     "Maintain": {

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection, Engine
 
-from wheelfarm_common.model.builds import BuildOrder, Diagnosis
+from wheelfarm_common.model.builds import BuildOrder, Diagnosis, Sdist
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.features import required_features
+from wheelfarm_master.catalogue.choice import pc_wheel
 from wheelfarm_master.config.recipe_files import operator_recipe
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.notifications import Channel, announce
@@ -98,7 +99,10 @@ class Assigner:
             return NO_SDIST
         try:
             recipe = operator_recipe(self._settings, job.project, job.version, job.target)
-            return _WrittenOrder(write_order(self._settings, job, job.sdist, recipe), recipe.digest)
+            order = write_order(self._settings, job, job.sdist, recipe)
+            if wheel := pc_wheel(job.upstream_wheels, order.target):
+                order = replace(order, pc_wheel=Sdist(wheel.filename, wheel.url, wheel.hashes))
+            return _WrittenOrder(order, recipe.digest)
         except UsageError as error:
             return unusable_recipe(job.project, error)
 

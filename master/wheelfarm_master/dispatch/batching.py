@@ -34,7 +34,8 @@ def light_steps(intake: Intake, steps: Sequence[Step]) -> int:
         if offered > LIGHT_BYTES:
             return number
         if not isinstance(step, Bytes):
-            return number + (isinstance(step, messages.Finish) and step.report.state is State.BUILT)
+            is_built = isinstance(step, messages.Finish) and step.report.state is State.BUILT
+            return number + (is_built and not intake.fallback)
     return len(steps)
 
 
@@ -57,7 +58,7 @@ def _publish(farm: Farm, results: dict[Intake, messages.Finish]) -> None:
         limit_lock_waits(connection, _LOCK_WAIT_MS)
         if not attempts.end_all_as_built(connection, reports):
             raise EndedElsewhereError
-        publish_builds(farm, connection, builds)
+        publish_builds(connection, farm.files, farm.settings, builds)
     for intake in results:
         intake.transition = attempts.BUILT
         intake.close()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from wheelfarm_common.model.errors import ProtocolError
+from wheelfarm_common.model.features import PRIVATE_NAMES
 from wheelfarm_common.protocol import messages
 from wheelfarm_common.protocol.messages import Refusal, VersionMismatchError
 from wheelfarm_master.dispatch.channel import Channel, Envelope
@@ -22,6 +23,7 @@ from wheelfarm_master.dispatch.sessions import (
 )
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.reading import answer_wheel_request
+from wheelfarm_master.queue.attempts import take_back
 from wheelfarm_master.queue.claims import Claim, running_claims
 from wheelfarm_master.queue.slaves import Enrolment, Presence, master_keys
 
@@ -186,11 +188,20 @@ class Connections:
         self.unrecorded[session.name] = session.presence
         self.send(session, messages.Pulse())
 
+    async def _guard_private_name(self, session: Session, target: str) -> None:
+        """An older slave would also take the name from upstream. Its question does not say for which job."""
+        if PRIVATE_NAMES not in session.capacity.features:
+            claims = [lease.intake.claim for lease in session.leases.values()]
+            suspects = [claim for claim in claims if claim.job.target == target]
+            log.warning("%s is too old for a build that needs a private name. Upgrade it.", session.name)
+            await self._database.query(lambda connection: take_back(connection, suspects, PRIVATE_NAMES))
+
     async def _answer(self, session: Session, question: messages.WheelRequest) -> None:
         try:
-            self.send(
-                session, await self._database.with_retries(lambda: answer_wheel_request(self._farm, question))
-            )
+            answer = await self._database.with_retries(lambda: answer_wheel_request(self._farm, question))
+            if isinstance(question, messages.FindWheels) and getattr(answer, "private", False):
+                await self._guard_private_name(session, question.target)
+            self.send(session, answer)
         except OSError as error:
             log.error("Can't read a stored wheel: %s", error)
             self.send(session, messages.WheelData(question.request))

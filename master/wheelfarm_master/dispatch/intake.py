@@ -6,6 +6,8 @@ Any step may fail halfway and be run again, after an outage of the database or a
 import contextlib
 from dataclasses import dataclass
 
+from sqlalchemy import Connection
+
 from wheelfarm_common.model.builds import MAX_WHEELS_PER_BUILD, BuildReport, Diagnosis
 from wheelfarm_common.model.errors import InvalidWheelError, ProtocolError
 from wheelfarm_common.model.states import Reason, State
@@ -19,6 +21,7 @@ from wheelfarm_master.index.publishing import Build, Candidate, Destination, pub
 from wheelfarm_master.queue import attempts
 from wheelfarm_master.queue.attempts import Transition
 from wheelfarm_master.queue.claims import Claim
+from wheelfarm_master.queue.fallback import ONLY_PURE, fallback_for, has_earlier_build
 from wheelfarm_master.queue.slaves import largest_memory
 from wheelfarm_master.queue.waiting import start_waiting
 
@@ -55,6 +58,8 @@ class Intake:
         self.memory_mb = memory_mb
         self.log = IncomingLog(farm, claim.attempt)
         self._uploads: dict[str, IncomingWheel] = {}
+        target = farm.settings.targets.get(claim.job.target)
+        self.fallback = target and fallback_for(claim.job, target)
         self.ended = False
         self.transition: Transition | None = None
         """Set once this intake itself has ended the attempt."""
@@ -173,18 +178,21 @@ class Intake:
             summary = f"The master refused the wheel. {one_line(error.cause)}"
             self._end(attempts.failed(Diagnosis(Reason.INVALID_WHEEL, summary, error.remedy)), report)
         else:
+            if self.fallback and not any(wheel.checked.binaries for wheel in build.wheels):
+                self._end(attempts.failed(ONLY_PURE), report)
+                return
             with self._farm.database.begin() as connection:
                 ended = attempts.end_all_as_built(connection, [(self.claim, report, self.log.stored)])
                 if ended:
-                    publish_builds(self._farm, connection, [build])
+                    publish_builds(connection, self._farm.files, self._farm.settings, [build])
             self.transition = attempts.BUILT if ended else None
 
     def _finish_waiting(self, report: BuildReport) -> None:
         with self._farm.database.connect() as connection:
             transition = start_waiting(connection, self.claim.job, report.needs)
-            if attempts.end_attempt(connection, self.claim, transition, report, self.log.stored):
+            if ended := self._apply(connection, transition, report):
                 connection.commit()
-                self.transition = transition
+                self.transition = ended
 
     def _finish_failed(self, report: BuildReport, diagnosis: Diagnosis) -> None:
         largest = 0
@@ -197,5 +205,22 @@ class Intake:
         self, transition: Transition, report: BuildReport | None = None, remark: str | None = None
     ) -> None:
         with self._farm.database.begin() as connection:
-            ended = attempts.end_attempt(connection, self.claim, transition, report, self.log.stored, remark)
-        self.transition = transition if ended else None
+            ended = self._apply(connection, transition, report, remark)
+        self.transition = ended
+
+    def _apply(
+        self,
+        connection: Connection,
+        transition: Transition,
+        report: BuildReport | None,
+        remark: str | None = None,
+    ) -> Transition | None:
+        """End the attempt, and return what became of it. None when it had already ended."""
+        if (
+            self.fallback
+            and transition.state is State.FAILED
+            and not has_earlier_build(connection, self.claim.job)
+        ):
+            transition, report = self.fallback.apply(transition, report)
+        ended = attempts.end_attempt(connection, self.claim, transition, report, self.log.stored, remark)
+        return transition if ended else None

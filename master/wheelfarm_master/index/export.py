@@ -93,7 +93,7 @@ class Export:
     def roots(self) -> Iterator[Difference]:
         for target in self._farm.settings.targets:
             with self._farm.database.connect() as connection:
-                names = reading.listed_names(connection, target)
+                names = reading.listed_names(connection, target, self._farm.settings.keep_deleted)
             for form in Form:
                 page = render_root(names, form)
                 for mount in self._mounts:
@@ -101,9 +101,11 @@ class Export:
                         yield from self._page(mount.path, form, page)
 
     def _project(self, name: str) -> Iterator[Difference]:
-        merge = self._farm.settings.merge_upstream
+        merge, keep_deleted = self._farm.settings.merge_upstream, self._farm.settings.keep_deleted
         with reading.snapshot(self._farm.database) as connection:
-            project = reading.read_project(connection, name, target=None, merge=merge)
+            project = reading.read_project(
+                connection, name, target=None, merge=merge, keep_deleted=keep_deleted
+            )
             if project is None:
                 return
             offered = {(wheel.sha256, wheel.filename): wheel for wheel in project.offered_wheels}

@@ -53,7 +53,7 @@ class FarmWheel(NamedTuple):
     metadata_sha256: str
     requires_python: str | None
     upload_time: str
-    removed: bool
+    withdrawn: bool
     outranks_rebuild: bool
     version: str
     operator_yank: str | None
@@ -75,16 +75,16 @@ class Project:
     status: str = "active"
     status_reason: str | None = None
     deleted: bool = False
+    private: bool = False
 
     @property
     def offered_wheels(self) -> list[FarmWheel]:
-        status = self.status
-        return [each for each in self.wheels if not is_withdrawn(removed=each.removed, project_status=status)]
+        return [wheel for wheel in self.wheels if not wheel.withdrawn]
 
     def concerns(self, target: str) -> bool:
         """Whether the farm has a stake in this page. If not, the page only repeats upstream's."""
         has_wheels = any(wheel.target == target for wheel in self.wheels)
-        return has_wheels or target in self.watched_targets or bool(self.operator_yanks)
+        return self.private or has_wheels or target in self.watched_targets or bool(self.operator_yanks)
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,8 @@ def page_of(project: Project, target: str) -> ProjectPage | None:
         return ProjectPage(project.name, project.status, project.status_reason)
     # A name that the farm has used stands for those bytes for ever, even once they are removed.
     taken = {wheel.filename for wheel in project.wheels if wheel.target == target}
-    if not taken and not project.upstream_files:
+    # A private name has a page on every target, or else installers would be sent to upstream for it.
+    if not taken and not project.upstream_files and not project.private:
         return None
     wheels = [wheel for wheel in project.offered_wheels if wheel.target == target]
     merged = [file for file in project.upstream_files if file.filename not in taken]

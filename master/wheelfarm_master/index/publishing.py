@@ -9,19 +9,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
-from packaging.version import Version
-from sqlalchemy import Connection, update
+from sqlalchemy import Connection, select, update
 
+from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.wheels.checks import CheckedWheel
 from wheelfarm_common.wheels.retag import retag
-from wheelfarm_master.catalogue.listings import unpack
+from wheelfarm_master.catalogue.listings import unpack_wheels
+from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.notifications import Channel
 from wheelfarm_master.db.prepared import Prepared
 from wheelfarm_master.db.tables import wheels
-from wheelfarm_master.farm import Farm
-from wheelfarm_master.storage.blobs import hash_file
+from wheelfarm_master.storage.blobs import BlobStore, hash_file
 
 
 @dataclass(frozen=True)
@@ -209,7 +209,9 @@ _LISTINGS = Prepared(
 )
 
 
-def publish_builds(farm: Farm, connection: Connection, builds: Sequence[Build]) -> None:
+def publish_builds(
+    connection: Connection, files: BlobStore, settings: Settings, builds: Sequence[Build]
+) -> None:
     """A rebuild gets the next build tag, and an identical one adds nothing."""
     places = [build.destination for build in builds]
     earlier: dict[tuple[int, str], list[Published]] = defaultdict(list)
@@ -229,23 +231,17 @@ def publish_builds(farm: Farm, connection: Connection, builds: Sequence[Build]) 
                     number = None if newest == build_number_of(wheel.filename) else newest
                     finals.append(_tagged(wheel, number, platform, copies))
                 continue
-            upstream = _upstream_wheels(listings.get(place.project_id), build.filenames[0])
+            version = build.filenames[0].split("-")[1]
+            upstream = [file.filename for file in unpack_wheels(listings.get(place.project_id), version)]
             number = next_build_number(
-                build.filenames, published, upstream, farm.settings.tags_first_builds(place.target)
+                build.filenames, published, upstream, settings.tags_first_builds(place.target)
             )
             for wheel, platform in build.copies:
                 finals.append(_tagged(wheel, number, platform, copies))
                 entries.append(Entry(place, finals[-1], wheel.sha256, build.attempt, bool(platform)))
             _displace(connection, place, outranking_builds(build.filenames, published, place.target))
-        farm.files.add_all({wheel.sha256: wheel.path for wheel in finals})
+        files.add_all({wheel.sha256: wheel.path for wheel in finals})
         record_entries(connection, entries)
-
-
-def _upstream_wheels(listing: bytes | None, filename: str) -> list[str]:
-    """The names of upstream's wheels of the same release."""
-    version = Version(filename.split("-")[1])
-    files = unpack(listing).files if listing else ()
-    return [file.filename for file in files if file.filename.endswith(".whl") and file.version == version]
 
 
 def _tagged(
@@ -268,3 +264,20 @@ def _displace(connection: Connection, place: Destination, build_numbers: set[int
             .where(wheels.c.build_number.in_(build_numbers))
             .values(outranks_rebuild=True)
         )
+
+
+def is_new(connection: Connection, target: Target, filename: str, sha256: str) -> bool:
+    """False when the target has this very file. It is an error when it has used the name otherwise."""
+    query = select(wheels.c.sha256, wheels.c.removed_at).filter_by(target=target.name, filename=filename)
+    known = connection.execute(query).first()
+    if known and (known.removed_at or known.sha256 != sha256):
+        raise FarmError(
+            f"{target.name} has already used the name {filename}"
+            + (", for a wheel that was removed" if known.removed_at else ", for other bytes"),
+            "A published file never changes: give this one a higher build tag.",
+        )
+    return known is None
+
+
+def has_used_name(connection: Connection, target: Target, filename: str) -> bool:
+    return connection.scalar(select(wheels.c.id).filter_by(target=target.name, filename=filename)) is not None

@@ -1,11 +1,12 @@
 """The index's queries."""
 
+import functools
 from collections import defaultdict
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from packaging.version import Version
-from sqlalchemy import Connection, Engine, Row, bindparam, exists, func, null, or_, select
+from sqlalchemy import Connection, Engine, Row, Select, exists, func, null, or_, select
 
 from wheelfarm_common.model.builds import WheelFile
 from wheelfarm_common.protocol.messages import (
@@ -17,35 +18,32 @@ from wheelfarm_common.protocol.messages import (
     WheelRequest,
 )
 from wheelfarm_master.catalogue.listings import stored_listing
+from wheelfarm_master.catalogue.private_names import is_private
 from wheelfarm_master.db.tables import projects, releases, wheels
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.index.page import QUARANTINED, FarmWheel, Project, yank_reason
-
-_IS_OFFERED = wheels.c.removed_at.is_(None) & (projects.c.status != QUARANTINED)
+from wheelfarm_master.index.page import FarmWheel, Project, yank_reason
+from wheelfarm_master.index.withdrawals import IS_DELETED, WHEELS, is_offered
 
 # The projects for which `Project.concerns` holds on some target.
 _IS_EXPORTED = or_(
+    projects.c.private,
     exists().where(wheels.c.project_id == projects.c.id),
     func.cardinality(projects.c.watched_targets) > 0,
     exists().where(releases.c.project_id == projects.c.id, releases.c.operator_yank.is_not(None)),
 )
 
-_FARM_WHEELS = select(
-    wheels.c.id,
-    wheels.c.target,
-    wheels.c.filename,
-    wheels.c.sha256,
-    wheels.c.size,
-    wheels.c.metadata_sha256,
-    wheels.c.requires_python,
-    func.to_char(func.timezone("UTC", wheels.c.published_at), 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'),
-    wheels.c.removed_at.is_not(None),
-    wheels.c.outranks_rebuild,
-    releases.c.version,
-    releases.c.operator_yank,
-    releases.c.upstream_yank,
-    releases.c.deleted,
-).join_from(wheels, releases, wheels.c.release_id == releases.c.id)
+
+@functools.cache
+def _farm_wheels(keep_deleted: bool) -> Select[*tuple[Any, ...]]:
+    query = select(
+        *wheels.c["id", "target", "filename", "sha256", "size", "metadata_sha256", "requires_python"],
+        func.to_char(func.timezone("UTC", wheels.c.published_at), 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'),
+        ~is_offered(keep_deleted),
+        wheels.c.outranks_rebuild,
+        *releases.c["version", "operator_yank", "upstream_yank", "deleted"],
+    )
+    # PDM ignores build tags and takes the first of equal files, so the newest build has to come first.
+    return query.select_from(WHEELS).order_by(wheels.c.build_number.desc(), wheels.c.id)
 
 
 class ServedWheel(NamedTuple):
@@ -59,14 +57,14 @@ def snapshot(database: Engine) -> Connection:
     return database.execution_options(isolation_level="REPEATABLE READ").connect()
 
 
-def read_project(connection: Connection, name: str, *, target: str | None, merge: bool) -> Project | None:
+def read_project(
+    connection: Connection, name: str, *, target: str | None, merge: bool, keep_deleted: bool
+) -> Project | None:
     """The project with its wheels for one target, or for all."""
     row = connection.execute(select(projects).where(projects.c.name == name)).one_or_none()
     if row is None:
         return None
-    own = _FARM_WHEELS.where(wheels.c.project_id == row.id, releases.c.project_id == row.id)
-    # PDM ignores build tags and takes the first of equal files, so the newest build has to come first.
-    own = own.order_by(wheels.c.build_number.desc(), wheels.c.id)
+    own = _farm_wheels(keep_deleted).where(wheels.c.project_id == row.id, releases.c.project_id == row.id)
     if target is not None:
         own = own.where(wheels.c.target == target)
     listing = stored_listing(connection, row.id) if merge else None
@@ -79,6 +77,7 @@ def read_project(connection: Connection, name: str, *, target: str | None, merge
         row.status,
         row.status_reason,
         row.deleted,
+        row.private,
     )
 
 
@@ -89,14 +88,15 @@ def operator_yanks(connection: Connection, name: str) -> dict[Version, str]:
     return {Version(version): reason for version, reason in rows}
 
 
-def listed_names(connection: Connection, target: str) -> list[str]:
+def listed_names(connection: Connection, target: str, keep_deleted: bool) -> list[str]:
     """The projects on a target's root page: those with a wheel on offer."""
-    has_wheel = exists().where(wheels.c.project_id == projects.c.id, wheels.c.target == target, _IS_OFFERED)
+    has_wheel = exists().where(wheels.c.project_id == projects.c.id, wheels.c.target == target)
+    has_wheel = has_wheel.where(releases.c.id == wheels.c.release_id, is_offered(keep_deleted))
     return list(connection.scalars(select(projects.c.name).where(has_wheel).order_by(projects.c.name)))
 
 
 def find_wheel(
-    connection: Connection, sha256: str, filename: str, *, with_metadata: bool
+    connection: Connection, sha256: str, filename: str, *, with_metadata: bool, keep_deleted: bool
 ) -> ServedWheel | None:
     """The wheel at a URL, while any target offers it."""
     query = (
@@ -105,8 +105,8 @@ def find_wheel(
             wheels.c.metadata_sha256,
             wheels.c.metadata_file if with_metadata else null(),
         )
-        .join_from(wheels, projects, wheels.c.project_id == projects.c.id)
-        .where(wheels.c.sha256 == sha256, wheels.c.filename == filename, _IS_OFFERED)
+        .select_from(WHEELS)
+        .where(wheels.c.sha256 == sha256, wheels.c.filename == filename, is_offered(keep_deleted))
     )
     row = connection.execute(query.order_by(wheels.c.id).limit(1)).first()
     return None if row is None else ServedWheel(*row)
@@ -144,25 +144,33 @@ def never_polled(connection: Connection) -> list[str]:
     return list(connection.scalars(select(projects.c.name).where(projects.c.polled_at.is_(None), has_wheel)))
 
 
-# So many always fit into one message.
-_MOST_WHEELS = 1000
+class UsableWheel(NamedTuple):
+    """An offered wheel, as a resolver or a slave needs it."""
 
-_WHEELS = (
-    select(
-        *wheels.c["filename", "sha256", "size", "runtime_packages", "requires_python", "outranks_rebuild"],
+    file: WheelFile
+    dependencies: tuple[str, ...]
+
+
+def usable_wheels(connection: Connection, name: str, target: str, keep_deleted: bool) -> list[UsableWheel]:
+    """A project's wheels for a target: the newest release first, and its newest build first."""
+    query = select(
+        *wheels.c["filename", "sha256", "size", "runtime_packages", "requires_python", "dependencies"],
+        wheels.c.outranks_rebuild,
         *releases.c["operator_yank", "upstream_yank"],
-        (releases.c.deleted | projects.c.deleted).label("deleted"),
+        IS_DELETED.label("deleted"),
+    ).select_from(WHEELS)
+    query = query.where(
+        projects.c.name == name, wheels.c.target == target, is_offered(keep_deleted), ~wheels.c.armv6_copy
     )
-    .join_from(wheels, projects)
-    .join(releases, releases.c.id == wheels.c.release_id)
-    .where(projects.c.name == bindparam("project"), wheels.c.target == bindparam("target"))
-    .where(_IS_OFFERED, ~wheels.c.armv6_copy)
-    .order_by(releases.c.released_at.desc().nulls_last())
-    .limit(_MOST_WHEELS)
-)
+    newest_first = (
+        releases.c.released_at.desc().nulls_last(),
+        wheels.c.build_number.desc(),
+        wheels.c.id.desc(),
+    )
+    return [_usable(row) for row in connection.execute(query.order_by(*newest_first))]
 
 
-def _wheel_file(row: Row[*tuple[Any, ...]]) -> WheelFile:
+def _usable(row: Row[*tuple[Any, ...]]) -> UsableWheel:
     yank = yank_reason(
         operator_yank=row.operator_yank,
         upstream_yank=row.upstream_yank,
@@ -170,14 +178,20 @@ def _wheel_file(row: Row[*tuple[Any, ...]]) -> WheelFile:
         outranks_rebuild=row.outranks_rebuild,
     )
     packages = tuple(row.runtime_packages)
-    return WheelFile(row.filename, row.sha256, row.size, packages, row.requires_python, yank is not None)
+    file = WheelFile(row.filename, row.sha256, row.size, packages, row.requires_python, yank is not None)
+    return UsableWheel(file, tuple(row.dependencies))
+
+
+# So many always fit into one message.
+_MOST_WHEELS = 1000
 
 
 def answer_wheel_request(farm: Farm, question: WheelRequest) -> Answer:
     if isinstance(question, FindWheels):
         with farm.database.connect() as connection:
-            rows = connection.execute(_WHEELS, {"project": question.project, "target": question.target})
-            return FoundWheels(question.request, tuple(map(_wheel_file, rows)))
+            found = usable_wheels(connection, question.project, question.target, farm.settings.keep_deleted)
+            files = tuple(wheel.file for wheel in found[:_MOST_WHEELS])
+            return FoundWheels(question.request, files, is_private(connection, question.project))
     try:
         with farm.files.open(question.sha256) as file:
             file.seek(question.offset)

@@ -1,8 +1,10 @@
-"""An operator's decisions about what the index offers: yank, unyank, remove, and private names."""
+"""Which wheels the index offers, and an operator's decisions about that: yank, remove and private names."""
 
+import functools
 from collections.abc import Collection
+from enum import StrEnum
 
-from sqlalchemy import Connection, func, update
+from sqlalchemy import ColumnElement, Connection, case, func, or_, update
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.specs import Spec
@@ -10,8 +12,54 @@ from wheelfarm_master.catalogue.locks import lock_project
 from wheelfarm_master.catalogue.private_names import set_private, set_public
 from wheelfarm_master.catalogue.releases import matching_releases, set_operator_yank
 from wheelfarm_master.db.notifications import Channel, announce
-from wheelfarm_master.db.tables import wheels
+from wheelfarm_master.db.tables import projects, releases, wheels
+from wheelfarm_master.index.page import QUARANTINED
 from wheelfarm_master.queue.index_changes import drop_upstream_jobs, mark_removed, restore_upstream_jobs
+
+
+class Withdrawal(StrEnum):
+    """Why a wheel is neither listed nor served."""
+
+    REMOVED = "removed"
+    PRIVATE = "private"
+    QUARANTINED = "quarantined"
+    DELETED = "deleted"
+
+    @property
+    def explanation(self) -> str:
+        return _EXPLANATIONS[self]
+
+
+_EXPLANATIONS = {
+    Withdrawal.REMOVED: "An operator has removed this wheel.",
+    Withdrawal.PRIVATE: "The name is private, so the builds of upstream's source are not served.",
+    Withdrawal.QUARANTINED: "Upstream has quarantined this project, so none of its wheels is served.",
+    Withdrawal.DELETED: "Upstream has deleted this release, so its wheels are not served.",
+}
+
+IS_DELETED = releases.c.deleted | projects.c.deleted
+WHEELS = wheels.join(projects).join(releases, releases.c.id == wheels.c.release_id)
+"""The tables that `withdrawal` and `is_offered` read."""
+
+
+def _causes(keep_deleted: bool) -> dict[Withdrawal, ColumnElement[bool]]:
+    causes: dict[Withdrawal, ColumnElement[bool]] = {
+        Withdrawal.REMOVED: wheels.c.removed_at.is_not(None),
+        Withdrawal.PRIVATE: projects.c.private & wheels.c.from_upstream,
+        Withdrawal.QUARANTINED: projects.c.status == QUARANTINED,
+    }
+    return causes if keep_deleted else causes | {Withdrawal.DELETED: IS_DELETED}
+
+
+@functools.cache
+def withdrawal(keep_deleted: bool) -> ColumnElement[str | None]:
+    """A wheel's Withdrawal, or NULL while it is offered. Only `remove` lets go of a wheel's bytes."""
+    return case(*((holds, cause.value) for cause, holds in _causes(keep_deleted).items()))
+
+
+@functools.cache
+def is_offered(keep_deleted: bool) -> ColumnElement[bool]:
+    return ~or_(*_causes(keep_deleted).values())
 
 
 def set_yank(connection: Connection, spec: Spec, reason: str | None) -> list[str]:

@@ -1,15 +1,18 @@
 """Publishing wheels that were built elsewhere: single files, or a tree such as piwheels' simple/."""
 
+import contextlib
 import filecmp
 import functools
 import json
+import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from pathlib import Path
 
 from packaging.tags import Tag
-from packaging.utils import BuildTag, parse_wheel_filename
+from packaging.utils import BuildTag, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from wheelfarm_common.model.errors import FarmError, InvalidWheelError, MachineError
@@ -17,9 +20,29 @@ from wheelfarm_common.model.recipes import check_debian_packages
 from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.wheels.checks import check_wheel
+from wheelfarm_master.catalogue.listings import recorded_project
+from wheelfarm_master.catalogue.private_names import is_private, upstream_knows
+from wheelfarm_master.catalogue.releases import ensure_release
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.index.imported_wheels import is_new, publish_wheel
+from wheelfarm_master.index.publishing import (
+    Candidate,
+    Destination,
+    Entry,
+    has_used_name,
+    is_new,
+    record_entries,
+)
+from wheelfarm_master.index.withdrawals import make_private
+from wheelfarm_master.operations.refresh import refresh_project
+from wheelfarm_master.queue.index_changes import mark_imported
 from wheelfarm_master.storage.blobs import hash_file
+from wheelfarm_master.upstream.client import UnknownProjectError, UpstreamError
+from wheelfarm_master.upstream.fetching import fetch_listing
+from wheelfarm_master.upstream.listing import Listing
+
+_UPSTREAM_SECONDS = 10
+_OUTAGE_FAILURES = 3
+"""After so many in a row, an import stops asking upstream."""
 
 
 class Outcome(StrEnum):
@@ -29,22 +52,110 @@ class Outcome(StrEnum):
     REFUSED = "refused"
 
 
+class Privacy(Enum):
+    """Whether an imported name is private, and why."""
+
+    PUBLIC = auto()
+    PRIVATE = auto()
+    """The operator says so."""
+    UNKNOWN_UPSTREAM = auto()
+    UNCONFIRMED = auto()
+    """Upstream can't be asked. Taking the name for public could hand it to a stranger."""
+    UNCHANGED = auto()
+    """It was private before."""
+
+
 @dataclass(frozen=True)
 class ImportResult:
     path: Path
     target: str
     outcome: Outcome
     why: str | None = None
+    privacy: Privacy | None = None
+    """Of the project's name, for a wheel that is imported."""
+
+
+class _Names:
+    """Finds out, once for each name, whether upstream knows it."""
+
+    def __init__(self, farm: Farm, all_private: bool, dry_run: bool) -> None:
+        self._farm = farm
+        self._dry_run = dry_run
+        self._failures_in_a_row = 0
+        self.all_private = all_private
+        self.privacy = functools.cache(self._find_out)
+
+    def _find_out(self, name: str) -> Privacy:
+        if self.all_private:
+            return Privacy.PRIVATE
+        with self._farm.database.connect() as connection:
+            if is_private(connection, name):
+                return Privacy.UNCHANGED
+        if self._failures_in_a_row < _OUTAGE_FAILURES:
+            try:
+                listing = self._ask(name)
+                self._failures_in_a_row = 0
+                return Privacy.PUBLIC if upstream_knows(listing) else Privacy.UNKNOWN_UPSTREAM
+            except UpstreamError:
+                self._failures_in_a_row += 1
+        with self._farm.database.connect() as connection, contextlib.suppress(UnknownProjectError):
+            if upstream_knows(recorded_project(connection, name).listing):
+                return Privacy.PUBLIC
+        return Privacy.UNCONFIRMED
+
+    def _ask(self, name: str) -> Listing | None:
+        settings = self._farm.settings
+        if self._dry_run:
+            return fetch_listing(settings.upstream, name, _UPSTREAM_SECONDS)
+        with contextlib.suppress(UnknownProjectError):
+            return refresh_project(self._farm, name, timeout=_UPSTREAM_SECONDS).listing
+        return None
 
 
 def import_wheels(
-    farm: Farm, paths: Sequence[Path], targets: Sequence[Target], *, dry_run: bool = False
+    farm: Farm,
+    paths: Sequence[Path],
+    targets: Sequence[Target],
+    *,
+    private: bool = False,
+    dry_run: bool = False,
 ) -> Iterator[ImportResult]:
     """One result for each wheel and target, as it comes. A bad file never stops the next."""
+    names = _Names(farm, private, dry_run)
     for path in paths:
         for found in _walk(path) if path.is_dir() else [path]:
             for target in targets:
-                yield ImportResult(found, target.name, *_import(farm, found, target, dry_run))
+                yield _import(farm, names, found, target, dry_run)
+
+
+def publish_wheel(
+    farm: Farm,
+    path: Path,
+    *,
+    filename: str,
+    project: str,
+    version: str,
+    target: Target,
+    runtime_packages: tuple[str, ...] = (),
+    privacy: Privacy = Privacy.PUBLIC,
+) -> bool:
+    """Check a wheel and publish it unchanged. False when the target already has this very file."""
+    with tempfile.TemporaryDirectory(dir=farm.files.spool, prefix="import-") as folder:
+        # The copy is what gets checked, so nobody can change the file in between.
+        copy = Path(shutil.copyfile(path, Path(folder, "wheel")))
+        checked = check_wheel(copy, filename=filename, project=project, version=version, target=target)
+        wheel = Candidate(copy, filename, hash_file(copy), checked, runtime_packages)
+        with farm.database.begin() as connection:
+            name = canonicalize_name(project)
+            destination = Destination(*ensure_release(connection, name, Version(version)), name, target)
+            added = is_new(connection, target, filename, wheel.sha256)
+            farm.files.add(copy, wheel.sha256)
+            if privacy not in (Privacy.PUBLIC, Privacy.UNCHANGED):
+                make_private(connection, name, confirmed=privacy is not Privacy.UNCONFIRMED)
+            if added:
+                record_entries(connection, [Entry(destination, wheel, wheel.sha256)])
+                mark_imported(connection, destination.project_id, destination.release_id, target.name)
+    return added
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -61,32 +172,45 @@ def _walk(folder: Path) -> Iterator[Path]:
             yield entry
 
 
-def _import(farm: Farm, path: Path, target: Target, dry_run: bool) -> tuple[Outcome, str | None]:
+def _import(farm: Farm, names: _Names, path: Path, target: Target, dry_run: bool) -> ImportResult:
+    result = functools.partial(ImportResult, path, target.name)
     try:
         if original := _original_of(path):
-            return Outcome.SKIPPED, f"an alias of {original}"
+            return result(Outcome.SKIPPED, f"an alias of {original}")
         if not path.is_file():
-            return Outcome.REFUSED, "It is neither a file nor a folder that can be read. Check its owner."
+            return result(
+                Outcome.REFUSED, "It is neither a file nor a folder that can be read. Check its owner."
+            )
         project, version, _, tags = _parse(path.name)
         record = piwheels_record(path)
         if mismatch := _mismatch(tags, record.builder_abi, target):
-            return Outcome.SKIPPED, mismatch
-        release = {"filename": path.name, "project": project, "version": str(version)}
+            return result(Outcome.SKIPPED, mismatch)
+        with farm.database.connect() as connection:
+            is_present = has_used_name(connection, target, path.name)
+        # Running an import again asks upstream nothing, and leaves a name as the operator has set it since.
+        privacy = names.privacy(project) if names.all_private or not is_present else None
         if dry_run:
-            check_wheel(path, target=target, **release)
+            check_wheel(path, filename=path.name, project=project, version=str(version), target=target)
             with farm.database.connect() as connection:
                 added = is_new(connection, target, path.name, hash_file(path))
         else:
             added = publish_wheel(
-                farm, path, target=target, runtime_packages=record.apt_dependencies, **release
+                farm,
+                path,
+                filename=path.name,
+                project=project,
+                version=str(version),
+                target=target,
+                runtime_packages=record.apt_dependencies,
+                privacy=privacy or Privacy.PUBLIC,
             )
     except (PermissionError, FileNotFoundError) as error:
-        return Outcome.REFUSED, f"{error.filename}: {error.strerror}. Check the path and its owner."
+        return result(Outcome.REFUSED, f"{error.filename}: {error.strerror}. Check the path and its owner.")
     except MachineError:
         raise
     except FarmError as error:
-        return Outcome.REFUSED, str(error)
-    return Outcome.IMPORTED if added else Outcome.PRESENT, None
+        return result(Outcome.REFUSED, str(error))
+    return result(Outcome.IMPORTED if added else Outcome.PRESENT, privacy=privacy)
 
 
 def _parse(filename: str) -> tuple[str, Version, BuildTag, frozenset[Tag]]:

@@ -5,11 +5,13 @@ from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
+from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.catalogue.choice import choose_release, is_pin
 from wheelfarm_master.catalogue.crawling import ask_upstream, look_up
 from wheelfarm_master.catalogue.listings import RecordedProject, recorded_project
+from wheelfarm_master.catalogue.private_names import is_private
 from wheelfarm_master.catalogue.recording import record_pages
 from wheelfarm_master.catalogue.releases import follow_all_releases
 from wheelfarm_master.catalogue.watching import add_watched_targets
@@ -21,8 +23,8 @@ from wheelfarm_master.queue.index_changes import count_just_queued
 from wheelfarm_master.queue.jobs import Priority, add_jobs, promote_jobs
 from wheelfarm_master.queue.requests import no_match, queue_release
 from wheelfarm_master.queue.results import JobResult
-from wheelfarm_master.upstream.client import UnknownProjectError, shared_client
-from wheelfarm_master.upstream.fetching import PAGE_TIMEOUT
+from wheelfarm_master.upstream.client import UnknownProjectError, UpstreamError, shared_client
+from wheelfarm_master.upstream.fetching import PAGE_TIMEOUT, fetch_listing
 
 
 def refresh_project(
@@ -37,11 +39,26 @@ def refresh_project(
     with farm.database.connect() as connection:
         [known] = look_up(connection, client, [name])
     if not max_age or not known.polled_at or (known.asked_at - known.polled_at).total_seconds() >= max_age:
-        fetched = ask_upstream(farm.database, client, known, timeout)
-        with farm.database.begin() as connection:
-            queue_changes(connection, farm.settings, record_pages(connection, client.url, [fetched]))
+        try:
+            fetched = ask_upstream(farm.database, client, known, timeout)
+        except UpstreamError:
+            with farm.database.connect() as connection:
+                if not is_private(connection, name):
+                    raise
+        else:
+            with farm.database.begin() as connection:
+                queue_changes(connection, farm.settings, record_pages(connection, client.url, [fetched]))
     with farm.database.connect() as connection:
         return recorded_project(connection, name)
+
+
+def preview_project(farm: Farm, name: str, timeout: float = PAGE_TIMEOUT) -> RecordedProject | None:
+    """For a dry run: the listing alone, since recording it may queue a watched project's releases."""
+    with farm.database.connect() as connection:
+        if is_private(connection, name):
+            return recorded_project(connection, name)
+    listing = fetch_listing(farm.settings.upstream, name, timeout)
+    return RecordedProject(0, listing, {}) if listing else None
 
 
 def watch_project(
@@ -56,6 +73,11 @@ def watch_project(
         # The page is recorded first, so that what is on it already does not count as a later release.
         queue_changes(connection, farm.settings, record_pages(connection, client.url, [fetched]))
         project_id = recorded_project(connection, name).id
+        if is_private(connection, name):
+            raise FarmError(
+                f"{name} is private, so it has no releases upstream to follow",
+                f"To trust upstream's {name}, run `wheelfarm public {name}`.",
+            )
         add_watched_targets(connection, name, targets)
         if older:
             follow_all_releases(connection, project_id)

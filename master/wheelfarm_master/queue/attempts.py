@@ -14,7 +14,7 @@ from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.db.prepared import Prepared
 from wheelfarm_master.db.tables import attempts
 from wheelfarm_master.queue.claims import Claim, Job
-from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.jobs import Priority, record_features
 from wheelfarm_master.queue.learned_recipes import remember_recipe
 
 MAX_RETRIES = 4
@@ -186,7 +186,9 @@ def _values(
         "log_size": log_size,
         "remark": remark,
         "state": transition.state.value,
-        "reason": transition.diagnosis and transition.diagnosis.reason.value,
+        "reason": transition.diagnosis.reason.value
+        if transition.diagnosis and transition.state is State.FAILED
+        else None,
         "diagnosis": transition.diagnosis and json.dumps(to_json(transition.diagnosis)),
         "retries": int(transition.counts_as_retry),
         "min_memory_mb": transition.min_memory_mb,
@@ -208,6 +210,15 @@ def cancel_attempts(connection: Connection, job_ids: Sequence[int]) -> None:
         .values(outcome="cancelled", finished_at=func.now(), stage=None)
     )
     announce(connection, Channel.CONTROL)
+
+
+def take_back(connection: Connection, claims: Sequence[Claim], feature: str) -> None:
+    """Return running jobs to the queue, for a slave that has this feature."""
+    for claim in sorted(claims, key=lambda claim: claim.job.id):
+        if end_attempt(connection, claim, RETURNED, remark=f"its slave does not understand {feature}"):
+            record_features(connection, claim.job.id, [feature])
+    announce(connection, Channel.CONTROL)
+    announce(connection, Channel.QUEUE)
 
 
 def times_returned(connection: Connection, job: Job) -> int:

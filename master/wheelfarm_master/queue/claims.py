@@ -9,10 +9,12 @@ from sqlalchemy import Connection, Row, select, text
 from wheelfarm_common.model.builds import Sdist
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.records import from_json
+from wheelfarm_master.catalogue.listings import unpack_wheels
 from wheelfarm_master.db.prepared import Prepared
 from wheelfarm_master.db.tables import attempts
 from wheelfarm_master.queue.jobs import Priority
 from wheelfarm_master.queue.learned_recipes import recipe_for
+from wheelfarm_master.upstream.listing import ListedFile
 
 BACKLOG_SHARE = 8
 """One claim in this many takes from the backlog ahead of fresh releases, so that it never starves."""
@@ -43,6 +45,9 @@ class Job:
     learned: Recipe
     refused_requirements: dict[str, str]
     recipe_digest: str = ""
+    forced: bool = False
+    upstream_wheels: tuple[ListedFile, ...] = ()
+    """Those of the same release, for any machine."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,7 @@ _DESCRIBE = """
     SELECT job.*, releases.version, releases.sdist,
            CAST(extract(epoch FROM releases.released_at) AS bigint) AS released,
            (SELECT name FROM projects WHERE id = job.project_id) AS project,
+           (SELECT content FROM listings WHERE project_id = job.project_id) AS listing,
            (SELECT report -> 'learned' FROM attempts
             WHERE job_id = job.id AND outcome = 'waiting' ORDER BY started_at DESC LIMIT 1) AS found_so_far,
            (SELECT json_build_array(version, recipe) FROM lessons
@@ -83,7 +89,7 @@ _DESCRIBE = """
     FROM job JOIN releases ON releases.id = job.release_id
 """
 
-_COLUMNS = "jobs.id, project_id, release_id, target, priority, retries, min_memory_mb, recipe_digest"
+_COLUMNS = "jobs.id, project_id, release_id, target, priority, retries, min_memory_mb, recipe_digest, forced"
 
 _CLAIM = Prepared(
     "claim_jobs",
@@ -190,4 +196,6 @@ def _job(row: Row[Any]) -> Job:
         learned=_learned(row),
         refused_requirements=row.refused or {},
         recipe_digest=row.recipe_digest or "",
+        forced=row.forced,
+        upstream_wheels=unpack_wheels(row.listing, row.version),
     )

@@ -69,7 +69,8 @@ def requeue(connection: Connection, job_ids: Sequence[int], priority: Priority) 
     )
     new = []
     for row in rows:
-        if row.state == State.UPSTREAM and not row.forced:
+        # One with a diagnosis has fallen back to upstream's pure wheel, and may yet build.
+        if row.state == State.UPSTREAM and not row.forced and not row.diagnosis:
             continue
         state = State.QUEUED if row.has_sdist else State.FAILED
         new.append(

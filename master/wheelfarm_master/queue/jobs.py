@@ -44,6 +44,11 @@ NO_SDIST = Diagnosis(
     "Upstream has neither a source distribution of this release nor a wheel that the target can install.",
     "Choose another release, or ask the project to publish an sdist.",
 )
+NO_SDIST_TO_FORCE = Diagnosis(
+    Reason.NO_SDIST,
+    "Upstream has no source distribution of this release, so the farm can't build it.",
+    "Leave out --force to take upstream's wheel where the target has one, or choose another release.",
+)
 
 # Raw for the `scale` benchmark, where a first sync adds millions of jobs.
 _INSERT = text("""
@@ -54,7 +59,8 @@ _INSERT = text("""
            CASE WHEN skip.reason IS NULL THEN state ELSE 'skipped' END,
            skip.reason,
            CASE WHEN state = 'failed' THEN 'no-sdist' END,
-           CASE WHEN state = 'failed' THEN CAST(:no_sdist AS jsonb) END,
+           CASE WHEN state = 'failed'
+                THEN CAST(CASE WHEN forced THEN :no_sdist_to_force ELSE :no_sdist END AS jsonb) END,
            CASE WHEN state <> 'queued' OR skip.reason IS NOT NULL THEN now() END
     FROM json_to_recordset(:new) AS new(project_id bigint, release_id bigint, target text,
                                          priority int, turn int, forced boolean, state text)
@@ -71,6 +77,11 @@ _INSERT = text("""
     ) AS skip ON true
     ON CONFLICT (release_id, target) WHERE newest DO NOTHING
 """)
+
+_NO_SDIST_TEXTS = {
+    "no_sdist": json.dumps(to_json(NO_SDIST)),
+    "no_sdist_to_force": json.dumps(to_json(NO_SDIST_TO_FORCE)),
+}
 
 _NEW = json_rows("new", *jobs.c["release_id", "target", "priority", "turn"])
 _NEWEST = update(jobs).where(
@@ -100,7 +111,7 @@ def add_jobs(connection: Connection, new: Sequence[NewJob]) -> int:
     """Add those whose release has no job yet for the target, and count them. Skips are honoured."""
     if not new:
         return 0
-    added = connection.execute(_INSERT, _rows(new) | {"no_sdist": json.dumps(to_json(NO_SDIST))}).rowcount
+    added = connection.execute(_INSERT, _rows(new) | _NO_SDIST_TEXTS).rowcount
     if added:
         announce(connection, Channel.QUEUE)
     return added

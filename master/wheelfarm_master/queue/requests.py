@@ -33,6 +33,11 @@ def no_match(spec: Spec, listing: Listing | None, target: Target) -> JobResult:
 def _why_no_match(spec: Spec, listing: Listing | None, target: Target) -> tuple[str, str]:
     if listing is None:
         return f"Upstream has no project named {spec.name}.", "Check the spelling."
+    if listing.is_private:
+        return (
+            f"{spec.name} is a private name, and the farm has nothing that matches {spec} for {target.name}.",
+            f"Import its wheel or build its source. To trust upstream, run `wheelfarm public {spec.name}`.",
+        )
     if listing.is_quarantined:
         return f"Upstream has quarantined {spec.name}.", "Don't install it."
     others = [str(version) for version in listing.releases if not spec.specifier.contains(version, True)]
@@ -76,7 +81,7 @@ def place_job(connection: Connection, settings: Settings, new: NewJob) -> JobRes
     """Add the job, unless the release's newest job answers the request. Call it with the project locked."""
     newest = _JOB.where(jobs.c.release_id == new.release_id, jobs.c.target == new.target, jobs.c.newest)
     job = connection.execute(newest.with_for_update(key_share=True, of=jobs)).first()
-    if job is None or _was_never_built(job, new.state) or _deserves_retry(connection, settings, job):
+    if job is None or _was_never_built(job, new) or _deserves_retry(connection, settings, job):
         renew_jobs(connection, [new])
     elif job.state == State.BUILT and job.has_sdist and _inputs_have_changed(settings, job):
         # Installers take the farm's wheel even where upstream has one by now, so that is the one to renew.
@@ -108,19 +113,28 @@ _JOB = (
 _PASSING_FAULTS = (Reason.DOWNLOAD_FAILED, Reason.LOST)
 
 
-def _was_never_built(job: Row[Any], would_be: State) -> bool:
+def _was_never_built(job: Row[Any], new: NewJob) -> bool:
     """Whether a job ended without a build, and in another way than the requested one would."""
+    if _fell_back(job) and not new.forced:
+        return False
+    if job.reason == Reason.NO_SDIST and job.forced != new.forced:
+        return True  # The two have different explanations.
     unbuilt = job.state == State.UPSTREAM or job.reason == Reason.NO_SDIST
-    return bool(job.state == State.SKIPPED or (unbuilt and job.state != would_be))
+    return bool(job.state == State.SKIPPED or (unbuilt and job.state != new.state))
+
+
+def _fell_back(job: Row[Any]) -> bool:
+    """Whether upstream's pure wheel stands in for a build that failed."""
+    return bool(job.state == State.UPSTREAM and job.diagnosis)
 
 
 def _deserves_retry(
     connection: Connection, settings: Settings, job: Row[Any], seen: frozenset[int] = frozenset()
 ) -> bool:
     """Whether a job failed for a cause that may have gone, or for want of a build requirement that did."""
-    if job.state != State.FAILED or job.id in seen:
+    if not (job.state == State.FAILED or _fell_back(job)) or job.id in seen:
         return False
-    if job.reason in _PASSING_FAULTS or _inputs_have_changed(settings, job):
+    if (job.reason or job.diagnosis["reason"]) in _PASSING_FAULTS or _inputs_have_changed(settings, job):
         return True
     if job.reason == Reason.UNKNOWN and (job.diagnosis or {}).get("subject") == UNUSABLE_RECIPE:
         return True

@@ -109,10 +109,10 @@ _LAST_ATTEMPT = (
 _NEWEST_BUILD = (
     select(*wheels.c["filename", "sha256", "size", "runtime_packages", "requires_python", "armv6_copy"])
     .where(wheels.c.release_id == jobs.c.release_id, wheels.c.target == jobs.c.target)
-    .where(wheels.c.removed_at.is_(None))
+    .where(wheels.c.removed_at.is_(None), ~(projects.c.private & wheels.c.from_upstream))
     .order_by(wheels.c.build_number.desc())
     .fetch(1, with_ties=True)
-    .correlate(jobs)
+    .correlate(jobs, projects)
     .subquery()
 )
 _WHEELS = select(

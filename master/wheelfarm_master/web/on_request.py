@@ -8,6 +8,7 @@ from collections import OrderedDict
 
 from packaging.utils import canonicalize_name
 
+from wheelfarm_master.catalogue.private_names import is_private
 from wheelfarm_master.catalogue.watching import read_watch_all
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.farm import Farm
@@ -68,6 +69,8 @@ class BuildOnRequest:
         with self._farm.database.connect() as connection:
             everything = read_watch_all(connection)
             if (everything and target in everything.targets) or target in watched_targets(connection, name):
+                return
+            if is_private(connection, name):
                 return
             limit = settings.request_queue_limit
             queue_is_full = count_urgent_jobs(connection, settings.targets, limit) >= limit

@@ -113,9 +113,15 @@ class SimpleIndex:
         )
 
     def _render_project(self, variant: Variant) -> bytes | None:
-        mount, merge = variant.mount, self._farm.settings.merge_upstream
+        mount, settings = variant.mount, self._farm.settings
         with reading.snapshot(self._farm.database) as connection:
-            project = reading.read_project(connection, variant.project, target=mount.target, merge=merge)
+            project = reading.read_project(
+                connection,
+                variant.project,
+                target=mount.target,
+                merge=settings.merge_upstream,
+                keep_deleted=settings.keep_deleted,
+            )
         if project is None or (page := page_of(project, mount.target)) is None:
             return None
         return render_project(page, MEDIA_TYPES[variant.media_type], mount.site_root)
@@ -127,7 +133,9 @@ class SimpleIndex:
 
         def render() -> bytes:
             with pace.working(), self._farm.database.connect() as connection:
-                names = reading.listed_names(connection, variant.mount.target)
+                names = reading.listed_names(
+                    connection, variant.mount.target, self._farm.settings.keep_deleted
+                )
                 return render_root(names, MEDIA_TYPES[variant.media_type])
 
         return await self._cache.get(variant, self._root_revision[variant], render)

@@ -53,4 +53,10 @@ class Files:
 
     def _find(self, sha256: str, filename: str, with_metadata: bool) -> ServedWheel | None:
         with self._farm.database.connect() as connection:
-            return find_wheel(connection, sha256, filename, with_metadata=with_metadata)
+            return find_wheel(
+                connection,
+                sha256,
+                filename,
+                with_metadata=with_metadata,
+                keep_deleted=self._farm.settings.keep_deleted,
+            )

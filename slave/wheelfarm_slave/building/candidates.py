@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from wheelfarm_common.model.builds import WheelFile
+from wheelfarm_common.model.specs import is_index_heading
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import without_credentials
 from wheelfarm_slave.building.downloads import Downloads, Page
@@ -43,7 +44,7 @@ class Candidate:
 
 def upstream_candidates(project: str, page: Page, target: Target) -> list[Candidate]:
     candidates = []
-    for file in _files(page):
+    for file in _files(project, page):
         # One odd file says nothing about the others.
         with suppress(ValueError, TypeError, KeyError, AttributeError):
             version, preference = _identify(project, file["filename"], target)
@@ -86,15 +87,18 @@ def _identify(project: str, filename: str, target: Target) -> tuple[Version, tup
     raise ValueError("not a file of this project for this target")
 
 
-def _files(page: Page) -> list[Any]:
+def _files(project: str, page: Page) -> list[Any]:
     """Each file in the shape of the JSON API."""
     try:
         if page.is_json:
             return list(json.loads(page.text)["files"])
         links = _Links()
         links.feed(page.text)
-        if not links.has_markup:
-            raise ValueError("garbage must not pass for a project without files")
+        has_own_file = any(
+            canonicalize_name(file["filename"]).startswith(f"{project}-") for file in links.files
+        )
+        if not (has_own_file or links.names_api or is_index_heading(links.headings, project)):
+            raise ValueError("a login page must not pass for a project without files")
         return links.files
     except (ValueError, TypeError, KeyError, RecursionError, AssertionError):
         raise DownloadError(f"{page.url} is not a page of a simple index", "Check upstream's URL.") from None
@@ -104,12 +108,19 @@ class _Links(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.files: list[dict[str, Any]] = []
-        self.has_markup = False
+        self.names_api = False
+        self.headings = ""
+        self._in_heading = False
         self._base = ""
 
+    def handle_data(self, data: str) -> None:
+        if self._in_heading:
+            self.headings = f"{self.headings} {data}"[:1000]
+
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self.has_markup = True
         attributes = dict(attrs)
+        self.names_api |= tag == "meta" and (attributes.get("name") or "").startswith("pypi:")
+        self._in_heading = tag in ("title", "h1")
         href = attributes.get("href")
         if tag == "base" and href:
             self._base = href
@@ -146,7 +157,7 @@ class WheelCatalogue:
 
     def candidates(self, project: str) -> Sequence[Candidate]:
         if project not in self._candidates:
-            page = self._downloads.project_page(project)
+            page = None if self._farm.is_private(project) else self._downloads.project_page(project)
             self._candidates[project] = [
                 *(upstream_candidates(project, page, self._target) if page else ()),
                 *farm_candidates(project, self._farm.wheels(project), self._target),

@@ -32,6 +32,7 @@ class InstalledWheel:
     runtime_packages: tuple[str, ...]
     farm_wheels: tuple[str, ...]
     """The hashes of what the farm had of this project when the wheel was chosen."""
+    from_upstream: bool = True
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,11 @@ class Environments:
             layers.append(self._layer(layer_key, wheel, ENVIRONMENT))
             packages = wheel.farm_wheel.runtime_packages if wheel.farm_wheel else ()
             offered = self._farm_wheels(wheel.project)
-            wheels.append(InstalledWheel(wheel.project, str(wheel.version), layer_key, packages, offered))
+            wheels.append(
+                InstalledWheel(
+                    wheel.project, str(wheel.version), layer_key, packages, offered, not wheel.farm_wheel
+                )
+            )
         self._cache.remember(key, json.dumps(to_json(wheels)))
         return Environment(tuple(wheels), tuple(layers))
 
@@ -96,6 +101,8 @@ class Environments:
         for wheel in wheels:
             layer = self._cache.find("installed", wheel.layer_key)
             if layer is None or wheel.farm_wheels != self._farm_wheels(wheel.project):
+                return None
+            if wheel.from_upstream and self._farm.is_private(wheel.project):
                 return None
             layers.append(layer)
         return Environment(wheels, tuple(layers))

@@ -16,6 +16,9 @@ class Farm(Protocol):
     def wheels(self, project: str) -> tuple[WheelFile, ...]:
         """The farm's published wheels of a project, for this build's target."""
 
+    def is_private(self, project: str) -> bool:
+        """Whether those wheels are all that a build may use of the project. Upstream's are a stranger's."""
+
     def fetch(self, wheel: WheelFile, destination: Path) -> None:
         """Download one of those wheels. Its hash is checked."""
 

@@ -43,8 +43,14 @@ class RemoteFarm:
             self._pipe.send(messages.Progress(self._assign.attempt, one_line(stage, 200)))
 
     def wheels(self, project: str) -> tuple[WheelFile, ...]:
+        return self._find(project).wheels
+
+    def is_private(self, project: str) -> bool:
+        return self._find(project).private
+
+    def _find(self, project: str) -> messages.FoundWheels:
         answer = self._ask(messages.FindWheels(next(self._requests), self._assign.order.target.name, project))
-        return answer.wheels if isinstance(answer, messages.FoundWheels) else ()
+        return answer if isinstance(answer, messages.FoundWheels) else messages.FoundWheels(0, ())
 
     def fetch(self, wheel: WheelFile, destination: Path) -> None:
         digest = hashlib.sha256()

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.support.slots import LocalFarm
+from tests.support.upstream import Reply
 from tests.support.wheels import make_wheel
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_slave.building.errors import (
@@ -15,6 +16,8 @@ from wheelfarm_slave.building.errors import (
     UnsatisfiableError,
     UrlRequirementError,
 )
+
+LOGIN_PAGE = Reply(200, b"<html><title>Sign in</title><form></form></html>", (("Content-Type", "text/html"),))
 
 
 @pytest.fixture
@@ -74,6 +77,17 @@ def test_a_requirement_without_a_wheel_is_taken_from_the_farm_with_its_libraries
     assert bench.build(order, slot=bench.slot(farm=farm)).trial.build_requirements == (f"{tool}==1.1",)
 
 
+def test_a_private_requirement_never_comes_from_upstream(bench, tmp_path, tool):
+    bench.upstream.add(make_wheel(tmp_path, tool, "99.0"))
+    farm, order = LocalFarm(), bench.order(requires=[tool])
+    farm.publish(make_wheel(tmp_path, tool))
+    assert bench.build(order, slot=bench.slot(farm=farm)).trial.build_requirements == (f"{tool}==99.0",)
+    farm.private_names.add(tool)
+    bench.upstream.requests.clear()
+    assert bench.build(order, slot=bench.slot(farm=farm)).trial.build_requirements == (f"{tool}==1.0",)
+    assert tool not in bench.upstream.page_requests()
+
+
 def test_period_tools_are_those_of_the_releases_date(bench, tmp_path, tool):
     for version, year in (("1.0", 2015), ("2.0", 2018), ("3.0", 2024)):
         bench.upstream.add(make_wheel(tmp_path, tool, version), uploaded=datetime(year, 1, 1, tzinfo=UTC))
@@ -95,7 +109,7 @@ def test_an_unknown_requirement_is_unsatisfiable(bench, tool):
 
 
 @pytest.mark.parametrize("speaks_json", [True, False])
-@pytest.mark.parametrize("fault", ["garbage", "empty", "half", 401])
+@pytest.mark.parametrize("fault", ["garbage", "empty", "half", 401, LOGIN_PAGE])
 def test_a_bad_page_is_not_taken_for_a_missing_project(bench, tmp_path, tool, fault, speaks_json):
     bench.upstream.speaks_json = speaks_json
     bench.upstream.add(make_wheel(tmp_path, tool))

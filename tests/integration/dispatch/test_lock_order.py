@@ -16,8 +16,8 @@ from wheelfarm_common.protocol import messages
 from wheelfarm_master.catalogue.due_projects import ROOT
 from wheelfarm_master.catalogue.watching import unwatch_all, watch_all
 from wheelfarm_master.db.state import write_state
-from wheelfarm_master.index.imported_wheels import publish_wheel
 from wheelfarm_master.index.withdrawals import remove_wheels, set_yank
+from wheelfarm_master.operations.importing import publish_wheel
 from wheelfarm_master.operations.refresh import refresh_project
 from wheelfarm_master.queue import decisions
 from wheelfarm_master.queue.jobs import Priority

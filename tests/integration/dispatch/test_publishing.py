@@ -1,6 +1,7 @@
 """A published file never changes: rebuilds, build tags and the ARMv6 copy."""
 
 import zipfile
+from pathlib import Path
 
 import pytest
 from sqlalchemy import select
@@ -89,3 +90,25 @@ def test_only_a_wheel_that_is_safe_for_armv6_gets_the_copy(build):
 def test_the_same_bytes_for_two_targets_are_stored_once(farm, build):
     assert build() == build(target="trixie-armv7l")
     assert len(list(farm.files)) == 1
+
+
+@pytest.fixture
+def tagging(environment, request):
+    """Name it before `farm`."""
+    home = Path(environment["WHEELFARM_HOME"])
+    home.mkdir(exist_ok=True)
+    (home / "wheelfarm.toml").write_text(request.param)
+
+
+@pytest.mark.parametrize(
+    ("tagging", "tagged"),
+    [
+        ("always_tag = true\n[targets.trixie-armv7l]\nalways_tag = false", "bookworm-armv7l"),
+        ("[targets.trixie-armv7l]\nalways_tag = true", "trixie-armv7l"),
+    ],
+    indirect=["tagging"],
+)
+def test_always_tag_tags_a_first_build_unless_the_target_says_otherwise(tagging, tagged, build):
+    for target in ("bookworm-armv7l", "trixie-armv7l"):
+        expected = ["a-1.0-1-py3-none-any.whl" if target == tagged else "a-1.0-py3-none-any.whl"]
+        assert build(b"1", target) == build(b"1", target) == expected

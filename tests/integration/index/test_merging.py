@@ -5,14 +5,18 @@ from sqlalchemy import text
 
 from tests.support.commands import wait_for
 from tests.support.site import JSON, publish, serving
+from tests.support.upstream import Reply
 from tests.support.wheels import make_wheel
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.farm import open_farm
+from wheelfarm_master.index.export import write_export
 from wheelfarm_master.index.withdrawals import set_yank
+from wheelfarm_master.operations.pruning import prune
 
 WHEEL = "sample-1.0-py3-none-any.whl"
 SDIST = "sample-1.0.tar.gz"
+LOGIN_PAGE = Reply(200, b'<html>Sign in, or <a href="/vpn-2.zip">get the VPN</a></html>')
 
 
 def pass_poll_interval(farm):
@@ -67,7 +71,7 @@ def test_a_project_that_upstream_never_had_is_not_yanked_nor_asked_for_at_each_r
     assert upstream.page_requests() == ["sample"]
 
 
-@pytest.mark.parametrize("fault", [503, "empty", "stall"])
+@pytest.mark.parametrize("fault", [503, 404, "empty", "stall", LOGIN_PAGE])
 def test_while_upstream_is_down_the_page_is_what_the_farm_knows(farm, upstream, site, sample, fault):
     known = site.page("sample")
     upstream.fail(fault)
@@ -94,15 +98,43 @@ def test_upstreams_yank_comes_and_goes_and_an_operators_outlasts_it(farm, upstre
 
 
 @pytest.mark.parametrize("version", ["1.0", None])
-def test_a_deletion_upstream_yanks_the_wheel_and_keeps_its_url(farm, upstream, site, sample, version):
+def test_a_deletion_upstream_withdraws_the_wheel_until_it_is_listed_again(
+    farm, upstream, site, sample, version, tmp_path
+):
+    def exported():
+        write_export(farm, tmp_path / "export")
+        return [path.name for path in (tmp_path / "export").rglob("*.whl")]
+
+    assert exported() == [WHEEL]
+    upstream.add("sample-2.0.tar.gz")
+    upstream.delete("sample", version)
+    pass_poll_interval(farm)
+    assert list(site.files("sample")) == (["sample-2.0.tar.gz"] if version else [])
+    assert (site.get(sample).status_code, site.get(f"{sample}.metadata").status_code) == (404, 404)
+    assert "sample" not in site.get("simple/").text
+    assert exported() == []
+
+    prune(farm, 0)
+    upstream.add(SDIST)
+    pass_poll_interval(farm)
+    assert site.yanks("sample")[WHEEL] is False
+    assert site.get(sample).status_code == 200
+    assert exported() == [WHEEL]
+
+
+@pytest.mark.parametrize("farm", [{"KEEP_DELETED": "true"}], indirect=True)
+@pytest.mark.parametrize("version", ["1.0", None])
+def test_with_keep_deleted_a_deletion_only_yanks_the_wheel(farm, upstream, site, sample, version):
     upstream.add("sample-2.0.tar.gz")
     upstream.delete("sample", version)
     pass_poll_interval(farm)
     survivors = {"sample-2.0.tar.gz": False} if version else {}
     assert site.yanks("sample") == {WHEEL: "Deleted upstream"} | survivors
     assert site.get(sample).status_code == 200
+    assert "sample" in site.get("simple/").text
 
 
+@pytest.mark.parametrize("farm", [{"KEEP_DELETED": "true"}], indirect=True)
 def test_quarantine_withdraws_every_file_until_it_is_lifted(farm, upstream, site, sample):
     upstream.set_status("sample", "quarantined", "Malware")
     pass_poll_interval(farm)

@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
-from wheelfarm_master.catalogue.choice import best_wheel, candidates, choose_release, initial_state
+from wheelfarm_master.catalogue.choice import best_wheel, candidates, choose_release, initial_state, pc_wheel
 from wheelfarm_master.catalogue.listings import RecordedProject
 from wheelfarm_master.queue.following import Interest, wanted_jobs
 from wheelfarm_master.queue.jobs import Priority
@@ -120,3 +120,35 @@ def test_the_backlog_takes_turns_from_the_newest_and_leaves_out_what_cannot_be_u
         ("1.0", State.QUEUED, Priority.BACKLOG, 0),
         ("0.9", State.QUEUED, Priority.BACKLOG, 1),
     ]
+
+
+PC = "1.0-cp311-cp311-manylinux_2_17_x86_64.whl"
+PURE = "1.0-py3-none-any.whl"
+
+
+@pytest.mark.parametrize(
+    ("others", "state"),
+    [
+        ([PC], State.QUEUED),
+        (["1.0-cp38-abi3-manylinux2014_aarch64.whl"], State.QUEUED),
+        ([PC, "1.0-cp311-cp311-manylinux_2_31_armv7l.whl"], State.UPSTREAM),
+        (["1.0-cp311-cp311-win_amd64.whl"], State.UPSTREAM),
+        (["1.0-cp27-cp27mu-manylinux1_x86_64.whl"], State.UPSTREAM),
+        (["1.0-py3-none-manylinux_2_17_x86_64.whl"], State.UPSTREAM),
+        ([file(PC, yank="")], State.UPSTREAM),
+    ],
+)
+def test_a_pure_wheel_does_not_do_where_linux_pcs_get_extensions(others, state):
+    assert initial_state(release("1.0.tar.gz", PURE, *others), BOOKWORM) is state
+
+
+def test_without_an_sdist_the_pure_wheel_has_to_do():
+    assert initial_state(release(PURE, PC, "1.0-cp311-cp311-win_amd64.whl"), BOOKWORM) is State.UPSTREAM
+
+
+def test_the_pc_wheel_is_the_one_for_the_same_python_or_else_the_newest():
+    newest = "1.0-cp312-cp312-manylinux_2_17_x86_64.whl"
+    others = ("cp39-cp39-manylinux1_x86_64", "cp313-cp313-musllinux_1_2_x86_64", "cp313-cp313-win_amd64")
+    files = release(PURE, PC, newest, *(f"1.0-{tags}.whl" for tags in others)).files
+    assert [pc_wheel(files, target) for target in (BOOKWORM, TRIXIE)] == [file(PC), file(newest)]
+    assert pc_wheel(release(PURE).files, BOOKWORM) is None

@@ -52,7 +52,7 @@ def test_a_wheel_is_yanked_with_the_weightiest_reason(marks, reason):
 def test_a_filename_that_the_farm_has_used_hides_upstreams_even_after_removal():
     twin = (upstream_file(WHEEL.filename),)
     assert page(WHEEL, upstream_files=twin).upstream_files == ()
-    removed = page(WHEEL._replace(removed=True), upstream_files=twin)
+    removed = page(WHEEL._replace(withdrawn=True), upstream_files=twin)
     assert (removed.farm_files, removed.upstream_files, removed.versions) == ((), (), ())
 
 

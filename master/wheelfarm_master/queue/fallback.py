@@ -1,0 +1,51 @@
+"""Falling back to upstream's pure wheel, when the farm can't build the extensions that PCs get."""
+
+from dataclasses import dataclass, replace
+
+from packaging.version import Version
+from sqlalchemy import Connection, select
+
+from wheelfarm_common.model.builds import BuildReport, Diagnosis
+from wheelfarm_common.model.states import Reason, State
+from wheelfarm_common.model.targets import Target
+from wheelfarm_master.catalogue.choice import withheld_extensions
+from wheelfarm_master.db.tables import wheels
+from wheelfarm_master.queue.attempts import Transition
+from wheelfarm_master.queue.claims import Job
+from wheelfarm_master.upstream.listing import ListedRelease
+
+ONLY_PURE = Diagnosis(
+    Reason.UNKNOWN,
+    "The build of the sdist made a wheel with no compiled code either.",
+    "Its log shows what it left out. A recipe can add the tool, or set the variable, that turns it on.",
+    subject="pure wheel",
+)
+
+
+@dataclass(frozen=True)
+class Fallback:
+    warning: str
+
+    def apply(self, failure: Transition, report: BuildReport | None) -> tuple[Transition, BuildReport]:
+        """The job ends as `upstream`. It keeps its diagnosis, which also marks it as one that fell back."""
+        report = report or BuildReport(State.FAILED, diagnosis=failure.diagnosis)
+        return replace(failure, state=State.UPSTREAM), replace(
+            report, warnings=(self.warning, *report.warnings)
+        )
+
+
+def fallback_for(job: Job, target: Target) -> Fallback | None:
+    """None when a failure of this job is a failure."""
+    if job.forced or not job.upstream_wheels:
+        return None
+    compiled = withheld_extensions(ListedRelease(Version(job.version), job.upstream_wheels, None), target)
+    return compiled and Fallback(
+        f"Upstream's wheel for {target.name} is pure Python. It lacks the compiled extensions that PCs get "
+        f"in {compiled.filename}, and the farm could not build them."
+    )
+
+
+def has_earlier_build(connection: Connection, job: Job) -> bool:
+    """Installers then keep the farm's wheel, and a failed rebuild leaves no gap to warn of."""
+    earlier = select(wheels.c.id).filter_by(release_id=job.release_id, target=job.target, removed_at=None)
+    return connection.scalar(earlier.limit(1)) is not None
