@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.broken_projects import RECORDINGS, replay
 from tests.support.projects import PACKAGES
 from wheelfarm_common.diagnosis.findings import find
 from wheelfarm_common.diagnosis.logs import diagnose_log
@@ -100,6 +101,24 @@ FAILING = {
     "wrong-entry-point": "import-error",
 }
 RULES = {rule.name for rule in rules()}
+# One real build for each kind of change and for each shim, and those that verification decides.
+# The others are replayed from their recorded logs.
+BUILT_FOR_REAL = {
+    *("setuptools-2to3", "missing-module", "version-from-repository", "make-failed", "stale-cython-output"),
+    *("common-symbols", "unlinked-library", "header-off-path", "foreign-flags", "newer-cpp-standard"),
+    *("old-python-api", "removed-from-libc", "implied-include", "cmake-download"),
+    *("abandoned-extension", "silent-fallback", "empty-wheel", "crashes", "wrong-entry-point"),
+    "unsatisfied-requirement",
+}
+
+
+def report_on(project, builder):
+    return builder(project) if project in BUILT_FOR_REAL else replay(builder, project)
+
+
+def test_every_recording_is_replayed():
+    replayed = {*REPAIRED, *FAILING, "download-failed"} - BUILT_FOR_REAL
+    assert {path.stem for path in RECORDINGS.iterdir()} == replayed
 
 
 def test_every_rule_has_a_project():
@@ -107,13 +126,13 @@ def test_every_rule_has_a_project():
 
 
 def test_a_download_by_the_build_itself_is_not_the_farms_to_retry(builder):
-    assert builder("download-failed").diagnosis.reason is not Reason.DOWNLOAD_FAILED
+    assert replay(builder, "download-failed").diagnosis.reason is not Reason.DOWNLOAD_FAILED
     assert find(builder.slot.log.read_text())[0].rule.name == "download-failed"
 
 
 @pytest.mark.parametrize("project", REPAIRED)
 def test_a_project_is_repaired_with_just_what_it_needs(builder, project):
-    report = builder(project)
+    report = report_on(project, builder)
     assert (report.state, describe(Change.from_recipe(report.learned))) == (State.BUILT, REPAIRED[project])
     assert not report.warnings
     log = builder.slot.log.read_text()
@@ -126,7 +145,7 @@ def test_a_project_is_repaired_with_just_what_it_needs(builder, project):
 
 @pytest.mark.parametrize("project", FAILING)
 def test_a_project_that_nothing_repairs_fails_with_its_reason(builder, project):
-    report = builder(project)
+    report = report_on(project, builder)
     assert (report.state, report.diagnosis.reason) == (State.FAILED, FAILING[project])
     assert report.diagnosis.evidence and report.diagnosis.advice
     assert not list(builder.slot.output.iterdir())
