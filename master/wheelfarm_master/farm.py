@@ -1,15 +1,18 @@
 """A farm as every operation sees it: its settings, its database and its files."""
 
 import contextlib
+import os
+import pwd
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from sqlalchemy import Engine
 
-from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.model.errors import FarmError, UsageError
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.connections import open_database
-from wheelfarm_master.storage.blobs import FolderBlobs
+from wheelfarm_master.storage.blobs import BlobStore, FolderBlobs
 from wheelfarm_master.storage.logs import FolderLogs, LogStore
 
 
@@ -23,7 +26,8 @@ class Farm:
 
 @contextlib.contextmanager
 def open_farm(settings: Settings) -> Iterator[Farm]:
-    files = FolderBlobs(settings.home)
+    _refuse_root_in_a_users_home(settings.home)
+    files, logs = FolderBlobs(settings.home), FolderLogs(settings.home)
     try:
         files.spool.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -31,5 +35,35 @@ def open_farm(settings: Settings) -> Iterator[Farm]:
             f"Can't use {settings.home} as the farm's home: {error.strerror}",
             "Set WHEELFARM_HOME to a folder that you can write to.",
         ) from None
-    with open_database(settings) as database:
-        yield Farm(settings, database, files, FolderLogs(settings.home))
+    with open_database(settings, lambda: _refuse_fresh_start(settings.home, files, logs)) as database:
+        yield Farm(settings, database, files, logs)
+
+
+def _refuse_fresh_start(home: Path, files: BlobStore, logs: LogStore) -> None:
+    """An empty database would forget which filenames were published, and give them to other bytes."""
+    if any(files.listing()) or logs.newest():
+        raise FarmError(
+            f"{home} has stored wheels or logs, but its database, {home / 'postgres'}, is gone",
+            "Restore that folder from a backup, or set WHEELFARM_DATABASE_URL if this farm uses a server. "
+            "To start afresh, move files/ and logs/ out of the home.",
+        )
+
+
+def _refuse_root_in_a_users_home(home: Path) -> None:
+    """Whatever root made there, the home's owner could neither change nor delete."""
+    if os.geteuid() != 0:
+        return
+    # The farm's own folders say who runs it, since the home may be a volume that a container was given.
+    nearest = next(path for path in (home / "postgres", home / "spool", home, *home.parents) if path.exists())
+    owner = nearest.stat().st_uid
+    is_made = nearest.is_relative_to(home)
+    if owner == 0 or not (is_made or os.environ.get("SUDO_UID") == str(owner)):
+        return
+    try:
+        name = pwd.getpwuid(owner).pw_name
+    except KeyError:
+        name = f"'#{owner}'"
+    raise UsageError(
+        f"{nearest} belongs to the user {name}, who could not use the files that root would make there",
+        f"Run the command as that user, with `sudo -u {name}`, or set WHEELFARM_HOME to a folder of root's.",
+    )

@@ -7,6 +7,7 @@ that test's timeouts.
 import time
 from contextlib import closing
 
+from tests.support.other_postgres import two_versions
 from tests.support.slots import NATIVE, LocalFarm, shared_cache
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_master.config.settings import configured_index
@@ -29,6 +30,7 @@ def main():
             with_native_tools(roots, roots.build(), {})
             Environments(roots, upstream, downloads, LocalFarm()).pip()
         Roots(NATIVE, cache, say).apt.contents()
+    two_versions()
     say("the shared build roots are ready")
 
 

@@ -87,9 +87,16 @@ def _database_url(value: object) -> str:
     return f"postgresql+psycopg2://{rest}"
 
 
+def _store_url(value: object) -> str:
+    if not (match := re.fullmatch(r"(?i:s3)://([\w.-]{3,255})((?:/[^/?#\s]+)*)/*", _text(value), re.ASCII)):
+        raise ValueError("s3://BUCKET or s3://BUCKET/PREFIX. The server's address goes in AWS_ENDPOINT_URL")
+    return f"s3://{match[1]}{match[2]}"
+
+
 PARSERS: dict[str, Callable[[object], object]] = {
     "cache": _folder,
     "database_url": _database_url,
+    "store_url": _store_url,
     "http": _address,
     "listen": _address,
     "public_url": _web_url,
@@ -121,7 +128,8 @@ def _parse(key: str, value: object, where: str, base: Path) -> object:
     try:
         parsed = PARSERS[key](value)
     except ValueError as error:
-        shown = without_credentials(repr(value))[:200]
+        # A password can stand anywhere in a wrongly written one, as in `host=db password=secret`.
+        shown = "malformed" if key == "database_url" else without_credentials(repr(value))[:200]
         raise UsageError(f"{where} is {shown}", f"Set it to {error}.") from None
     return base / parsed if isinstance(parsed, Path) else parsed
 

@@ -22,6 +22,7 @@ class Settings:
     home: Path
     cache: Path = field(default_factory=default_cache)
     database_url: str | None = None
+    store_url: str | None = None
     http: Address = field(default=Address("127.0.0.1", 8080))
     listen: Address = field(default=Address("127.0.0.1", 5555))
     public_url: str | None = None

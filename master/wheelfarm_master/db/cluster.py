@@ -4,54 +4,49 @@ import contextlib
 import fcntl
 import os
 import shutil
-import subprocess
-from collections.abc import Iterator
+import stat
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from wheelfarm_common.model.errors import MachineError
+from wheelfarm_master.db import server_programs as server
+from wheelfarm_master.db.major_upgrade import finish_upgrade, upgrade_if_due
 
-USER = "wheelfarm"
-_INSTALL = "Install it with `sudo apt install postgresql`, or set WHEELFARM_DATABASE_URL."
+USER = server.USER
 
-# A socket's path may have 107 bytes. The server's working folder is its data folder, so this name
-# puts the socket there, private to the owner, however long or odd the home's path is.
-_CONFIGURATION = """
-listen_addresses = ''
-port = 5432
-unix_socket_directories = '/proc/self/cwd'
-unix_socket_permissions = 0700
-shared_buffers = 128MB
-max_wal_size = 2GB
-"""
+# The server needs these, and they are often empty, so a zip file or a copy by `git` may leave them out.
+_OFTEN_EMPTY = (
+    *("pg_commit_ts", "pg_dynshmem", "pg_logical/mappings", "pg_logical/snapshots", "pg_notify"),
+    *("pg_replslot", "pg_serial", "pg_snapshots", "pg_stat", "pg_stat_tmp", "pg_subtrans", "pg_tblspc"),
+    *("pg_twophase", "pg_wal/archive_status"),
+)
 
-
-def find_programs(major: str | None = None) -> Path:
-    """The folder of Postgres's server programs, which Debian keeps off PATH."""
-    installed = [path.parent for path in Path("/usr/lib/postgresql").glob(f"{major or '*'}/bin/initdb")]
-    if installed:
-        return max(installed, key=lambda folder: float(folder.parent.name))
-    if on_path := shutil.which("initdb"):
-        return Path(on_path).resolve().parent
-    raise MachineError(f"The server of PostgreSQL {major or ''}".strip() + " is not installed", _INSTALL)
+RESERVE_BYTES = 24 * 2**20
+"""Room held back so that the server starts on a full disk: one 16 MiB segment of its log, and some pages."""
 
 
 class PrivateCluster:
-    """Each user holds a shared lock on one file, so whoever can lock it alone is the last."""
+    """Each user holds a shared lock on one file, so whoever can lock it alone is the last.
 
-    def __init__(self, home: Path) -> None:
+    `before_creating` may raise, to keep an empty cluster from being made.
+    """
+
+    def __init__(self, home: Path, before_creating: Callable[[], None] = lambda: None) -> None:
         self._home = home
+        self._before_creating = before_creating
         self._has_left = False
+        self._reserve = home / "postgres.reserve"
+        self._has_used_reserve = False
         self.data = home / "postgres"
 
     def __enter__(self) -> "PrivateCluster":
         self._users = os.open(self._home / "postgres.users", os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            with self._exclusively():
+            with self._exclusively() as lock:
+                is_alone = self._is_alone()
                 fcntl.flock(self._users, fcntl.LOCK_SH)
-                if not self.data.exists():
-                    self._create()
+                self._open(lock, is_alone)
                 self._folder = os.open(self.data, os.O_PATH)
-                self._start()
         except BaseException:
             self._leave()
             raise
@@ -63,108 +58,91 @@ class PrivateCluster:
 
     @property
     def host(self) -> str:
-        """A short name for the socket's folder, valid for this process and its children."""
-        return f"/proc/{os.getpid()}/fd/{self._folder}"
+        """The socket's folder, for this process and its children."""
+        return server.short_name(self._folder)
 
     def revive(self) -> None:
         """Start the server again, if it has stopped under its users."""
-        with self._exclusively():
+        with self._exclusively() as lock:
             if not self._has_left:
-                self._start()
+                server.start_server(self.data, lock)
+
+    def _open(self, lock: int, is_alone: bool) -> None:
+        finish_upgrade(self.data)
+        if not (self.data.exists() and any(self.data.iterdir())):
+            self._before_creating()
+            draft = self._home / "postgres.new"
+            _make_private(self._home / "postgres.lock", 0o600)
+            server.create_data_folder(draft, lock)
+            draft.rename(self.data)
+        if not server.is_running(self.data):
+            server.programs_for(self.data)  # Without them, nothing may change.
+            _restore_after_copy(self.data)
+        self._tend_reserve()
+        if is_alone:
+            upgrade_if_due(self.data, lock)
+        server.start_server(self.data, lock)
+
+    def _tend_reserve(self) -> None:
+        free = shutil.disk_usage(self._home).free
+        if free < RESERVE_BYTES:
+            self._has_used_reserve = True
+            self._reserve.unlink(missing_ok=True)
+        elif free > 2 * RESERVE_BYTES:
+            self._fill_reserve()
+
+    def _fill_reserve(self) -> None:
+        with contextlib.suppress(OSError), self._reserve.open("ab") as file:
+            if missing := RESERVE_BYTES - file.tell():
+                spare = shutil.disk_usage(self._home).free - 2**20
+                os.posix_fallocate(file.fileno(), file.tell(), min(missing, spare))
+
+    def _is_alone(self) -> bool:
+        try:
+            fcntl.flock(self._users, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
 
     def _leave(self) -> None:
-        with self._exclusively():
+        with self._exclusively() as lock:
             self._has_left = True
             try:
-                fcntl.flock(self._users, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if self.data.exists():
-                    self._run(self.data, "pg_ctl", "stop", "-D", ".", "-m", "fast", "-t", "600")
-            except BlockingIOError:
-                pass
+                if self._is_alone():
+                    server.stop_server(self.data, lock)
+                    if self._has_used_reserve:
+                        self._fill_reserve()
             finally:
                 os.close(self._users)
 
     @contextlib.contextmanager
-    def _exclusively(self) -> Iterator[None]:
+    def _exclusively(self) -> Iterator[int]:
         descriptor = os.open(self._home / "postgres.lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
-            self._lock = descriptor
-            yield
+            yield descriptor
         finally:
             os.close(descriptor)
 
-    def _create(self) -> None:
-        draft = self._home / "postgres.new"
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir(mode=0o700)
-        done = self._run(draft, "initdb", "-D", ".", "-U", USER, "-A", "trust", "-E", "UTF8", "--no-locale")
-        if done.returncode:
-            raise _failure("Can't create the private database", done.stdout)
-        with (draft / "postgresql.conf").open("a") as file:
-            file.write(_CONFIGURATION)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.rename(self.data)
 
-    def _start(self) -> None:
-        if self._is_running():
-            return
-        # After a power cut these name a process id that may belong to something else by now.
-        for stale in ("postmaster.pid", ".s.PGSQL.5432.lock"):
-            if not self._holder_is_alive(stale):
-                (self.data / stale).unlink(missing_ok=True)
-        log = self.data / "server.log"
-        log.unlink(missing_ok=True)
-        done = self._run(self.data, "pg_ctl", "start", "-D", ".", "-l", log.name, "-t", "600")
-        if done.returncode and not self._is_running():
-            output = log.read_text(errors="replace") if log.exists() else done.stdout
-            raise _failure("Can't start the private database", output)
-
-    def _is_running(self) -> bool:
-        return self._holder_is_alive("postmaster.pid")
-
-    def _holder_is_alive(self, lock_file: str) -> bool:
-        try:
-            process = Path("/proc", str(int((self.data / lock_file).read_text().partition("\n")[0])))
-            with contextlib.suppress(PermissionError):
-                return (process / "cwd").samefile(self.data)
-            # Another user's process, or one in another user namespace, hides its folder.
-            same_user = process.stat().st_uid == self.data.stat().st_uid
-            return same_user and (process / "comm").read_text() == "postgres\n"
-        except (OSError, ValueError):
-            return False
-
-    def _run(self, folder: Path, program: str, *arguments: str) -> subprocess.CompletedProcess[str]:
-        """Call it inside `_exclusively`."""
-        version = folder / "PG_VERSION"
-        command = [str(find_programs(version.read_text().strip() if version.exists() else None) / program)]
-        if os.geteuid() == 0:
-            # Postgres refuses to be root, and its own user can't enter root's home.
-            command = ["unshare", "--user", "--map-user=65534", "--map-group=65534", *command]
-        # If this command is killed or interrupted, the program runs on to its end, and the next command must
-        # wait for that. So it holds the lock too, as its input, which the server does not inherit. Its
-        # output is no pipe, which would break.
-        with os.fdopen(os.memfd_create("output"), errors="replace") as output:
-            process = subprocess.Popen(
-                [*command, *arguments],
-                cwd=folder,
-                env={"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"},
-                stdin=self._lock,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-            status = process.wait()
-            output.seek(0)
-            return subprocess.CompletedProcess(command, status, output.read())
+def _restore_after_copy(data: Path) -> None:
+    """Put back the modes and the empty folders that a zip file or a FAT disk has lost."""
+    if stat.S_IMODE(data.stat().st_mode) & 0o777 not in (0o700, 0o750):
+        for path in data.rglob("*"):
+            if not path.is_symlink():
+                _make_private(path, 0o700 if path.is_dir() else 0o600)
+        # Last, so that an interrupted run is done again.
+        _make_private(data, 0o700)
+    for name in _OFTEN_EMPTY:
+        (data / name).mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
-def _failure(what: str, output: str) -> MachineError:
-    last_lines = " ".join(output.strip().splitlines()[-3:])
-    if "unshare" in last_lines:
-        return MachineError(
-            f"{what}: root needs a user namespace for it, and this machine refuses one",
-            "Allow them (sysctl user.max_user_namespaces), or set WHEELFARM_DATABASE_URL.",
+def _make_private(path: Path, mode: int) -> None:
+    with contextlib.suppress(PermissionError):
+        path.chmod(mode)
+    if path.stat().st_mode & 0o027:
+        raise MachineError(
+            f"Can't make {path} private, as PostgreSQL requires: its disk keeps no modes, or it is another "
+            "user's",
+            "Copy the home to a disk with a Linux file system, or set WHEELFARM_DATABASE_URL.",
         )
-    return MachineError(f"{what}: {last_lines}", "Check the free space and the owner of WHEELFARM_HOME.")

@@ -1,12 +1,13 @@
 """Opening the farm's database, private or external, and bringing its schema up to this code's."""
 
 import contextlib
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from importlib.resources import files
 from typing import Any
 
 import psycopg2
-from sqlalchemy import Connection, Engine, column, create_engine, event, func, select, table
+from sqlalchemy import Connection, Engine, column, create_engine, event, func, make_url, select, table
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError, ProgrammingError
 
@@ -21,6 +22,8 @@ OUTAGES = (OperationalError, InterfaceError, psycopg2.OperationalError, psycopg2
 
 DRIVER_OUTAGES = (*OUTAGES, psycopg2.DatabaseError, FarmError)
 """The same for a driver connection outside the pool, from its making on."""
+
+_PASSWORD = re.compile(r"password\s*=", re.IGNORECASE)
 
 _ENGINE_OPTIONS: dict[str, Any] = {
     "pool_size": 8,
@@ -50,13 +53,13 @@ class DatabaseUnreachableError(FarmError):
 
 
 @contextlib.contextmanager
-def open_database(settings: Settings) -> Iterator[Engine]:
-    """An engine on a database whose schema is current."""
+def open_database(settings: Settings, before_creating: Callable[[], None] = lambda: None) -> Iterator[Engine]:
+    """An engine on a database whose schema is current. `before_creating` may refuse a new private one."""
     with contextlib.ExitStack() as stack:
         if settings.database_url:
             engine = _external(settings.database_url)
         else:
-            engine = _private(stack.enter_context(PrivateCluster(settings.home)))
+            engine = _private(stack.enter_context(PrivateCluster(settings.home, before_creating)))
         stack.callback(engine.dispose)
         event.listen(engine, "handle_error", _name_outage, retval=True)
         try:
@@ -75,12 +78,16 @@ def _name_outage(context: ExceptionContext) -> OperationalError | None:
 
 
 def _external(url: str) -> Engine:
-    try:
-        return create_engine(url, **_ENGINE_OPTIONS)
-    except (ArgumentError, ValueError):
-        raise UsageError(
-            "WHEELFARM_DATABASE_URL is malformed", "Write it as postgresql://user@host:5432/wheelfarm."
-        ) from None
+    with contextlib.suppress(ArgumentError, ValueError):
+        parsed = make_url(url)
+        # The driver's errors quote these parts, so none may hold a stray piece of a password.
+        quoted = (parsed.username, parsed.host, parsed.database, *map(str, parsed.query.values()))
+        if "@" not in (parsed.host or "") and not any(_PASSWORD.search(part or "") for part in quoted):
+            return create_engine(parsed, **_ENGINE_OPTIONS)
+    raise UsageError(
+        "WHEELFARM_DATABASE_URL is malformed",
+        "Write it as postgresql://user:password@host:5432/wheelfarm, with %40 for an @ in the password.",
+    )
 
 
 def _private(cluster: PrivateCluster) -> Engine:

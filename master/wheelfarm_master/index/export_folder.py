@@ -99,7 +99,7 @@ class ExportFolder:
     def _write(self, path: Path, content: bytes) -> None:
         with self._replacing(path) as draft:
             draft.write_bytes(content)
-            draft.chmod(0o644)
+            _make_public(draft, 0o644)
             # nginx makes an ETag from the size and the time in whole seconds, so no second may come twice.
             if path.exists() and int(earlier := path.stat().st_mtime) >= int(draft.stat().st_mtime):
                 os.utime(draft, (earlier + 1, earlier + 1))
@@ -115,7 +115,7 @@ class ExportFolder:
                 shutil.copyfileobj(source, copy)
                 copy.flush()
                 os.fsync(copy.fileno())
-            draft.chmod(0o644)
+            _make_public(draft, 0o644)
 
     def _remove(self, path: Path) -> None:
         if path.is_dir() and not path.is_symlink():
@@ -127,9 +127,14 @@ class ExportFolder:
                 path.parent.rmdir()
 
 
-def _make_public_folder(path: Path) -> None:
+def _make_public(path: Path, mode: int) -> None:
     """The web server is another user, and must be able to read it whatever this process's umask is."""
+    with contextlib.suppress(PermissionError):  # A FAT disk has no modes.
+        path.chmod(mode)
+
+
+def _make_public_folder(path: Path) -> None:
     if not path.is_dir():
         _make_public_folder(path.parent)
         path.mkdir(exist_ok=True)
-        path.chmod(0o755)
+        _make_public(path, 0o755)

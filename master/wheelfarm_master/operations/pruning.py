@@ -80,9 +80,10 @@ def prune(farm: Farm, days: int, *, dry_run: bool = False, stopping: threading.E
     sweep = Sweep(farm.database, before, dry_run, stopping or threading.Event())
     pruned = Pruned()
     try:
-        prune_logs(sweep, farm.logs, pruned.logs)
+        # Logs come last, since only they need a write to the database, which a full disk may refuse.
+        prune_spool(sweep, farm.files.leftovers(), pruned.leftovers)
         pruned.warning = prune_store(sweep, farm.files, pruned.files)
-        prune_spool(sweep, farm.files.spool, pruned.leftovers)
+        prune_logs(sweep, farm.logs, pruned.logs)
     finally:
         if pruned and not dry_run:
             with farm.database.begin() as connection:
@@ -145,8 +146,7 @@ def prune_store(sweep: Sweep, files: BlobStore, tally: Tally) -> str | None:
     )
 
 
-def prune_spool(sweep: Sweep, spool: Path, tally: Tally) -> None:
-    entries = list(spool.iterdir())
+def prune_spool(sweep: Sweep, entries: list[Path], tally: Tally) -> None:
     with sweep.database.connect() as connection:
         running = {str(attempt) for attempt in running_attempts(connection)}
     cut_off = sweep.cut_off(at_least=SPOOL_GRACE)

@@ -1,5 +1,7 @@
 """The slaves that the farm knows: their keys, the operator's decisions about them, and their presence."""
 
+import contextlib
+import fcntl
 import json
 import re
 from collections.abc import Sequence
@@ -48,15 +50,15 @@ def master_keys(home: Path) -> KeyPair:
     file = home / "keys" / "master.key"
     if not file.exists():
         file.parent.mkdir(mode=0o700, exist_ok=True)
-        keys = KeyPair.generate()
-        draft = file.with_name(f".{keys.public.encode().hex()[:16]}")
-        write_private(draft, keys.secret.encode() + b"\n")
-        try:
-            file.hardlink_to(draft)
-        except FileExistsError:
-            pass  # Another command was first, and its key stands.
-        finally:
-            draft.unlink()
+        with file.with_name(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not file.exists():  # If another command was first, its key stands.
+                write_private(file, KeyPair.generate().secret.encode() + b"\n")
+    elif file.stat().st_mode & 0o007:
+        # A copy has lost the modes. A disk that keeps none refuses this.
+        with contextlib.suppress(OSError):
+            file.parent.chmod(0o700)
+            file.chmod(0o600)
     try:
         return KeyPair.of_secret(file.read_text().strip())
     except (ValueError, zmq.ZMQError):

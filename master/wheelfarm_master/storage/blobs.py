@@ -5,6 +5,7 @@ import errno
 import hashlib
 import os
 import re
+import secrets
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -12,9 +13,10 @@ from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
 
-from wheelfarm_common.system.durable_files import make_folder, sync_all
+from wheelfarm_common.system.durable_files import make_folder, sync, sync_all
 
 SHA256 = re.compile(r"[0-9a-f]{64}")
+_NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EXDEV)
 
 
 def hash_file(path: Path) -> str:
@@ -83,6 +85,10 @@ class BlobStore(ABC):
         """The blob as a file to send or to link to, if this kind of store has files. Never write to it."""
         return None
 
+    def leftovers(self) -> list[Path]:
+        """Local files and folders that are in use now, or that a crash has left."""
+        return list(self.spool.iterdir())
+
     def holds(self, folder: Path) -> bool:
         """Whether a folder is part of the store."""
         return False
@@ -100,6 +106,23 @@ class BlobStore(ABC):
         return has_hash(destination, sha256)
 
 
+def _draft_beside(stored: Path) -> Path:
+    return stored.with_name(f".draft-{secrets.token_hex(8)}")
+
+
+def _copy_into_place(spooled: Path, stored: Path) -> None:
+    """For a disk without hard links, or a store that is mounted apart from the spool."""
+    draft = _draft_beside(stored)
+    try:
+        shutil.copyfile(spooled, draft)
+        with contextlib.suppress(PermissionError):
+            draft.chmod(0o644)
+        sync(draft)
+        draft.replace(stored)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 class FolderBlobs(BlobStore):
     """Files in the home. The spool shares their file system, so that adding one copies nothing."""
 
@@ -115,7 +138,8 @@ class FolderBlobs(BlobStore):
 
     def add_all(self, spooled: Mapping[str, Path]) -> None:
         for path in spooled.values():
-            path.chmod(0o644)
+            with contextlib.suppress(PermissionError):  # A FAT disk has no modes.
+                path.chmod(0o644)
             # Pruning spares recent files, which a transaction may be about to refer to.
             os.utime(path)
         sync_all(spooled.values())
@@ -130,8 +154,14 @@ class FolderBlobs(BlobStore):
             os.utime(stored)
             if not stored.samefile(spooled) and not self.is_intact(sha256):
                 stored.unlink()
-        with contextlib.suppress(FileExistsError):
+        try:
             stored.hardlink_to(spooled)
+        except FileExistsError:
+            pass
+        except OSError as error:
+            if error.errno not in _NO_HARD_LINKS:
+                raise
+            _copy_into_place(spooled, stored)
         return folder
 
     def open(self, sha256: str) -> BufferedReader:
@@ -153,7 +183,7 @@ class FolderBlobs(BlobStore):
         if blob is None or blob.added_at >= added_before:
             return False
         try:
-            aside = self.path(sha256).rename(self.spool / f"pruned-{sha256}")
+            aside = self.path(sha256).rename(_draft_beside(self.path(sha256)))
         except FileNotFoundError:
             return False
         is_unused = aside.stat().st_mtime < added_before
@@ -167,6 +197,9 @@ class FolderBlobs(BlobStore):
 
     def local_file(self, sha256: str) -> Path:
         return self.path(sha256)
+
+    def leftovers(self) -> list[Path]:
+        return [*super().leftovers(), *self.root.glob("??/.draft-*")]
 
     def holds(self, folder: Path) -> bool:
         return folder.resolve().is_relative_to(self.root.resolve())

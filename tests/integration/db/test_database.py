@@ -1,12 +1,9 @@
 """The schema, and the private cluster."""
 
-import importlib
-import pkgutil
 import stat
 
 import pytest
 from sqlalchemy import create_engine, text
-from wheelfarm_master.database import tables
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_master.config.loading import load_settings
@@ -31,8 +28,6 @@ def describe(engine):
 
 
 def test_migrations_produce_the_schema_of_the_models(farm, new_database):
-    for module in pkgutil.iter_modules(tables.__path__):
-        importlib.import_module(f"{tables.__name__}.{module.name}")
     modelled = create_engine(new_database("template0"))
     metadata.create_all(modelled)
     assert describe(farm.database) == describe(modelled)
