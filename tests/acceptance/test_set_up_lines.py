@@ -78,7 +78,7 @@ def test_uvs_setting_lasts_is_replaced_by_the_next_and_spares_other_settings(pi,
 
 
 def test_the_manual_and_the_demo_never_leave_the_extra_index_in_force():
-    files = [ROOT / "scripts/demo", *(ROOT / "docs").rglob("*.md")]
+    files = [ROOT / "README.md", ROOT / "scripts/demo", *(ROOT / "docs").rglob("*.md")]
     text = "\n".join(file.read_text() for file in files).replace("\\\n", "")
     commands = re.findall(r".*(?<!uv )pip install.* (?:--index-url|-i) https?://(?!127).*", text)
     assert len(commands) > 3
