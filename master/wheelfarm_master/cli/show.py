@@ -19,27 +19,33 @@ from wheelfarm_master.config.recipe_files import (
     recipe_in_effect,
     shipped_sections,
 )
+from wheelfarm_master.index.page import QUARANTINED
 from wheelfarm_master.queue.learned_recipes import learned_recipes, recipe_for
 from wheelfarm_master.queue.results import JobResult, MatchedJob, matching_jobs, results_of
 from wheelfarm_master.reports.projects import find_project, releases_of
 
 _LISTED_VERSIONS = 6
-_WITHDRAWN = "Upstream has quarantined this project, so none of its wheels is served."
 
 
-def _with_standing(connection: Connection, name: str, results: list[JobResult]) -> list[JobResult]:
+def _with_standing(
+    connection: Connection, name: str, results: list[JobResult], keep_deleted: bool
+) -> list[JobResult]:
     """With a warning on each release that installers pass over, however well it was built."""
-    project = find_project(connection, name)
+    project = find_project(connection, name, keep_deleted)
     assert project is not None
-    warnings = {
-        release.version: f"Yanked, so it installs only on an exact pin. {release.yank}".strip()
-        for release in releases_of(connection, project)
-        if release.yank is not None
-    }
+    releases = {release.version: release for release in releases_of(connection, project)}
 
     def warned(result: JobResult) -> JobResult:
-        warning = _WITHDRAWN if project.is_withdrawn else warnings.get(Version(str(result.version)))
-        return replace(result, warnings=(*result.warnings, warning)) if warning else result
+        release = releases[Version(str(result.version))]
+        if project.status == QUARANTINED:
+            warning = "Upstream has quarantined this project, so none of its wheels is served."
+        elif release.is_withdrawn:
+            warning = "Upstream has deleted this release, so its wheels are not served. See keep_deleted."
+        elif release.yank is not None:
+            warning = f"Yanked, so it installs only on an exact pin. {release.yank}".strip()
+        else:
+            return result
+        return replace(result, warnings=(*result.warnings, warning))
 
     return list(map(warned, results))
 
@@ -90,7 +96,10 @@ def show(spec: str, targets: tuple[str, ...], as_json: bool) -> int:
                 say_json([])
             raise
         results = _with_standing(
-            connection, wanted.name, results_of(connection, [job.job_id for job in jobs])
+            connection,
+            wanted.name,
+            results_of(connection, [job.job_id for job in jobs]),
+            farm.settings.keep_deleted,
         )
         taught = {
             target: learned_recipes(connection, wanted.name, target)

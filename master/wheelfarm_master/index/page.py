@@ -19,11 +19,6 @@ def file_path(sha256: str, filename: str) -> str:
     return f"files/{sha256}/{filename.replace('+', '%2B')}"
 
 
-def is_withdrawn(*, removed: bool, project_status: str) -> bool:
-    """Whether a wheel is neither listed nor served."""
-    return removed or project_status == QUARANTINED
-
-
 def yank_reason(
     *, operator_yank: str | None, upstream_yank: str | None, deleted: bool, outranks_rebuild: bool
 ) -> str | None:

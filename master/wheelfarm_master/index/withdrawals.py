@@ -25,17 +25,6 @@ class Withdrawal(StrEnum):
     QUARANTINED = "quarantined"
     DELETED = "deleted"
 
-    @property
-    def explanation(self) -> str:
-        return _EXPLANATIONS[self]
-
-
-_EXPLANATIONS = {
-    Withdrawal.REMOVED: "An operator has removed this wheel.",
-    Withdrawal.PRIVATE: "The name is private, so the builds of upstream's source are not served.",
-    Withdrawal.QUARANTINED: "Upstream has quarantined this project, so none of its wheels is served.",
-    Withdrawal.DELETED: "Upstream has deleted this release, so its wheels are not served.",
-}
 
 IS_DELETED = releases.c.deleted | projects.c.deleted
 WHEELS = wheels.join(projects).join(releases, releases.c.id == wheels.c.release_id)

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from sqlalchemy import (
     Connection,
+    exists,
     select,
 )
 
@@ -12,8 +13,8 @@ from wheelfarm_common.model.builds import BuildReport, Sdist, WheelFile
 from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.text import seconds_since
-from wheelfarm_master.db.tables import attempts, jobs, projects, releases
-from wheelfarm_master.index.page import is_withdrawn
+from wheelfarm_master.db.tables import attempts, jobs, projects, releases, wheels
+from wheelfarm_master.index.withdrawals import is_offered
 from wheelfarm_master.queue.results import JobResult, results_of
 
 
@@ -72,19 +73,22 @@ class Build:
         return next((each for each in reversed(self.attempts) if number in (None, each.id)), None)
 
 
-def find_build(connection: Connection, job_id: int) -> Build | None:
+def find_build(connection: Connection, job_id: int, keep_deleted: bool) -> Build | None:
     results = results_of(connection, [job_id])
     if not results:
         return None
     [result] = results
+    same_place = (wheels.c.release_id == jobs.c.release_id, wheels.c.target == jobs.c.target)
     source = (
-        select(releases.c.sdist, projects.c.status)
+        select(releases.c.sdist, exists().where(*same_place, is_offered(keep_deleted)))
         .join_from(jobs, releases, releases.c.id == jobs.c.release_id)
         .join(projects, projects.c.id == jobs.c.project_id)
         .where(jobs.c.id == job_id)
     )
-    sdist, status = connection.execute(source).one()
+    sdist, has_offer = connection.execute(source).one()
     siblings = sibling_jobs(connection, job_id)
     is_current = result.state is State.BUILT and siblings[-1] == job_id
-    wheels = result.wheels if is_current and not is_withdrawn(removed=False, project_status=status) else ()
-    return Build(result, wheels, sdist and from_json(Sdist, sdist), attempts_of(connection, job_id), siblings)
+    offered = result.wheels if is_current and has_offer else ()
+    return Build(
+        result, offered, sdist and from_json(Sdist, sdist), attempts_of(connection, job_id), siblings
+    )

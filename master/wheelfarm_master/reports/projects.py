@@ -24,7 +24,8 @@ from sqlalchemy.dialects.postgresql import aggregate_order_by, distinct_on
 from wheelfarm_common.model.states import State
 from wheelfarm_master.db import tables
 from wheelfarm_master.db.tables import demand, jobs, projects, wheels
-from wheelfarm_master.index.page import file_path, is_withdrawn, yank_reason
+from wheelfarm_master.index.page import QUARANTINED, file_path, yank_reason
+from wheelfarm_master.index.withdrawals import WHEELS, is_offered
 from wheelfarm_master.queue.results import JobResult, results_of
 
 _DOWNLOADS = (func.coalesce(demand.c.recent_downloads, 0), func.coalesce(demand.c.all_downloads, 0))
@@ -38,12 +39,16 @@ class ProjectReport:
     status: str
     status_reason: str | None
     deleted: bool
+    private: bool
     recent_downloads: int
     all_downloads: int
+    keep_deleted: bool
+    """The farm's setting."""
 
     @property
     def is_withdrawn(self) -> bool:
-        return is_withdrawn(removed=False, project_status=self.status)
+        """Whether the index offers none of its wheels."""
+        return self.status == QUARANTINED or (self.deleted and not self.keep_deleted)
 
 
 class ReleaseReport(NamedTuple):
@@ -51,6 +56,7 @@ class ReleaseReport(NamedTuple):
     version: Version
     released_at: datetime | None
     yank: str | None
+    is_withdrawn: bool = False
 
 
 class OfferedWheel(NamedTuple):
@@ -70,13 +76,13 @@ class OfferedWheel(NamedTuple):
         return file_path(self.sha256, self.filename)
 
 
-def find_project(connection: Connection, name: str) -> ProjectReport | None:
-    described = projects.c["id", "name", "summary", "status", "status_reason", "deleted"]
+def find_project(connection: Connection, name: str, keep_deleted: bool) -> ProjectReport | None:
+    described = projects.c["id", "name", "summary", "status", "status_reason", "deleted", "private"]
     query: Select[*tuple[Any, ...]] = (
         select(*described, *_DOWNLOADS).outerjoin_from(projects, demand).where(projects.c.name == name)
     )
     row = connection.execute(query).first()
-    return None if row is None else ProjectReport(*row)
+    return None if row is None else ProjectReport(*(*row, keep_deleted))
 
 
 def watched_targets(connection: Connection, name: str) -> list[str]:
@@ -92,24 +98,26 @@ def releases_of(connection: Connection, project: ProjectReport) -> list[ReleaseR
     for number, version, released_at, ours, theirs, deleted in connection.execute(query):
         is_gone = deleted or project.deleted
         yank = yank_reason(operator_yank=ours, upstream_yank=theirs, deleted=is_gone, outranks_rebuild=False)
-        found.append(ReleaseReport(number, Version(version), released_at, yank))
+        found.append(
+            ReleaseReport(number, Version(version), released_at, yank, is_gone and not project.keep_deleted)
+        )
     return sorted(found, key=lambda release: release.version, reverse=True)
 
 
 def _is_offered(project: ProjectReport) -> ColumnElement[bool]:
-    return and_(wheels.c.project_id == project.id, wheels.c.removed_at.is_(None))
+    """For a query of WHEELS. Naming the project for both tables lets the planner use both indexes."""
+    of_project = (wheels.c.project_id == project.id, tables.releases.c.project_id == project.id)
+    return and_(*of_project, is_offered(project.keep_deleted))
 
 
 def _select_offered(project: ProjectReport) -> Select[*tuple[Any, ...]]:
-    return select(*wheels.c[OfferedWheel._fields]).where(_is_offered(project))
+    return select(*wheels.c[OfferedWheel._fields]).select_from(WHEELS).where(_is_offered(project))
 
 
 def offered_wheels(
     connection: Connection, project: ProjectReport, releases: Collection[int]
 ) -> list[OfferedWheel]:
     """The wheels of these releases, newest build first."""
-    if project.is_withdrawn:
-        return []
     rows = connection.execute(
         _select_offered(project)
         .where(wheels.c.release_id.in_(releases))
@@ -120,8 +128,6 @@ def offered_wheels(
 
 def wheels_by_filename(connection: Connection, project: ProjectReport, preferred: str) -> list[OfferedWheel]:
     """One wheel for each filename, over all targets. The `preferred` target wins a shared one."""
-    if project.is_withdrawn:
-        return []
     filename = wheels.c.filename.collate("C")
     rows = connection.execute(
         _select_offered(project)
@@ -160,7 +166,8 @@ class Coverage:
     with_wheels: set[int] = field(default_factory=set)
 
     def installs(self, release: ReleaseReport) -> bool:
-        return release.id in self.with_wheels or self.states.get(release.id) is State.UPSTREAM
+        is_upstreams = self.states.get(release.id) is State.UPSTREAM and not release.is_withdrawn
+        return release.id in self.with_wheels or is_upstreams
 
     def best(self, releases: list[ReleaseReport]) -> ReleaseReport | None:
         """What an installer would take of the releases that need no compiler."""
@@ -218,6 +225,7 @@ def coverage_of(connection: Connection, project: ProjectReport) -> dict[str, Cov
     )
     with_wheels = (
         select(wheels.c.target, null(), func.json_agg(wheels.c.release_id))
+        .select_from(WHEELS)
         .where(_is_offered(project))
         .group_by(wheels.c.target)
     )

@@ -15,7 +15,6 @@ from packaging.version import InvalidVersion, Version
 from sqlalchemy import (
     Connection,
     Text,
-    and_,
     any_,
     exists,
     func,
@@ -26,7 +25,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import ARRAY
 
-from wheelfarm_master.db.tables import demand, projects, wheels
+from wheelfarm_master.db.tables import demand, projects, releases, wheels
+from wheelfarm_master.index.withdrawals import is_offered
 from wheelfarm_master.reports.activity import RECENT_DEMAND
 
 MAX_QUERY_LENGTH = 400
@@ -132,11 +132,9 @@ def _resembling(connection: Connection, letters: str) -> set[str]:
     return set(difflib.get_close_matches(letters, names.all(), _RESULTS, _SIMILAR_ENOUGH))
 
 
-def _hits(connection: Connection, names: set[str]) -> list[Hit]:
-    has_wheels = and_(
-        exists().where(wheels.c.project_id == projects.c.id, wheels.c.removed_at.is_(None)),
-        projects.c.status != "quarantined",
-    )
+def _hits(connection: Connection, names: set[str], keep_deleted: bool) -> list[Hit]:
+    own = (wheels.c.project_id == projects.c.id, releases.c.id == wheels.c.release_id)
+    has_wheels = exists().where(*own, is_offered(keep_deleted))
     query = select(_NAME, projects.c.summary, _DEMAND, has_wheels).outerjoin_from(projects, demand)
     rows = connection.execute(query.where(any_(literal(list(names), ARRAY(Text))) == _NAME))
     return [Hit(*row) for row in rows]
@@ -149,7 +147,9 @@ def _score(letters: str, hit: Hit) -> float:
     return _likeness(letters, hit.name) + 0.05 * math.log10(1 + hit.demand) + 0.1 * hit.has_wheels
 
 
-def search_projects(connection: Connection, name: str, *, thorough: bool = True) -> list[Hit]:
+def search_projects(
+    connection: Connection, name: str, keep_deleted: bool, *, thorough: bool = True
+) -> list[Hit]:
     """Best first. Unless `thorough`, only the index is used."""
     words = re.findall("[a-z0-9]+", name[:_MAX_NAME_LENGTH].lower())
     letters = "".join(words)
@@ -160,5 +160,5 @@ def search_projects(connection: Connection, name: str, *, thorough: bool = True)
         names |= _containing(connection, words)
     if thorough and len(letters) > 4 and not names:
         names = _resembling(connection, letters)
-    hits = _hits(connection, names)
+    hits = _hits(connection, names, keep_deleted)
     return sorted(hits, key=lambda hit: (hit.name != name, -_score(letters, hit), hit.name))[:_RESULTS]

@@ -105,6 +105,6 @@ def test_search_forgives_spelling(farm, records):
         "q": "q",
     }
     with farm.database.connect() as connection:
-        assert {query: search_projects(connection, query)[0].name for query in best} == best
+        assert {query: search_projects(connection, query, False)[0].name for query in best} == best
         for query in ("", "%", "_\0'", "zzzzzzzz", "é" * 9, "a" * 100_000):
-            assert search_projects(connection, query) == []
+            assert search_projects(connection, query, False) == []

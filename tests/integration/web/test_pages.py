@@ -172,14 +172,24 @@ def test_a_proxy_may_name_its_prefix_in_a_header(visit):
         assert 'href="/farm/"' in visit("/", headers={"x-forwarded-prefix": odd}).text
 
 
-def test_removed_and_quarantined_wheels_are_offered_nowhere(visit, records):
+@pytest.mark.parametrize(
+    ("project", "release"),
+    [
+        ({"status": "quarantined"}, {}),
+        ({"deleted": True}, {}),
+        ({}, {"deleted": True}),
+        ({"private": True}, {}),
+    ],
+)
+def test_withdrawn_wheels_are_offered_nowhere(visit, records, project, release):
     job, _ = records.build("pkg")
     records.wheel("pkg")
     records.wheel("pkg", build_number=1, removed_at=func.now())
     paths = ("/project/pkg/", "/project/pkg/json", f"/build/{job}/")
     for path in paths:
         assert set(re.findall(r"/files/\w+/([\w.-]+)", visit(path).text)) == {"pkg-1.0-py3-none-any.whl"}
-    records.project("pkg", status="quarantined")
+    records.project("pkg", **project)
+    records.release("pkg", "1.0", **release)
     for path in paths:
         assert not re.search("/files/|pip install", visit(path).text)
 

@@ -38,7 +38,7 @@ class LogView:
 
 def _find(context: RequestContext) -> tuple[Build, AttemptReport | None]:
     with context.farm.database.connect() as connection:
-        build = find_build(connection, context.number("job") or 0)
+        build = find_build(connection, context.number("job") or 0, context.farm.settings.keep_deleted)
     if build is None:
         raise HTTPException(404, "The farm has no such build.")
     asked = context.number("attempt")

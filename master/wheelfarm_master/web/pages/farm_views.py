@@ -109,7 +109,7 @@ def search(context: RequestContext) -> Response:
     typed = context.request.query_params.get("q", "")[:MAX_QUERY_LENGTH]
     query = parse_query(typed)
     with context.farm.database.connect() as connection:
-        hits = search_projects(connection, query.name)
+        hits = search_projects(connection, query.name, context.farm.settings.keep_deleted)
     is_known = any(hit.name == query.name for hit in hits)
     if is_known and query.version:
         return RedirectResponse(

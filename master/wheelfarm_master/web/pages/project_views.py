@@ -8,6 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
 from wheelfarm_common.model.states import State
+from wheelfarm_master.index.page import QUARANTINED
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.reports.projects import (
     Coverage,
@@ -60,7 +61,7 @@ def project_page(context: RequestContext) -> Response:
         project = context.project(connection)
         if project is None:
             query = asked[:MAX_QUERY_LENGTH]
-            hits = search_projects(connection, query, thorough=False)
+            hits = search_projects(connection, query, settings.keep_deleted, thorough=False)
             return context.page("search.html", 404, query=query, hits=hits, missing=canonicalize_name(query))
         releases, path = releases_of(connection, project), f"/project/{project.name}/"
         if version is not None:
@@ -98,7 +99,7 @@ def _badge_text(coverage: Coverage, releases: list[ReleaseReport]) -> tuple[str,
     if coverage.installs(newest):
         return str(newest.version), _GREEN
     state = coverage.states[newest.id]
-    if state is State.BUILT:
+    if state is State.BUILT or newest.is_withdrawn:
         return f"{newest.version} removed", _GREY
     return f"{newest.version} {state}", {State.FAILED: _RED, State.SKIPPED: _GREY}.get(state, _BLUE)
 
@@ -112,7 +113,7 @@ def badge(context: RequestContext) -> Response:
         if project is None:
             words, colour = "unknown", _GREY
         elif project.is_withdrawn:
-            words, colour = project.status, _GREY
+            words, colour = "deleted" if project.status != QUARANTINED else QUARANTINED, _GREY
         else:
             coverage = coverage_of(connection, project).get(target, Coverage())
             words, colour = _badge_text(coverage, releases_of(connection, project))

@@ -140,7 +140,9 @@ class RequestContext:
     def project(self, connection: Connection) -> ProjectReport | None:
         """The project that the path names, in any spelling."""
         name = self.request.path_params["name"]
-        return find_project(connection, canonicalize_name(name)) if _NAME.fullmatch(name) else None
+        if not _NAME.fullmatch(name):
+            return None
+        return find_project(connection, canonicalize_name(name), self.farm.settings.keep_deleted)
 
     def html(self, template: str, **values: object) -> str:
         return render(template, root=self.root, settings=self.farm.settings, **values)
