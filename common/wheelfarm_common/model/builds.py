@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
+from wheelfarm_common.model.inventory import Inventory
 from wheelfarm_common.model.recipes import Recipe, check_debian_packages, parse_index_requirement
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import Target
@@ -128,6 +129,8 @@ class BuildReport:
     """Seconds by stage."""
     runtime_packages: tuple[str, ...] = ()
     """What the examined wheel needs on a device."""
+    inventory: Inventory | None = None
+    """What went into the wheels. An older slave sends none."""
 
     def __post_init__(self) -> None:
         content = {State.BUILT: self.wheels, State.FAILED: self.diagnosis, State.WAITING: self.needs}

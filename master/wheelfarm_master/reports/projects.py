@@ -79,10 +79,12 @@ class OfferedWheel(NamedTuple):
 def find_project(connection: Connection, name: str, keep_deleted: bool) -> ProjectReport | None:
     described = projects.c["id", "name", "summary", "status", "status_reason", "deleted", "private"]
     query: Select[*tuple[Any, ...]] = (
-        select(*described, *_DOWNLOADS).outerjoin_from(projects, demand).where(projects.c.name == name)
+        select(*described, *_DOWNLOADS, literal(keep_deleted))
+        .outerjoin_from(projects, demand)
+        .where(projects.c.name == name)
     )
     row = connection.execute(query).first()
-    return None if row is None else ProjectReport(*(*row, keep_deleted))
+    return None if row is None else ProjectReport(*row)
 
 
 def watched_targets(connection: Connection, name: str) -> list[str]:

@@ -1,0 +1,51 @@
+"""What went into a wheel, as its slave records it for audits: `wheelfarm list --links` and `sbom`."""
+
+import re
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+_HASH_IN_NAME = re.compile(r"-[0-9a-f]{8}(?=\.)")
+
+
+class Linkage(StrEnum):
+    DYNAMIC = "dynamic"
+    """The device's own copy is loaded, so an update of the device reaches the wheel."""
+    OPENED = "opened"
+    """The same, but the wheel's code opens it by name, or its recipe names it."""
+    STATIC = "static"
+    """Its code is inside one of the wheel's binaries. Only a rebuild updates it."""
+    BUNDLED = "bundled"
+    """The wheel has a copy of the shared library. Only a rebuild updates it."""
+
+
+@dataclass(frozen=True)
+class Library:
+    name: str
+    """Its file's, such as libssl.so.3 or libssl.a. Empty when only the package is known."""
+    linkage: Linkage
+    package: str | None = None
+    """The Debian package that has such a library."""
+    version: str | None = None
+    """That package's. None when the code is the project's own copy, or the version was not recorded."""
+    source: str | None = None
+    """The package's source package, which is what advisories name."""
+    development_package: str | None = None
+    """The one that had the static archive."""
+
+
+@dataclass(frozen=True)
+class Inventory:
+    source_filename: str
+    source_sha256: str
+    patches: dict[str, str] = field(default_factory=dict)
+    """The sha256 of each, by its name."""
+    libraries: tuple[Library, ...] = ()
+    crates: tuple[str, ...] = ()
+    """As name@version."""
+    debian_packages: dict[str, str] = field(default_factory=dict)
+    """The version of every package in the build root. Empty for a wheel with no compiled code."""
+
+
+def original_name(bundled: str) -> str:
+    """A bundled library's filename, without the hash that auditwheel and the farm put into it."""
+    return _HASH_IN_NAME.sub("", bundled, count=1)

@@ -1,0 +1,171 @@
+"""Recording what went into a build's wheels: source, patches, crates, and libraries of every kind."""
+
+import hashlib
+import json
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from wheelfarm_common.model.builds import WheelFile
+from wheelfarm_common.model.errors import MachineError
+from wheelfarm_common.model.inventory import Inventory, Library, Linkage, original_name
+from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.model.text import one_line
+from wheelfarm_common.wheels import elf
+from wheelfarm_common.wheels.archive import MEBIBYTE, WheelArchive, open_wheel
+from wheelfarm_common.wheels.survey import installed_path
+from wheelfarm_slave.building.attempt import Attempt
+from wheelfarm_slave.sandbox.root import MANIFEST, Root
+from wheelfarm_slave.verify.binaries import Binary, library_owners, package_status, read_binaries, unpack
+from wheelfarm_slave.verify.static_code import Match, compare, read_code
+
+# The report has to fit into one message.
+_MAX_LIBRARIES = 500
+_MAX_CRATES = 2000
+_MAX_NAME = 200
+_LARGEST_COMPARED_BYTES = 128 * MEBIBYTE
+# Every binary has a little of the compiler's and the C library's archives.
+_TOOLCHAIN = re.compile(r"libc6-dev|libgcc-.*|libpython3.*|(?:gcc|cpp|binutils).*")
+_SOURCE_PACKAGE = re.compile(r"^Package: (\S+)\n(?:.+\n)*?Source: (\S+)", re.MULTILINE)
+# cargo prints a folder after the version of a crate that is part of the project.
+_COMPILED_CRATE = re.compile(r" Compiling ([\w-]{1,64}) v(\d[\w.+-]{0,60}) *\r?$", re.MULTILINE | re.ASCII)
+
+
+def take_inventory(wheels: Sequence[WheelFile], recipe: Recipe, attempt: Attempt) -> Inventory | None:
+    """For the wheels in the slot's output. None, with a note in the log, when a binary can't be read."""
+    try:
+        paths = (attempt.slot.output / wheel.filename for wheel in wheels)
+        libraries = {found for path in paths for found in _libraries_of(path, recipe, attempt)}
+    except (MachineError, OSError):
+        raise
+    except Exception as error:  # On damaged input, pyelftools raises errors of any type.
+        attempt.log.note(one_line(f"The wheel's libraries are not recorded: {error!r}"))
+        return None
+    is_compiled = bool(libraries) or not all(wheel.filename.endswith("-any.whl") for wheel in wheels)
+    runtime_packages = {package for wheel in wheels for package in wheel.runtime_packages}
+    if opened := runtime_packages - {library.package for library in libraries}:
+        device = _Packages(attempt.roots.runtime(runtime_packages))
+        libraries |= {device.library("", Linkage.OPENED, package) for package in opened}
+    source = attempt.sdist()
+    has_rust = any(member.endswith("Cargo.toml") for member in source.members)
+    return Inventory(
+        attempt.order.sdist.filename,
+        _sha256(source.path),
+        {patch.name: hashlib.sha256(patch.text.encode()).hexdigest() for patch in recipe.patches},
+        tuple(sorted(libraries, key=lambda each: (not each.package, repr(each)))[:_MAX_LIBRARIES]),
+        compiled_crates(attempt.log.read(0, attempt.log.position)) if has_rust else (),
+        dict(attempt.roots.build(recipe.debian_packages).packages) if is_compiled else {},
+    )
+
+
+def compiled_crates(log: str) -> tuple[str, ...]:
+    """A lock file also lists the crates for other systems and for tests, and many sdists have none."""
+    return tuple(sorted({f"{name}@{version}" for name, version in _COMPILED_CRATE.findall(log)}))[
+        :_MAX_CRATES
+    ]
+
+
+class _Packages:
+    """A root's Debian packages, and their libraries."""
+
+    def __init__(self, root: Root) -> None:
+        self.root = root
+        self._sources = dict(_SOURCE_PACKAGE.findall(package_status(root)))
+
+    def library(
+        self,
+        name: str,
+        linkage: Linkage,
+        package: str | None,
+        *,
+        is_debians: bool = True,
+        through: str | None = None,
+    ) -> Library:
+        version = self.root.packages.get(package or "") if is_debians else None
+        source = package and self._sources.get(package, package)
+        return Library(one_line(name, _MAX_NAME), linkage, package, version, source, through)
+
+    def library_files(self) -> dict[str, list[str]]:
+        """The paths of the shared libraries and static archives, by their filenames."""
+        paths = defaultdict(list)
+        for manifest in filter(Path.is_file, (folder / MANIFEST for folder in self.root.folders)):
+            for files in json.loads(manifest.read_text()).values():
+                for path in files:
+                    if path.startswith("/usr/lib/") and (path.endswith(".a") or ".so" in path):
+                        paths[path.rpartition("/")[2]].append(path)
+        return paths
+
+
+def _libraries_of(wheel: Path, recipe: Recipe, attempt: Attempt) -> list[Library]:
+    with open_wheel(wheel) as archive:
+        members = [name for name in archive.files if _is_elf(archive, name)]
+    if not members:
+        return []
+    with tempfile.TemporaryDirectory(dir=attempt.slot.workspace) as scratch:
+        folder = Path(scratch, "wheel")
+        unpack(wheel, folder, limit_mb=attempt.order.limits.disk_mb)
+        binaries = read_binaries(folder, members)
+        packages = _Packages(attempt.roots.build(recipe.debian_packages))
+        files = packages.library_files()
+        owners = library_owners(binaries, packages.root)
+        shared = [packages.library(name, Linkage.DYNAMIC, package) for name, package in owners.items()]
+        bundled = {
+            each.path: _bundled(each, folder, files, packages) for each in binaries if _is_library(each)
+        }
+        shared += bundled.values()
+        # What is in one of Debian's own libraries is that package's matter.
+        debians = {path for path, library in bundled.items() if library.version}
+        own = [folder / path for path in map(installed_path, members) if path not in debians]
+        return [*shared, *_static(own, files, packages, shared)]
+
+
+def _is_elf(archive: WheelArchive, name: str) -> bool:
+    with archive.stream(name) as stream:
+        return stream.read(len(elf.MAGIC)) == elf.MAGIC
+
+
+def _is_library(binary: Binary) -> bool:
+    return binary.module is None and binary.path.name.startswith("lib") and ".so" in binary.path.name
+
+
+def _bundled(binary: Binary, folder: Path, files: dict[str, list[str]], packages: _Packages) -> Library:
+    """It is Debian's own file if it has its bytes or, once relinked, their hash in its name."""
+    name = original_name(binary.path.name)
+    paths = files.get(name) or files.get(original_name(binary.soname or "")) or []
+    for path in paths:
+        if (file := packages.root.locate(path)) and file.is_file():
+            digest = _sha256(file)
+            if digest[:8] in binary.path.name or digest == _sha256(folder / binary.path):
+                return packages.library(name, Linkage.BUNDLED, packages.root.owner(path))
+    package = packages.root.owner(paths[0]) if paths else None
+    return packages.library(name, Linkage.BUNDLED, package, is_debians=False)
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _static(
+    binaries: Sequence[Path], files: dict[str, list[str]], packages: _Packages, shared: Sequence[Library]
+) -> Iterator[Library]:
+    root = packages.root
+    codes = [
+        read_code(path.read_bytes()) for path in binaries if path.stat().st_size <= _LARGEST_COMPARED_BYTES
+    ]
+    # A binary shares inline functions and their sentences with a library that it only links to.
+    linked = {library.name.partition(".so")[0] for library in shared}
+    for name, paths in files.items():
+        stem, through = name.removesuffix(".a"), root.owner(paths[0])
+        if stem == name or stem in linked or not through or _TOOLCHAIN.fullmatch(through):
+            continue
+        archive = root.locate(paths[0])
+        if not archive or archive.stat().st_size > _LARGEST_COMPARED_BYTES:
+            continue
+        if matches := compare(codes, archive.read_bytes()):
+            package = root.owner(f"{paths[0].removesuffix('.a')}.so") or through
+            yield packages.library(
+                name, Linkage.STATIC, package, is_debians=matches == {Match.LINKED}, through=through
+            )
