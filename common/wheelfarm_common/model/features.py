@@ -8,12 +8,19 @@ from collections.abc import Callable
 
 from wheelfarm_common.model.builds import BuildOrder
 
+EXAMINE = "examine"
 PRIVATE_NAMES = "private-names"
 
 FEATURES: dict[str, Callable[[BuildOrder], object]] = {
     # No order shows this. The master finds out when the build asks for a private name.
     PRIVATE_NAMES: lambda order: False,
     "no-period-tools": lambda order: not order.period_tools_allowed,
+    "patches": lambda order: order.recipe.patches,
+    "config-settings": lambda order: order.recipe.config_settings,
+    "runtime-packages": lambda order: order.recipe.runtime_packages,
+    "check": lambda order: order.recipe.check,
+    "bundle-libraries": lambda order: order.recipe.bundle_libraries,
+    EXAMINE: lambda order: order.examine,
 }
 """Each feature, with the test for whether an order uses it. A slave offers all that its release lists.
 

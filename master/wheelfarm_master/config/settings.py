@@ -33,6 +33,7 @@ class Settings:
     merge_upstream: bool = True
     keep_deleted: bool = False
     always_tag: bool = False
+    bundle_libraries: bool = False
 
     default_target: str = "bookworm-armv7l"
     targets: dict[str, Target] = field(default_factory=lambda: dict(BUILT_IN_TARGETS))

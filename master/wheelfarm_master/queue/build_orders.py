@@ -23,7 +23,8 @@ def unusable_recipe(whose: str, error: UsageError) -> Diagnosis:
 
 def _bare_order(settings: Settings, target: Target, project: str, version: str, sdist: Sdist) -> BuildOrder:
     """The part of an order that the settings decide."""
-    return BuildOrder(project, version, target, sdist, upstream="", limits=settings.limits)
+    recipe = Recipe(bundle_libraries=settings.bundle_libraries or None)
+    return BuildOrder(project, version, target, sdist, upstream="", recipe=recipe, limits=settings.limits)
 
 
 def features_of_target(settings: Settings, target: Target) -> frozenset[str]:

@@ -40,6 +40,8 @@ class Candidate:
     hashes: tuple[tuple[str, str], ...] = ()
     uploaded: float | None = None
     farm_wheel: WheelFile | None = None
+    size: int = 0
+    """0 where upstream does not say."""
 
 
 def upstream_candidates(project: str, page: Page, target: Target) -> list[Candidate]:
@@ -57,6 +59,7 @@ def upstream_candidates(project: str, page: Page, target: Target) -> list[Candid
                         url=urljoin(page.url, file["url"]),
                         hashes=tuple((name, str(digest)) for name, digest in file.get("hashes", {}).items()),
                         uploaded=datetime.fromisoformat(uploaded).timestamp() if uploaded else None,
+                        size=int(file.get("size") or 0),
                     )
                 )
     return candidates
@@ -69,7 +72,15 @@ def farm_candidates(project: str, wheels: tuple[WheelFile, ...], target: Target)
             version, preference = _identify(project, wheel.filename, target)
             if target.allows_python(wheel.requires_python):
                 candidates.append(
-                    Candidate(project, version, wheel.filename, preference, wheel.yanked, farm_wheel=wheel)
+                    Candidate(
+                        project,
+                        version,
+                        wheel.filename,
+                        preference,
+                        wheel.yanked,
+                        farm_wheel=wheel,
+                        size=wheel.size,
+                    )
                 )
     return candidates
 

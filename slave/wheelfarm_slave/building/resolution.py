@@ -169,6 +169,9 @@ class _Provider(BaseReporter):  # type: ignore[type-arg]
         best = list({each.version: each for each in wheels}.values())
         is_any_usable = False
         for wheel in self._in_order(best):
+            if wheel.size > (self._needed.max_wheel_bytes or wheel.size):
+                yield None
+                return
             if self._catalogue.dependencies(wheel) is not None:
                 is_any_usable = True
                 yield wheel

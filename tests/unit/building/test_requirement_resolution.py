@@ -29,6 +29,7 @@ class Files:
 
     def candidates(self, project):
         files = [{"filename": name, "url": name, "yanked": name in self.yanked} for name in self.files]
+        files = [file | {"size": int(file["url"].split("-")[1][0])} for file in files]
         return upstream_candidates(
             project, Page("http://index.example/", True, json.dumps({"files": files})), TARGET
         )
@@ -125,3 +126,9 @@ def test_a_conflict_is_told_from_a_release_that_does_not_exist():
         chosen(files, "old", "new")
     with pytest.raises(UnsatisfiableError, match="a>2 cannot be met: upstream has no such release"):
         chosen(files, "a>2")
+
+
+def test_a_wheel_above_the_size_limit_counts_as_none_and_no_older_one_is_taken():
+    with pytest.raises(NoWheelError):
+        chosen({"a-1": [], "a-3": []}, "a", max_wheel_bytes=2)
+    assert chosen({"a-1": [], "a-3": []}, "a<3", max_wheel_bytes=2) == ["a-1"]
