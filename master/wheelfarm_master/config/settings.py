@@ -26,6 +26,9 @@ class Settings:
     http: Address = field(default=Address("127.0.0.1", 8080))
     listen: Address = field(default=Address("127.0.0.1", 5555))
     public_url: str | None = None
+    require_token: bool = False
+    tls_certificate: Path | None = None
+    tls_key: Path | None = None
 
     upstream_setting: str | None = None
     poll_interval: float = 60
