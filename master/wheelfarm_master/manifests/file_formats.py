@@ -6,29 +6,38 @@ from pathlib import Path
 
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.system.user_files import suggestion
+from wheelfarm_master.manifests.documents import Document
+from wheelfarm_master.manifests.lock_files import read_pdm_lock, read_poetry_lock, read_pylock, read_uv_lock
 from wheelfarm_master.manifests.manifest import Manifest
-from wheelfarm_master.manifests.poetry_lock import read_poetry_lock
-from wheelfarm_master.manifests.pylock import read_pylock
-from wheelfarm_master.manifests.pyproject import read_pyproject
+from wheelfarm_master.manifests.pipenv import read_pipenv_file
+from wheelfarm_master.manifests.project_files import read_pyproject, read_setup_cfg
 from wheelfarm_master.manifests.requirements_txt import RequirementsReader, read_requirements_text
-from wheelfarm_master.manifests.toml_document import Document
-from wheelfarm_master.manifests.uv_lock import read_uv_lock
+
+FORMATS = (
+    "a requirements file, pyproject.toml, setup.cfg, Pipfile, pylock.toml, uv.lock, poetry.lock, pdm.lock"
+    " or Pipfile.lock"
+)
 
 _TOML_LINE = re.compile(
     r"""^[ \t]*(?:\[\[?[ \t]*[\w"][\w. "-]*\]\]?[ \t]*(?:#.*)?$|lock-version[ \t]*=[ "'])""", re.M
 )
-_FORMATS = "Name a requirements file, pyproject.toml, pylock.toml, uv.lock or poetry.lock."
+_SETUP_CFG_LINE = re.compile(r"^\[options(?:\.extras_require)?\][ \t]*$", re.M)
 
 
 def read_files(manifest: Manifest, files: Sequence[Path], constraint_files: Sequence[Path] = ()) -> None:
-    """A file that can't be read at all is a UsageError. A bad line is one of the manifest's problems."""
+    """A file that can't be read at all is a UsageError. A bad line is one of the manifest's refusals."""
     requirements = RequirementsReader(manifest)
     for path in files:
         text = read_requirements_text(path)
-        if _is_toml(path, text):
+        if path.suffix == ".py":
+            remedy = f"Build the project with its dependencies: wheelfarm build {path.parent}/ --with-deps"
+            raise UsageError(f"{path} is code, and only running it can list the dependencies", remedy)
+        if path.suffix == ".cfg" or (path.suffix == "" and _SETUP_CFG_LINE.search(text)):
+            read_setup_cfg(path, text, manifest)
+        elif _is_document(path, text):
             document = Document(path, text)
             _reader_of(document)(document, manifest)
-        elif path.suffix in (".py", ".cfg", ".yml", ".yaml") or text.lstrip().startswith("{"):
+        elif path.suffix in (".yml", ".yaml"):
             raise _unknown_format(path)
         else:
             requirements.read(path, text)
@@ -38,29 +47,34 @@ def read_files(manifest: Manifest, files: Sequence[Path], constraint_files: Sequ
     _check_offered(manifest, "group", manifest.groups)
 
 
-def _is_toml(path: Path, text: str) -> bool:
+def _is_document(path: Path, text: str) -> bool:
     """Content decides where the name can't: files get piped, and Rye's requirements files end in .lock."""
-    if path.suffix == ".toml" or path.name in ("uv.lock", "poetry.lock"):
+    if path.suffix == ".toml" or path.name in ("uv.lock", "poetry.lock", "pdm.lock", "Pipfile"):
+        return True
+    if text.lstrip().startswith("{"):
         return True
     return path.suffix not in (".txt", ".in") and bool(_TOML_LINE.search(text))
 
 
 def _reader_of(document: Document) -> Callable[[Document, Manifest], None]:
-    keys = document.top.keys()
-    if "lock-version" in keys or (document.path.name.startswith("pylock.") and "packages" in keys):
+    keys, name = document.top.keys(), document.path.name
+    if "lock-version" in keys or (name.startswith("pylock.") and "packages" in keys):
         return read_pylock
     if keys & {"project", "tool", "dependency-groups", "build-system"}:
         return read_pyproject
-    if "metadata" in keys or (document.path.name == "poetry.lock" and "package" in keys):
-        if "lock_version" not in document.table("metadata"):
-            return read_poetry_lock
-    elif keys & {"package", "version"}:
+    if keys & {"packages", "dev-packages", "source", "_meta", "default"}:
+        return read_pipenv_file
+    if name == "pdm.lock" or "lock_version" in document.table("metadata"):
+        return read_pdm_lock
+    if "metadata" in keys or (name == "poetry.lock" and "package" in keys):
+        return read_poetry_lock
+    if keys & {"package", "version"} and document.path.suffix != ".json":
         return read_uv_lock
     raise _unknown_format(document.path)
 
 
 def _unknown_format(path: Path) -> UsageError:
-    return UsageError(f"{path} is in none of the formats that list what to build", _FORMATS)
+    return UsageError(f"{path} is in none of the formats that list what to build", f"Name {FORMATS}.")
 
 
 def _check_offered(manifest: Manifest, kind: str, chosen: frozenset[str]) -> None:

@@ -1,44 +1,35 @@
 """What a command asks for: requirements and constraints by target, and the lines that it can't act on."""
 
 import contextlib
+import fnmatch
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-from packaging.markers import Marker
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import NormalizedName, canonicalize_name
+from packaging.version import Version
 
-from wheelfarm_common.model.specs import MAX_NAME_LENGTH, MAX_SPEC_LENGTH, Spec
+from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.targets import Target
-from wheelfarm_common.model.text import one_line, without_credentials
+from wheelfarm_common.model.text import one_line
 from wheelfarm_master.catalogue.choice import is_pin
-
-
-def applies(
-    marker: Marker | str | None, target: Target, extras: Collection[str] = (), groups: Collection[str] = ()
-) -> bool:
-    """Whether a marker holds on the target. A ValueError says that it is malformed or compares nonsense."""
-    if not marker:
-        return True
-    values: dict[str, Any] = {"extras": frozenset(extras), "dependency_groups": frozenset(groups)}
-    try:
-        parsed = Marker(marker) if isinstance(marker, str) else marker
-        return any(parsed.evaluate(values | target.markers | {"extra": extra}) for extra in extras or [""])
-    except (ValueError, KeyError, TypeError, AssertionError, RecursionError):
-        raise ValueError(f"the marker {str(marker)[:200]!r} can't be evaluated") from None
-
+from wheelfarm_master.manifests.locations import KnownIndexes, without_secrets
+from wheelfarm_master.manifests.requirements import (
+    MAX_REQUIREMENT_LENGTH,
+    Device,
+    Entry,
+    Hashes,
+    applies,
+    devices_of,
+    extras_named,
+    intersection,
+    parse_requirement,
+    split_marker,
+)
 
 COMMAND_LINE = "the command line"
-MAX_REQUIREMENT_LENGTH = 10_000
-MAX_REQUIREMENTS = 10_000
-
-_ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
-_LISTS = (".txt", ".in", ".toml", ".lock")
-_VERSION_CONTROL = ("git+", "hg+", "svn+", "bzr+", "git@")
 
 
 @dataclass(frozen=True)
@@ -50,11 +41,9 @@ class Want:
     extras: frozenset[str] = frozenset()
     origin: str = COMMAND_LINE
     """A file and line, or the release that depends on it."""
-
-    @classmethod
-    def of(cls, requirement: Requirement, origin: str) -> "Want":
-        extras = frozenset(map(canonicalize_name, requirement.extras))
-        return cls(canonicalize_name(requirement.name), requirement.specifier, extras, origin)
+    machines: frozenset[str] = frozenset()
+    """The values of `platform_machine` for which it holds."""
+    hashes: Hashes | None = None
 
     @property
     def is_pinned(self) -> bool:
@@ -65,6 +54,51 @@ class Want:
         return f"{self.name}{extras}{self.specifier}"
 
 
+@dataclass(frozen=True)
+class Placed:
+    """An entry, with its line and the devices on which its marker holds."""
+
+    entry: Entry
+    origin: str
+    devices: tuple[Device, ...]
+    is_constraint: bool = False
+
+
+@dataclass
+class Refusal:
+    """A line that asks for something which the farm can't give."""
+
+    message: str
+    name: NormalizedName | None = None
+    targets: list[str] = field(default_factory=list)
+    from_private_index: list[Placed] = field(default_factory=list)
+    """What to take after all, if the name turns out to be private on this farm."""
+
+
+@dataclass
+class Overrides:
+    """What a project file lays over every requirement, the dependencies' own too."""
+
+    replaced: dict[NormalizedName, list[Entry]] = field(default_factory=dict)
+    """uv's: these stand in for any requirement of that name. An empty list drops it."""
+    versions: dict[NormalizedName, Entry] = field(default_factory=dict)
+    """PDM's: only the version or the location changes."""
+    indexes: list[tuple[str, str]] = field(default_factory=list, repr=False)
+    """Patterns of names, each with the only index that may supply them."""
+
+    def apply(self, entry: Entry, extras: Collection[str]) -> list[Entry]:
+        if entry.name is None:
+            return [entry]
+        if entry.name in self.replaced:
+            # uv disregards the replaced requirement's marker, except for the extra that it belongs to.
+            needing = extras_named(entry.marker)
+            return self.replaced[entry.name] if not needing or needing.intersection(extras) else []
+        if other := self.versions.get(entry.name):
+            entry = replace(entry, specifier=other.specifier, location=other.location)
+        bound = (url for pattern, url in self.indexes if fnmatch.fnmatchcase(entry.name or "", pattern))
+        return [replace(entry, index=url) if (url := next(bound, "")) else entry]
+
+
 @dataclass
 class Manifest:
     """Readers fill it in, and the build takes it from there."""
@@ -73,54 +107,165 @@ class Manifest:
     extras: frozenset[str] = frozenset()
     groups: frozenset[str] = frozenset()
     """With `extras`, the optional parts to take from project files and lock files."""
+    indexes: KnownIndexes = field(default_factory=KnownIndexes)
     prereleases: bool = False
+    overrides: Overrides = field(default_factory=Overrides)
     wants: dict[str, list[Want]] = field(default_factory=lambda: defaultdict(list))
     constraints: dict[str, list[Want]] = field(default_factory=lambda: defaultdict(list))
-    problems: list[str] = field(default_factory=list)
-    """Lines that ask for something which the farm can't give."""
+    own_sources: list[Placed] = field(default_factory=list)
+    """Entries with a location. Each becomes a pin once its snapshot is taken."""
+    own_names: set[NormalizedName] = field(default_factory=set)
+    """The projects whose snapshots have been taken."""
     notes: list[str] = field(default_factory=list)
     offered: set[tuple[str, str]] = field(default_factory=set)
     """Each ("extra", name) and ("group", name) that the files define."""
+    _refusals: dict[str, Refusal] = field(default_factory=dict)
+    _hashed: dict[tuple[str, str], list[Want]] = field(default_factory=dict)
+
+    @property
+    def devices(self) -> list[Device]:
+        return [device for target in self.targets for device in devices_of(target)]
+
+    @property
+    def refusals(self) -> list[Refusal]:
+        return list(self._refusals.values())
+
+    @property
+    def problems(self) -> list[str]:
+        return list(self._refusals)
 
     def add(
         self,
         text: str,
         origin: str,
         *,
-        targets: Sequence[Target] | None = None,
+        folders: Sequence[Path] = (Path(),),
+        extras: Collection[str] = (),
+        constraint: bool = False,
+        hashes: Hashes | None = None,
+    ) -> None:
+        """Take a requirement for the devices on which its marker holds, or record why it can't be taken."""
+        if entry := self.parse(text, origin, folders, extras):
+            entry = replace(entry, hashes=hashes) if hashes else entry
+            self.take(entry, origin, extras=extras, constraint=constraint)
+
+    def for_dependencies(self, target: Target) -> "Manifest":
+        """An empty manifest with the same overrides, for the dependencies of one release."""
+        return Manifest([target], indexes=self.indexes, overrides=self.overrides, own_names=self.own_names)
+
+    def add_dependency(self, text: str, origin: str, extras: Collection[str]) -> None:
+        """Take a line of a wheel's metadata. The operator did not write it, so no location is fetched."""
+        self.add(text, origin, extras=extras)
+        while self.own_sources:
+            placed = self.own_sources.pop()
+            if placed.entry.name in self.own_names:
+                self.want(placed)
+            else:
+                remedy = (
+                    "The farm fetches only the sources that you name. To build it, add it to the command."
+                )
+                cause = f"Can't build {placed.entry.name} @ {placed.entry.location}. {remedy}"
+                self.refuse(origin, cause, placed.entry.name)
+
+    def parse(
+        self, text: str, origin: str, folders: Sequence[Path], extras: Collection[str] = ()
+    ) -> Entry | None:
+        """None for a malformed requirement, which is refused unless its marker rules it out."""
+        try:
+            return parse_requirement(text, folders)
+        except ValueError as error:
+            if not all(_is_ruled_out(text, device, extras) for device in self.devices):
+                self.refuse(origin, error)
+            return None
+
+    def take(
+        self,
+        entry: Entry,
+        origin: str,
+        devices: Sequence[Device] | None = None,
+        *,
         extras: Collection[str] = (),
         constraint: bool = False,
     ) -> None:
-        """Take a requirement for the targets on which its marker holds, or record why it can't be taken."""
-        concerned = [each for each in targets or self.targets if not _is_ruled_out(text, each, extras)]
-        with self.reporting(origin):
-            for target in concerned:
-                requirement = parse_requirement(text)
-                if not applies(requirement.marker, target, extras):
-                    continue
-                if requirement.url:
-                    raise not_from_index(text, kind_of_location(requirement.url))
-                chosen = self.constraints if constraint else self.wants
-                chosen[target.name].append(Want.of(requirement, origin))
+        with self.reporting(origin, entry.name):
+            for each in [entry] if constraint else self.overrides.apply(entry, extras):
+                offered = self.devices if devices is None else devices
+                if holding := tuple(device for device in offered if applies(each.marker, device, extras)):
+                    self._sort(Placed(each, origin, holding, constraint))
+
+    def _sort(self, placed: Placed) -> None:
+        entry = placed.entry
+        if entry.location:
+            self.own_sources.append(placed)
+        elif entry.index and self.indexes.is_private(entry.index):
+            error = ValueError(
+                f"Can't build {entry.name}: it comes from the private index {entry.index}, and upstream's"
+                " project of that name may be a stranger's. Build it from its folder or git URL, or"
+                " publish its wheel with `wheelfarm import --private`. If that index only mirrors upstream,"
+                " add it to the setting upstream_mirrors."
+            )
+            self.refuse(placed.origin, error, entry.name, placed.devices).from_private_index.append(placed)
+        else:
+            self.want(placed)
+
+    def want(self, placed: Placed) -> None:
+        """Take an entry as a requirement on the farm and its upstream, whatever source it names."""
+        entry, chosen = placed.entry, self.constraints if placed.is_constraint else self.wants
+        assert entry.name is not None
+        for name in dict.fromkeys(device.target.name for device in placed.devices):
+            machines = frozenset(device.machine for device in placed.devices if device.target.name == name)
+            want = Want(entry.name, entry.specifier, entry.extras, placed.origin, machines, entry.hashes)
+            chosen[name].append(want)
+            if entry.hashes:
+                self._hashed.setdefault((name, entry.name), []).append(want)
+
+    def admit_private(self, names: Collection[str]) -> None:
+        """These names take nothing from upstream, so it does not matter which index a file gives them."""
+        for refusal in self.refusals:
+            if refusal.from_private_index and refusal.name in names:
+                del self._refusals[refusal.message]
+                for placed in refusal.from_private_index:
+                    # The hashes are of that index's files, and the farm has its own.
+                    self.want(replace(placed, entry=replace(placed.entry, hashes=None)))
+
+    def refuse(
+        self, origin: str, cause: object, name: NormalizedName | None = None, devices: Sequence[Device] = ()
+    ) -> Refusal:
+        problem = str(cause) if origin == COMMAND_LINE else f"{origin}: {cause}"
+        message = one_line(without_secrets(problem), 1000)
+        refusal = self._refusals.setdefault(message, Refusal(message, name))
+        concerned = [device.target.name for device in devices or self.devices]
+        refusal.targets = list(dict.fromkeys(refusal.targets + concerned))
+        return refusal
 
     @contextlib.contextmanager
-    def reporting(self, origin: str) -> Iterator[None]:
-        """Make a ValueError a problem of that line alone, so that the rest goes on."""
+    def reporting(self, origin: str, name: NormalizedName | None = None) -> Iterator[None]:
+        """Make a ValueError a refusal of that line alone, so that the rest goes on."""
         try:
             yield
         except ValueError as error:
-            problem = str(error) if origin == COMMAND_LINE else f"{origin}: {error}"
-            line = one_line(without_credentials(problem), 1000)
-            # Each target comes upon the same problem.
-            if line not in self.problems:
-                self.problems.append(line)
+            self.refuse(origin, error, name)
 
     def offer(self, kind: str, names: Iterable[str]) -> None:
         self.offered.update((kind, canonicalize_name(name)) for name in names)
 
-    def limits(self, target: Target) -> dict[NormalizedName, list[Want]]:
-        """The target's constraints, by project."""
-        return _by_name(self.constraints[target.name])
+    def withheld(self, target: Target) -> set[NormalizedName]:
+        """The projects of refused lines. No other line or dependency may bring them in from upstream."""
+        return {each.name for each in self._refusals.values() if each.name and target.name in each.targets}
+
+    def wants_on(self, device: Device) -> list[Want]:
+        return [want for want in self.wants[device.target.name] if device.machine in want.machines]
+
+    def limits(self, device: Device) -> dict[NormalizedName, list[Want]]:
+        """The device's constraints, by project."""
+        return by_name(
+            want for want in self.constraints[device.target.name] if device.machine in want.machines
+        )
+
+    def hashed_wants(self, target: Target, name: str, version: Version) -> list[Want]:
+        """The lines that say which files of this release may be used."""
+        hashed = self._hashed.get((target.name, name), ())
+        return [want for want in hashed if want.specifier.contains(version, prereleases=True)]
 
     def specs(self, target: Target) -> list[Spec]:
         """One spec for each release to build, when dependencies are left out.
@@ -128,71 +273,32 @@ class Manifest:
         Lines of files that name one project narrow each other, as in pip. Several exact pins, and specs on
         the command line, each stand for a release of their own.
         """
-        limits, specs = self.limits(target), []
-        for name, wants in _by_name(self.wants[target.name]).items():
-            listed = [want for want in wants if want.origin != COMMAND_LINE]
-            pins = [want for want in listed if want.is_pinned]
-            ranges = [want for want in listed if not want.is_pinned]
-            releases = [[want] for want in wants if want.origin == COMMAND_LINE]
-            releases += [[pin, *ranges] for pin in pins] or ([ranges] if ranges else [])
-            specs += [Spec(name, self.narrowed([*each, *limits.get(name, ())])) for each in releases]
-        return list(dict.fromkeys(specs))
+        withheld, specs = self.withheld(target), []
+        for device in devices_of(target):
+            limits = self.limits(device)
+            for name, wants in by_name(self.wants_on(device)).items():
+                listed = [want for want in wants if want.origin != COMMAND_LINE]
+                pins = [want for want in listed if want.is_pinned]
+                ranges = [want for want in listed if not want.is_pinned]
+                releases = [[want] for want in wants if want.origin == COMMAND_LINE]
+                releases += [[pin, *ranges] for pin in pins] or ([ranges] if ranges else [])
+                specs += [Spec(name, self.narrowed([*each, *limits.get(name, ())])) for each in releases]
+        return [spec for spec in dict.fromkeys(specs) if spec.name not in withheld]
 
     def narrowed(self, wants: Sequence[Want]) -> SpecifierSet:
         """The versions that meet all of these."""
-        clauses = ",".join(str(want.specifier) for want in wants)
-        return SpecifierSet(clauses, prereleases=self.prereleases or None)
+        return intersection([want.specifier for want in wants], self.prereleases)
 
 
-def parse_requirement(text: str) -> Requirement:
-    """A named requirement, which may have a URL. A ValueError says what else the text is."""
-    if len(text) > MAX_REQUIREMENT_LENGTH:
-        raise ValueError(f"A requirement may have at most {MAX_REQUIREMENT_LENGTH} characters. Shorten it.")
-    start = text.partition(";")[0].strip()
-    try:
-        requirement = Requirement(text)
-    except (InvalidRequirement, RecursionError):
-        if start.startswith((".", "~/")) or "/" in start or "\\" in start:
-            raise not_from_index(text, kind_of_location(start)) from None
-        raise ValueError(
-            f"{without_credentials(text)[:200]!r} is not a requirement."
-            " Write it as pip takes it: name, name==1.2 or 'name>=1,<2'."
-        ) from None
-    if requirement.name.lower().endswith(_ARCHIVES):
-        raise not_from_index(text, kind_of_location(start))
-    if requirement.name.endswith(_LISTS) and Path(requirement.name).is_file():
-        raise ValueError(f"{requirement.name} is a file. Write -r before it.")
-    if len(requirement.name) > MAX_NAME_LENGTH:
-        raise ValueError(f"A project's name may have at most {MAX_NAME_LENGTH} characters. Check the name.")
-    if any(len(str(each)) > MAX_SPEC_LENGTH for each in requirement.specifier):
-        raise ValueError(f"A version may have at most {MAX_SPEC_LENGTH} characters. Check it.")
-    return requirement
-
-
-def _is_ruled_out(text: str, target: Target, extras: Collection[str]) -> bool:
+def _is_ruled_out(text: str, device: Device, extras: Collection[str]) -> bool:
     """A path for Windows, or a malformed dependency of an unused extra, is nobody's problem here."""
     try:
-        return len(text) <= MAX_REQUIREMENT_LENGTH and not applies(
-            text.partition(";")[2].strip(), target, extras
-        )
+        return len(text) <= MAX_REQUIREMENT_LENGTH and not applies(split_marker(text)[1], device, extras)
     except ValueError:
         return False
 
 
-def kind_of_location(location: str) -> str:
-    if location.startswith(_VERSION_CONTROL):
-        return "a VCS checkout"
-    return "a URL" if "://" in location else "a local path"
-
-
-def not_from_index(what: str, kind: str) -> ValueError:
-    return ValueError(
-        f"Can't build {without_credentials(what)[:300]}: it is {kind}, and the farm builds only from its"
-        " upstream index. Build that wheel yourself, and publish it with `wheelfarm import`."
-    )
-
-
-def _by_name(wants: Sequence[Want]) -> dict[NormalizedName, list[Want]]:
+def by_name(wants: Iterable[Want]) -> dict[NormalizedName, list[Want]]:
     grouped: dict[NormalizedName, list[Want]] = {}
     for want in wants:
         grouped.setdefault(want.name, []).append(want)

@@ -1,4 +1,4 @@
-"""pip's requirements and constraints files."""
+"""pip's requirements and constraints files, and the table that `pip list` prints."""
 
 import os
 import re
@@ -8,14 +8,18 @@ from pathlib import Path
 
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.system.user_files import read_text, suggestion
-from wheelfarm_master.manifests.manifest import MAX_REQUIREMENTS, Manifest, not_from_index
+from wheelfarm_master.manifests.locations import expand_variables, is_location
+from wheelfarm_master.manifests.manifest import Manifest
+from wheelfarm_master.manifests.requirements import MAX_REQUIREMENTS, Hashes
 
 MAX_NESTING = 50
 MAX_OPTIONS_LENGTH = 100_000
 
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 _FIRST_OPTION = re.compile(r"(?:^|\s)(?=--?[A-Za-z])")
-_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
+_EDITABLE = re.compile(r"(?:-e|--editable)(?:\s+|=)(?=[^\s\"'])")
+_HASH = re.compile(r"(?:sha(?:1|224|256|384|512)|md5):[0-9a-f]+")
+_PIP_LIST_HEADER = re.compile(r"^Package +Version\b(.*)\n+[ \t]*-+ +-[- \t]*$", re.MULTILINE)
 # What pasting from a web page and joining files leave behind.
 _INVISIBLE = str.maketrans({"\u00a0": " ", "\u202f": " ", "\ufeff": "", "\u200b": "", "\x1a": ""})
 
@@ -54,28 +58,38 @@ class RequirementsReader:
 
     def read(self, path: Path, text: str, *, constraint: bool = False, depth: int = 0) -> None:
         self._seen.add((Path(os.path.realpath(path)), constraint))
-        for number, line in _logical_lines(text):
+        for number, line in logical_lines(_without_pip_list_table(text.translate(_INVISIBLE))):
             self._lines += 1
             if self._lines > MAX_REQUIREMENTS:
                 raise UsageError(
                     f"{path} goes past the limit of {MAX_REQUIREMENTS} requirements", "Split it."
                 )
-            origin = f"{path}:{number}"
-            requirement, *options = _FIRST_OPTION.split(line, maxsplit=1)
-            with self._manifest.reporting(origin):
-                for option, value in _options("".join(options)):
-                    if option in ("--requirement", "--constraint"):
-                        self._include(path, value, constraint=option == "--constraint", depth=depth + 1)
-                    else:
-                        self._take_option(option, value, origin)
-                if requirement:
-                    # A location's variables tend to be secrets, and its line is about to be shown.
-                    expanded = requirement if "/" in requirement else _expanded(requirement)
-                    self._manifest.add(expanded.strip(), origin, constraint=constraint)
+            with self._manifest.reporting(f"{path}:{number}"):
+                self._read_line(line, path, f"{path}:{number}", constraint, depth)
 
-    def _take_option(self, option: str, value: str, origin: str) -> None:
-        if option == "--editable":
-            raise not_from_index(f"-e {value}", "editable")
+    def _read_line(self, line: str, path: Path, origin: str, constraint: bool, depth: int) -> None:
+        if editable := _EDITABLE.match(line):
+            line = _editable_target(line[editable.end() :])
+        requirement, *options = _FIRST_OPTION.split(line, maxsplit=1)
+        digests = set()
+        for option, value in _options("".join(options)):
+            if option in ("--requirement", "--constraint"):
+                self._include(path, value, constraint=option == "--constraint", depth=depth + 1)
+            elif option == "--editable":
+                requirement = _editable_target(value)
+            elif option == "--hash":
+                digests.add(_checked_hash(value))
+            else:
+                self._take_option(option, origin)
+        if requirement:
+            # A location's variables tend to be secrets, so they are expanded only when it is fetched.
+            text = requirement if "/" in requirement else expand_variables(requirement)
+            # pip starts a relative path from the current folder. An export means the folder that it lies in.
+            folders = [Path(), path.parent]
+            hashes = Hashes(frozenset(digests)) if digests else None
+            self._manifest.add(text.strip(), origin, folders=folders, constraint=constraint, hashes=hashes)
+
+    def _take_option(self, option: str, origin: str) -> None:
         if option == "--pre":
             self._manifest.prereleases = True
         elif option in _INDEX_OPTIONS:
@@ -88,7 +102,7 @@ class RequirementsReader:
             raise ValueError(f"Can't include {name}, which is a URL. Download it, and name the file.")
         if depth > MAX_NESTING:
             raise ValueError(f"Files may include one another at most {MAX_NESTING} deep. Flatten them.")
-        path = parent.parent / _expanded(name).replace("\\", "/")
+        path = parent.parent / expand_variables(name).replace("\\", "/")
         if (Path(os.path.realpath(path)), constraint) not in self._seen:
             try:
                 text = read_requirements_text(path)
@@ -105,7 +119,7 @@ def read_requirements_text(path: Path) -> str:
     return text
 
 
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+def logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """Each line with its continuations and without comments, and the number of its first part."""
     parts: list[str] = []
     for number, physical in enumerate([*text.translate(_INVISIBLE).split("\n"), ""], start=1):
@@ -139,5 +153,32 @@ def _options(text: str) -> Iterator[tuple[str, str]]:
         yield option, value
 
 
-def _expanded(text: str) -> str:
-    return _VARIABLE.sub(lambda match: os.environ.get(match[1]) or match[0], text)
+def _editable_target(text: str) -> str:
+    """After -e, even a bare word is a folder."""
+    return text if is_location(text) or "@" in text else f"./{text}"
+
+
+def _checked_hash(text: str) -> str:
+    if not _HASH.fullmatch(text.lower()):
+        raise ValueError(f"{text[:100]!r} is not a hash. Write it as --hash=sha256:DIGITS.")
+    return text.lower()
+
+
+def _without_pip_list_table(text: str) -> str:
+    """The table of `pip list` as requirements, each on its own line still. Any other text stays as it is."""
+    header = _PIP_LIST_HEADER.search(text)
+    if not header:
+        return text
+    has_folders = header[1].strip().startswith("Editable")
+    lines = [""] * text.count("\n", 0, header.end())
+    for row in text[header.end() :].split("\n"):
+        match row.split(maxsplit=2):
+            case [word, *_] if word.startswith(("[notice]", "WARNING:", "#")):
+                lines.append("")
+            case [name, _, folder] if has_folders:
+                lines.append(f"{name} @ {folder.strip()}")
+            case [name, version, *_]:
+                lines.append(f"{name}=={version}")
+            case _:
+                lines.append(row)
+    return "\n".join(lines)

@@ -2,11 +2,16 @@
 
 A release that has no wheel yet is taken to have no dependencies. That guess can only make a resolution
 easier, so the caller builds all such releases at once and resolves again, until nothing is guessed.
+
+resolvelib's search takes quadratic time, and most requirements need no search. So one walk in pip's order
+takes the best release of each project. Only the requirements that lead to a clash are given to the search,
+and the next walk follows what it settled.
 """
 
+import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from packaging.specifiers import SpecifierSet
@@ -19,7 +24,8 @@ from resolvelib.structs import RequirementInformation
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
-from wheelfarm_master.manifests.manifest import Manifest, Want
+from wheelfarm_master.manifests.manifest import Manifest, Want, by_name
+from wheelfarm_master.manifests.requirements import Device, devices_of
 
 MAX_ROUNDS = 20_000
 
@@ -48,37 +54,42 @@ class Offers(Protocol):
         """Each Requires-Dist of the release's wheel, or None when it has no wheel."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Resolution:
-    chosen: dict[NormalizedName, Version]
-    unmet: dict[NormalizedName, str | FarmError]
+    releases: dict[tuple[NormalizedName, Version], list[str]] = field(default_factory=dict)
+    """Each with the values of `platform_machine` for which it is chosen."""
+    unmet: dict[NormalizedName, str | FarmError] = field(default_factory=dict)
     """The projects that had to be left out, each with the demands that clash, or with an error."""
-    problems: list[str]
+    problems: list[str] = field(default_factory=list)
     """Dependencies that are not requirements on the index."""
+    extras: dict[NormalizedName, set[str]] = field(default_factory=dict)
+    """Those that anything asks of each project."""
+
+    @property
+    def chosen(self) -> dict[NormalizedName, Version]:
+        return dict(reversed(self.releases.keys()))
 
 
 def resolve(manifest: Manifest, target: Target, offers: Offers) -> Resolution:
-    """A project that can't be had is left out and explained, so that it doesn't stop the others."""
-    provider = _Provider(manifest, target, offers)
+    """What any device of the target needs.
+
+    A project that can't be had is left out and explained, so that it doesn't stop the others.
+    """
+    resolution, dependencies = Resolution(), _Dependencies(manifest, target, offers)
     offers.expect(manifest.wants[target.name])
-    while True:
-        roots = provider.usable(manifest.wants[target.name])
-        try:
-            state = Search(provider, BaseReporter()).resolve(roots, max_rounds=MAX_ROUNDS)
-        except ResolutionImpossible as error:
-            provider.give_up([cause.requirement for cause in error.causes])
-        except UnavailableError as unavailable:
-            provider.unmet[unavailable.name] = unavailable
-        except ResolutionTooDeep:
-            raise FarmError(
-                f"No set of releases for {target.name} was found in {MAX_ROUNDS} steps",
-                "Narrow the requirements with lower bounds, or name a lock file.",
-            ) from None
-        else:
-            pins = provider.needed(roots, state.mapping)
-            problems = [problem for pin in pins for problem in provider.needs_of(pin).problems]
-            chosen = {pin.name: pin.version for pin in pins}
-            return Resolution(chosen, provider.unmet, list(dict.fromkeys(problems)))
+    pins: list[_Candidate] | None = None
+    for device in devices_of(target):
+        if pins is None or dependencies.depends_on_machine():
+            provider = _Provider(manifest, device, offers, dependencies)
+            pins = provider.solve()
+            resolution.unmet = provider.unmet | resolution.unmet
+        for release in dict.fromkeys((pin.name, pin.version) for pin in pins):
+            resolution.releases.setdefault(release, []).append(device.machine)
+        for pin in pins:
+            resolution.extras.setdefault(pin.name, set()).update(pin.extras)
+        resolution.problems += [problem for pin in pins for problem in dependencies.of(pin).problems]
+    resolution.problems = list(dict.fromkeys(resolution.problems))
+    return resolution
 
 
 @dataclass(frozen=True)
@@ -91,56 +102,204 @@ class _Candidate:
 _Information = RequirementInformation[Want, _Candidate]
 
 
-class _Provider(AbstractProvider[Want, _Candidate, _Key]):
-    """As in pip, a project with extras is a package of its own that depends on the bare one."""
+class _Dependencies:
+    """What each candidate needs on a target, read once."""
 
     def __init__(self, manifest: Manifest, target: Target, offers: Offers) -> None:
         self._manifest = manifest
         self._target = target
         self._offers = offers
-        self._limits = manifest.limits(target)
-        self._order = {want.name: place for place, want in enumerate(manifest.wants[target.name])}
         self._needs: dict[_Candidate, Manifest] = {}
+
+    def of(self, candidate: _Candidate) -> Manifest:
+        if candidate not in self._needs:
+            needs = self._manifest.for_dependencies(self._target)
+            for text in self._offers.dependencies(candidate.name, candidate.version) or ():
+                needs.add_dependency(text, f"{candidate.name} {candidate.version}", candidate.extras)
+            self._offers.expect(needs.wants[self._target.name])
+            self._needs[candidate] = needs
+        return self._needs[candidate]
+
+    def depends_on_machine(self) -> bool:
+        """Whether any requirement so far holds on only some of the target's devices."""
+        count, name = len(devices_of(self._target)), self._target.name
+        lists = [
+            self._manifest.constraints,
+            self._manifest.wants,
+            *(each.wants for each in self._needs.values()),
+        ]
+        return any(len(want.machines) < count for wants in lists for want in wants[name])
+
+
+class _Walk:
+    """One pass over the dependencies, which takes the best release of each project and never goes back."""
+
+    def __init__(self, provider: "_Provider", settled: Mapping[NormalizedName, Version]) -> None:
+        self._provider = provider
+        self._settled = settled
+        self._wants: dict[NormalizedName, list[Want]] = {}
+        self._roots: dict[Want, Want] = {}
+        """For each want, the root that first led to it."""
+        self._chosen: dict[NormalizedName, Version] = {}
+        self._undecided: list[tuple[object, NormalizedName]] = []
+        self._clashing: set[NormalizedName] = set()
+        self.pins: dict[_Key, _Candidate] = {}
+
+    def run(self, roots: Sequence[Want]) -> set[Want]:
+        """The roots that lead to a clash."""
+        self._follow([(want, want) for want in roots])
+        while self._undecided:
+            name = heapq.heappop(self._undecided)[1]
+            if name in self._chosen or name in self._clashing or name in self._provider.unmet:
+                continue
+            wants = self._wants[name]
+            version = self._settled.get(name)
+            if version is None or not all(want.specifier.contains(version, True) for want in wants):
+                version = self._provider.best_version(name, wants)
+            if version is not None:
+                self._chosen[name] = version
+                self._follow([step for want in wants for step in self._pin(want)])
+            elif name not in self._provider.unmet:
+                self._clashing.add(name)
+        return {self._roots[want] for name in self._clashing for want in self._wants[name]}
+
+    def _follow(self, steps: list[tuple[Want, Want]]) -> None:
+        for want, root in steps:
+            if want in self._roots:
+                continue
+            self._roots[want] = root
+            self._wants.setdefault(want.name, []).append(want)
+            if want.name not in self._chosen:
+                heapq.heappush(self._undecided, (self._provider.rank(want.name, [want]), want.name))
+            elif want.specifier.contains(self._chosen[want.name], prereleases=True):
+                steps += self._pin(want)
+            else:
+                self._clashing.add(want.name)
+
+    def _pin(self, want: Want) -> list[tuple[Want, Want]]:
+        if (want.name, want.extras) in self.pins:
+            return []
+        pin = self.pins[want.name, want.extras] = _Candidate(want.name, self._chosen[want.name], want.extras)
+        return [(each, self._roots[want]) for each in self._provider.get_dependencies(pin)]
+
+
+class _Provider(AbstractProvider[Want, _Candidate, _Key]):
+    """As in pip, a project with extras is a package of its own that depends on the bare one."""
+
+    def __init__(
+        self, manifest: Manifest, device: Device, offers: Offers, dependencies: _Dependencies
+    ) -> None:
+        self._manifest = manifest
+        self._device = device
+        self._offers = offers
+        self._dependencies = dependencies
+        self._withheld = manifest.withheld(device.target)
+        self._order = {want.name: place for place, want in enumerate(manifest.wants_on(device))}
+        self._constraints = manifest.limits(device)
+        self._limits: dict[NormalizedName, list[Want]] = {}
+        """The constraints, and the wants that hold whatever else is chosen."""
+        self._expanded: set[_Key] = set()
+        """The pins whose dependencies are among those wants."""
         self.unmet: dict[NormalizedName, str | FarmError] = {}
+
+    def solve(self) -> list[_Candidate]:
+        disputed: set[Want] = set()
+        settled: dict[NormalizedName, Version] = {}
+        while True:
+            given_up = len(self.unmet)
+            roots = self._certain_wants()
+            walk = _Walk(self, settled)
+            blamed = walk.run(roots)
+            if not blamed:
+                return list(walk.pins.values())
+            if len(self.unmet) == given_up:
+                # Each round disputes more, so at worst the search gets everything.
+                disputed = set(roots) if blamed <= disputed else disputed | blamed
+                settled = self._search([want for want in roots if want in disputed])
+            if len(self.unmet) != given_up:
+                disputed, settled = set(), {}
+
+    def _certain_wants(self) -> list[Want]:
+        """The manifest's wants and those of its pins. Projects for which they clash are given up."""
+        while True:
+            given_up = len(self.unmet)
+            self._limits = {name: list(wants) for name, wants in self._constraints.items()}
+            self._expanded = set()
+            wants = self.usable(self._manifest.wants_on(self._device))
+            pins = by_name(
+                want for each in (wants, *self._limits.values()) for want in each if want.is_pinned
+            )
+            for want in wants:
+                key = self.identify(want)
+                if want.is_pinned:
+                    pins.setdefault(want.name, [want])
+                is_new = want.name in pins and key not in self._expanded
+                if is_new and (version := self.best_version(want.name, pins[want.name][:1])):
+                    wants += self.get_dependencies(_Candidate(want.name, version, want.extras))
+                    self._expanded.add(key)
+            grouped = by_name(wants)
+            for name, own in grouped.items():
+                if name not in self.unmet and self.best_version(name, own) is None and name not in self.unmet:
+                    self._give_up(own)
+            if len(self.unmet) == given_up:
+                for name, own in grouped.items():
+                    self._limits.setdefault(name, []).extend(own)
+                return wants
+
+    def _search(self, roots: Sequence[Want]) -> dict[NormalizedName, Version]:
+        """The versions that suit these roots. If there are none, a project is given up."""
+        try:
+            state = Search(self, BaseReporter()).resolve(roots, max_rounds=MAX_ROUNDS)
+        except ResolutionImpossible as error:
+            self._give_up([cause.requirement for cause in error.causes])
+        except UnavailableError as unavailable:
+            self.unmet[unavailable.name] = unavailable
+        except ResolutionTooDeep:
+            raise FarmError(
+                f"No set of releases for {self._device.target.name} was found in {MAX_ROUNDS} steps",
+                "Narrow the requirements with lower bounds, or name a lock file.",
+            ) from None
+        else:
+            return {pin.name: pin.version for pin in state.mapping.values()}
+        return {}
 
     def usable(self, wants: Iterable[Want]) -> list[Want]:
         """Those not given up, each also without its extras, so that its range binds the bare project."""
-        kept = [want for want in wants if want.name not in self.unmet]
-        return list(
-            dict.fromkeys(each for want in kept for each in (replace(want, extras=frozenset()), want))
-        )
+        kept = [want for want in wants if want.name not in self.unmet and want.name not in self._withheld]
+        both = ((replace(want, extras=frozenset()), want) if want.extras else (want,) for want in kept)
+        return list(dict.fromkeys(each for pair in both for each in pair))
 
-    def give_up(self, causes: Sequence[Want]) -> None:
-        by_name: dict[NormalizedName, list[Want]] = {}
-        for want in causes:
-            by_name.setdefault(want.name, [*self._limits.get(want.name, ())]).append(want)
-        impossible = (name for name, wants in by_name.items() if not any(self._versions(name, wants)))
+    def _give_up(self, causes: Sequence[Want]) -> None:
+        demands = {name: [*self._limits.get(name, ()), *own] for name, own in by_name(causes).items()}
+        impossible = (name for name, wants in demands.items() if self.best_version(name, wants) is None)
         name = next(impossible, causes[0].name)
-        demands = dict.fromkeys(
+        described = dict.fromkeys(
             f"{want.name}{want.specifier} (from {want.origin})"
-            for want in by_name[name]
+            for want in demands[name]
             if want.origin != _SAME_RELEASE
         )
-        listed = " and ".join(list(demands)[:6]) or name
-        self.unmet[name] = one_line(f"No release that {self._target.name} can use meets {listed}.", 1500)
+        listed, target = " and ".join(list(described)[:6]) or name, self._device.target
+        self.unmet.setdefault(name, one_line(f"No release that {target.name} can use meets {listed}.", 1500))
 
-    def needs_of(self, candidate: _Candidate) -> Manifest:
-        if candidate not in self._needs:
-            needs = self._needs[candidate] = Manifest([self._target])
-            for text in self._offers.dependencies(candidate.name, candidate.version) or ():
-                needs.add(text, f"{candidate.name} {candidate.version}", extras=candidate.extras)
-            self._offers.expect(needs.wants[self._target.name])
-        return self._needs[candidate]
+    def best_version(self, name: NormalizedName, wants: Sequence[Want]) -> Version | None:
+        """None too for a project about which nothing can be learned now, which is given up."""
+        try:
+            return next(self._versions(name, wants), None)
+        except UnavailableError as unavailable:
+            self.unmet[name] = unavailable
+            return None
 
-    def needed(self, roots: Sequence[Want], pins: Mapping[_Key, _Candidate]) -> list[_Candidate]:
-        """Without what a replaced pin left behind. resolvelib's own sweep never ends if that is a cycle."""
-        found: dict[_Key, _Candidate] = {}
-        pending = list(roots)
-        while pending:
-            if (key := self.identify(pending.pop())) not in found:
-                found[key] = pins[key]
-                pending += self.get_dependencies(pins[key])
-        return list(found.values())
+    def _versions(self, name: NormalizedName, wants: Sequence[Want]) -> Iterator[Version]:
+        return self._offers.versions(name, self._manifest.narrowed([*wants, *self._limits.get(name, ())]))
+
+    def rank(self, name: NormalizedName, wants: Sequence[Want]) -> tuple[bool, bool, float, str]:
+        """pip's order: pins, upper bounds, and then as the user listed them."""
+        return (
+            not any(want.is_pinned for want in wants),
+            not any(each.operator in ("<", "<=", "~=", "==") for want in wants for each in want.specifier),
+            self._order.get(name, math.inf),
+            name,
+        )
 
     def identify(self, requirement_or_candidate: Want | _Candidate) -> _Key:
         return requirement_or_candidate.name, requirement_or_candidate.extras
@@ -152,19 +311,12 @@ class _Provider(AbstractProvider[Want, _Candidate, _Key]):
         candidates: Mapping[_Key, Iterator[_Candidate]],
         information: Mapping[_Key, Iterator[_Information]],
         backtrack_causes: Sequence[_Information],
-    ) -> tuple[bool, bool, bool, float, str, list[str]]:
-        """pip's order: the causes of a conflict, pins, upper bounds, and then as the user listed them."""
+    ) -> tuple[bool, tuple[bool, bool, float, str], list[str]]:
+        """The causes of a conflict come first."""
         name, extras = identifier
         wants = [each.requirement for each in information[identifier]]
         at_fault = (side for cause in backtrack_causes for side in cause if side is not None)
-        return (
-            not any(side.name == name for side in at_fault),
-            not any(want.is_pinned for want in wants),
-            not any(each.operator in ("<", "<=", "~=", "==") for want in wants for each in want.specifier),
-            self._order.get(name, math.inf),
-            name,
-            sorted(extras),
-        )
+        return not any(side.name == name for side in at_fault), self.rank(name, wants), sorted(extras)
 
     def find_matches(
         self,
@@ -173,7 +325,7 @@ class _Provider(AbstractProvider[Want, _Candidate, _Key]):
         incompatibilities: Mapping[_Key, Iterator[_Candidate]],
     ) -> Callable[[], Iterator[_Candidate]]:
         name, extras = identifier
-        wants = [*requirements[identifier], *self._limits.get(name, ())]
+        wants = list(requirements[identifier])
         if extras:
             wants += [
                 want for want in requirements.get((name, frozenset()), ()) if want.origin != _SAME_RELEASE
@@ -185,14 +337,12 @@ class _Provider(AbstractProvider[Want, _Candidate, _Key]):
             if version not in refused
         )
 
-    def _versions(self, name: NormalizedName, wants: Sequence[Want]) -> Iterator[Version]:
-        return self._offers.versions(name, self._manifest.narrowed(wants))
-
     def is_satisfied_by(self, requirement: Want, candidate: _Candidate) -> bool:
         return requirement.specifier.contains(candidate.version, prereleases=True)
 
     def get_dependencies(self, candidate: _Candidate) -> list[Want]:
-        wants = self.usable(self.needs_of(candidate).wants[self._target.name])
+        is_known = self.identify(candidate) in self._expanded
+        wants = [] if is_known else self.usable(self._dependencies.of(candidate).wants_on(self._device))
         if candidate.extras:
             wants.insert(
                 0, Want(candidate.name, SpecifierSet(f"=={candidate.version}"), origin=_SAME_RELEASE)

@@ -84,10 +84,10 @@ def test_a_failure_that_no_line_explains_shows_the_end_of_its_log(idle_workshop,
 
 def test_an_unbuildable_line_gives_status_1_after_the_rest_is_built(workshop, tmp_path):
     workshop.sdist("good")
-    (tmp_path / "list.txt").write_text("-e .\ngood\n", encoding="utf-16")
+    (tmp_path / "list.txt").write_text("hg+https://code.example/a\ngood\n", encoding="utf-16")
     run = workshop.run("build", "-r", tmp_path / "list.txt", "--json")
     assert (run.status, run.states) == (1, ["good 1.0 built"])
-    assert "list.txt:1: Can't build -e ." in run.stderr
+    assert "list.txt:1: The farm fetches with git" in run.stderr
 
 
 def test_force_builds_what_upstream_has_a_wheel_of(workshop):

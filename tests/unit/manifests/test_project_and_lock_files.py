@@ -1,22 +1,29 @@
-"""pyproject.toml and the three kinds of lock file."""
+"""Project files and lock files. test_tool_choices.py compares them with the tools that write them."""
 
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
+from tests.support.offers import Index
 from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_master.config.settings import _public_index as public_index
 from wheelfarm_master.manifests.file_formats import read_files
+from wheelfarm_master.manifests.locations import KnownIndexes
 from wheelfarm_master.manifests.manifest import Manifest
+from wheelfarm_master.manifests.resolver import resolve
 
 SAMPLES = Path(__file__).parents[2] / "support" / "fleet_files"
 PI = BUILT_IN_TARGETS["bookworm-armv7l"]
 NEWER_PI = BUILT_IN_TARGETS["trixie-aarch64"]
+KNOWN = KnownIndexes(["https://user:secret@index.example/simple/"], [PI.name])
 LOCKS = ["uv.lock", "pylock.toml", "poetry.lock", "old/poetry.lock"]
 
 
 def read(path, extras=(), groups=()):
-    manifest = Manifest([PI, NEWER_PI], frozenset(extras), frozenset(groups))
+    manifest = Manifest([PI, NEWER_PI], frozenset(extras), frozenset(groups), KNOWN)
     read_files(manifest, [path])
     return manifest
 
@@ -36,19 +43,98 @@ def test_a_lock_file_gives_the_pins_of_each_target(name):
     assert specs(manifest, NEWER_PI) == ["maths==2.0", "socks==1.7", "web==3.0"]
 
 
-@pytest.mark.parametrize(("source", "is_index"), [("legacy", True), ("hg", False), ("plugin", False)])
-def test_poetry_takes_from_upstream_only_what_came_from_an_index(tmp_path, source, is_index):
+@pytest.mark.parametrize("source", ["hg", "plugin"])
+def test_poetry_takes_from_upstream_only_what_came_from_an_index(tmp_path, source):
     lock = tmp_path / "poetry.lock"
     lock.write_text((SAMPLES / "poetry.lock").read_text().replace('type = "git"', f'type = "{source}"'))
     manifest = read(lock)
-    assert ("private==1.0" in specs(manifest), not manifest.problems) == (is_index, is_index)
+    assert "private==1.0" not in specs(manifest) and source in manifest.problems[0]
 
 
 @pytest.mark.parametrize("name", LOCKS)
-def test_a_locked_checkout_is_reported_with_its_line(name):
-    [problem] = read(SAMPLES / name).problems
-    assert "Can't build private: it is a VCS checkout" in problem
-    assert line_of(SAMPLES / name, problem)[1] == 'name = "private"'
+def test_a_locked_checkout_is_an_own_source_with_its_line(name):
+    [source] = read(SAMPLES / name).own_sources
+    assert str(source.entry.location) == "git+https://code.example/private.git"
+    assert line_of(SAMPLES / name, source.origin)[1] == 'name = "private"'
+
+
+PROJECT = '[project]\ndependencies = ["ours==1", "web==1"]\n'
+FROM_AN_INDEX = {
+    "uv.lock": """
+        package = [
+            { name = "ours", version = "1", source = { registry = "URL" } },
+            { name = "web", version = "1", source = { registry = "https://index.example/simple" } },
+        ]""",
+    "pylock.toml": """
+        packages = [{ name = "ours", version = "1", index = "URL" }, { name = "web", version = "1" }]""",
+    "poetry.lock": """
+        package = [
+            { name = "ours", version = "1", source = { type = "legacy", url = "URL", reference = "team" } },
+            { name = "web", version = "1" },
+        ]""",
+    "uv/pyproject.toml": PROJECT
+    + """[tool.uv]
+        sources.ours = { index = "team" }
+        index = [{ name = "team", url = "URL", explicit = true }]""",
+    "poetry/pyproject.toml": PROJECT
+    + """[tool.poetry]
+        dependencies.ours = { source = "team" }
+        source = [{ name = "team", url = "URL", priority = "explicit" }]""",
+    "pdm/pyproject.toml": PROJECT + '[[tool.pdm.source]]\nurl = "URL"\ninclude_packages = ["our*"]',
+    "Pipfile": """
+        source = [{ name = "pypi", url = "https://index.example/simple" }, { name = "team", url = "URL" }]
+        packages = { ours = { version = "==1", index = "team" }, web = "==1" }""",
+    "Pipfile.lock": """{
+        "_meta": {"sources": [{"name": "team", "url": "URL"}]},
+        "default": {"ours": {"version": "==1", "index": "team"},
+                    "web": {"version": "==1", "index": "pypi"}}}""",
+}
+
+
+def read_with_index(tmp_path, name, text, url):
+    (tmp_path / Path(name).name).write_text(text.replace("URL", url))
+    return read(tmp_path / Path(name).name)
+
+
+@pytest.mark.parametrize("name", FROM_AN_INDEX)
+def test_an_entry_from_a_private_index_is_refused_by_name(tmp_path, name):
+    manifest = read_with_index(tmp_path, name, FROM_AN_INDEX[name], "https://me:secret@team.example/simple")
+    [problem] = manifest.problems
+    assert "Can't build ours: it comes from the private index https://team.example/simple," in problem
+    manifest.add("ours", "another line")
+    assert specs(manifest) == ["web==1"]
+    assert [*resolve(manifest, PI, Index({"web 1": ["ours"], "ours 1": []})).releases] == [
+        ("web", Version("1"))
+    ]
+    manifest.admit_private({"ours"})
+    assert (specs(manifest), manifest.problems) == (["ours==1", "web==1"], [])
+
+
+@pytest.mark.parametrize("name", FROM_AN_INDEX)
+@pytest.mark.parametrize(
+    "url", ["http://INDEX.example/simple", public_index(), "http://farm.example:8080/bookworm-armv7l/simple/"]
+)
+def test_upstream_the_public_index_and_the_farm_are_not_private(tmp_path, name, url):
+    manifest = read_with_index(tmp_path, name, FROM_AN_INDEX[name], url)
+    assert (specs(manifest), manifest.problems) == (["ours==1", "web==1"], [])
+
+
+@pytest.mark.parametrize(
+    ("table", "replaces"),
+    [
+        ('[[tool.uv.index]]\nurl = "URL"\ndefault = true', True),
+        ('[tool.uv]\nindex-url = "URL"', True),
+        ('[[tool.poetry.source]]\nname = "team"\nurl = "URL"', True),
+        ('[[tool.pdm.source]]\nname = "pypi"\nurl = "URL"', True),
+        ('[[tool.uv.index]]\nurl = "URL"', False),
+        ('[[tool.poetry.source]]\nname = "team"\nurl = "URL"\npriority = "supplemental"', False),
+        ('[[tool.pdm.source]]\nname = "team"\nurl = "URL"', False),
+    ],
+)
+def test_a_private_index_for_the_whole_project_refuses_all_or_gets_a_note(tmp_path, table, replaces):
+    manifest = read_with_index(tmp_path, "pyproject.toml", PROJECT + table, "https://team.example/simple")
+    assert [each.name for each in manifest.refusals] == (["ours", "web"] if replaces else [])
+    assert len(manifest.notes) == (0 if replaces else 1)
 
 
 @pytest.mark.parametrize("name", [*LOCKS, "pyproject.toml", "old/pyproject.toml"])
@@ -65,11 +151,11 @@ def test_extras_and_groups_are_taken_when_named(name, choice, added):
 @pytest.mark.parametrize("name", ["pyproject.toml", "old/pyproject.toml"])
 def test_a_project_file_gives_ranges_and_keeps_private_names_off_the_index(name):
     manifest = read(SAMPLES / name)
-    assert specs(manifest) == ["gpio", "maths<2,>=1.0", "web<4,>=3.0"]
-    assert specs(manifest, NEWER_PI) == ["maths>=2", "web<4,>=3.0"]
+    assert manifest.specs(PI) == list(map(Spec.parse, ["web<4,>=3.0", "gpio", "maths<2,>=1.0"]))
+    assert manifest.specs(NEWER_PI) == list(map(Spec.parse, ["web<4,>=3.0", "maths>=2"]))
     assert [want.extras for want in manifest.wants[PI.name] if want.name == "web"] == [{"proxy"}]
-    [problem] = manifest.problems
-    assert "Can't build private" in problem and "private" in line_of(SAMPLES / name, problem)[0]
+    [source] = manifest.own_sources
+    assert source.entry.name == "private" and "private" in line_of(SAMPLES / name, source.origin)[0]
 
 
 @pytest.mark.parametrize("name", [*LOCKS, "pyproject.toml"])
@@ -87,21 +173,54 @@ def test_an_old_poetry_lock_without_its_project_leaves_out_other_platforms(tmp_p
 
 
 @pytest.mark.parametrize(
-    ("constraint", "specifier"),
+    ("constraint", "allowed"),
     [
-        ("^0.2.3", "<0.3,>=0.2.3"),
-        ("^0.0", "<0.1,>=0.0"),
-        ("~1.2.3", "<1.3,>=1.2.3"),
-        ("~1", "<2,>=1"),
-        ("1.2.*", "==1.2.*"),
-        (">= 1.2 < 1.5", "<1.5,>=1.2"),
-        ("^1 || ^2", "<3,>=2"),
-        ("~=1.4", "~=1.4"),
+        ("^0.2.3", "0.2.3"),
+        ("~1.2.3", "1.2.3"),
+        ("~1", "1.2.3 1.4 1.5"),
+        ("1.2.*", "1.2.3"),
+        (">= 1.2 < 1.5", "1.2.3 1.4"),
+        ("^2 || ^0.3", "0.3 2"),
+        ("1.4 || 2", "1.4 2"),
+        (">1,!=1.4", "1.2.3 1.5 2"),
+        ("!=1.*", "0.2.3 0.3 2"),
+        ("~=1.4", "1.4 1.5"),
+        (">2,<1", ""),
     ],
 )
-def test_poetry_constraints_become_specifiers(tmp_path, constraint, specifier):
+def test_poetry_constraints_allow_what_poetry_allows(tmp_path, constraint, allowed):
     (tmp_path / "pyproject.toml").write_text(f'[tool.poetry.dependencies]\na = "{constraint}"')
-    assert specs(read(tmp_path / "pyproject.toml")) == [f"a{specifier}"]
+    [spec] = read(tmp_path / "pyproject.toml").specs(PI)
+    assert " ".join(spec.specifier.filter(["0.2.3", "0.3", "1.2.3", "1.4", "1.5", "2"])) == allowed
+
+
+def test_a_malformed_poetry_constraint_is_refused_alone(tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.poetry.dependencies]\na = "^^1"\nb = "*"')
+    manifest = read(tmp_path / "pyproject.toml")
+    assert specs(manifest) == ["b"] and ":2: Poetry can't read the dependency a" in manifest.problems[0]
+
+
+def test_a_member_of_a_uv_workspace_finds_its_siblings(tmp_path):
+    (tmp_path / "pyproject.toml").write_text(
+        '[tool.uv]\nworkspace.members = ["parts/*"]\nsources.our-lib.workspace = true'
+    )
+    for folder, text in {
+        "app": 'name = "app"\ndependencies = ["our-lib"]',
+        "lib": 'name = "Our_Lib"',
+    }.items():
+        (tmp_path / "parts" / folder).mkdir(parents=True)
+        (tmp_path / "parts" / folder / "pyproject.toml").write_text(f"[project]\n{text}")
+    [source] = read(tmp_path / "parts/app/pyproject.toml").own_sources
+    assert source.entry.location.address == str(tmp_path / "parts/lib")
+
+
+def test_a_project_whose_setup_py_lists_the_dependencies_says_so(tmp_path):
+    (tmp_path / "pyproject.toml").write_text("[tool.black]")
+    (tmp_path / "setup.cfg").write_text("[metadata]\nname = app")
+    (tmp_path / "setup.py").write_text("setup(install_requires=['web'])")
+    assert "--with-deps" in read(tmp_path / "pyproject.toml").problems[0]
+    with pytest.raises(UsageError, match="--with-deps"):
+        read(tmp_path / "setup.cfg")
 
 
 def test_a_project_that_names_itself_means_its_extras():
@@ -124,9 +243,12 @@ def test_dynamic_dependencies_come_from_their_file_or_are_reported(tmp_path):
         ("uv.lock", "package = [1]", "each item of package must be a table"),
         ("pyproject.toml", '[project]\ndependencies = "web"', "dependencies must be a list"),
         ("pylock.toml", 'lock-version = "2.0"', "lock-version 2.0"),
-        ("Pipfile", "[packages]\nweb = '*'", "none of the formats"),
-        ("Pipfile.lock", '{"default": {}}', "none of the formats"),
-        ("setup.py", "setup()", "none of the formats"),
+        ("Pipfile", "[packages]\nweb = 1", "web must be a table"),
+        ("Pipfile.lock", '{"default": {}', "not valid JSON"),
+        ("package.json", '{"version": "1"}', "none of the formats"),
+        ("environment.yml", "name: app", "none of the formats"),
+        ("setup.cfg", "install_requires = a", "setup.cfg is not valid"),
+        ("setup.py", "setup()", "is code"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_refused_whole(tmp_path, name, text, message):

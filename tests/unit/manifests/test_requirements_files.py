@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_master.manifests.file_formats import read_files
-from wheelfarm_master.manifests.manifest import COMMAND_LINE, MAX_REQUIREMENTS, Manifest
+from wheelfarm_master.manifests.manifest import COMMAND_LINE, Manifest
+from wheelfarm_master.manifests.requirements import MAX_REQUIREMENTS
 from wheelfarm_master.manifests.requirements_txt import MAX_NESTING, RequirementsReader
 
 PI = BUILT_IN_TARGETS["bookworm-armv7l"]
@@ -100,14 +101,11 @@ def test_included_files_are_found_beside_the_file_that_names_them(read, option):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("-e .", "editable"),
-        ("--editable=git+https://code.example/a#egg=a", "editable"),
-        ("git+https://user:secret@code.example/a.git@main#egg=a", "VCS"),
-        ("a @ git+ssh://git@code.example/a.git", "VCS"),
-        ("a @ https://${TOKEN}@files.example/a.zip", "URL"),
-        ("https://files.example/a-1.0.tar.gz", "URL"),
-        ("./vendor/a", "local path"),
-        ("a-1.0-py3-none-any.whl", "local path"),
+        ("hg+https://user:secret@code.example/a#egg=a", "not with hg"),
+        ("a @ ftp://user:secret@files.example/a.zip?token=secret", "Can't fetch"),
+        ("a @ git+https://code.example/a#subdirectory=../..", "lies outside"),
+        ("a @ git+https://code.example/a@--upload-pack=x", "not a valid address"),
+        ("a==1 --hash=abc", "not a hash"),
         ("requirements.txt", "Write -r before it"),
         ("[section]", "not a requirement"),
         ("a=1.0", "not a requirement"),
@@ -129,6 +127,67 @@ def test_a_line_that_cannot_be_built_is_reported_and_the_rest_goes_on(read, monk
     [problem] = manifest.problems
     assert problem.startswith("requirements.txt:2: ") and cause in problem
     assert "secret" not in problem and "\x1b" not in problem
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "shown"),
+    [
+        ("-e .", None, "HERE"),
+        ("-e .[fast] ; os_name == 'posix'", None, "HERE"),
+        ("--editable=my lib", None, "HERE/my lib"),
+        ('-e "./my lib"', None, "HERE/my lib"),
+        (".\\vendor\\a", None, "HERE/vendor/a"),
+        ("a-1.0.tar.gz --hash=sha256:aa", None, "HERE/a-1.0.tar.gz"),
+        ("A[fast] @ file:///opt/my%20lib#subdirectory=x", "a", "/opt/my lib#subdirectory=x"),
+        ("a @ https://${TOKEN}@files.example/a.zip?key=secret", "a", "https://files.example/a.zip"),
+        ("https://files.example/a;1.zip", None, "https://files.example/a;1.zip"),
+        ("-e git+https://u:secret@code.example/a@x/y#egg=a", "a", "git+https://code.example/a@x/y"),
+        ("a@git+ssh://git@code.example/a.git@v1", "a", "git+ssh://git@code.example/a.git@v1"),
+        ("git@code.example:team/a.git@v1", None, "git+git@code.example:team/a.git@v1"),
+        ("git+file:///a#egg=a[fast]&subdirectory=./x/", "a", "git+file:///a#subdirectory=x"),
+    ],
+)
+def test_a_path_or_url_is_an_own_source(read, tmp_path, monkeypatch, line, name, shown):
+    monkeypatch.setenv("TOKEN", "secret")
+    manifest = read(f"before\n{line}\n")
+    [source] = manifest.own_sources
+    assert (specs(manifest), manifest.problems, source.origin) == (["before"], [], "requirements.txt:2")
+    assert (source.entry.name, str(source.entry.location)) == (name, shown.replace("HERE", str(tmp_path)))
+    assert source.entry.extras == ({"fast"} if "[fast]" in line else set())
+    assert "secret" not in repr(source)
+
+
+def test_a_dot_in_an_export_is_the_project_beside_it(read, tmp_path):
+    files = {"app/requirements.txt": "-e .", "app/pyproject.toml": ""}
+    [source] = read("-r app/requirements.txt", files).own_sources
+    assert source.entry.location.address == str(tmp_path / "app")
+    [problem] = read("-r app/requirements.txt", {"setup.py": ""}).problems
+    assert f". may mean {tmp_path} or {tmp_path / 'app'}" in problem
+
+
+def test_the_table_of_pip_list_is_read(read):
+    manifest = read(
+        "Package  Version Editable project location\n-------- ------- -------------------------\n"
+        "RPi.GPIO 0.7.1\nours     1.0     /opt/our code\n\n[notice] A new release of pip is available\n"
+    )
+    assert [(str(want), want.origin) for want in manifest.wants[PI.name]] == [
+        ("rpi-gpio==0.7.1", "requirements.txt:3")
+    ]
+    assert ([str(each.entry.location) for each in manifest.own_sources], manifest.problems) == (
+        ["/opt/our code"],
+        [],
+    )
+    assert specs(read("Package Version Latest Type\n------- ------- ------ -----\na 1.0 2.0 wheel")) == [
+        "a==1.0"
+    ]
+
+
+def test_a_32_bit_target_takes_what_a_64_bit_kernel_asks_for_too(read):
+    manifest = read(
+        "a; platform_machine == 'aarch64'\n"
+        "b<2; platform_machine != 'aarch64'\nb>=2; platform_machine == 'aarch64'"
+    )
+    assert (specs(manifest), specs(manifest, NEWER_PI)) == (["b<2", "a", "b>=2"], ["a", "b>=2"])
 
 
 def test_ranges_narrow_each_other_and_pins_stand_alone(read):

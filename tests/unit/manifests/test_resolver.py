@@ -2,33 +2,18 @@
 
 import itertools
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
-from packaging.version import Version
+from packaging.specifiers import SpecifierSet
 
+from tests.support.offers import Index
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_master.manifests.manifest import Manifest
 from wheelfarm_master.manifests.resolver import resolve
 
 PI = BUILT_IN_TARGETS["bookworm-armv7l"]
-
-
-class Index:
-    """Releases as "name version", each with its dependencies, or with None while it has no wheel."""
-
-    def __init__(self, releases):
-        self.releases = releases
-
-    def expect(self, wants):
-        pass
-
-    def versions(self, name, specifier):
-        own = [Version(key.split()[1]) for key in self.releases if key.split()[0] == name]
-        return iter(sorted(specifier.filter(own), reverse=True))
-
-    def dependencies(self, name, version):
-        return self.releases[f"{name} {version}"]
 
 
 def solve(wants, releases, constraints=()):
@@ -39,7 +24,7 @@ def solve(wants, releases, constraints=()):
 
 
 def chosen(*arguments):
-    return sorted(f"{name} {version}" for name, version in solve(*arguments).chosen.items())
+    return sorted(f"{name} {version}" for name, version in solve(*arguments).releases)
 
 
 def test_markers_and_extras_of_dependencies_are_the_targets():
@@ -91,7 +76,7 @@ def test_every_release_without_a_wheel_is_found_in_one_pass():
 
 def test_a_conflict_names_both_sides_and_leaves_the_rest():
     resolution = solve(["a", "c<2", "d"], {"a 1": ["c>=2"], "c 2": [], "c 1": [], "d 1": []})
-    assert sorted(resolution.chosen) == ["a", "d"]
+    assert sorted(name for name, _ in resolution.releases) == ["a", "d"]
     assert resolution.unmet == {
         "c": "No release that bookworm-armv7l can use meets c<2 (from list:2) and c>=2 (from a 1)."
     }
@@ -102,8 +87,64 @@ def test_a_dependency_on_a_url_is_reported():
     assert problem.startswith("a 1: Can't build b @")
 
 
+def test_each_reading_of_the_machine_is_resolved_by_itself():
+    needs = ["b<2; platform_machine == 'armv7l'", "b>=2; platform_machine == 'aarch64'", "c"]
+    resolution = solve(["a"], {"a 1": needs, "b 1": [], "b 2": [], "c 1": []})
+    assert {f"{name} {version}": on for (name, version), on in resolution.releases.items()} == {
+        "a 1": ["armv7l", "aarch64"],
+        "b 1": ["armv7l"],
+        "b 2": ["aarch64"],
+        "c 1": ["armv7l", "aarch64"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("spelling", "version"),
+    [
+        (">=1.0.*", "3"),
+        (" (<2.0.*)", "1.5"),
+        ("<=1.5.*", "1.5"),
+        (">1.*,<3.*", "2"),
+        (">=1.0<3", "2"),
+        ("==1.x", "1.5"),
+        ("!=3*", "2"),
+        ("~=1", "1.5"),
+        ("~=1.0.*", "1.5"),
+        (">=1.0+local,<2,", "1.5"),
+        (">dev", "3"),
+        (">='1.0',<'2'", "1.5"),
+        (">=1.0b1.0", "3"),
+        (">=2k", "3"),
+    ],
+)
+def test_a_dependency_in_a_legacy_spelling_means_what_it_meant(spelling, version):
+    releases = {"a 1": [f"b{spelling}; os_name == 'posix'"], "b 1": [], "b 1.5": [], "b 2": [], "b 3": []}
+    assert chosen(["a"], releases) == ["a 1", f"b {version}"]
+
+
+@pytest.mark.parametrize("pinned", ["==2", ""])
+def test_work_grows_in_step_with_the_requirements_even_with_clashes(monkeypatch, pinned):
+    """It counts comparisons of versions, which the search makes for every pin at every step."""
+    comparisons = []
+    contains = SpecifierSet.contains
+    monkeypatch.setattr(SpecifierSet, "contains", lambda *a, **k: comparisons.append(1) or contains(*a, **k))
+
+    def work(count):
+        releases = {f"p{each} 2": [f"p{each + 1}>=1", "shared"] for each in range(count)}
+        releases |= {f"p{count} 1": [], "shared 1": [], "a 2": ["c>=2"], "a 1": [], "c 1": [], "c 2": []}
+        wants = [f"p{each}{pinned}" for each in range(count)] + [
+            f"absent{each}" for each in range(count // 10)
+        ]
+        comparisons.clear()
+        resolution = solve([*wants, "a", "c<2"], releases)
+        assert (len(resolution.releases), len(resolution.unmet)) == (count + 4, count // 10)
+        return len(comparisons)
+
+    assert work(200) <= 4.5 * work(50)
+
+
 NEEDS = st.lists(
-    st.tuples(st.sampled_from("abcd"), st.sampled_from(["", "<2", ">=2", "==3", "!=3"])).map("".join),
+    st.tuples(st.sampled_from("abcd"), st.sampled_from(["", "<2", ">=2", "==3", "==1", "!=3"])).map("".join),
     max_size=2,
 )
 RELEASES = st.fixed_dictionaries({f"{name} {version}": NEEDS for name in "abcd" for version in "123"})
@@ -122,4 +163,4 @@ def test_a_set_is_found_exactly_when_one_exists(wants, releases):
             versions = {name: version for name, version in zip("abcd", picks, strict=True) if version}
             assert not is_installable(versions, wants, releases)
     else:
-        assert is_installable({name: str(each) for name, each in resolution.chosen.items()}, wants, releases)
+        assert is_installable({name: str(each) for name, each in resolution.releases}, wants, releases)

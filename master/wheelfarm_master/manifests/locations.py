@@ -1,0 +1,165 @@
+"""Where a requirement comes from, when that is not upstream: a path, a URL, git or a private index."""
+
+import os
+import re
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Literal
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from wheelfarm_master.config.settings import Settings
+from wheelfarm_master.config.settings import _public_index as public_index
+
+_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
+# How PDM and Hatch write the project's folder.
+_PROJECT_ROOT = re.compile(r"^(?:file:/*)?(?:\$\{PROJECT_ROOT\}|\{root:uri\})")
+_SCP_ADDRESS = re.compile(r"[\w.-]+@[\w.-]+:(?!//)")
+_HASH_FRAGMENTS = ("sha256", "sha384", "sha512", "sha1", "md5")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+def expand_variables(text: str) -> str:
+    return _VARIABLE.sub(lambda match: os.environ.get(match[1]) or match[0], text)
+
+
+def without_secrets(text: str) -> str:
+    """The text without the logins and queries of its URLs. A signed URL has its secret in the query."""
+    return re.sub(r"(://[^\s?]*)\?[^\s#'\"]*", r"\1", re.sub(r"(?<=://)(?!git@)[^/\s]*@", "", text))
+
+
+@dataclass(frozen=True)
+class Location:
+    """An own source. Its `str` is safe to show and to store."""
+
+    kind: Literal["path", "url", "git"]
+    address: str = field(repr=False)
+    """An absolute path, or a URL as it was typed: with any login, and with its ${VARIABLES} unexpanded."""
+    ref: str = ""
+    subdirectory: str = ""
+    digest: str = ""
+    """From a URL's fragment, as algorithm:hexadecimal."""
+
+    def __post_init__(self) -> None:
+        inside = PurePosixPath(self.subdirectory)
+        if inside.is_absolute() or ".." in inside.parts:
+            raise ValueError(f"The subdirectory {self.subdirectory!r} lies outside its source. Correct it.")
+        if self.ref.startswith("-") or self.address.startswith("-") or "\0" in self.address + self.ref:
+            raise ValueError(f"{self} is not a valid address. Correct it.")
+        object.__setattr__(self, "subdirectory", "/".join(inside.parts))
+
+    def __str__(self) -> str:
+        address = without_secrets(self.address)
+        if self.kind == "git":
+            address = f"git+{address}" + (f"@{self.ref}" if self.ref else "")
+        return address + (f"#subdirectory={self.subdirectory}" if self.subdirectory else "")
+
+
+def is_location(text: str) -> bool:
+    """Whether the text can only be a path or a URL. As in pip, a bare word is a project's name."""
+    return text.startswith((".", "~", "{root")) or "/" in text or "\\" in text or is_archive(text)
+
+
+def is_archive(text: str) -> bool:
+    suffixes = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tbz", ".tar.xz", ".txz", ".tar")
+    return text.lower().endswith(suffixes)
+
+
+def parse_location(text: str, folders: Sequence[Path]) -> tuple[Location, str]:
+    """A location as pip takes it, and the name in its #egg=. A relative path starts from one of `folders`."""
+    address, fragment = re.fullmatch(r"(.*?)(?:#(\w+=.*))?", text, re.DOTALL).groups("")  # type: ignore[union-attr]
+    options = {key: values[0] for key, values in parse_qs(fragment).items()}
+    subdirectory, egg = options.get("subdirectory", ""), options.get("egg", "")
+    if address.startswith(("hg+", "svn+", "bzr+")):
+        raise other_version_control(address.partition("+")[0])
+    if address.startswith(("git+", "git://", "ssh://")) or _SCP_ADDRESS.match(address):
+        return git_location(address, subdirectory=subdirectory), egg
+    if address.lower().startswith(("http://", "https://")):
+        if re.search(r"\.git(@[^@]+)?$", address):
+            return git_location(address, subdirectory=subdirectory), egg
+        digest = next((f"{name}:{options[name].lower()}" for name in _HASH_FRAGMENTS if name in options), "")
+        return Location("url", address, subdirectory=subdirectory, digest=digest), egg
+    return Location("path", str(_path(address, folders)), subdirectory=subdirectory), egg
+
+
+def location_in(folder: Path, text: str, subdirectory: str = "") -> Location:
+    """A path or a URL in a project or lock file, which lies in `folder`."""
+    location = parse_location(text, [folder])[0]
+    return replace(location, subdirectory=subdirectory or location.subdirectory)
+
+
+def git_location(url: str, ref: str = "", subdirectory: str = "") -> Location:
+    """A ref may also end the URL, after an @."""
+    url = url.removeprefix("git+")
+    host = re.match(r"[a-z+]+://[^/]*|[^/:]*:|", url)[0]  # type: ignore[index]
+    path, _, own_ref = url[len(host) :].partition("@")
+    return Location("git", host + path, ref or unquote(own_ref), subdirectory)
+
+
+def other_version_control(system: str) -> ValueError:
+    return ValueError(f"The farm fetches with git, and not with {system}. Check it out, and name the folder.")
+
+
+def _path(text: str, folders: Sequence[Path]) -> Path:
+    text = expand_variables(_PROJECT_ROOT.sub(".", text))
+    if text.startswith("file:"):
+        text = unquote(re.sub(r"^file:(//(localhost)?)?", "", text))
+    elif "://" in text:
+        raise ValueError(f"Can't fetch {without_secrets(text)}. Use an http, https, file or git+ URL.")
+    relative = os.path.expanduser(text.replace("\\", "/"))  # noqa: PTH111 (Path's raises for an unknown user)
+    paths = list(dict.fromkeys(Path(os.path.realpath(folder / relative)) for folder in folders))
+    found = [path for path in paths if os.path.isfile(path) or is_project(path)]  # noqa: PTH113
+    if len(found) > 1:
+        raise ValueError(
+            f"{text} may mean {found[0]} or {found[1]}. Run the command in the folder of the file that names"
+            " it, or write the full path."
+        )
+    return (found or paths)[0]
+
+
+def is_project(folder: Path) -> bool:
+    return any(os.path.isfile(folder / name) for name in ("pyproject.toml", "setup.py", "setup.cfg"))  # noqa: PTH113
+
+
+@dataclass(frozen=True)
+class KnownIndexes:
+    """The indexes on which a name means the same project as on upstream. Any other one is private."""
+
+    urls: Sequence[str] = field(default=(), repr=False)
+    target_names: Sequence[str] = ()
+    _private: dict[str, bool] = field(default_factory=dict, repr=False, compare=False)
+
+    @classmethod
+    def of(cls, settings: Settings) -> "KnownIndexes":
+        names = (*_LOOPBACK, socket.gethostname(), f"{socket.gethostname()}.local", settings.http.host)
+        farms = [f"http://{replace(settings.http, host=name)}" for name in names]
+        farms += [settings.public_url] if settings.public_url else []
+        own = [f"{farm.rstrip('/')}/simple" for farm in farms]
+        return cls([settings.upstream, *own], list(settings.targets))
+
+    def is_private(self, url: str) -> bool:
+        if url not in self._private:
+            self._private[url] = not self._is_known(_index_key(expand_variables(url)))
+        return self._private[url]
+
+    def _is_known(self, key: tuple[str, int | None, str]) -> bool:
+        host, _, path = key
+        # Devices reach the farm under names that it can't know, but a target in the path gives it away.
+        if any(path.endswith(f"/{name}/simple") for name in self.target_names):
+            return True
+        if key in map(_index_key, self.urls):
+            return True
+        # Old Pipfiles have the public index's former address.
+        return host == _index_key(public_index())[0] or host.endswith(".python.org")
+
+
+def _index_key(url: str) -> tuple[str, int | None, str]:
+    """What two spellings of one index have in common."""
+    try:
+        parts = urlsplit(url.strip())
+        port = None if parts.port in (80, 443) else parts.port
+    except ValueError:
+        return "", None, url
+    host = parts.hostname or ""
+    return "localhost" if host in _LOOPBACK else host, port, parts.path.rstrip("/")

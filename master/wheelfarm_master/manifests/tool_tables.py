@@ -1,0 +1,154 @@
+"""What [tool.uv] and [tool.pdm] say about sources, indexes and overrides."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from wheelfarm_master.manifests import poetry
+from wheelfarm_master.manifests.documents import Document, Table
+from wheelfarm_master.manifests.locations import Location, git_location, location_in, without_secrets
+from wheelfarm_master.manifests.manifest import Manifest
+from wheelfarm_master.manifests.requirements import Device, Entry, applies, normalised
+
+
+class UvSources:
+    """[tool.uv.sources]. A member of a workspace also has those of the workspace's root."""
+
+    def __init__(self, document: Document, manifest: Manifest) -> None:
+        self._manifest = manifest
+        self._documents = list(dict.fromkeys([document, _workspace_root(document) or document]))
+        self._sources = [each.by_name("tool", "uv", "sources") for each in self._documents]
+
+    def apply(self, entry: Entry, device: Device) -> Entry:
+        for document, sources in zip(self._documents, self._sources, strict=True):
+            if entry.name in sources:
+                tables = document.one_or_more(sources, entry.name, dict)
+                table = next((each for each in tables if self._holds(document, each, device)), None)
+                return self._with_source(entry, document, table) if table else entry
+        return entry
+
+    def _holds(self, document: Document, table: Table, device: Device) -> bool:
+        chosen = {"extra": self._manifest.extras, "group": self._manifest.groups}
+        is_chosen = all(canonicalize_name(str(table[key])) in chosen[key] for key in chosen if key in table)
+        return is_chosen and applies(document.get(table, "marker", str), device)
+
+    def _with_source(self, entry: Entry, document: Document, table: Table) -> Entry:
+        subdirectory = document.get(table, "subdirectory", str)
+        if url := document.get(table, "git", str):
+            ref = document.first(table, "rev", "tag", "branch")
+            return replace(entry, location=git_location(url, ref, subdirectory))
+        if address := document.first(table, "path", "url"):
+            return replace(entry, location=location_in(document.folder, address, subdirectory))
+        if table.get("workspace"):
+            return replace(entry, location=Location("path", str(self._member(entry.name or ""))))
+        name = document.get(table, "index", str)
+        for each in self._documents:
+            for index in each.each(each.table("tool", "uv"), "index", dict):
+                if index.get("name") == name:
+                    return replace(entry, index=each.get(index, "url", str))
+        raise ValueError(
+            f"Can't build {entry.name}: it comes from the index {name!r}, which no [[tool.uv.index]] defines."
+            " Define it."
+        )
+
+    def _member(self, name: str) -> Path:
+        root = self._documents[-1]
+        for folder in (root.folder, *_members(root)):
+            member = root.beside(str(folder.absolute() / "pyproject.toml"))
+            if member and canonicalize_name(member.get(member.table("project"), "name", str)) == name:
+                return folder.resolve()
+        raise ValueError(f"No member of the workspace is named {name}. Check [tool.uv.workspace].")
+
+
+def _members(root: Document) -> Iterator[Path]:
+    for pattern in root.each(root.table("tool", "uv", "workspace"), "members", str):
+        if pattern.strip("./") and not pattern.startswith("/"):
+            yield from sorted(root.folder.glob(pattern))
+
+
+def _workspace_root(document: Document) -> Document | None:
+    """As in uv, only the nearest project above can be it."""
+    if "workspace" in document.table("tool", "uv"):
+        return None
+    folder = document.folder.resolve()
+    paths = (parent / "pyproject.toml" for parent in folder.parents)
+    path = next((each for each in paths if os.access(each, os.R_OK)), None)
+    root = document.beside(str(path)) if path and b"workspace" in path.read_bytes() else None
+    return root if root and folder in map(Path.resolve, _members(root)) else None
+
+
+def read_overrides(document: Document, manifest: Manifest) -> None:
+    uv, overrides, folders = document.table("tool", "uv"), manifest.overrides, [document.folder]
+    sources = UvSources(document, manifest)
+    for text in document.get(uv, "override-dependencies", list):
+        origin = document.origin_of(str(text))
+        if not isinstance(text, str):
+            manifest.refuse(
+                str(document.path), "An override for one package is not read. Name uv.lock instead."
+            )
+        elif (entry := manifest.parse(text, origin, folders)) and entry.name:
+            with manifest.reporting(origin, entry.name):
+                sourced = sources.apply(entry, manifest.devices[0])
+                overrides.replaced.setdefault(entry.name, []).append(sourced)
+    resolution = document.table("tool", "pdm", "resolution")
+    for name in document.each(uv, "exclude-dependencies", str) + document.each(resolution, "excludes", str):
+        overrides.replaced[canonicalize_name(name)] = []
+    versions = document.get(resolution, "overrides", dict)
+    for name in versions:
+        value = document.get(versions, name, str).strip()
+        joint = " @ " if "://" in value else "==" if value[:1].isdigit() else ""
+        if entry := manifest.parse(name + joint + value, document.origin_of(name), folders):
+            overrides.versions[canonicalize_name(name)] = entry
+    bind_pdm_sources(document, manifest)
+    manifest.prereleases |= uv.get("prerelease") == "allow" or resolution.get("allow-prereleases") is True
+
+
+def bind_pdm_sources(document: Document, manifest: Manifest) -> None:
+    for source in document.each(document.table("tool", "pdm"), "source", dict):
+        for pattern in normalised(document.each(source, "include_packages", str)):
+            manifest.overrides.indexes.append((pattern, _pdm_url(document, source)))
+
+
+def _pdm_url(document: Document, source: Table) -> str:
+    """The URL may be in the user's own configuration of PDM."""
+    return document.first(source, "url", "name")
+
+
+def default_index(document: Document, manifest: Manifest) -> str:
+    """The private index that has taken the public one's place in the project, if one has.
+
+    A private index that is searched besides the public one gets a note, since the file does not say which
+    projects come from it.
+    """
+    for urls in (_uv_indexes(document), _pdm_indexes(document), poetry.searched_indexes(document)):
+        private = [url for url in urls if url and manifest.indexes.is_private(url)]
+        if private == urls:
+            return private[0]
+        for url in private:
+            manifest.notes.append(
+                f"{document.origin_of(url)}: {without_secrets(url)} is not searched. A project from there"
+                " must name it as its source, or upstream's project of that name is taken."
+            )
+    return ""
+
+
+def _uv_indexes(document: Document) -> list[str]:
+    uv = document.table("tool", "uv")
+    indexes = [each for each in document.each(uv, "index", dict) if not each.get("explicit")]
+    default = next((document.get(each, "url", str) for each in indexes if each.get("default")), "")
+    others = [document.get(each, "url", str) for each in indexes if not each.get("default")]
+    return [
+        *others,
+        *document.each(uv, "extra-index-url", str),
+        default or document.get(uv, "index-url", str),
+    ]
+
+
+def _pdm_indexes(document: Document) -> list[str]:
+    sources = document.each(document.table("tool", "pdm"), "source", dict)
+    default = next((document.get(each, "url", str) for each in sources if each.get("name") == "pypi"), "")
+    others = [each for each in sources if each.get("name") != "pypi" and not each.get("include_packages")]
+    return [default, *(_pdm_url(document, each) for each in others)]
