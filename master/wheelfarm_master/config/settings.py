@@ -7,6 +7,7 @@ import os
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import urljoin
 
 from wheelfarm_common.model.addresses import Address
 from wheelfarm_common.model.builds import Limits
@@ -113,7 +114,7 @@ def configured_index() -> str:
 
 
 def _public_index() -> str:
-    # Imported here, because it takes longer to load than most commands take to run.
-    from pypi_simple import PYPI_SIMPLE_ENDPOINT
+    # Imported here, because it takes a while to load and is needed only when pip has no index configured.
+    from distlib.index import DEFAULT_INDEX  # type: ignore[import-untyped]
 
-    return PYPI_SIMPLE_ENDPOINT
+    return urljoin(str(DEFAULT_INDEX), "/simple/")
