@@ -17,6 +17,9 @@ from wheelfarm_slave.roots.cache import Cache
 from wheelfarm_slave.roots.native_tools import with_native_tools
 from wheelfarm_slave.roots.target_roots import Roots
 
+AUTOCONF = ("autoconf",)
+RUST = ("cargo-web", "rustc-web")
+
 
 def main():
     began, upstream = time.monotonic(), configured_index()
@@ -29,6 +32,8 @@ def main():
             roots = Roots(target, cache, say)
             with_native_tools(roots, roots.build(), {})
             Environments(roots, upstream, downloads, LocalFarm()).pip()
+        for packages in (AUTOCONF, RUST):
+            with_native_tools(roots, roots.build(packages), {})
         Roots(NATIVE, cache, say).apt.contents()
     two_versions()
     say("the shared build roots are ready")

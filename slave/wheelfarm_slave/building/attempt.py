@@ -16,6 +16,7 @@ from wheelfarm_slave.building.build_log import BuildLog
 from wheelfarm_slave.building.downloads import Downloads
 from wheelfarm_slave.building.environments import Environment, Environments
 from wheelfarm_slave.building.errors import InvalidBuildSystemError
+from wheelfarm_slave.building.native_build import NativeBuild
 from wheelfarm_slave.building.patches import patch_sdist
 from wheelfarm_slave.building.pip_run import PipRun, build_variables
 from wheelfarm_slave.building.resolution import BuildRequirements
@@ -23,7 +24,7 @@ from wheelfarm_slave.building.slot import Slot
 from wheelfarm_slave.building.source import Source, fetch_sdist, inspect_sdist
 from wheelfarm_slave.building.step_counts import CARGO_VARIABLES, StepCounter
 from wheelfarm_slave.roots.cache import Cache
-from wheelfarm_slave.roots.native_tools import Toolbox, with_native_tools
+from wheelfarm_slave.roots.native_tools import Toolbox
 from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox import runner
 from wheelfarm_slave.sandbox.host_programs import remove_tree, writing_to
@@ -48,9 +49,7 @@ class PipResult:
     build_requirements: tuple[str, ...]
     debian_packages: tuple[str, ...]
     timings: dict[str, float]
-
-
-Trial = PipResult
+    used_native_tools: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,6 +78,7 @@ class Attempt:
         self._downloads = self._resources.enter_context(closing(Downloads(order.upstream)))
         cache = self._resources.enter_context(Cache(slot.cache, slot.cache_limit_mb, self._announce))
         self.roots = Roots(order.target, cache, self._announce)
+        self._native = NativeBuild(self.roots, self._downloads)
         self.environments = Environments(self.roots, order.upstream, self._downloads, slot.farm)
 
     def __enter__(self) -> "Attempt":
@@ -151,18 +151,19 @@ class Attempt:
         )
         with self._stage("environment", is_charged=False):
             environment = self.environments.prepare(needed)
-            layers = (*environment.layers, self.environments.pip())
+            pip = self.environments.pip()
         with self._stage("root", is_charged=False):
             root = self.roots.build([*recipe.debian_packages, *environment.runtime_packages])
-            toolbox = with_native_tools(self.roots, root, recipe.environment)
-        return Preparation(needed, environment, replace(toolbox, root=toolbox.root.with_layers(*layers)))
+            toolbox = self._native.toolbox(root, environment, recipe.environment)
+        return Preparation(needed, environment, replace(toolbox, root=toolbox.root.with_layers(pip)))
 
     def try_build(
         self, recipe: Recipe, *, provided: Collection[str] = (), mounts: Sequence[Mount] = ()
     ) -> PipResult:
         """Run `pip wheel` once on a clean source tree. Debian stands in for the `provided` requirements."""
         before = dict(self.timings)
-        for _ in range(MAX_REQUIREMENT_ROUNDS):
+        rounds = 0
+        while rounds < MAX_REQUIREMENT_ROUNDS:
             prepared = self.prepare(recipe, provided)
             self._runs += 1
             run = PipRun(
@@ -174,16 +175,21 @@ class Attempt:
             start = self.log.position
             ending = self._run_pip(run, prepared, recipe, mounts)
             wanted = () if ending.exceeded else run.wanted_requirements()
+            restart = None if ending.exceeded else self._native.heed_stop_request(run.folder / "build")
             remove_tree(run.folder / "build")
+            if restart:
+                self.log.note(restart)
+                continue
             if not wanted:
                 wheels = run.wheels() if ending == CommandResult(0) else ()
                 timings = {stage: total - before.get(stage, 0) for stage, total in self.timings.items()}
-                end = self.log.position
+                end, is_native = self.log.position, bool(prepared.toolbox.native)
                 return PipResult(
-                    wheels, start, end, ending.exit_status, ending.exceeded, pins, added, timings
+                    wheels, start, end, ending.exit_status, ending.exceeded, pins, added, timings, is_native
                 )
             self.log.note(f"the backend also asks for: {one_line(', '.join(wanted))}")
             self._dynamic_requirements += wanted
+            rounds += 1
         raise InvalidBuildSystemError(
             "The build backend asks for new requirements each time", "Only a new release can mend that."
         )
@@ -206,7 +212,7 @@ class Attempt:
                 workspace / "compiled", prepared.needed.requirements, prepared.environment.versions
             )
             run.wrap_programs(prepared.toolbox.root, recipe.environment)
-        variables = CARGO_VARIABLES | prepared.toolbox.variables | recipe.environment
+        variables = CARGO_VARIABLES | self._native.variables(prepared.toolbox) | recipe.environment
         counter = StepCounter(self.log.write, self.slot.farm.progress)
         with self._stage("build", is_charged=True):
             ending = runner.run(

@@ -40,6 +40,7 @@ class Outcome:
     is_final: bool = False
     """No recipe can change it: a limit was reached, or the sdist is unusable."""
     seconds: float = 0
+    used_native_tools: bool = False
 
     @property
     def is_success(self) -> bool:

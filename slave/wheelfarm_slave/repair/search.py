@@ -29,6 +29,8 @@ _MAY_BE_THE_WRONG_CANDIDATE = (
     Reason.UNKNOWN,
 )
 _PERIOD_TOOLS = Repair(Change(period_tools=True), "No other repair is left")
+_MAY_BE_THE_TOOLS = (Reason.COMPILE_ERROR, Reason.UNKNOWN)
+_EMULATED_ONLY = Repair(Change(emulated_only=True), "The build used native tools. Trying once without them.")
 _Result = TypeVar("_Result")
 
 
@@ -88,6 +90,7 @@ class Search:
             # What a stale recipe led to says little about this release, unless it is a wheel.
             self._dead_ends = [step for step in self._dead_ends if step.outcome.wheels]
             found = yield from self._explore((yield from self._try(foreseen)))
+        found = found or (yield from self._try_emulated())
         if found and found.outcome.is_success:
             return (yield from self._prune(found))
         if usable := [step for step in self._dead_ends if step.outcome.wheels]:
@@ -95,6 +98,21 @@ class Search:
             if not is_waiting:
                 return max(usable, key=lambda step: (step.outcome.binaries, -step.depth))
         return found or max(self._dead_ends, key=self._progress)
+
+    def _try_emulated(self) -> _Tries[Step | None]:
+        """When all else has failed, repeat the furthest try once without native tools."""
+        step = max(self._dead_ends, key=lambda each: (bool(each.outcome.wheels), self._progress(each)))
+        # With a wheel at hand, so slow a try is worth it only for an extension that failed inexplicably.
+        is_promising = not step.outcome.wheels or _reason(step.outcome) in _MAY_BE_THE_TOOLS
+        if not step.outcome.used_native_tools or not is_promising:
+            return None
+        self._announce(_EMULATED_ONLY.sentence)
+        emulated = yield from self._try(step.change + _EMULATED_ONLY.change)
+        outcome = emulated.outcome
+        # A try that runs into a limit only by being emulated must not hide the real failure.
+        if outcome.is_final or not (outcome.wheels or outcome.needs or _keys(outcome) - _keys(step.outcome)):
+            return None
+        return (yield from self._explore(replace(emulated, depth=step.depth + 1, doubtful=step.doubtful)))
 
     def _explore(self, step: Step) -> _Tries[Step | None]:
         """A step that ends the search, reached from this one."""

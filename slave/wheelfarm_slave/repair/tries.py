@@ -15,7 +15,7 @@ from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.wheels.checks import NewerProcessorError
-from wheelfarm_slave.building.attempt import Attempt, Trial
+from wheelfarm_slave.building.attempt import Attempt, PipResult
 from wheelfarm_slave.building.errors import BuildError, CorruptArchiveError, DownloadError, NoWheelError
 from wheelfarm_slave.repair import fake_pi
 from wheelfarm_slave.repair.changes import TOOLS_FROM_DEBIAN, Change, whole_recipe
@@ -48,7 +48,7 @@ class Unverified:
     """A try in which pip made wheels."""
 
     recipe: Recipe
-    result: Trial
+    result: PipResult
     log: str
     started: float
 
@@ -99,7 +99,7 @@ class Tries:
             self._successes.append((built.recipe, outcome))
         return outcome
 
-    def _run_pip(self, recipe: Recipe) -> Trial:
+    def _run_pip(self, recipe: Recipe) -> PipResult:
         attempt, asked, mounts = self._attempt, Change.from_recipe(recipe), [_REGENERATE, _SHIMS]
         if asked.regenerate_cython:
             recipe = _REGENERATING_COMPILERS | recipe
@@ -222,9 +222,12 @@ def _is_credible(finding: Finding, project: str) -> bool:
     return finding.rule.reason is not Reason.DOWNLOAD_FAILED and not is_discarded
 
 
-def _with_inputs(outcome: Outcome, result: Trial) -> Outcome:
+def _with_inputs(outcome: Outcome, result: PipResult) -> Outcome:
     return replace(
-        outcome, build_requirements=result.build_requirements, debian_packages=result.debian_packages
+        outcome,
+        build_requirements=result.build_requirements,
+        debian_packages=result.debian_packages,
+        used_native_tools=result.used_native_tools,
     )
 
 

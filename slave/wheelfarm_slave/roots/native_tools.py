@@ -1,120 +1,123 @@
 """Layers that spare an emulated build most of its emulation.
 
-What does the same on every architecture runs natively, from the same Debian release: the compilers proper,
-the shell and its tools, and the Python that runs pip. The package's own Python code, and whatever it compiles
-and runs, still see only the target.
+Each holds this machine's build of some of the root's programs, from the same source, set up to describe the
+target. It is tried against the root's own when it is made. What a build compiles still runs as the target.
 """
 
-import os
-import shutil
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+import functools
+import hashlib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from wheelfarm_common.model.text import one_line
+from wheelfarm_slave.roots import cross_compilers, native_programs, native_python, native_rust
 from wheelfarm_slave.roots.apt import archive_key
 from wheelfarm_slave.roots.cache import cache_key
-from wheelfarm_slave.roots.cross_compilers import make_cross_layer, toolchain_versions
-from wheelfarm_slave.roots.host_binaries import NATIVE_PREFIX, UnfitError, transplant
+from wheelfarm_slave.roots.host_binaries import SCRIPTS, UnfitError
 from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox.host_programs import remove_tree
 from wheelfarm_slave.sandbox.root import Root
-from wheelfarm_slave.sandbox.runner import capture
 
 SWITCH = "WHEELFARM_NATIVE_TOOLS"
 """A recipe that sets this variable to 0 gets a wholly emulated build."""
-
-# Not uname or bash, which tell the architecture, nor ls, in which some tools look for the C library.
-_PORTABLE_PROGRAMS = (
-    *("basename", "cat", "ccache", "chmod", "cp", "cut", "dash", "dirname", "expr", "grep", "ln", "make"),
-    *("mawk", "mkdir", "mv", "rm", "sed", "sort", "touch", "tr"),
-)
-_PYTHON = f"{NATIVE_PREFIX}/bin/python3"
-# For autoconf and libtool alone, which spend most of their time in the shell, and ask uname for the machine.
-_CONFIG_SHELL = f"{NATIVE_PREFIX}/bin/bash"
-_PROGRAMS = {f"/usr/bin/{name}": f"/usr/bin/{name}" for name in _PORTABLE_PROGRAMS} | {
-    _PYTHON: "/usr/bin/python3",
-    _CONFIG_SHELL: "/usr/bin/bash",
-}
+SHELL = "pip and the shell"
+PYTHON = "Python"
+CMAKE = "cmake"
 _REFUSAL = "refusal"
-_TOOLS = "pip and the shell"
-_COMPILERS = "the compilers"
+_SOURCES = ("cross_compilers.py", "host_binaries.py", "native_*.py", f"{SCRIPTS.name}/*.*")
+
+
+@dataclass(frozen=True)
+class _Tool:
+    name: str
+    versions: Callable[[Root], Mapping[str, str]]
+    """The root's packages that it stands in for. With none, it has no layer."""
+    make: Callable[[Roots, Root, Path], None]
+
+
+def _versions(names: Collection[str], root: Root) -> dict[str, str]:
+    return {name: root.packages[name] for name in names if name in root.packages}
+
+
+# Each is made and tried on top of those before it.
+_TOOLS = (
+    _Tool(SHELL, partial(_versions, native_programs.SHELL_PROGRAMS), native_programs.make_shell_layer),
+    _Tool("the compilers", cross_compilers.toolchain_versions, cross_compilers.make_cross_layer),
+    _Tool("the gcc driver", cross_compilers.driver_versions, cross_compilers.make_driver_layer),
+    _Tool("pkg-config", partial(_versions, ["pkgconf-bin"]), native_programs.make_pkg_config_layer),
+    *(
+        _Tool(package, partial(_versions, [package]), partial(native_programs.make_tool_layer, package))
+        for package in native_programs.BUILD_TOOLS
+    ),
+    _Tool("autotools", native_programs.autotools_versions, native_programs.make_autotools_layer),
+    _Tool("Rust", native_rust.rust_versions, native_rust.make_rust_layer),
+    _Tool(PYTHON, native_python.python_versions, native_python.make_python_layer),
+)
 
 
 @dataclass(frozen=True)
 class Toolbox:
     root: Root
-    python: str = "/usr/bin/python3"
-    """The quickest interpreter for work that does not depend on the architecture."""
-    remark: str = ""
-    """For the log: what runs natively."""
+    native: tuple[str, ...] = ()
+    """The names of the tools that run natively."""
+    refusals: tuple[str, ...] = ()
+    """For the log: what stays emulated, and why."""
+
+    @property
+    def python(self) -> str:
+        """The quickest interpreter for work that does not depend on the architecture."""
+        return native_programs.PLAIN_PYTHON if SHELL in self.native else "/usr/bin/python3"
 
     @property
     def variables(self) -> dict[str, str]:
-        return {"CONFIG_SHELL": _CONFIG_SHELL} if self.root.resolve(_CONFIG_SHELL) else {}
+        file = self.root.locate(native_programs.VARIABLES)
+        return dict(line.split("=", 1) for line in file.read_text().splitlines()) if file else {}
+
+    @property
+    def remark(self) -> str:
+        return "\n".join(
+            [*([f"run natively: {', '.join(self.native)}"] if self.native else []), *self.refusals]
+        )
 
 
-def with_native_tools(roots: Roots, root: Root, environment: Mapping[str, str]) -> Toolbox:
+def with_native_tools(
+    roots: Roots, root: Root, environment: Mapping[str, str], without: Collection[str] = ()
+) -> Toolbox:
     """The build root with native tools on top, as far as its target and this machine allow."""
-    twin = roots.twin
-    if twin is None or environment.get(SWITCH) == "0":
+    if environment.get(SWITCH) == "0" or (twin := roots.twin) is None:
         return Toolbox(root)
-    archives = [archive_key(roots.target), archive_key(twin.target)]
-    toolbox, remarks = Toolbox(root), []
-    for what, versions, make in (
-        (_TOOLS, _PROGRAMS, _make_tools_layer),
-        (_COMPILERS, toolchain_versions(root), make_cross_layer),
-    ):
-        key = cache_key(archives, what, versions)
-        content = roots.cache.entry("native-tools", key, partial(_make_or_refuse, make, what, twin, root))
-        if (content / _REFUSAL).exists():
-            remarks.append(f"{what} are emulated, since {(content / _REFUSAL).read_text()}")
-        else:
-            remarks.append(f"{what} run natively")
-            python = _PYTHON if what == _TOOLS else toolbox.python
-            toolbox = Toolbox(toolbox.root.with_layers(content / "layer"), python)
-    return replace(toolbox, remark="; ".join(remarks))
+    archives = [archive_key(roots.target), archive_key(twin.target), roots.target.architecture]
+    native, refusals = [], []
+    for tool in _TOOLS:
+        if tool.name in without or not (versions := dict(tool.versions(root))):
+            continue
+        key = cache_key(archives, tool.name, versions, _source_digest())
+        content = roots.cache.entry("native-tools", key, partial(_make_or_refuse, tool, twin, root))
+        if not (content / _REFUSAL).exists():
+            native.append(tool.name)
+            root = root.with_layers(content / "layer")
+            continue
+        refusals.append(f"emulated: {tool.name}, since {(content / _REFUSAL).read_text()}")
+        # The other layers' scripts need the native shell.
+        if tool.name == SHELL:
+            break
+    return Toolbox(root, tuple(native), tuple(refusals))
 
 
-def _make_or_refuse(
-    make: Callable[[Roots, Root, Path], None], what: str, twin: Roots, root: Root, content: Path
-) -> None:
+@functools.cache
+def _source_digest() -> str:
+    """Another version of wheelfarm may share the cache, and lay these layers out differently."""
+    files = sorted(path for pattern in _SOURCES for path in SCRIPTS.parent.glob(pattern))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+
+
+def _make_or_refuse(tool: _Tool, twin: Roots, root: Root, content: Path) -> None:
     """A refusal is cached too, or every build would try again."""
-    twin.progress(f"setting up {what} to run natively for {root.target.name}")
+    twin.progress(f"setting up {tool.name} to run natively for {root.target.name}")
     (content / "layer").mkdir()
     try:
-        make(twin, root, content / "layer")
+        tool.make(twin, root, content / "layer")
     except UnfitError as refusal:
         remove_tree(content / "layer")
         (content / _REFUSAL).write_text(str(refusal))
-
-
-def _make_tools_layer(twin: Roots, root: Root, layer: Path) -> None:
-    donor = twin.runtime(["ccache", "make"])
-    transplant(donor, _PROGRAMS, layer, "tools")
-    library = f"lib/python{twin.target.python_minor}"
-    for folder in donor.folders[::-1]:
-        if (folder / "usr" / library).is_dir():
-            copy = layer / NATIVE_PREFIX[1:] / library
-            shutil.copytree(
-                folder / "usr" / library, copy, copy_function=_link_over, ignore=_links, dirs_exist_ok=True
-            )
-    trial = f"{_PYTHON} -ISc 'import bz2, hashlib, lzma, ssl' && ccache --version && make --version"
-    ending, output = capture(root.with_layers(layer), [_CONFIG_SHELL, "-c", trial], scratch=layer.parent)
-    if ending.exit_status:
-        raise UnfitError(f"the native ones do not start: {one_line(output)}")
-
-
-def _links(folder: str, names: list[str]) -> list[str]:
-    """Links that lead out of the standard library."""
-    return [
-        name
-        for name in names
-        if Path(folder, name).is_symlink() and "/" in str(Path(folder, name).readlink())
-    ]
-
-
-def _link_over(source: str, destination: str) -> None:
-    Path(destination).unlink(missing_ok=True)
-    os.link(Path(source).resolve(), destination)

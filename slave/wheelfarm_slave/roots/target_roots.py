@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from wheelfarm_common.model.errors import TargetError
-from wheelfarm_common.model.targets import Target
+from wheelfarm_common.model.targets import SUITES, Target
 from wheelfarm_common.wheels.elf import read_elf
 from wheelfarm_slave.roots import finishing
 from wheelfarm_slave.roots.apt import Apt, archive_key
@@ -35,6 +35,7 @@ BUILD_PACKAGES = (
     "xz-utils",
 )
 """The compiler and its companions. Some are essential packages, which others use without saying so."""
+_ARCHIVE_CHECK_SECONDS = 3600
 
 
 class Roots:
@@ -57,12 +58,32 @@ class Roots:
 
     @functools.cached_property
     def twin(self) -> "Roots | None":
-        """For an emulated target of Debian's own: the same release on this machine's architecture."""
-        native = machine.native_architectures()
-        if not native or not machine.is_emulated(self.target.architecture) or self.target.mirror:
+        """For an emulated target: the same release on this machine's architecture.
+
+        It comes from the target's own mirror if that has the architecture, and otherwise from Debian.
+        """
+        native, target = machine.native_architectures(), self.target
+        if not native or not machine.is_emulated(target.architecture):
             return None
-        target = replace(self.target, name=f"{self.target.suite}-{native[0]}", architecture=native[0])
-        return Roots(target, self.cache, self.progress)
+        debian = Target(f"{target.suite}-{native[0]}", target.suite, native[0], target.python, target.glibc)
+        if not target.mirror:
+            return Roots(replace(debian, components=target.components), self.cache, self.progress)
+        mirrored = replace(debian, mirror=target.mirror, keyring=target.keyring, components=target.components)
+        choices = [mirrored, debian] if target.suite in SUITES else [mirrored]
+        twins = (Roots(each, self.cache, self.progress) for each in choices)
+        return next((each for each in twins if each._has_python()), None)
+
+    def _has_python(self) -> bool:
+        """The answer is remembered, since an archive that can't be reached takes long to say so."""
+        key = cache_key("has Python", archive_key(self.target), self.target.python_minor)
+        if (answer := self.cache.recall(key, _ARCHIVE_CHECK_SECONDS)) is None:
+            try:
+                answer = "yes" if self.apt.has(f"python{self.target.python_minor}") else ""
+            except TargetError as error:
+                self.progress(f"no native tools come from there. {error.cause}")
+                answer = ""
+            self.cache.remember(key, answer)
+        return bool(answer)
 
     def byte_compile(self, layer: Path, folder: str) -> None:
         """Compile a layer's modules for the target's Python, without emulation where that is possible."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from tests.support.slots import NATIVE, shared_cache
+from tests.support.slots import shared_cache
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_slave.roots.cache import Cache
@@ -57,18 +57,19 @@ def test_an_extension_is_built_for_the_target_and_imports_there(bench, name):
 def test_native_tools_give_the_same_binary_as_emulated_ones(bench):
     order = bench.order("c-extension", MIXED_PROJECT, target=ARMV7)
     native, emulated = bench.build(order), bench.build(order, Recipe(environment={SWITCH: "0"}))
-    assert "pip and the shell run natively; the compilers run natively" in native.log
+    assert "run natively: pip and the shell, the compilers, the gcc driver, pkg-config, Python" in native.log
     assert "run natively" not in emulated.log
     assert sections(extension(native)) == sections(extension(emulated))
 
 
-def test_configure_scripts_get_a_native_shell_and_other_scripts_the_targets():
+def test_the_native_shell_and_make_name_the_target():
     with Cache(shared_cache()) as cache:
         roots = Roots(ARMV7, cache)
         toolbox = with_native_tools(roots, roots.build(), {})
         script = "for shell in $CONFIG_SHELL bash; do $shell -c 'echo $HOSTTYPE $(uname -m)'; done"
+        script += "; echo 'all: ; @echo $(MAKE_HOST)' | make -f -"
         _, output = capture(toolbox.root, ["sh", "-c", script], environment=toolbox.variables)
-    assert output.splitlines() == [f"{NATIVE.architecture} armv7l", "arm armv7l"]
+    assert output.splitlines() == ["arm armv7l", "arm armv7l", "arm-unknown-linux-gnueabihf"]
 
 
 def test_compilers_of_another_version_stay_emulated():
@@ -76,6 +77,6 @@ def test_compilers_of_another_version_stay_emulated():
         roots = Roots(ARMV7, cache)
         root = replace(roots.build(), packages={**roots.build().packages, "binutils": "2.39-1"})
         toolbox = with_native_tools(roots, root, {})
-        assert "the compilers are emulated, since binutils" in toolbox.remark
+        assert "emulated: the compilers, since binutils" in toolbox.remark
         assembler = toolbox.root.locate("/usr/bin/as")
         assert assembler == root.locate("/usr/bin/as")

@@ -1,13 +1,17 @@
 """The search for a recipe, against builds that are plain functions from a recipe to a log."""
 
+from dataclasses import replace
 from pathlib import Path
+
+import pytest
 
 from wheelfarm_common.diagnosis.findings import explain, find
 from wheelfarm_common.model.states import Reason
 from wheelfarm_slave.repair.changes import Change
-from wheelfarm_slave.repair.outcomes import BuiltWheel, Outcome
+from wheelfarm_slave.repair.outcomes import LIMITS, BuiltWheel, Outcome
 from wheelfarm_slave.repair.remedies import Repair
 from wheelfarm_slave.repair.search import MAX_TRIES, Search
+from wheelfarm_slave.sandbox.limits import Exceeded
 
 WHEELS = (BuiltWheel(Path("a.whl"), binaries=1),)
 SYNTAX = "a.c:1:1: error: expected ';'"
@@ -94,3 +98,25 @@ def test_a_wheel_without_its_extension_beats_a_repair_that_breaks_the_build():
 def test_waiting_keeps_what_was_learned_so_far():
     step, _ = search(lambda packages: Outcome(needs=("tool",), has_run=False) if packages else lacking("a"))
     assert (step.outcome.needs, step.change.debian_packages) == (("tool",), ("a-first",))
+
+
+def search_with_native_tools(emulated):
+    failure = Outcome(diagnosis=explain(find(SYNTAX)), findings=find(SYNTAX))
+    searching, emulated_tries = Search(Change(), Change(), lambda outcome: (), lambda sentence: None), 0
+    while (change := searching.next_try) is not None:
+        emulated_tries += change.emulated_only
+        searching.record(
+            (emulated or failure) if change.emulated_only else replace(failure, used_native_tools=True)
+        )
+    return searching.best, emulated_tries
+
+
+def test_a_build_that_passes_only_without_native_tools_remembers_that():
+    step, emulated_tries = search_with_native_tools(Outcome(WHEELS))
+    assert (step.change, step.outcome.is_success, emulated_tries) == (Change(emulated_only=True), True, 1)
+
+
+@pytest.mark.parametrize("emulated", [None, Outcome(diagnosis=LIMITS[Exceeded.TIME], is_final=True)])
+def test_an_emulated_try_that_does_no_better_is_made_once_and_changes_nothing(emulated):
+    step, emulated_tries = search_with_native_tools(emulated)
+    assert (step.change, step.outcome.diagnosis.reason, emulated_tries) == (Change(), Reason.COMPILE_ERROR, 1)

@@ -4,7 +4,7 @@ from tests.support.slots import make_slot
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_slave.building.pip_run import build_variables
 from wheelfarm_slave.building.source import BuildSystem, Source
-from wheelfarm_slave.roots.cross_compilers import same_source
+from wheelfarm_slave.roots.host_binaries import same_source
 from wheelfarm_slave.roots.unpacking import Alternative, choose_alternatives, read_alternatives
 
 SCRIPT = """
@@ -30,7 +30,13 @@ def test_the_highest_priority_wins():
 
 @pytest.mark.parametrize(
     ("own", "is_same"),
-    [("12.2.0-14", True), ("12.2.0-14+deb12u1", True), ("12.2.0-15", False), ("12.2.0-14+rpi1", False)],
+    [
+        ("12.2.0-14", True),
+        ("12.2.0-14+deb12u1", True),
+        ("12.2.0-15", False),
+        ("12.2.0-14+rpi1+deb12u1", True),
+        ("12.2.0-14+local1", False),
+    ],
 )
 def test_a_cross_compiler_must_come_from_the_same_source(own, is_same):
     assert same_source(own, "12.2.0-14cross1") is is_same

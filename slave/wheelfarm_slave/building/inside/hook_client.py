@@ -2,11 +2,16 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import sys
 from pathlib import Path
 from typing import Any
+
+_PROCESSOR_QUERY = (
+    rb"(?i:cmake_host_system_information)\s*\([^)]*\b(OS_PLATFORM|IS_64BIT|HAS_|PROCESSOR_|\$\{)"
+)
 
 
 def main(plan_file: str) -> None:
@@ -16,14 +21,16 @@ def main(plan_file: str) -> None:
         # pip unpacks to a random path, which would end up in debug information and defeat the compiler cache.
         unpacked.rename(source)
         unpacked.symlink_to(source)
+        _check_cmake_files(plan)
         _ask_for_requirements(plan)
     sys.exit(_call(plan, sys.argv[1:]))
 
 
 def _call(plan: dict[str, Any], arguments: list[str]) -> int:
-    with socket.socket(socket.AF_UNIX) as server:
+    # pip gives a closed pipe as input. A posing Python knows of an empty file that it has lost none of it.
+    with socket.socket(socket.AF_UNIX) as server, Path(os.devnull).open() as empty:
         server.connect(plan["socket"])
-        socket.send_fds(server, [b"\0"], [0, 1, 2])
+        socket.send_fds(server, [b"\0"], [empty.fileno(), 1, 2])
         server.sendall(json.dumps({"arguments": arguments, "environment": dict(os.environ)}).encode())
         server.shutdown(socket.SHUT_WR)
         return int(server.recv(16) or 1)
@@ -32,15 +39,31 @@ def _call(plan: dict[str, Any], arguments: list[str]) -> int:
 def _ask_for_requirements(plan: dict[str, Any]) -> None:
     """Without isolation pip skips this hook. If it names something new, the slave has to fetch that."""
     control = Path(plan["socket"]).parent
-    (control / "input.json").write_text(json.dumps({"kwargs": {"config_settings": None}}))
+    (control / "input.json").write_text(json.dumps({"kwargs": {"config_settings": plan["config_settings"]}}))
     if status := _call(plan, [sys.argv[1], "get_requires_for_build_wheel", str(control)]):
         sys.exit(status)
     # There is no value if the backend can't be imported. pip finds that out for itself, and says so.
     wanted = json.loads((control / "output.json").read_text()).get("return_val") or []
     if not isinstance(wanted, list) or not all(_is_met(plan, text) for text in wanted):
         Path(plan["wanted"]).write_text(json.dumps(wanted))
-        os.kill(os.getppid(), signal.SIGUSR1)
-        signal.pause()
+        _stop_pip()
+
+
+def _check_cmake_files(plan: dict[str, Any]) -> None:
+    """A native CMake learns of the target from uname and the compiler, but has one command that does not."""
+    if "WHEELFARM_NATIVE_CMAKE" not in os.environ:
+        return
+    for path in Path(plan["source"]).rglob("*"):
+        is_cmake = path.name == "CMakeLists.txt" or path.suffix == ".cmake"
+        if is_cmake and path.is_file() and re.search(_PROCESSOR_QUERY, path.read_bytes()):
+            request = f"cmake\n{path.name} asks it about the processor"
+            Path(plan["socket"]).with_name("needs-emulation").write_text(request)
+            _stop_pip()
+
+
+def _stop_pip() -> None:
+    os.kill(os.getppid(), signal.SIGUSR1)
+    signal.pause()
 
 
 def _is_met(plan: dict[str, Any], text: Any) -> bool:

@@ -1,16 +1,18 @@
 """The target's Python with the backend imported, forked once for each hook.
 
-Under emulation those imports are most of a small build. This process runs none of the package's code, so each
-hook starts as clean as in a new interpreter.
+Those imports are much of a small build. This process runs none of the package's code, so each hook
+starts as clean as in a new interpreter.
 """
 
 import atexit
 import gc
 import importlib
+import itertools
 import json
 import os
 import socket
 import sys
+import tempfile
 import types
 from contextlib import suppress
 from pathlib import Path
@@ -84,6 +86,15 @@ def _import_tools(backend: str, projects: list[str]) -> None:
     sys.stderr.flush()
 
 
+def _fix_temporary_names() -> None:
+    """Give the hook the same temporary folders in each try. meson and CMake build in one.
+
+    Its name is in their compilers' commands, where a random one would defeat the compiler cache.
+    """
+    vars(tempfile)["_name_sequence"] = map("{:08}".format, itertools.count())
+    os.register_at_fork(after_in_child=lambda: vars(tempfile).update(_name_sequence=None))
+
+
 def _run_hook(script: types.CodeType, request: dict[str, Any], streams: list[int], source: str) -> NoReturn:
     """Do as `python SCRIPT ARGUMENTS` would, but for the slow teardown at the end."""
     status = 1
@@ -97,6 +108,7 @@ def _run_hook(script: types.CodeType, request: dict[str, Any], streams: list[int
         sys.modules["__main__"] = module = types.ModuleType("__main__")
         module.__file__ = script.co_filename
         sys.path.insert(0, str(Path(script.co_filename).parent))
+        _fix_temporary_names()
         gc.enable()
         exec(script, vars(module))
         status = 0

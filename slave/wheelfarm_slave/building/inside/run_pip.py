@@ -17,10 +17,15 @@ HERE = Path(__file__).parent
 def main() -> None:
     plan_file = sys.argv.pop(1)
     plan = json.loads(Path(plan_file).read_text())
+    # The way to stop pip without a word, so that the log shows no error where there was none.
+    signal.signal(signal.SIGUSR1, lambda *_: os._exit(1))
+    Path(plan["socket"]).with_name("pip.pid").write_text(str(os.getpid()))
+    _forget_cargo_probes()
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(plan["socket"])
         listener.listen()
-        command = [plan["python"], str(HERE / "hook_server.py"), plan_file, str(listener.fileno())]
+        python = os.environ.get("WHEELFARM_BACKEND_PYTHON", plan["python"])
+        command = [python, str(HERE / "hook_server.py"), plan_file, str(listener.fileno())]
         server = subprocess.Popen(command, pass_fds=[listener.fileno()])
 
     client = Path(plan["socket"]).with_name("python")
@@ -28,8 +33,6 @@ def main() -> None:
     client.write_text(f"#!{sys.executable} -IS\n{start}\n")
     client.chmod(0o755)
     sys.executable = str(client)
-    # The client's way to stop pip without a word, so that the log shows no error where there was none.
-    signal.signal(signal.SIGUSR1, lambda *_: os._exit(1))
 
     gc.disable()
     sys.path.insert(0, plan["pip"])
@@ -45,6 +48,17 @@ def main() -> None:
         server.kill()
         server.wait()
         os._exit(1 if ending.code else 0)
+
+
+def _forget_cargo_probes() -> None:
+    """cargo's output is kept between tries, and it would not notice a library or a flag that a repair added.
+
+    A build script runs again when its output is gone. Those that concern C code or libraries lose theirs.
+    """
+    kept = os.environ.get("CARGO_BUILD_BUILD_DIR")
+    for output in Path(kept).glob("**/build/*/output") if kept else ():
+        if any(sign in output.read_bytes() for sign in (b"PKG_CONFIG", b"CFLAGS", b"rustc-link-lib")):
+            output.unlink()
 
 
 if __name__ == "__main__":

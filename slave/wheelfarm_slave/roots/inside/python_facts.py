@@ -1,0 +1,29 @@
+"""Prints what a Python says about itself and its machine. The posing one must print the same."""
+
+import importlib.machinery
+import os
+import platform
+import struct
+import sys
+import sysconfig
+from pathlib import Path
+
+if __name__ == "__main__":
+    with Path(sys.executable).open("rb") as program:
+        header = program.read(64)
+    posed = {
+        "machine": os.uname().machine,
+        "maxsize": sys.maxsize,
+        "multiarch": sys.implementation._multiarch,
+        "suffixes": importlib.machinery.EXTENSION_SUFFIXES,
+        "version": sys.version,
+        "base_executable": vars(sys)["_base_executable"],
+    }
+    following = [
+        *(header, sys.executable, sys.prefix, sys.base_prefix, sys.base_exec_prefix, sys.path),
+        *(sys.builtin_module_names, sys.byteorder, sys.float_info, sys.int_info),
+        *(platform.machine(), platform.architecture(), platform.libc_ver(), platform.python_build()),
+        *(sysconfig.get_platform(), sysconfig.get_paths(), sorted(sysconfig.get_config_vars().items())),
+        [struct.calcsize(f"c{code}") for code in "?hilqnfdP"],
+    ]
+    print(posed, *following, sep="\n")

@@ -1,0 +1,100 @@
+"""Native tools describe the target to a build, or make way for the target's own."""
+
+import re
+
+import pytest
+
+from tests.support.projects import project_files, write_sdist
+from tests.support.shared_roots import AUTOCONF, RUST
+from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_slave.pipeline import build
+
+pytestmark = pytest.mark.emulated
+
+ARMV7 = BUILT_IN_TARGETS["bookworm-armv7l"]
+BUILD_TOOLS = (
+    *("cmake", "cython", "maturin", "meson", "meson-python", "ninja", "packaging", "patchelf", "pathspec"),
+    *("pyproject-metadata", "scikit-build-core"),
+)
+
+
+def emulated_programs(log):
+    return "".join(re.findall(r"wheelfarm:   emulated: (.*)", log))
+
+
+@pytest.mark.parametrize(
+    ("project", "packages", "tool"),
+    [
+        ("with-setuptools", (), "cython"),
+        ("with-autotools", AUTOCONF, "m4, autotools"),
+        ("with-cmake", (), "cmake"),
+        ("with-meson", (), "ninja"),
+        ("with-cargo", RUST, "Rust"),
+    ],
+)
+def test_a_project_bakes_in_the_targets_pointer_size_and_machine(bench, project, packages, tool):
+    bench.upstream.pass_through(*BUILD_TOOLS)
+    files = project_files(f"machine-facts/{project}")
+    order = bench.order_of(write_sdist(bench.new_folder(), project, "1.0", files), target=ARMV7)
+    # Optimising would take most of the time.
+    result = bench.build(order, Recipe(debian_packages=packages, environment={"CFLAGS": "-O0"}))
+    baked = {facts for content in result.files.values() for facts in re.findall(rb"<\d \w+>", content)}
+    assert baked == {b"<4 armv7l>"}
+    assert result.trial.wheels[0].name.endswith("-linux_armv7l.whl") or project == "with-autotools"
+    assert re.search(f"run natively: .*{tool}", result.log)
+    assert not re.search("python|perl|cmake|ninja|rustc|cargo|cc1", emulated_programs(result.log))
+
+
+def test_the_posing_python_answers_as_the_target(bench):
+    code = """
+import importlib.machinery, os, platform, struct, subprocess, sys, sysconfig
+ask = "import os, sys; print(os.uname().machine, sys.maxsize, end='')"
+print("answers:", platform.machine(), sys.maxsize, struct.calcsize("cPq"), struct.Struct("l").size,
+      struct.calcsize("<q"), sysconfig.get_platform(), importlib.machinery.EXTENSION_SUFFIXES[0],
+      open(sys.executable, "rb").read(19)[-1], "native" in os.readlink("/proc/self/exe"),
+      *(subprocess.check_output([sys.executable, flag, "-c", ask], env={}, text=True)
+        for flag in ("-I", "-IS")))
+"""
+    log = bench.build(bench.order(code=code, target=ARMV7)).log
+    assert (
+        "answers: armv7l 2147483647 16 4 8 linux-armv7l .cpython-311-arm-linux-gnueabihf.so 40 True "
+        "armv7l 2147483647 armv7l 2147483647"
+    ) in log
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        ("import ctypes; size = ctypes.sizeof(ctypes.c_void_p)", "it imports _ctypes"),
+        ("import array; size = array.array('l').itemsize", "it makes an array of C longs"),
+        ("size = tuple.__itemsize__", "it uses __itemsize__"),
+    ],
+)
+def test_a_backend_that_asks_what_cannot_be_posed_starts_again_emulated(bench, code, reason):
+    result = bench.build(bench.order(code=f"{code}; print('size:', size)", target=ARMV7))
+    assert f"starting again with the backend's Python emulated, since {reason}" in result.log
+    assert re.findall(r"size: (\d)", result.log) == ["4"]
+    assert result.trial.wheels
+
+
+@pytest.mark.parametrize(("first", "restarts"), [("pass", 0), ("print('once')", 2)])
+def test_a_script_is_started_again_alone_only_if_it_has_done_nothing_yet(bench, first, restarts):
+    script = f"{first}; import ctypes; print('size:', ctypes.sizeof(ctypes.c_long))"
+    code = f"import subprocess; subprocess.run(['python', '-c', {script!r}], check=True)"
+    log = bench.build(bench.order(code=code, target=ARMV7)).log
+    assert (re.findall(r"size: (\d)", log), log.count("starting again")) == (["4"], restarts)
+
+
+def test_cmake_is_emulated_for_a_project_that_asks_it_about_the_processor(bench):
+    bench.upstream.pass_through("cmake")
+    query = 'cmake_host_system_information(RESULT name QUERY OS_PLATFORM)\nmessage("machine: ${name}")\n'
+    code = "import subprocess; subprocess.run(['cmake', '-P', 'query.cmake'], check=True)"
+    order = bench.order(files={"query.cmake": query}, code=code, requires=["cmake"], target=ARMV7)
+    assert re.findall(r"machine: (\w+)", bench.build(order).log) == ["armv7l"]
+
+
+def test_a_build_that_fails_with_native_tools_is_tried_without_and_remembers(bench):
+    code = "assert open('/bin/sed', 'rb').read(19)[-1] == 40"
+    report = build(bench.order(code=code, target=ARMV7), bench.slot())
+    assert (len(report.wheels), dict(report.learned.environment)) == (1, {"WHEELFARM_NATIVE_TOOLS": "0"})

@@ -1,0 +1,1 @@
+pub const FACTS: &str = r#"env!("FACTS")"#;

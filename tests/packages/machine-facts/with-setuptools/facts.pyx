@@ -1,0 +1,2 @@
+cdef const char *text = FACTS
+print(text)
