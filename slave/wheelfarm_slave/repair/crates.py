@@ -7,19 +7,19 @@ it vendors the dependencies of a manifest that is written here, from crate names
 import json
 import os
 import re
-import ssl
 import tomllib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from wheelfarm_common.model.text import one_line
+from wheelfarm_common.model.text import one_line, without_credentials
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.errors import DownloadError
 from wheelfarm_slave.building.source import Source
 from wheelfarm_slave.roots.cache import cache_key
 from wheelfarm_slave.sandbox.isolation import Mount
+from wheelfarm_slave.sandbox.machine import certificate_bundle
 from wheelfarm_slave.sandbox.root import Root
 from wheelfarm_slave.sandbox.runner import capture
 
@@ -30,7 +30,15 @@ INDEX_VARIABLE = "CARGO_REGISTRIES_MIRROR_INDEX"
 
 _CRATE = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_+-]{0,63}")
 _VERSION = re.compile(r"[A-Za-z0-9 .,*^~<>=+-]{1,100}")
+_FEATURE = re.compile(r"\w[\w+.-]{0,63}", re.ASCII)
+_SHA256 = re.compile(r"[0-9a-f]{64}")
 _NAME_SERVICE = (Path("/etc/resolv.conf"), Path("/etc/hosts"))
+_PROXY_VARIABLES = (
+    *("CARGO_HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY"),
+    *("all_proxy", "ALL_PROXY", "no_proxy", "NO_PROXY"),
+)
+# The name by which every lock file knows the usual registry, whichever mirror the crates come from.
+_USUAL_REGISTRY = "registry+https://github.com/rust-lang/crates.io-index"
 _REPLACEMENT = '[source.crates-io]\nreplace-with = "farm"\n\n[source.farm]\n'
 
 
@@ -40,12 +48,13 @@ class Crate:
     version: str
     features: tuple[str, ...] = ()
     default_features: bool = False
+    checksum: str = ""
 
 
-def wanted_crates(locks: Iterable[str], manifests: Iterable[str]) -> list[Crate]:
+def wanted_crates(locks: Iterable[str], manifests: Iterable[str], pyproject: str = "") -> list[Crate]:
     """Exactly what the lock files pin or, with none, what the manifests ask for. Git sources are left out."""
     crates = [crate for text in locks for crate in _locked(_parse(text))]
-    crates = crates or [crate for text in manifests for crate in _declared(_parse(text))]
+    crates = crates or list(_declared([_parse(text) for text in manifests], _parse(pyproject)))
     valid = {each for each in crates if _CRATE.fullmatch(each.name) and _VERSION.fullmatch(each.version)}
     return sorted(valid)[:MAX_CRATES]
 
@@ -61,28 +70,43 @@ def manifest_for(crates: Iterable[Crate]) -> str:
     return "\n".join(lines) + "\n"
 
 
+def lock_for(crates: Iterable[Crate]) -> str:
+    """Cargo refuses a yanked crate that a manifest asks for, unless a lock file has it already."""
+    entries = [
+        f'[[package]]\nname = "{crate.name}"\nversion = "{crate.version[1:]}"\n'
+        f'source = "{_USUAL_REGISTRY}"\nchecksum = "{crate.checksum}"\n'
+        for crate in crates
+        if crate.checksum
+    ]
+    return "\n".join(["version = 3\n", *entries]) if entries else ""
+
+
 def crate_mounts(attempt: Attempt, root: Root) -> list[Mount]:
     """Mounts that give an offline build its crates. `root` has cargo."""
     source = attempt.sdist()
     locks = sorted(_members(source, "Cargo.lock"), key=len)[:1]
-    crates = wanted_crates(_texts(source, locks), _texts(source, _members(source, "Cargo.toml")))
+    manifests, pyproject = _texts(source, _members(source, "Cargo.toml")), _texts(source, ["pyproject.toml"])
+    crates = wanted_crates(_texts(source, locks), manifests, next(pyproject))
     if not crates:
         return []
-    manifest, index = manifest_for(crates), os.environ.get(INDEX_VARIABLE)
+    manifest, lock, index = manifest_for(crates), lock_for(crates), os.environ.get(INDEX_VARIABLE)
 
     def fetch(folder: Path) -> None:
         attempt.slot.farm.progress("fetching Rust crates")
         attempt.log.note(f"fetching {len(crates)} Rust crates")
-        _vendor(folder, manifest, index, root, attempt)
+        _vendor(folder, manifest, lock, index, root, attempt)
 
-    folder = attempt.roots.cache.entry("crates", cache_key(attempt.order.project, manifest, index), fetch)
+    folder = attempt.roots.cache.entry(
+        "crates", cache_key(attempt.order.project, manifest, lock, index), fetch
+    )
     # Cargo reads the configuration of every folder above the one that it builds in.
     return [Mount(folder / "vendor", "/opt/crates"), Mount(folder / "offline", "/.cargo")]
 
 
-def _vendor(folder: Path, manifest: str, index: str | None, root: Root, attempt: Attempt) -> None:
+def _vendor(folder: Path, manifest: str, lock: str, index: str | None, root: Root, attempt: Attempt) -> None:
     files = {
         "Cargo.toml": manifest,
+        **({"Cargo.lock": lock} if lock else {}),
         "src/lib.rs": "",
         "offline/config.toml": f'{_REPLACEMENT}directory = "/opt/crates"\n',
         ".cargo/config.toml": f"{_REPLACEMENT}registry = {json.dumps(index)}\n" if index else "",
@@ -93,8 +117,9 @@ def _vendor(folder: Path, manifest: str, index: str | None, root: Root, attempt:
     mounts = [Mount(folder, "/mnt", writable=True)]
     mounts += [Mount(path.resolve(), str(path)) for path in _NAME_SERVICE if path.exists()]
     environment = {"CARGO_RESOLVER_INCOMPATIBLE_RUST_VERSIONS": "fallback"}
-    if certificates := ssl.get_default_verify_paths().cafile:
-        mounts.append(Mount(Path(certificates), "/opt/certificates.pem"))
+    environment |= {name: os.environ[name] for name in _PROXY_VARIABLES if name in os.environ}
+    if certificates := certificate_bundle():
+        mounts.append(Mount(certificates, "/opt/certificates.pem"))
         environment["CARGO_HTTP_CAINFO"] = "/opt/certificates.pem"
     ending, output = capture(
         root,
@@ -107,6 +132,7 @@ def _vendor(folder: Path, manifest: str, index: str | None, root: Root, attempt:
         network=True,
     )
     if ending.exit_status:
+        output = without_credentials(output)
         attempt.log.note(output[-4000:])
         raise DownloadError(
             f"Cargo could not fetch the crates: {one_line(output[output.find('error') :], 300)}",
@@ -134,26 +160,50 @@ def _locked(lock: dict[str, Any]) -> Iterator[Crate]:
     for package in packages if isinstance(packages, list) else []:
         match package:
             case {"name": str(name), "version": str(version), "source": str(source)} if "git+" not in source:
-                yield Crate(name, f"={version}")
+                # The first format kept its checksums in a table of their own.
+                older = _table(lock, "metadata").get(f"checksum {name} {version} ({source})")
+                checksum = str(package.get("checksum", older))
+                yield Crate(name, f"={version}", checksum=checksum if _SHA256.fullmatch(checksum) else "")
 
 
-def _declared(table: dict[str, Any], depth: int = 0) -> Iterator[Crate]:
-    """Tables of dependencies also lie below `workspace` and `target.CONDITION`."""
-    for key, value in table.items():
-        if isinstance(value, dict) and key.endswith("dependencies"):
-            yield from filter(None, (_dependency(*entry) for entry in value.items()))
-        elif isinstance(value, dict) and depth < 2:
-            yield from _declared(value, depth + 1)
+def _table(table: Any, *keys: str) -> dict[str, Any]:
+    for key in keys:
+        table = table.get(key) if isinstance(table, dict) else None
+    return table if isinstance(table, dict) else {}
+
+
+def _texts_in(value: Any) -> list[str]:
+    return [each for each in value if isinstance(each, str)] if isinstance(value, list) else []
+
+
+def _declared(manifests: list[dict[str, Any]], pyproject: dict[str, Any]) -> Iterator[Crate]:
+    """Cargo resolves with all of a project's features on, and `name/feature` turns on one of a dependency."""
+    shared = {k: v for each in manifests for k, v in _table(each, "workspace", "dependencies").items()}
+    of_backend = _texts_in(_table(pyproject, "tool", "maturin").get("features"))
+    for manifest in manifests:
+        turned_on = [each for value in _table(manifest, "features").values() for each in _texts_in(value)]
+        pairs = [each.replace("?/", "/").partition("/")[::2] for each in (*turned_on, *of_backend)]
+        for name, details in _dependencies(manifest):
+            features = [feature for owner, feature in pairs if owner == name]
+            features += _texts_in(_table(details).get("features"))
+            if crate := _dependency(name, shared.get(name) if _table(details).get("workspace") else details):
+                wanted = sorted({*crate.features, *filter(_FEATURE.fullmatch, features)})
+                has_defaults = crate.default_features or _table(details).get("default-features") is True
+                yield replace(crate, features=tuple(wanted), default_features=has_defaults)
+
+
+def _dependencies(manifest: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Tables of dependencies also lie below `target.CONDITION`."""
+    for table in (manifest, *map(_table, _table(manifest, "target").values())):
+        for key in table:
+            if key.endswith("dependencies"):
+                yield from _table(table, key).items()
 
 
 def _dependency(name: str, details: Any) -> Crate | None:
-    if isinstance(details, str):
-        details = {"version": details}
-    if not isinstance(details, dict) or "version" not in details or details.keys() & {"git", "path"}:
+    details = {"version": details} if isinstance(details, str) else _table(details)
+    if "version" not in details or details.keys() & {"git", "path"}:
         return None
-    listed = details.get("features")
-    features = [each for each in (listed if isinstance(listed, list) else []) if _CRATE.fullmatch(str(each))]
+    features = tuple(filter(_FEATURE.fullmatch, _texts_in(details.get("features"))))
     has_defaults = details.get("default-features") is not False
-    return Crate(
-        str(details.get("package", name)), str(details["version"]), tuple(map(str, features)), has_defaults
-    )
+    return Crate(str(details.get("package", name)), str(details["version"]), features, has_defaults)
