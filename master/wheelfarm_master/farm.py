@@ -20,7 +20,7 @@ from wheelfarm_master.storage.logs import FolderLogs, LogStore
 class Farm:
     settings: Settings
     database: Engine
-    files: FolderBlobs
+    files: BlobStore
     logs: LogStore
 
 

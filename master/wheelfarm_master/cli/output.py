@@ -63,6 +63,10 @@ def print_results(results: Sequence[JobResult], as_json: bool) -> None:
             say("\n".join(describe(result)))
 
 
+def _is_unusable(result: JobResult) -> bool:
+    return result.state in (State.FAILED, State.SKIPPED) or (result.state.is_final and result.is_damaged)
+
+
 def exit_status(results: Sequence[JobResult]) -> int:
     """0 when everything is installable or still on its way."""
-    return int(any(result.state in (State.FAILED, State.SKIPPED) for result in results))
+    return int(any(_is_unusable(result) for result in results))

@@ -14,13 +14,13 @@ from wheelfarm_master.farm import Farm
 from wheelfarm_master.runtime.live_export import keep_export_current
 from wheelfarm_master.runtime.local_slaves import Child, LocalSlaves, stop_all
 from wheelfarm_master.runtime.master import Master, PeriodicTask
-from wheelfarm_master.runtime.periodic_tasks import run_downloads, run_poller, run_retention
+from wheelfarm_master.runtime.periodic_tasks import run_downloads, run_poller, run_retention, run_store_scans
 
 listen_option = click.option("--listen", type=ADDRESS, help="Where slaves connect. [default: 127.0.0.1:5555]")
 
 
 def _periodic_tasks(farm: Farm) -> list[PeriodicTask]:
-    periodic_tasks: list[PeriodicTask] = [run_poller, run_downloads]
+    periodic_tasks: list[PeriodicTask] = [run_poller, run_downloads, run_store_scans]
     if farm.settings.export_dir:
         periodic_tasks.append(keep_export_current)
     if farm.settings.retention_days:

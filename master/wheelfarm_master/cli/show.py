@@ -20,6 +20,7 @@ from wheelfarm_master.config.recipe_files import (
     shipped_sections,
 )
 from wheelfarm_master.index.page import QUARANTINED
+from wheelfarm_master.index.stored_wheels import verify_project
 from wheelfarm_master.queue.learned_recipes import learned_recipes, recipe_for
 from wheelfarm_master.queue.results import JobResult, MatchedJob, matching_jobs, results_of
 from wheelfarm_master.reports.projects import find_project, releases_of
@@ -81,7 +82,7 @@ def _print_recipes(title: str, jobs: list[MatchedJob], recipes: list[WrittenReci
 def show(spec: str, targets: tuple[str, ...], as_json: bool) -> int:
     """Show the result for each release and target, and the recipes in effect.
 
-    The exit status is 1 when one of them has failed or is skipped.
+    The exit status is 1 when one of them has failed, is skipped or is damaged.
 
     \b
     Example:
@@ -89,6 +90,8 @@ def show(spec: str, targets: tuple[str, ...], as_json: bool) -> int:
     """
     wanted = Spec.parse(spec)
     with current_farm() as farm, farm.database.connect() as connection:
+        if farm.files.is_local:
+            verify_project(farm.database, farm.files, wanted.name)
         try:
             jobs = matching_jobs(connection, wanted, targets)
         except NoMatchError:

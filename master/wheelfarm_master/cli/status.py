@@ -1,11 +1,16 @@
 """`wheelfarm status` and `wheelfarm history`."""
 
+import contextlib
+import time
+
 import click
 
 from wheelfarm_common.model.text import iso_time, printable
 from wheelfarm_master.cli.options import current_farm, json_option
 from wheelfarm_master.cli.output import columns, say, say_json, tell
+from wheelfarm_master.db.connections import OUTAGES
 from wheelfarm_master.db.history import recent_actions
+from wheelfarm_master.index.stored_wheels import scan_store
 from wheelfarm_master.reports.farm_status import FarmStatus, farm_status
 from wheelfarm_master.reports.status_formats import (
     QUEUE_HEADINGS,
@@ -17,6 +22,8 @@ from wheelfarm_master.reports.status_formats import (
     status_json,
     summary,
 )
+
+_SCAN_SECONDS = 0.25
 
 
 def _queue(farm: FarmStatus) -> str:
@@ -49,8 +56,14 @@ def status(as_json: bool) -> None:
     Example:
       wheelfarm status
     """
-    with current_farm() as farm, farm.database.connect() as connection:
-        found = farm_status(connection, farm.settings)
+    with current_farm() as farm:
+        if farm.files.is_local:
+            # This covers a small farm that has no master to watch its store.
+            deadline = time.monotonic() + _SCAN_SECONDS
+            with contextlib.suppress(OSError, *OUTAGES):  # A full disk may keep it from recording.
+                scan_store(farm.database, farm.files, lambda: time.monotonic() > deadline)
+        with farm.database.connect() as connection:
+            found = farm_status(connection, farm.settings)
     if as_json:
         say_json(status_json(found))
         return

@@ -9,6 +9,7 @@ from sqlalchemy import (
     Column,
     Date,
     DateTime,
+    Double,
     ForeignKey,
     Identity,
     Index,
@@ -311,7 +312,22 @@ wheels = Table(
     flag("outranks_rebuild"),
     stamp("published_at"),
     moment("removed_at"),
+    # Its blob was missing or altered at the last look, so the index does not offer it.
+    flag("damaged"),
+    # The blob's modification time at the last look. While it stays the same, a look need not read it.
+    Column("checked_mtime", Double),
     UniqueConstraint("target", "filename"),
+    Index("wheels_damaged", "id", postgresql_where=text("damaged")),
+)
+
+
+# With `store_url`, a log stays here while it grows, since an object in a bucket can't be appended to.
+log_chunks = Table(
+    "log_chunks",
+    metadata,
+    Column("attempt_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("start", BigInteger, primary_key=True, autoincrement=False),
+    Column("content", LargeBinary, nullable=False),
 )
 
 

@@ -1,5 +1,6 @@
 """The static export: where each target's index stands, and bringing a folder into step with the database."""
 
+import contextlib
 import functools
 import gzip
 import itertools
@@ -13,9 +14,10 @@ from wheelfarm_common.model.errors import FarmError, UsageError
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index import reading
-from wheelfarm_master.index.export_folder import Difference, ExportFolder
+from wheelfarm_master.index.export_folder import DamagedBlobError, Difference, ExportFolder
 from wheelfarm_master.index.page import FarmWheel, page_of
 from wheelfarm_master.index.render import Form, render_project, render_root
+from wheelfarm_master.index.stored_wheels import damaged_filenames, scan_store, verify_blob
 
 
 class Mount(NamedTuple):
@@ -41,16 +43,22 @@ _PAGE_FILES = [f"index.{form}{suffix}" for form in Form for suffix in ("", ".gz"
 _BATCH = 500
 
 
-class Export:
-    """A thorough one reads every file. Otherwise a wheel or metadata file that is in place is trusted."""
+class _WithdrawnError(Exception):
+    """A wheel was marked as damaged after the part had read the database."""
 
-    def __init__(self, farm: Farm, folder: Path, *, thorough: bool) -> None:
+
+class Export:
+    """A thorough one reads every file. Otherwise a wheel or metadata file that is in place is trusted.
+
+    `store_is_checked` spares a thorough one from reading its hard links, which are the stored files.
+    """
+
+    def __init__(self, farm: Farm, folder: Path, *, thorough: bool, store_is_checked: bool = False) -> None:
+        self._store_is_checked = store_is_checked
         self._farm = farm
         self._folder = ExportFolder(folder)
         self._thorough = thorough
         self._mounts = mounts_of(farm.settings)
-        self.lost_wheels: set[str] = set()
-        """Wheels that could not be exported, because the store lacks them."""
 
     def claim(self) -> None:
         root = self._folder.root.resolve()
@@ -62,10 +70,13 @@ class Export:
         """Bring one part up to date, and count the changes."""
         changes = 0
         with self._folder.locked():
-            for difference in part():
-                difference.mend()
-                changes += 1
-        return changes
+            while True:
+                # A wheel that turns out to be damaged is withdrawn, which changes the part.
+                with contextlib.suppress(_WithdrawnError):
+                    for difference in part():
+                        difference.mend()
+                        changes += 1
+                    return changes
 
     def parts(self) -> Iterator[Part]:
         """The whole export, in an order that never leaves a link without its file."""
@@ -111,6 +122,8 @@ class Export:
             offered = {(wheel.sha256, wheel.filename): wheel for wheel in project.offered_wheels}
             for wheel in offered.values():
                 yield from self._wheel(connection, wheel)
+            withdrawn = [wheel for wheel in project.wheels if (wheel.sha256, wheel.filename) not in offered]
+            damaged = reading.damaged_hashes(connection, name, keep_deleted) if withdrawn else set()
         for mount in self._mounts:
             folder = f"{mount.path}/{name}"
             page = page_of(project, mount.target) if project.concerns(mount.target) else None
@@ -119,16 +132,28 @@ class Export:
                 continue
             for form in Form:
                 yield from self._page(folder, form, render_project(page, form, mount.site_root))
-        for sha256, filename in {(wheel.sha256, wheel.filename) for wheel in project.wheels} - set(offered):
-            yield from self._folder.compare_absence(f"files/{sha256}/{filename}")
-            yield from self._folder.compare_absence(f"files/{sha256}/{filename}.metadata")
+        for sha256, filename, size in {(wheel.sha256, wheel.filename, wheel.size) for wheel in withdrawn}:
+            path = f"files/{sha256}/{filename}"
+            # A good copy of a damaged wheel stays, since it may be the only one.
+            if not (sha256 in damaged and self._folder.has_wheel(path, sha256, size, thorough=True)):
+                yield from self._folder.compare_absence(path)
+                yield from self._folder.compare_absence(f"{path}.metadata")
+
+    def _place(self, name: str, sha256: str) -> None:
+        try:
+            self._folder.place_wheel(name, self._farm.files, sha256)
+        except DamagedBlobError:
+            if verify_blob(self._farm.database, self._farm.files, sha256):
+                raise FarmError(f"{name} changed while it was exported", "Export again.") from None
+            raise _WithdrawnError from None
 
     def _wheel(self, connection: Connection, wheel: FarmWheel) -> Iterator[Difference]:
         name = f"files/{wheel.sha256}/{wheel.filename}"
-        if blob := self._farm.files.find(wheel.sha256):
-            yield from self._folder.compare_wheel(name, self._farm.files, blob, thorough=self._thorough)
-        else:
-            self.lost_wheels.add(wheel.filename)
+        stored = self._farm.files.local_file(wheel.sha256)
+        if not (self._store_is_checked and self._folder.is_link_to(name, stored)) and not (
+            self._folder.has_wheel(name, wheel.sha256, wheel.size, thorough=self._thorough)
+        ):
+            yield Difference(self._folder.describe(name), lambda: self._place(name, wheel.sha256))
         if self._thorough or not self._folder.has_content(f"{name}.metadata"):
             yield from self._folder.compare_content(
                 f"{name}.metadata", reading.metadata_file(connection, wheel)
@@ -172,11 +197,14 @@ def write_export(farm: Farm, folder: Path) -> int:
     """Make the folder equal to the index, and count the changes."""
     export = Export(farm, folder, thorough=True)
     export.claim()
+    scan_store(farm.database, farm.files)
     changes = sum(map(export.mend, export.parts()))
-    if lost := sorted(export.lost_wheels):
+    with farm.database.connect() as connection:
+        lost = damaged_filenames(connection)
+    if lost:
         others = f" and {len(lost) - 1} more" if len(lost) > 1 else ""
         raise FarmError(
-            f"The store lacks {lost[0]}{others}. Everything else was exported",
-            "Run `wheelfarm check`, and restore the store from a backup.",
+            f"The store lacks a good copy of {lost[0]}{others}. Everything else was exported",
+            "Run `wheelfarm check --repair`.",
         )
     return changes

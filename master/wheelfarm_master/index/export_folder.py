@@ -9,10 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelfarm_common.model.errors import UsageError
-from wheelfarm_master.storage.blobs import Blob, BlobStore, hash_file
+from wheelfarm_common.system.durable_files import sync
+from wheelfarm_master.storage.blobs import BlobStore, has_hash
 
 _MARKER = ".wheelfarm-export"
 _DRAFT = ".wheelfarm-draft"
+
+
+class DamagedBlobError(Exception):
+    """The store lacks a wheel, or has other bytes under its hash."""
 
 
 @dataclass(frozen=True)
@@ -62,25 +67,23 @@ class ExportFolder:
     def compare_content(self, name: str, content: bytes) -> Iterator[Difference]:
         path = self.root / name
         if not path.is_file() or path.read_bytes() != content:
-            yield Difference(self._wrong(name), lambda: self._write(path, content))
+            yield Difference(self.describe(name), lambda: self._write(path, content))
 
-    def compare_wheel(
-        self, name: str, files: BlobStore, blob: Blob, *, thorough: bool
-    ) -> Iterator[Difference]:
-        """A hard link is right by being the stored file. A copy is hashed only when `thorough`."""
-        path, stored = self.root / name, files.local_file(blob.sha256)
-        if path.is_file():
-            if stored and path.samefile(stored):
-                return
-            if path.stat().st_size == blob.size and (not thorough or hash_file(path) == blob.sha256):
-                return
-        yield Difference(self._wrong(name), lambda: self._link(path, files, blob.sha256))
+    def has_wheel(self, name: str, sha256: str, size: int, *, thorough: bool) -> bool:
+        path = self.root / name
+        return path.is_file() and path.stat().st_size == size and (not thorough or has_hash(path, sha256))
+
+    def is_link_to(self, name: str, stored: Path | None) -> bool:
+        with contextlib.suppress(OSError):
+            return stored is not None and (self.root / name).samefile(stored)
+        return False
 
     def compare_absence(self, name: str) -> Iterator[Difference]:
         if os.path.lexists(self.root / name):
             yield Difference(f"{name} does not belong in the export", lambda: self._remove(self.root / name))
 
-    def _wrong(self, name: str) -> str:
+    def describe(self, name: str) -> str:
+        """What is wrong with a file that is not as it should be."""
         if os.path.lexists(self.root / name):
             return f"{name} in the export differs from the farm's"
         return f"{name} is missing from the export"
@@ -104,18 +107,17 @@ class ExportFolder:
             if path.exists() and int(earlier := path.stat().st_mtime) >= int(draft.stat().st_mtime):
                 os.utime(draft, (earlier + 1, earlier + 1))
 
-    def _link(self, path: Path, files: BlobStore, sha256: str) -> None:
-        with self._replacing(path) as draft:
-            if stored := files.local_file(sha256):
-                # This fails on another file system, or on one without hard links.
-                with contextlib.suppress(OSError):
-                    draft.hardlink_to(stored)
-                    return
-            with files.open(sha256) as source, draft.open("wb") as copy:
-                shutil.copyfileobj(source, copy)
-                copy.flush()
-                os.fsync(copy.fileno())
-            _make_public(draft, 0o644)
+    def place_wheel(self, name: str, files: BlobStore, sha256: str) -> None:
+        """Link to the stored wheel, or else copy it. Wrong bytes raise DamagedBlobError instead."""
+        with self._replacing(self.root / name) as draft:
+            if _link(draft, files.local_file(sha256)):
+                if not has_hash(draft, sha256):
+                    raise DamagedBlobError
+            elif files.copy_to(sha256, draft):
+                sync(draft)
+                _make_public(draft, 0o644)
+            else:
+                raise DamagedBlobError
 
     def _remove(self, path: Path) -> None:
         if path.is_dir() and not path.is_symlink():
@@ -125,6 +127,15 @@ class ExportFolder:
         if path.parent != self.root:
             with contextlib.suppress(OSError):
                 path.parent.rmdir()
+
+
+def _link(path: Path, stored: Path | None) -> bool:
+    """False for a store in a bucket, on another file system, or on one without hard links."""
+    if stored:
+        with contextlib.suppress(OSError):
+            path.hardlink_to(stored)
+            return True
+    return False
 
 
 def _make_public(path: Path, mode: int) -> None:

@@ -21,6 +21,7 @@ from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.notifications import Channel
 from wheelfarm_master.db.prepared import Prepared
 from wheelfarm_master.db.tables import wheels
+from wheelfarm_master.index.stored_wheels import mark
 from wheelfarm_master.storage.blobs import BlobStore, hash_file
 
 
@@ -220,7 +221,7 @@ def publish_builds(
         earlier[fields.pop("release_id"), fields.pop("target")].append(Published(**fields))
     rows = _LISTINGS.run(connection, {"projects": [place.project_id for place in places]})
     listings = {row.project_id: row.content for row in rows}
-    finals, entries = [], []
+    finals, entries, repeated = [], [], []
     with contextlib.ExitStack() as copies:
         for build, place in zip(builds, places, strict=True):
             published = earlier[place.release_id, place.target.name]
@@ -230,6 +231,7 @@ def publish_builds(
                 for wheel, platform in build.copies:
                     number = None if newest == build_number_of(wheel.filename) else newest
                     finals.append(_tagged(wheel, number, platform, copies))
+                    repeated.append(finals[-1].sha256)
                 continue
             version = build.filenames[0].split("-")[1]
             upstream = [file.filename for file in unpack_wheels(listings.get(place.project_id), version)]
@@ -241,6 +243,8 @@ def publish_builds(
                 entries.append(Entry(place, finals[-1], wheel.sha256, build.attempt, bool(platform)))
             _displace(connection, place, outranking_builds(build.filenames, published, place.target))
         files.add_all({wheel.sha256: wheel.path for wheel in finals})
+        if repeated:
+            mark(connection, repeated, damaged=False)
         record_entries(connection, entries)
 
 

@@ -22,7 +22,7 @@ from wheelfarm_master.catalogue.private_names import is_private
 from wheelfarm_master.db.tables import projects, releases, wheels
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.page import FarmWheel, Project, yank_reason
-from wheelfarm_master.index.withdrawals import IS_DELETED, WHEELS, is_offered
+from wheelfarm_master.index.withdrawals import IS_DELETED, WHEELS, Withdrawal, is_offered, withdrawal
 
 # The projects for which `Project.concerns` holds on some target.
 _IS_EXPORTED = or_(
@@ -50,6 +50,9 @@ class ServedWheel(NamedTuple):
     published_at: datetime
     metadata_sha256: str
     metadata_file: bytes | None
+    size: int
+    damaged: bool
+    checked_mtime: float | None
 
 
 def snapshot(database: Engine) -> Connection:
@@ -98,15 +101,17 @@ def listed_names(connection: Connection, target: str, keep_deleted: bool) -> lis
 def find_wheel(
     connection: Connection, sha256: str, filename: str, *, with_metadata: bool, keep_deleted: bool
 ) -> ServedWheel | None:
-    """The wheel at a URL, while any target offers it."""
+    """The wheel at a URL, while any target offers it, or would if it were not damaged."""
     query = (
         select(
             wheels.c.published_at,
             wheels.c.metadata_sha256,
             wheels.c.metadata_file if with_metadata else null(),
+            *wheels.c["size", "damaged", "checked_mtime"],
         )
         .select_from(WHEELS)
-        .where(wheels.c.sha256 == sha256, wheels.c.filename == filename, is_offered(keep_deleted))
+        .where(wheels.c.sha256 == sha256, wheels.c.filename == filename)
+        .where(func.coalesce(withdrawal(keep_deleted), Withdrawal.DAMAGED.value) == Withdrawal.DAMAGED.value)
     )
     row = connection.execute(query.order_by(wheels.c.id).limit(1)).first()
     return None if row is None else ServedWheel(*row)
@@ -116,6 +121,12 @@ def metadata_file(connection: Connection, wheel: FarmWheel) -> bytes:
     return bytes(
         connection.execute(select(wheels.c.metadata_file).where(wheels.c.id == wheel.id)).scalar_one()
     )
+
+
+def damaged_hashes(connection: Connection, name: str, keep_deleted: bool) -> set[str]:
+    """Those of a project's wheels that are withdrawn for no other reason."""
+    query = select(wheels.c.sha256).select_from(WHEELS).where(projects.c.name == name, wheels.c.damaged)
+    return set(connection.scalars(query.where(withdrawal(keep_deleted) == Withdrawal.DAMAGED.value)))
 
 
 def exported_names(connection: Connection, after: str, limit: int) -> list[str]:

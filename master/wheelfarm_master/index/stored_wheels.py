@@ -1,42 +1,166 @@
-"""Which blobs the wheels table refers to, for checking and pruning the store."""
+"""The wheels table and the store: which blobs it refers to, and whether each is still whole.
 
-from collections.abc import Collection
+A wheel whose blob is found missing or altered is marked as damaged. The index then withdraws it, until the
+right bytes are back.
+"""
+
+from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, Engine, exists, func, select, update
 
+from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.db.tables import projects, releases, wheels
+from wheelfarm_master.storage.blobs import Blob, BlobStore
 
 _IS_PUBLISHED = wheels.c.removed_at.is_(None)
+_BATCH = 1000
+
+
+class Expected(NamedTuple):
+    """A blob that published wheels refer to, and what the last look at it found."""
+
+    sha256: str
+    size: int
+    damaged: bool
+    checked_mtime: float | None
+
+
+_EXPECTED = (
+    select(wheels.c.sha256, wheels.c.size, func.bool_or(wheels.c.damaged), func.min(wheels.c.checked_mtime))
+    .where(_IS_PUBLISHED)
+    .group_by(wheels.c.sha256, wheels.c.size)
+    .order_by(wheels.c.sha256)
+)
+
+
+def published_blobs(database: Engine, files: BlobStore) -> Iterator[tuple[Expected, Blob | None]]:
+    """Each with what the store has. A blob is stored before its row, so None is never a matter of timing."""
+    after = ""
+    while True:
+        with database.connect() as connection:
+            rows = connection.execute(_EXPECTED.where(wheels.c.sha256 > after).limit(_BATCH)).all()
+        if not rows:
+            return
+        found = files.find_run([row.sha256 for row in rows])
+        yield from ((Expected(*row), found.get(row.sha256)) for row in rows)
+        after = rows[-1].sha256
+
+
+def is_whole(files: BlobStore, expected: Expected, blob: Blob | None, *, thorough: bool = False) -> bool:
+    """Unless `thorough`, a blob is read only if it has been written since the last look."""
+    if blob is None or blob.size != expected.size:
+        return False
+    # A bucket checks an upload itself, so a first look need not download it again.
+    is_new_upload = expected.checked_mtime is None and not files.is_local and not expected.damaged
+    if not thorough and (blob.added_at == expected.checked_mtime or is_new_upload):
+        return not expected.damaged
+    return files.is_intact(expected.sha256)
+
+
+def record_look(
+    database: Engine, files: BlobStore, expected: Expected, blob: Blob | None, whole: bool
+) -> None:
+    """Store what `is_whole` found, if that is news."""
+    mtime = blob.added_at if blob else None
+    if (expected.damaged, expected.checked_mtime) == (not whole, mtime):
+        return
+    if not whole and files.find(expected.sha256) != blob:
+        return  # A rebuild or a restore has replaced it meanwhile.
+    with database.begin() as connection:
+        mark(connection, [expected.sha256], damaged=not whole)
+        connection.execute(update(wheels).filter_by(sha256=expected.sha256).values(checked_mtime=mtime))
+
+
+def verify(
+    database: Engine, files: BlobStore, expected: Expected, blob: Blob | None, *, thorough: bool = False
+) -> bool:
+    whole = is_whole(files, expected, blob, thorough=thorough)
+    record_look(database, files, expected, blob, whole)
+    return whole
+
+
+def scan_store(database: Engine, files: BlobStore, should_stop: Callable[[], bool] = lambda: False) -> None:
+    """Bring every mark up to date, reading only the blobs that were written since the last look."""
+    for expected, blob in published_blobs(database, files):
+        if should_stop():
+            return
+        verify(database, files, expected, blob)
+
+
+def verify_blob(database: Engine, files: BlobStore, sha256: str) -> bool:
+    """Read one blob in full, and record the outcome."""
+    return _verify_where(database, files, wheels.c.sha256 == sha256, thorough=True)
+
+
+def verify_project(database: Engine, files: BlobStore, name: str, version: str | None = None) -> None:
+    """Bring the marks up to date before a command reports on wheels. One release's are read in full."""
+    of_project = select(releases.c.id).join(projects).where(projects.c.name == name)
+    chosen = of_project if version is None else of_project.where(releases.c.version == version)
+    _verify_where(database, files, wheels.c.release_id.in_(chosen), thorough=bool(version) and files.is_local)
+
+
+def _verify_where(database: Engine, files: BlobStore, which: ColumnElement[bool], *, thorough: bool) -> bool:
+    with database.connect() as connection:
+        rows = connection.execute(_EXPECTED.where(which)).all()
+    found = [
+        verify(database, files, Expected(*row), files.find(row.sha256), thorough=thorough) for row in rows
+    ]
+    return all(found)
+
+
+def mark(connection: Connection, hashes: Collection[str], *, damaged: bool) -> None:
+    change = update(wheels).where(wheels.c.sha256.in_(hashes), wheels.c.damaged != damaged)
+    change = change.where(wheels.c.project_id == projects.c.id).values(damaged=damaged)
+    for name in set(connection.scalars(change.returning(projects.c.name))):
+        announce(connection, Channel.PROJECT, name)
+
+
+def forget_looks(connection: Connection) -> None:
+    """After a move to another store, whose times mean nothing here."""
+    connection.execute(update(wheels).where(wheels.c.checked_mtime.is_not(None)).values(checked_mtime=None))
+
+
+def damaged_filenames(connection: Connection) -> list[str]:
+    query = select(wheels.c.filename).where(wheels.c.damaged, _IS_PUBLISHED).distinct()
+    return list(connection.scalars(query.order_by(wheels.c.filename)))
 
 
 class Owner(NamedTuple):
     """A published wheel whose bytes are a given blob."""
 
+    id: int
     filename: str
     target: str
     project: str
     version: str
     was_built_here: bool
-
-
-def published_blobs(connection: Connection, after: str, limit: int) -> dict[str, int]:
-    """Their sizes by their hashes, in order."""
-    query = select(wheels.c.sha256, wheels.c.size).where(_IS_PUBLISHED, wheels.c.sha256 > after).distinct()
-    return {row.sha256: row.size for row in connection.execute(query.order_by(wheels.c.sha256).limit(limit))}
+    is_superseded: bool
+    """Whether a newer build of its release is whole."""
 
 
 def owners_of(connection: Connection, sha256: str) -> list[Owner]:
-    columns = (wheels.c.filename, wheels.c.target, projects.c.name, releases.c.version)
+    newer = wheels.alias()
+    is_superseded = exists().where(
+        *(newer.c.release_id == wheels.c.release_id, newer.c.target == wheels.c.target),
+        *(newer.c.build_number > wheels.c.build_number, newer.c.removed_at.is_(None), ~newer.c.damaged),
+    )
     query = (
-        select(*columns, wheels.c.attempt_id.is_not(None))
+        select(*wheels.c["id", "filename", "target"], projects.c.name, releases.c.version)
+        .add_columns(wheels.c.attempt_id.is_not(None), is_superseded)
         .join_from(wheels, projects, wheels.c.project_id == projects.c.id)
         .join(releases, wheels.c.release_id == releases.c.id)
         .where(_IS_PUBLISHED, wheels.c.sha256 == sha256)
         .order_by(wheels.c.id)
     )
     return [Owner(*row) for row in connection.execute(query)]
+
+
+def remove_damaged(connection: Connection, wheel_ids: Collection[int]) -> None:
+    """Give up on wheels that are withdrawn already. Their names stay taken."""
+    change = update(wheels).where(wheels.c.id.in_(wheel_ids), wheels.c.damaged)
+    connection.execute(change.values(removed_at=func.now()))
 
 
 def needed_blobs(connection: Connection, among: Collection[str], removed_since: datetime) -> dict[str, bool]:

@@ -24,6 +24,7 @@ class Withdrawal(StrEnum):
     PRIVATE = "private"
     QUARANTINED = "quarantined"
     DELETED = "deleted"
+    DAMAGED = "damaged"
 
 
 IS_DELETED = releases.c.deleted | projects.c.deleted
@@ -37,7 +38,10 @@ def _causes(keep_deleted: bool) -> dict[Withdrawal, ColumnElement[bool]]:
         Withdrawal.PRIVATE: projects.c.private & wheels.c.from_upstream,
         Withdrawal.QUARANTINED: projects.c.status == QUARANTINED,
     }
-    return causes if keep_deleted else causes | {Withdrawal.DELETED: IS_DELETED}
+    if not keep_deleted:
+        causes[Withdrawal.DELETED] = IS_DELETED
+    # Last, so that it is named only where mending the file would bring the wheel back.
+    return causes | {Withdrawal.DAMAGED: wheels.c.damaged}
 
 
 @functools.cache

@@ -32,6 +32,7 @@ from wheelfarm_master.index.publishing import (
     is_new,
     record_entries,
 )
+from wheelfarm_master.index.stored_wheels import mark
 from wheelfarm_master.index.withdrawals import make_private
 from wheelfarm_master.operations.refresh import refresh_project
 from wheelfarm_master.queue.index_changes import mark_imported
@@ -150,6 +151,7 @@ def publish_wheel(
             destination = Destination(*ensure_release(connection, name, Version(version)), name, target)
             added = is_new(connection, target, filename, wheel.sha256)
             farm.files.add(copy, wheel.sha256)
+            mark(connection, [wheel.sha256], damaged=False)
             if privacy not in (Privacy.PUBLIC, Privacy.UNCHANGED):
                 make_private(connection, name, confirmed=privacy is not Privacy.UNCONFIRMED)
             if added:

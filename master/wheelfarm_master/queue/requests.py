@@ -16,7 +16,7 @@ from wheelfarm_master.catalogue.locks import lock_projects
 from wheelfarm_master.catalogue.releases import pin_release
 from wheelfarm_master.config.recipe_files import operator_recipe, project_files
 from wheelfarm_master.config.settings import Settings
-from wheelfarm_master.db.tables import attempts, jobs, needs, projects, releases
+from wheelfarm_master.db.tables import attempts, jobs, needs, projects, releases, wheels
 from wheelfarm_master.queue.attempts import cancel_attempts
 from wheelfarm_master.queue.build_orders import UNUSABLE_RECIPE
 from wheelfarm_master.queue.jobs import NewJob, Priority, promote_jobs, renew_jobs, return_to_queue
@@ -83,7 +83,9 @@ def place_job(connection: Connection, settings: Settings, new: NewJob) -> JobRes
     job = connection.execute(newest.with_for_update(key_share=True, of=jobs)).first()
     if job is None or _was_never_built(job, new) or _deserves_retry(connection, settings, job):
         renew_jobs(connection, [new])
-    elif job.state == State.BUILT and job.has_sdist and _inputs_have_changed(settings, job):
+    elif (
+        job.state == State.BUILT and job.has_sdist and (job.is_damaged or _inputs_have_changed(settings, job))
+    ):
         # Installers take the farm's wheel even where upstream has one by now, so that is the one to renew.
         forced = new.forced or new.state is State.UPSTREAM
         renew_jobs(connection, [replace(new, state=State.QUEUED, forced=forced)])
@@ -105,6 +107,12 @@ _JOB = (
         .where(attempts.c.job_id == jobs.c.id)
         .scalar_subquery()
         .label("claimed_at"),
+        select(wheels.c.damaged)
+        .filter_by(release_id=jobs.c.release_id, target=jobs.c.target, removed_at=None)
+        .order_by(wheels.c.build_number.desc(), wheels.c.damaged.desc())
+        .limit(1)
+        .scalar_subquery()
+        .label("is_damaged"),
     )
     .join_from(jobs, projects)
     .join(releases, releases.c.id == jobs.c.release_id)

@@ -49,6 +49,8 @@ class JobResult:
     attempt: int | None = None
     slave: str | None = None
     stage: str | None = None
+    is_damaged: bool = False
+    """Whether the store has lost one of `wheels`. A warning says so too."""
     last_build_seconds: float | None = None
     """While it is building: how long the project's last successful build for the target took."""
 
@@ -108,6 +110,7 @@ _LAST_ATTEMPT = (
 
 _NEWEST_BUILD = (
     select(*wheels.c["filename", "sha256", "size", "runtime_packages", "requires_python", "armv6_copy"])
+    .add_columns(wheels.c.damaged)
     .where(wheels.c.release_id == jobs.c.release_id, wheels.c.target == jobs.c.target)
     .where(wheels.c.removed_at.is_(None), ~(projects.c.private & wheels.c.from_upstream))
     .order_by(wheels.c.build_number.desc())
@@ -156,7 +159,11 @@ def results_of(connection: Connection, job_ids: Sequence[int]) -> list[JobResult
     return [found[job_id] for job_id in job_ids if job_id in found]
 
 
+_DAMAGED = "The stored {} is missing or damaged, so it is not served. Run `wheelfarm check --repair`."
+
+
 def _result(row: Row[*tuple[Any, ...]]) -> JobResult:
+    damaged = [wheel["filename"] for wheel in row.wheels or () if wheel["damaged"]]
     return JobResult(
         job_id=row.id,
         name=row.name,
@@ -166,7 +173,8 @@ def _result(row: Row[*tuple[Any, ...]]) -> JobResult:
         reason=row.reason and Reason(row.reason),
         wheels=tuple(from_json(WheelFile, wheel) for wheel in row.wheels or ()),
         diagnosis=row.diagnosis and from_json(Diagnosis, row.diagnosis),
-        warnings=tuple(row.warnings or ()),
+        warnings=(*(row.warnings or ()), *map(_DAMAGED.format, damaged)),
+        is_damaged=bool(damaged),
         repairs=tuple(row.repairs or ()),
         note=row.note,
         attempt=row.attempt,

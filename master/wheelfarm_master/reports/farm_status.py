@@ -24,6 +24,7 @@ from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db import tables
 from wheelfarm_master.db.leadership import master_is_running
 from wheelfarm_master.db.state import read_state
+from wheelfarm_master.index.stored_wheels import damaged_filenames
 from wheelfarm_master.queue.build_orders import features_of_target
 from wheelfarm_master.reports.activity import MINUTE, Period, periods
 from wheelfarm_master.reports.job_lists import JobLine, running_jobs
@@ -156,6 +157,7 @@ class FarmStatus:
     last_hour: list[Period]
     """Minute by minute."""
     disk_free_mb: int
+    damaged_wheels: tuple[str, ...] = ()
 
 
 def job_counts(connection: Connection) -> JobCounts:
@@ -237,4 +239,5 @@ def farm_status(connection: Connection, settings: Settings) -> FarmStatus:
         poll_interval=settings.poll_interval,
         last_hour=periods(connection, MINUTE, 60),
         disk_free_mb=free_disk_mb(settings.home),
+        damaged_wheels=tuple(damaged_filenames(connection)),
     )

@@ -89,6 +89,10 @@ def find_problems(status: FarmStatus) -> list[Problem]:
     if status.paused:
         cause = f"The farm is paused: {_clause(status.paused)}."
         problems.append(Problem("paused", cause, _BY_ITSELF))
+    if damaged := status.damaged_wheels:
+        which = f"{damaged[0]} and {len(damaged) - 1:,} more are" if damaged[1:] else f"{damaged[0]} is"
+        cause = f"{which} missing or damaged in the store, and not served."
+        problems.append(Problem("damaged-wheel", cause, "Run `wheelfarm check --repair`."))
     problems += map(_of_queue, status.stranded)
     problems += _of_poll(status)
     for slave in status.slaves:

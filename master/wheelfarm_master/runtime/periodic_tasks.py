@@ -1,4 +1,4 @@
-"""The master's threads: polling upstream, updating usage figures, and pruning once a day."""
+"""The master's threads: polling upstream, updating usage figures, scanning the store, and pruning."""
 
 import logging
 import threading
@@ -10,6 +10,7 @@ from wheelfarm_master.catalogue.watching import read_watch_all
 from wheelfarm_master.db.connections import OUTAGES
 from wheelfarm_master.db.state import read_state, write_state
 from wheelfarm_master.farm import Farm
+from wheelfarm_master.index.stored_wheels import scan_store
 from wheelfarm_master.operations.polling import PollReport, poll
 from wheelfarm_master.operations.pruning import prune
 from wheelfarm_master.upstream.client import Client
@@ -112,6 +113,22 @@ def run_downloads(farm: Farm, stopping: threading.Event) -> None:
         except Exception:
             _log.exception("Usage could not be brought up to date")
         stopping.wait(_INTERVAL_SECONDS)
+
+
+_SCAN_SECONDS = {"folder": 5, "bucket": 600}
+_SCAN_SHARE = 0.01
+
+
+def run_store_scans(farm: Farm, stopping: threading.Event) -> None:
+    """Find damaged and mended wheels, which nobody else would while nginx serves the export."""
+    while not stopping.is_set():
+        began = time.monotonic()
+        try:
+            scan_store(farm.database, farm.files, stopping.is_set)
+        except (*OUTAGES, FarmError) as error:
+            _log.debug("The scan of the store waits: %s", error)
+        least = _SCAN_SECONDS["folder" if farm.files.is_local else "bucket"]
+        stopping.wait(max(least, (time.monotonic() - began) / _SCAN_SHARE))
 
 
 _STATE_KEY = "retention"

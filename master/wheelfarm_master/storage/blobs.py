@@ -8,7 +8,7 @@ import re
 import secrets
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
@@ -46,10 +46,15 @@ class Blob:
     size: int
     added_at: float
     """When it was last added, in seconds since the epoch. Adding a blob that is there renews this."""
+    version: str = ""
+    """Changes with every write to it, even one that puts the time back."""
 
 
 class BlobStore(ABC):
     """What every kind of store offers."""
+
+    is_local: bool
+    """Whether it is on this machine, and so cheap to read."""
 
     def __init__(self, home: Path) -> None:
         self.spool = home / "spool"
@@ -69,6 +74,10 @@ class BlobStore(ABC):
 
     @abstractmethod
     def find(self, sha256: str) -> Blob | None: ...
+
+    def find_run(self, hashes: Sequence[str]) -> dict[str, Blob]:
+        """`find` for sorted hashes, with few other blobs between them."""
+        return {sha256: blob for sha256 in hashes if (blob := self.find(sha256))}
 
     @abstractmethod
     def listing(self) -> Iterator[Blob]: ...
@@ -126,6 +135,8 @@ def _copy_into_place(spooled: Path, stored: Path) -> None:
 class FolderBlobs(BlobStore):
     """Files in the home. The spool shares their file system, so that adding one copies nothing."""
 
+    is_local = True
+
     def __init__(self, home: Path) -> None:
         super().__init__(home)
         self.root = home / "files"
@@ -172,7 +183,7 @@ class FolderBlobs(BlobStore):
             status = self.path(sha256).stat()
         except FileNotFoundError:
             return None
-        return Blob(sha256, status.st_size, status.st_mtime)
+        return Blob(sha256, status.st_size, status.st_mtime, f"{status.st_ino}-{status.st_ctime_ns}")
 
     def listing(self) -> Iterator[Blob]:
         return filter(None, (self.find(path.name) for path in self))

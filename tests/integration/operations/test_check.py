@@ -81,17 +81,20 @@ def test_the_command_exits_with_1_until_the_farm_is_clean(used_farm, environment
     assert wheelfarm(environment, "check").stdout == "The farm is clean.\n"
 
 
-def test_a_wheel_without_a_good_copy_is_restored_by_the_advised_rebuild(used_farm):
+@pytest.mark.parametrize("has_same_bytes", [True, False])
+def test_a_wheel_without_a_good_copy_is_rebuilt(used_farm, tmp_path, has_same_bytes):
     # The export's hard link is damaged with it.
     flip_a_byte(stored_wheel(used_farm))
-    assert kinds(used_farm, thorough=False) == []
-    (finding,) = check_farm(used_farm, repair=True)
-    assert not finding.repaired
-    assert "wheelfarm requeue 'good==1.0' --target bookworm-x86_64" in finding.problem.remedy
-    with running_master(used_farm) as master, answering_slave(used_farm, master):
-        wait_for_state(used_farm, queue_job(used_farm, "good"), State.BUILT)
-    assert kinds(used_farm, repair=True) == ["export-differs"]
+    damaged, *others = check_farm(used_farm, repair=True)
+    assert (damaged.repaired, {each.problem.kind for each in others}) == (False, {"export-differs"})
+    assert "A rebuild is queued" in damaged.problem.remedy
+    assert not list(used_farm.settings.export_dir.glob("files/*/*"))
+    wheels = [] if has_same_bytes else [make_wheel(tmp_path, "good", "1.0", summary="Changed")]
+    with running_master(used_farm) as master, FakeSlave(enrol(used_farm, "pi", master.address)) as slave:
+        slave.succeed(slave.connect().take(), *wheels)
+    assert ("damaged-wheel" in kinds(used_farm, repair=True)) != has_same_bytes
     assert kinds(used_farm) == []
+    assert len(list(used_farm.settings.export_dir.glob("files/*/*.whl"))) == 1
 
 
 def test_a_lost_wheel_with_a_build_tag_is_restored_by_an_identical_rebuild(used_farm, tmp_path):

@@ -1,6 +1,8 @@
 """A whole check of a farm, which may be running meanwhile."""
 
-from collections.abc import Iterator
+import contextlib
+import operator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from sqlalchemy import Engine
@@ -22,8 +24,10 @@ class Finding:
 
 def check_farm(farm: Farm, *, repair: bool = False, thorough: bool = True) -> Iterator[Finding]:
     """Each problem as it is found. Without `thorough`, wheels are measured and not hashed."""
-    for problem in _problems(farm, thorough):
-        yield _repair(farm.database, problem) if repair else Finding(problem, repaired=False)
+    with contextlib.ExitStack() as at_the_end:
+        # Withdrawing a wheel outdates the export's pages, which would be reported as problems of their own.
+        for problem in _problems(farm, operator.call if repair else at_the_end.callback, thorough):
+            yield _repair(farm.database, problem) if repair else Finding(problem, repaired=False)
 
 
 def _repair(database: Engine, problem: Problem) -> Finding:
@@ -36,12 +40,18 @@ def _repair(database: Engine, problem: Problem) -> Finding:
         return Finding(replace(problem, remedy=f"The repair failed. {error}", mend=None), repaired=False)
     with database.begin() as connection:
         record_action(connection, "check --repair", problem.description, problem.remedy)
+    if problem.remaining:
+        return Finding(replace(problem, remedy=problem.remaining, mend=None), repaired=False)
     return Finding(problem, repaired=True)
 
 
-def _problems(farm: Farm, thorough: bool) -> Iterator[Problem]:
+def _problems(
+    farm: Farm, schedule: Callable[[Callable[[], None]], object], thorough: bool
+) -> Iterator[Problem]:
     # The store comes before the export, which is mended from it and may hold the only good copy.
-    yield from wheel_problems(farm.database, farm.files, farm.settings.export_dir, thorough=thorough)
+    yield from wheel_problems(
+        farm.database, farm.files, farm.settings.export_dir, schedule, thorough=thorough
+    )
     yield from log_problems(farm.database, farm.logs)
     yield from queue_problems(farm.database)
     yield from export_problems(farm, thorough=thorough)

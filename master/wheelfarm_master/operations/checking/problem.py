@@ -25,3 +25,5 @@ class Problem:
     remedy: str
     """What `mend` does, or what the operator can do when there is none."""
     mend: Callable[[], object] | None = None
+    remaining: str | None = None
+    """What is left to do after `mend`, when that only starts the repair."""

@@ -9,64 +9,78 @@ from pathlib import Path
 from sqlalchemy import Connection, Engine
 
 from wheelfarm_common.model.errors import FarmError
-from wheelfarm_master.index.stored_wheels import Owner, owners_of, published_blobs
+from wheelfarm_common.model.specs import Spec
+from wheelfarm_master.index import stored_wheels
+from wheelfarm_master.index.stored_wheels import Owner
 from wheelfarm_master.operations.checking.problem import Kind, Problem
 from wheelfarm_master.queue import log_records
+from wheelfarm_master.queue.decisions import requeue_release
 from wheelfarm_master.storage.blobs import BlobStore, has_hash, hash_file
 from wheelfarm_master.storage.logs import LogStore
 
-_WHEEL_BATCH = 1000
 _LOG_BATCH = 5000
 
 
 def wheel_problems(
-    database: Engine, files: BlobStore, export: Path | None, *, thorough: bool
+    database: Engine,
+    files: BlobStore,
+    export: Path | None,
+    schedule: Callable[[Callable[[], None]], object],
+    *,
+    thorough: bool,
 ) -> Iterator[Problem]:
-    """A file is stored before its row is committed, so a row without its file is never a matter of timing."""
-    after = ""
-    while True:
+    """A mended wheel returns to the index at once. `schedule` gets the call that withdraws a damaged one."""
+    for expected, blob in stored_wheels.published_blobs(database, files):
+        whole = stored_wheels.is_whole(files, expected, blob, thorough=thorough)
+        record = functools.partial(stored_wheels.record_look, database, files, expected, blob, whole)
+        if whole:
+            record()
+            continue
+        schedule(record)
         with database.connect() as connection:
-            sizes = published_blobs(connection, after, _WHEEL_BATCH)
-        if not sizes:
-            return
-        for sha256, size in sizes.items():
-            blob = files.find(sha256)
-            if blob is None or blob.size != size or (thorough and not files.is_intact(sha256)):
-                yield from _wheel_problem(database, files, export, sha256)
-        after = max(sizes)
+            owners = stored_wheels.owners_of(connection, expected.sha256)
+        # Without an owner, it was removed and pruned meanwhile.
+        if owners:
+            kind, state = (Kind.DAMAGED_WHEEL, "damaged") if blob else (Kind.MISSING_WHEEL, "missing")
+            targets = ", ".join(sorted({owner.target for owner in owners}))
+            description = f"{owners[0].filename} ({targets}) is {state}: {files.location(expected.sha256)}"
+            yield Problem(kind, description, *_remedy(database, files, export, expected.sha256, owners))
 
 
-def _wheel_problem(database: Engine, files: BlobStore, export: Path | None, sha256: str) -> Iterator[Problem]:
-    with database.connect() as connection:
-        owners = owners_of(connection, sha256)
-    if not owners:
-        return  # It was removed and pruned meanwhile.
-    kind, state = (Kind.DAMAGED_WHEEL, "damaged") if files.find(sha256) else (Kind.MISSING_WHEEL, "missing")
-    targets = ", ".join(sorted({owner.target for owner in owners}))
-    description = f"{owners[0].filename} ({targets}) is {state}: {files.location(sha256)}"
+def _remedy(
+    database: Engine, files: BlobStore, export: Path | None, sha256: str, owners: list[Owner]
+) -> tuple[str, Callable[[], object] | None, str | None]:
     copies = [export / "files" / sha256 / owner.filename for owner in owners] if export else []
     if good := next((copy for copy in copies if has_hash(copy, sha256)), None):
-        mend = functools.partial(_restore, files, sha256, good)
-        yield Problem(kind, description, "Restore it from the export's copy.", mend)
-    else:
-        yield Problem(kind, description, _advice(owners[0]))
+        return "Restore it from the export's copy.", lambda: _restore(database, files, sha256, good), None
+    if all(owner.is_superseded for owner in owners):
+        ids = [owner.id for owner in owners]
+        remove = _in_transaction(database, lambda connection: stored_wheels.remove_damaged(connection, ids))
+        return "Remove it, since a newer build is served. Lock files that pin it need renewing.", remove, None
+    if stale := [owner for owner in owners if owner.was_built_here and not owner.is_superseded]:
+        rebuild = _in_transaction(database, lambda connection: _rebuild(connection, stale))
+        release = f"'{stale[0].project}=={stale[0].version}' --target {stale[0].target}"
+        return "Build it again.", rebuild, f"A rebuild is queued. `wheelfarm build {release}` waits for it."
+    release = f"'{owners[0].project}=={owners[0].version}' --target {owners[0].target}"
+    advice = (
+        "Copy it from a backup, or `wheelfarm import` any good copy. "
+        f"Failing that, withdraw it with `wheelfarm remove {release}`."
+    )
+    return advice, None, None
 
 
-def _restore(files: BlobStore, sha256: str, good: Path) -> None:
+def _rebuild(connection: Connection, owners: list[Owner]) -> None:
+    for owner in sorted(owners, key=lambda each: each.project):
+        requeue_release(connection, Spec.parse(f"{owner.project}=={owner.version}"), [owner.target])
+
+
+def _restore(database: Engine, files: BlobStore, sha256: str, good: Path) -> None:
     with tempfile.TemporaryDirectory(dir=files.spool, prefix="repair-") as folder:
         copy = Path(shutil.copyfile(good, Path(folder, "wheel")))
         if hash_file(copy) != sha256:
             raise FarmError(f"{good} changed while it was copied", "Run the check again.")
         files.add(copy, sha256)
-
-
-def _advice(owner: Owner) -> str:
-    release = f"'{owner.project}=={owner.version}' --target {owner.target}"
-    rebuild = f", or try `wheelfarm requeue {release}`, which may give the same bytes"
-    return (
-        f"Copy it from a backup, or `wheelfarm import` any good copy{rebuild * owner.was_built_here}. "
-        f"Failing that, withdraw it with `wheelfarm remove {release}`, and requeue."
-    )
+    stored_wheels.verify_blob(database, files, sha256)
 
 
 def log_problems(database: Engine, logs: LogStore) -> Iterator[Problem]:
