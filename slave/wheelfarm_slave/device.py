@@ -17,6 +17,8 @@ _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 _NAME_SERVICE_FILES = (Path("/etc/resolv.conf"), Path("/etc/hosts"))
 _PASSED_VARIABLES = ("TERM", "http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _CHANGES_MB = 4096
+_WHEELS = "/opt/wheelfarm-wheels"
+_START = Mount(Path(__file__).with_name("building") / "inside/device_start.py", "/opt/wheelfarm-start.py")
 
 
 def run_on_device(
@@ -26,14 +28,23 @@ def run_on_device(
     *,
     debian_packages: Sequence[str] = (),
     folder: Path | None = None,
+    wheels: Path | None = None,
+    imports: Sequence[str] = (),
+    offline: bool = False,
 ) -> int:
     """Run a command as on a fresh device, on this process's standard streams, and return its exit status.
 
     `python` and `pip` are those of an empty virtual environment, which is thrown away afterwards. The folder
     is writable, has the same path as on the host, and is where the command starts. The command can reach
-    whatever this machine can, so this is no place for a stranger's code.
+    whatever this machine can, so this is no place for a stranger's code, unless it is `offline`.
+
+    `wheels` is a folder with a hashed requirements.txt and its wheels, which are installed first. Then the
+    modules of the projects in `imports` are imported.
     """
-    mounts, environment = network_access()
+    mounts, environment = ([], {}) if offline else network_access()
+    if wheels:
+        mounts += [Mount(wheels, _WHEELS), _START]
+        command = ["python3", "-P", _START.destination, _WHEELS, *imports, "--", *command]
     if folder:
         mounts.append(Mount(folder, str(folder.resolve()), writable=True))
     with Cache(cache) as held:
@@ -45,7 +56,7 @@ def run_on_device(
             mounts=mounts,
             environment=environment,
             directory=str(folder.resolve()) if folder else "/tmp",
-            network=True,
+            network=not offline,
             changes_mb=_CHANGES_MB,
         ).exit_status
 

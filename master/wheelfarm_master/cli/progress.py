@@ -74,6 +74,9 @@ class JobLines:
 _POLL_SECONDS = 0.04
 _LOOK_SECONDS = 0.15
 _LAST_LINES = 8
+_FEW_PROJECTS = 10
+_FIRST_LOOKUP_LINE_SECONDS = 1
+_LOOKUP_LINE_SECONDS = 5
 _STALL_SECONDS = 3
 """How long queued jobs must stand still before the farm is asked why. A new slave connects within it."""
 _STALLS = (
@@ -175,6 +178,19 @@ class _Wait:
             if note not in self._notes:
                 self._display.note(note)
         self._notes = notes
+
+
+class LookupProgress:
+    """A line now and then while a long list of projects is looked up. Any thread may call it."""
+
+    def __init__(self, total: int | None) -> None:
+        self._total = total
+        self._next_line = time.monotonic() + _FIRST_LOOKUP_LINE_SECONDS
+
+    def __call__(self, done: int) -> None:
+        if done >= _FEW_PROJECTS and time.monotonic() >= self._next_line:
+            self._next_line = time.monotonic() + _LOOKUP_LINE_SECONDS
+            tell(f"Looked up {done:,}{f' of {self._total:,}' if self._total else ''} projects.")
 
 
 class Waiter(contextlib.ExitStack):

@@ -62,12 +62,8 @@ class Resolution:
     """The projects that had to be left out, each with the demands that clash, or with an error."""
     problems: list[str] = field(default_factory=list)
     """Dependencies that are not requirements on the index."""
-    extras: dict[NormalizedName, set[str]] = field(default_factory=dict)
-    """Those that anything asks of each project."""
-
-    @property
-    def chosen(self) -> dict[NormalizedName, Version]:
-        return dict(reversed(self.releases.keys()))
+    extras: dict[NormalizedName, set[frozenset[str]]] = field(default_factory=dict)
+    """Each set of extras with which anything asks for a project."""
 
 
 def resolve(manifest: Manifest, target: Target, offers: Offers) -> Resolution:
@@ -86,7 +82,7 @@ def resolve(manifest: Manifest, target: Target, offers: Offers) -> Resolution:
         for release in dict.fromkeys((pin.name, pin.version) for pin in pins):
             resolution.releases.setdefault(release, []).append(device.machine)
         for pin in pins:
-            resolution.extras.setdefault(pin.name, set()).update(pin.extras)
+            resolution.extras.setdefault(pin.name, set()).add(pin.extras)
         resolution.problems += [problem for pin in pins for problem in dependencies.of(pin).problems]
     resolution.problems = list(dict.fromkeys(resolution.problems))
     return resolution

@@ -86,7 +86,7 @@ def test_an_unbuildable_line_gives_status_1_after_the_rest_is_built(workshop, tm
     workshop.sdist("good")
     (tmp_path / "list.txt").write_text("hg+https://code.example/a\ngood\n", encoding="utf-16")
     run = workshop.run("build", "-r", tmp_path / "list.txt", "--json")
-    assert (run.status, run.states) == (1, ["good 1.0 built"])
+    assert (run.status, run.states) == (1, ["good 1.0 built", " None no-sdist"])
     assert "list.txt:1: The farm fetches with git" in run.stderr
 
 

@@ -8,6 +8,7 @@ from packaging.version import Version
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import Target
+from wheelfarm_master.manifests.manifest import Refusal
 from wheelfarm_master.manifests.resolver import Resolution, resolve
 from wheelfarm_master.operations.building.offers import TargetOffers
 from wheelfarm_master.operations.building.orders import Order
@@ -26,14 +27,17 @@ _Release = tuple[NormalizedName, Version]
 def order_with_dependencies(
     order: Order, wait: Callable[[Sequence[JobResult]], list[JobResult]]
 ) -> list[JobResult]:
-    """Each round queues all that it can, on every target. With a `wait` that doesn't, there is one round."""
+    """Each round queues all that it can, on every target. `wait` may also return the jobs unfinished."""
     searches = [_Search(order, target) for target in order.manifest.targets]
     going = searches
     while going:
-        asked = [(search, release) for search in going for release in search.resolve()]
-        ended = wait([search.queue(release) for search, release in asked])
-        taught = [search for (search, each), end in zip(asked, ended, strict=True) if search.learn(each, end)]
-        going = list(dict.fromkeys(taught))
+        asked = [(search, *placed) for search in going for placed in search.queue_next()]
+        ended = wait([result for _, _, result in asked])
+        taught = {
+            search for (search, each, _), end in zip(asked, ended, strict=True) if search.learn(each, end)
+        }
+        # A search whose round taught it nothing may still have chosen releases that nobody has placed.
+        going = [search for search in going if search in taught or search.has_unplaced]
     return [result for search in searches for result in search.results()]
 
 
@@ -49,16 +53,30 @@ class _Search:
         self._exhausted: set[NormalizedName] = set()
         self._resolution = Resolution({}, {}, [])
 
-    def resolve(self) -> list[_Release]:
-        """The chosen releases that must be built before their dependencies are known."""
-        offers = TargetOffers(
-            self._order.sources, self._target, self._forced, self._passed_over, self._exhausted
-        )
-        self._resolution = resolve(self._order.manifest, self._target, offers)
-        chosen = sorted(self._resolution.chosen.items())
-        return [each for each in chosen if each not in self._tried and offers.dependencies(*each) is None]
+    @property
+    def has_unplaced(self) -> bool:
+        return any(each not in self._tried for each in self._resolution.releases)
 
-    def queue(self, release: _Release) -> JobResult:
+    def queue_next(self) -> list[tuple[_Release, JobResult]]:
+        """Resolve, and return the jobs that may yet change the choice.
+
+        First come the releases that must be built before their dependencies are known. Once there are none,
+        all others are placed too, since a job may be running or due for a release that has a wheel.
+        """
+        order, named = self._order, {want.name for want in self._order.manifest.wants[self._target.name]}
+        offers = TargetOffers(
+            order.sources, self._target, self._forced, self._passed_over, self._exhausted, named
+        )
+        self._resolution = order.resolutions[self._target.name] = resolve(
+            order.manifest, self._target, offers
+        )
+        unplaced = [each for each in sorted(self._resolution.releases) if each not in self._tried]
+        if unknown := [each for each in unplaced if offers.dependencies(*each) is None]:
+            return [(each, self._queue(each)) for each in unknown]
+        self._tried |= {each: self._queue(each) for each in unplaced}
+        return [(each, self._tried[each]) for each in unplaced if not self._tried[each].state.is_final]
+
+    def _queue(self, release: _Release) -> JobResult:
         return self._order.place_release(*release, self._target, forced=release[0] in self._forced)
 
     def learn(self, release: _Release, result: JobResult) -> bool:
@@ -82,8 +100,13 @@ class _Search:
 
     def results(self) -> list[JobResult]:
         resolution, order = self._resolution, self._order
-        order.problems += [problem for problem in resolution.problems if problem not in order.problems]
-        results = [self._tried.get(each) or self.queue(each) for each in resolution.chosen.items()]
+        for problem in resolution.problems:
+            known = next((each for each in order.refusals if each.message == problem), None)
+            if known is None:
+                order.refusals.append(known := Refusal(problem))
+            known.targets.append(self._target.name)
+        results = [self._tried[each] for each in resolution.releases]
+        order.note_outages(name for name, _ in resolution.releases)
         for name, why in resolution.unmet.items():
             if isinstance(why, FarmError):
                 results.append(order.unreachable(name, self._target, why))

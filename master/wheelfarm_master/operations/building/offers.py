@@ -2,72 +2,71 @@
 
 import contextlib
 import functools
+import itertools
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import NormalizedName, parse_wheel_filename
 from packaging.version import Version
-from sqlalchemy import text
 
 from wheelfarm_common.model.targets import Target
-from wheelfarm_master.catalogue.choice import best_wheel, candidates
-from wheelfarm_master.catalogue.listings import RecordedProject
+from wheelfarm_master.catalogue.choice import best_wheel, candidates, is_pin
+from wheelfarm_master.catalogue.listings import RecordedProject, recorded_project
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.index.page import QUARANTINED, yank_reason
+from wheelfarm_master.index.reading import usable_wheels
 from wheelfarm_master.manifests.manifest import Want
 from wheelfarm_master.manifests.resolver import UnavailableError
-from wheelfarm_master.operations.refresh import as_served, refresh_project
+from wheelfarm_master.operations.refresh import as_served, preview_project, refresh_project
 from wheelfarm_master.upstream.background import Background
 from wheelfarm_master.upstream.client import UnknownProjectError, UpstreamError
-from wheelfarm_master.upstream.fetching import fetch_listing
 from wheelfarm_master.upstream.listing import ListedFile, ListedRelease, Listing
 from wheelfarm_master.upstream.wheel_downloads import Metadata, UpstreamWheels
 
 
 class Sources:
-    def __init__(self, farm: Farm, scratch: Path, dry_run: bool) -> None:
+    """Upstream's projects and wheels, for one request."""
+
+    def __init__(
+        self, farm: Farm, scratch: Path, dry_run: bool, on_progress: Callable[[int], object]
+    ) -> None:
         self.farm = farm
         self.dry_run = dry_run
-        self.projects = Background(self._as_served)
-        """None for a project that upstream does not have."""
+        self.projects = Background(self._load)
+        """None for a project that upstream does not have. While upstream is away, it is as last recorded."""
+        self.outages: dict[NormalizedName, UpstreamError] = {}
+        """Why upstream could not be asked, for each of `projects` that has been looked up in vain."""
         self.wheels = UpstreamWheels(farm.settings.upstream, scratch)
+        self._on_progress = on_progress
+        self._counter = itertools.count(1)
 
-    def _as_served(self, name: NormalizedName) -> RecordedProject | None:
-        project = self._glance(name) if self.dry_run else self._refresh(name)
+    def _load(self, name: NormalizedName) -> RecordedProject | None:
+        try:
+            project = self._fetch(name)
+        except UnknownProjectError:
+            project = None
+        self._on_progress(next(self._counter))
         return project and as_served(self.farm, project)
 
-    def _refresh(self, name: NormalizedName) -> RecordedProject | None:
+    def _fetch(self, name: NormalizedName) -> RecordedProject | None:
         try:
-            return refresh_project(self.farm, name)
-        except UnknownProjectError:
-            return None
-
-    def _glance(self, name: NormalizedName) -> RecordedProject | None:
-        """The listing alone, since recording it may queue a watched project's releases."""
-        listing = fetch_listing(self.farm.settings.upstream, name)
-        return RecordedProject(0, listing, {}) if listing else None
+            return preview_project(self.farm, name) if self.dry_run else refresh_project(self.farm, name)
+        except UpstreamError as error:
+            self.outages[name] = error
+        with self.farm.database.connect() as connection:
+            return recorded_project(connection, name)
 
 
 @contextlib.contextmanager
-def open_sources(farm: Farm, *, dry_run: bool = False) -> Iterator[Sources]:
+def open_sources(
+    farm: Farm, *, dry_run: bool = False, on_progress: Callable[[int], object] = lambda count: None
+) -> Iterator[Sources]:
     with tempfile.TemporaryDirectory(
         dir=farm.files.spool, prefix="fleet-", ignore_cleanup_errors=True
     ) as path:
-        yield Sources(farm, Path(path), dry_run)
-
-
-_RECORDED = text("""
-    SELECT operator_yank, upstream_yank, releases.deleted OR projects.deleted AS deleted,
-           filename, outranks_rebuild, wheels.requires_python, dependencies
-    FROM projects JOIN releases ON releases.project_id = projects.id
-    JOIN wheels ON wheels.release_id = releases.id AND target = :target
-               AND removed_at IS NULL AND NOT armv6_copy
-    WHERE name = :name AND status <> :quarantined
-    ORDER BY build_number, wheels.id
-""")
+        yield Sources(farm, Path(path), dry_run, on_progress)
 
 
 @dataclass(frozen=True)
@@ -87,16 +86,18 @@ class TargetOffers:
         forced: Collection[str] = (),
         passed_over: Collection[tuple[str, Version]] = (),
         exhausted: Collection[str] = (),
+        named: Collection[str] = (),
     ) -> None:
         """Of `forced` projects only farm wheels count, and of `exhausted` ones only releases with a wheel.
 
-        The `passed_over` releases come last.
+        The `passed_over` releases come last. The `named` projects are those that the request itself lists.
         """
         self._sources = sources
         self._target = target
         self._forced = forced
         self._passed_over = passed_over
         self._exhausted = exhausted
+        self._named = named
         self._projects = Background(self._load)
         self._guesses = Background(self._fetch_ahead)
         self._candidates = functools.cache(self._find_candidates)
@@ -108,7 +109,14 @@ class TargetOffers:
     def versions(self, name: NormalizedName, specifier: SpecifierSet) -> Iterator[Version]:
         may_build = name not in self._exhausted
         with _unavailable_on_error(name):
-            for release in self._candidates(name, specifier, specifier.prereleases):
+            found = self._candidates(name, specifier, specifier.prereleases)
+            if outage := self._sources.outages.get(name):
+                # The last listing will do if it leads to a farm wheel, but not to say what is newest now.
+                is_built = found and found[0].version in self._projects.result(name).built
+                if not is_built or (name in self._named and not is_pin(specifier)):
+                    raise outage
+                found = found[:1]
+            for release in found:
                 metadata = self._metadata(name, release)
                 # Not every index lists Requires-Python, so the wheel has the last word.
                 if self._target.allows_python(metadata.requires_python) if metadata else may_build:
@@ -136,21 +144,16 @@ class TargetOffers:
 
     def _load(self, name: NormalizedName) -> _Project:
         project = self._sources.projects.result(name)
-        values = {"name": name, "target": self._target.name, "quarantined": QUARANTINED}
-        with self._sources.farm.database.connect() as connection:
-            rows = connection.execute(_RECORDED, values).all()
+        farm = self._sources.farm
+        with farm.database.connect() as connection:
+            wheels = usable_wheels(connection, name, self._target.name, farm.settings.keep_deleted)
         files = list(project.listing.files if project else ())
-        built = {}
-        for row in rows:
-            _, version, _, tags = parse_wheel_filename(row.filename)
-            yank = yank_reason(
-                operator_yank=row.operator_yank,
-                upstream_yank=row.upstream_yank,
-                deleted=row.deleted,
-                outranks_rebuild=row.outranks_rebuild,
-            )
-            files.append(ListedFile(row.filename, url="", yank=yank, version=version, tags=tags))
-            built[version] = Metadata(row.requires_python, tuple(row.dependencies))
+        built: dict[Version, Metadata] = {}
+        for file, dependencies in wheels:
+            _, version, _, tags = parse_wheel_filename(file.filename)
+            yank = "" if file.yanked else None
+            files.append(ListedFile(file.filename, url="", yank=yank, version=version, tags=tags))
+            built.setdefault(version, Metadata(file.requires_python, dependencies))
         return _Project(Listing(name, tuple(files)), built)
 
 

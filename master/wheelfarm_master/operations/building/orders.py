@@ -1,5 +1,6 @@
 """Turning a manifest into jobs, or in a dry run into what those jobs would be."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from packaging.specifiers import SpecifierSet
@@ -13,8 +14,8 @@ from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.catalogue.choice import choose_release, initial_state, is_pin, is_yanked_for
 from wheelfarm_master.catalogue.releases import NoMatchError, ensure_release
-from wheelfarm_master.manifests.manifest import Manifest
-from wheelfarm_master.manifests.resolver import UnavailableError
+from wheelfarm_master.manifests.manifest import Manifest, Refusal
+from wheelfarm_master.manifests.resolver import Resolution, UnavailableError
 from wheelfarm_master.operations.building.offers import Sources, TargetOffers
 from wheelfarm_master.queue.jobs import NO_SDIST, NewJob, Priority
 from wheelfarm_master.queue.requests import no_match, place_job, queue_release
@@ -29,7 +30,10 @@ class Order:
     sources: Sources
     manifest: Manifest
     forced: bool
-    problems: list[str] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
+    """Dependencies that are not requirements on the index."""
+    resolutions: dict[str, Resolution] = field(default_factory=dict)
+    """By target, once dependencies have been followed."""
     notes: list[str] = field(default_factory=list)
     outages: dict[str, FarmError] = field(default_factory=dict)
     """By project, why upstream could not be asked."""
@@ -77,18 +81,29 @@ class Order:
             None, name, None, target.name, State.FAILED, Reason.DOWNLOAD_FAILED, note=error.cause
         )
 
+    def note_outages(self, chosen: Iterable[NormalizedName]) -> None:
+        """Say so if some of these projects' releases were chosen without upstream."""
+        note = "Upstream can't be reached, so releases were chosen from what it listed before."
+        if self.sources.outages.keys() & set(chosen) and note not in self.notes:
+            self.notes.append(note)
+
     def _place_spec(self, asked: tuple[Spec, str]) -> JobResult:
         spec, target = asked[0], self.sources.farm.settings.target(asked[1])
+        self.sources.projects.result(spec.name)
         try:
+            if spec.name in self.sources.outages:
+                return self._already_built(spec, target)
             result = self._request(spec, target)
             return result if result.version else self._only_the_farms(spec, target) or result
         except (UpstreamError, UnavailableError) as error:
-            return self._already_built(spec, target) or self.unreachable(spec.name, target, error)
+            return self.unreachable(spec.name, target, error)
 
-    def _already_built(self, spec: Spec, target: Target) -> JobResult | None:
-        """An exact pin needs no upstream to say which release it means."""
-        matches = self._recorded(spec, target) if is_pin(spec.specifier) else []
-        return next((job for job in matches if job.state is State.BUILT and job.wheels), None)
+    def _already_built(self, spec: Spec, target: Target) -> JobResult:
+        """An exact pin needs no upstream to say which release it means. Any other spec raises the outage."""
+        offers = TargetOffers(self.sources, target, named=[spec.name])
+        if version := next(offers.versions(spec.name, spec.specifier), None):
+            return self.place_release(spec.name, version, target, forced=self.forced, pinned=True)
+        raise self.sources.outages[spec.name]
 
     def _only_the_farms(self, spec: Spec, target: Target) -> JobResult | None:
         """An imported release, which upstream need not know."""

@@ -16,7 +16,7 @@ from wheelfarm_common.model.states import State
 from wheelfarm_master.catalogue.choice import best_wheel
 from wheelfarm_master.operations.building.offers import Sources
 from wheelfarm_master.queue.results import JobResult
-from wheelfarm_master.storage.blobs import BlobStore
+from wheelfarm_master.storage.blobs import BlobStore, hash_file
 from wheelfarm_master.upstream.listing import ListedFile
 from wheelfarm_master.upstream.wheel_downloads import matches
 
@@ -28,13 +28,12 @@ class Wheelhouse:
     problems: list[str] = field(default_factory=list)
 
 
-def check_writable(folder: Path) -> None:
-    """Find out before hours of building."""
+def check_writable(folder: Path, remedy: str) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise UsageError(f"Can't write to {folder}: {error.strerror}", "Give --out another folder.") from None
+        raise UsageError(f"Can't write to {folder}: {error.strerror}", remedy) from None
 
 
 def fill_wheelhouse(sources: Sources, results: Sequence[JobResult], folder: Path) -> Wheelhouse:
@@ -51,6 +50,8 @@ def fill_wheelhouse(sources: Sources, results: Sequence[JobResult], folder: Path
                 else:
                     sources.wheels.files.start(wheel)
                     downloads.append(wheel)
+            elif not result.wheels and result.state not in (State.FAILED, State.SKIPPED):
+                raise _no_wheel(result)
             for built in result.wheels:
                 if not _has(folder / built.filename, {"sha256": built.sha256}):
                     _fetch(sources.farm.files, built, folder)
@@ -60,6 +61,24 @@ def fill_wheelhouse(sources: Sources, results: Sequence[JobResult], folder: Path
             _place(sources.wheels.files.result(wheel), folder / wheel.filename)
             house.filenames.append(wheel.filename)
     return house
+
+
+def served_hashes(sources: Sources, result: JobResult) -> list[str]:
+    """The sha256 of each file that the farm's index would have a device install for this result."""
+    if result.wheels:
+        return [wheel.sha256 for wheel in result.wheels]
+    if result.state is not State.UPSTREAM:
+        raise _no_wheel(result)
+    wheel = _upstream_wheel(sources, result)
+    # Some indexes list only an md5, or nothing, and installers accept neither in a lock file.
+    return [wheel.hashes.get("sha256", "").lower() or hash_file(sources.wheels.files.result(wheel))]
+
+
+def _no_wheel(result: JobResult) -> FarmError:
+    return FarmError(
+        f"{result.name} {result.version} is {result.state} on {result.target}, but has no wheel",
+        "Run `wheelfarm check --repair`, and build again.",
+    )
 
 
 @contextlib.contextmanager

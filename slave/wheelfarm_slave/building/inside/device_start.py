@@ -1,0 +1,84 @@
+"""Runs in a device root, under the target's Python: installs wheels, then runs a command or imports them.
+
+Arguments: the folder of wheels and requirements.txt, the projects to import, `--`, and the command.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import PurePath
+
+# Wheels often carry these by mistake, and no user of the project imports them.
+_STRAYS = {
+    "benchmarks",
+    "conftest",
+    "doc",
+    "docs",
+    "example",
+    "examples",
+    "scripts",
+    "setup",
+    "test",
+    "tests",
+}
+
+
+def entry_modules(files: Iterable[PurePath]) -> list[str]:
+    """A project's outermost packages and modules. A namespace package runs no code, so its members count."""
+    found = set()
+    for file in files:
+        parts = [*file.parts[:-1], file.name.partition(".")[0]]
+        # A shared library is a module only if it was built for Python, and then its name says so.
+        is_module = file.suffix == ".py" or (
+            file.name.endswith(".so") and (".cpython-" in file.name or ".abi3." in file.name)
+        )
+        if is_module and all(map(str.isidentifier, parts)) and parts[-1] != "__main__":
+            found.add(tuple(parts[:-1] if parts[-1] == "__init__" else parts))
+    outermost = [
+        parts for parts in found if parts and not any(parts[:end] in found for end in range(1, len(parts)))
+    ]
+    wanted = [parts for parts in outermost if not _STRAYS.intersection(parts)]
+    return sorted(".".join(parts) for parts in wanted or outermost)
+
+
+def can_import(module: str) -> bool:
+    """In a process of its own, so that a crash is reported and one import can't help another."""
+    status = subprocess.call(
+        [sys.executable, "-P", "-c", f"__import__({module!r})"], stdin=subprocess.DEVNULL
+    )
+    print(f"import {module}: {'failed' if status else 'ok'}", flush=True)
+    return not status
+
+
+def import_projects(names: Iterable[str]) -> bool:
+    results: list[bool] = []
+    for name in names:
+        # A marker may leave a project out on this machine.
+        for distribution in metadata.distributions(name=name):
+            modules = entry_modules(distribution.files or ())
+            if not modules:
+                print(f"{name} has no module to import", flush=True)
+            results += map(can_import, modules)
+    return all(results)
+
+
+def main(folder: str, *rest: str) -> None:
+    projects, command = rest[: rest.index("--")], rest[rest.index("--") + 1 :]
+    options = ["--quiet", "--no-compile", "--no-index", "--find-links", folder, "--require-hashes"]
+    install = [sys.executable, "-P", "-m", "pip", "install", *options, "-r", f"{folder}/requirements.txt"]
+    if subprocess.call(install, stdin=subprocess.DEVNULL, stdout=sys.stderr):
+        sys.exit("Error: pip could not install the wheels. Its message is above.")
+    if not import_projects(projects):
+        sys.exit(1)
+    if command:
+        # Python ignores these signals, and the command would inherit that.
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
+        os.execv("/bin/sh", ["device", "-c", 'exec "$@"', "device", *command])
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
