@@ -2,9 +2,13 @@
 
 import click
 
-from wheelfarm_common.model.text import counted
+from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.model.text import counted, size
 from wheelfarm_master.cli.options import current_farm, dry_run_option, json_option
 from wheelfarm_master.cli.output import say, say_json, tell
+from wheelfarm_master.db.history import record_action
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.index.expiry import Expiry, remove_expired
 from wheelfarm_master.operations import pruning
 from wheelfarm_master.operations.checking.farm_check import Finding, check_farm
 
@@ -60,27 +64,64 @@ def _summary(findings: list[Finding]) -> str:
     return f"Found {counted(len(findings), 'problem')}" + (f", and repaired {repaired}." if repaired else ".")
 
 
+_DAYS = click.IntRange(0, pruning.MAX_DAYS)
+
+
+def _remove_wheels(farm: Farm, expiry: Expiry, dry_run: bool) -> None:
+    tally = pruning.Tally()
+    try:
+        for wheel in remove_expired(farm.database, expiry, dry_run=dry_run):
+            tally.add(wheel.size)
+            say(f"{wheel.filename} on {wheel.target}")
+    finally:
+        summary = f"{counted(tally.count, 'wheel')}: {size(tally.bytes)}"
+        if tally.count and not dry_run:
+            with farm.database.begin() as connection:
+                record_action(connection, "prune", "old or unused wheels", summary)
+    say(f"{'Would remove' if dry_run else 'Removed'} {summary}.")
+
+
 @click.command()
 @click.option(
     "--days",
-    type=click.IntRange(0, pruning.MAX_DAYS),
+    type=_DAYS,
     metavar="N",
     help=f"Keep what is newer than this. [default: retention_days, else {pruning.DEFAULT_DAYS}]",
 )
+@click.option("--older-than", type=_DAYS, metavar="DAYS", help="Also remove wheels that are older than this.")
+@click.option(
+    "--unused-for", type=_DAYS, metavar="DAYS", help="Also remove wheels with no download for this long."
+)
+@click.option(
+    "--keep", type=click.IntRange(0), metavar="N", help="Spare each project's N newest releases. [default: 1]"
+)
 @dry_run_option
-def prune(days: int | None, dry_run: bool) -> None:
+def prune(
+    days: int | None, older_than: int | None, unused_for: int | None, keep: int | None, dry_run: bool
+) -> None:
     """Delete the logs of old failed attempts, unreferenced files, and what crashes left in the spool.
 
-    A published wheel and the log of its build are never deleted. It is safe beside a running farm.
+    It is safe beside a running farm. Published wheels stay, unless you give --older-than or --unused-for.
+    With both, a wheel must meet both. Imported wheels and builds of your own source always stay.
 
     \b
-    Example:
-      wheelfarm prune --days 90 --dry-run
+    Examples:
+      wheelfarm prune --days 90
+      wheelfarm prune --unused-for 180 --dry-run
     """
+    expires = older_than is not None or unused_for is not None
+    if keep is not None and not expires:
+        raise UsageError("--keep alone removes nothing", "Give --older-than or --unused-for too.")
     with current_farm() as farm:
+        if expires:
+            _remove_wheels(farm, Expiry(older_than, unused_for, 1 if keep is None else keep), dry_run)
         if days is None:
             days = farm.settings.retention_days or pruning.DEFAULT_DAYS
         pruned = pruning.prune(farm, days, dry_run=dry_run)
     if pruned.warning:
         tell(pruned.warning)
-    say(f"{'Would delete' if dry_run else 'Deleted'} {pruned}." if pruned else "There is nothing to prune.")
+    say(
+        f"{'Would delete' if dry_run else 'Deleted'} {pruned}."
+        if pruned
+        else f"There is nothing {'else ' if expires else ''}to prune."
+    )

@@ -306,6 +306,8 @@ wheels = Table(
     Column("attempt_id", BigInteger, ForeignKey("attempts.id")),
     # Built from upstream's source, and so not offered while the name is private.
     Column("from_upstream", Boolean, nullable=False, server_default=true()),
+    # Of inventory.Library, once an audit has read a wheel for which its attempt has no inventory.
+    Column("scanned_libraries", JSONB(none_as_null=True)),
     # The linux_armv6l copy of a linux_armv7l wheel.
     flag("armv6_copy"),
     # Its tags would beat a newer build's, so the index marks it yanked.
