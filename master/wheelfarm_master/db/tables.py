@@ -271,6 +271,16 @@ skips = Table(
     Column("reason", Text, nullable=False),
 )
 
+# A revoked token's row is deleted.
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("sha256", Text, nullable=False, unique=True),
+    stamp("created_at"),
+    moment("last_used_at"),
+)
+
 actions = Table(
     "actions",
     metadata,
