@@ -19,11 +19,37 @@ def check_sha256(text: str) -> None:
 
 
 @dataclass(frozen=True)
+class Snapshot:
+    """An operator's own source, as an archive in the farm's store."""
+
+    filename: str
+    """Where it was taken from, in words or as a URL without a login."""
+    sha256: str
+    size: int
+    fingerprint: str
+    """A hash of the project's files alone, which a new commit or tag does not change."""
+    subdirectory: str = ""
+    """The project's folder, below the archive's top."""
+    has_history: bool = False
+    """Whether it has a .git folder, from which the build may take its version."""
+    references: tuple[str, ...] | None = None
+    """The dependencies that name a URL, if its backend has been asked and they hold no login."""
+
+    def __post_init__(self) -> None:
+        check_sha256(self.sha256)
+
+    def as_sdist(self) -> "Sdist":
+        return Sdist(self.filename, "", {"sha256": self.sha256}, self)
+
+
+@dataclass(frozen=True)
 class Sdist:
     filename: str
     url: str
     hashes: dict[str, str] = field(default_factory=dict)
     """Hexadecimal digests by hashlib's name. Empty when upstream gives none."""
+    snapshot: Snapshot | None = None
+    """Where there is no URL, the file that the master has."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +167,24 @@ class BuildReport:
             raise ValueError(f"a build makes at most {MAX_WHEELS_PER_BUILD} wheels")
         for need in self.needs:
             parse_index_requirement(need)
+
+
+@dataclass(frozen=True)
+class SourceMetadata:
+    """As a project states it, and so not yet checked."""
+
+    name: str
+    version: str
+    requirements: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class MetadataReport:
+    """The answer to an order without a version. One of its parts is set, as in a BuildReport."""
+
+    metadata: SourceMetadata | None = None
+    diagnosis: Diagnosis | None = None
+    needs: tuple[str, ...] = ()
 
 
 MAX_SLOTS = 256

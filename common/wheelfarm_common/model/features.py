@@ -20,6 +20,7 @@ FEATURES: dict[str, Callable[[BuildOrder], object]] = {
     "runtime-packages": lambda order: order.recipe.runtime_packages,
     "check": lambda order: order.recipe.check,
     "bundle-libraries": lambda order: order.recipe.bundle_libraries,
+    "snapshots": lambda order: order.sdist.snapshot,
     EXAMINE: lambda order: order.examine,
 }
 """Each feature, with the test for whether an order uses it. A slave offers all that its release lists.

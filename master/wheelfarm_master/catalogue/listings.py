@@ -12,6 +12,7 @@ from sqlalchemy import Connection, bindparam, func, select
 from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_master.catalogue.releases import read_releases
+from wheelfarm_master.catalogue.snapshots import own_releases
 from wheelfarm_master.db.batches import among, array_like
 from wheelfarm_master.db.tables import listings, projects
 from wheelfarm_master.upstream.client import UnknownProjectError
@@ -114,10 +115,14 @@ _RECORDED = (
 
 
 def recorded_project(connection: Connection, name: str) -> RecordedProject:
-    """What the catalogue holds of a project. A private name lists nothing of upstream's."""
+    """What the catalogue holds of a project. A private name lists only its snapshots, as sdists."""
     row = connection.execute(_RECORDED, {"name": name}).first()
     if row and row.private:
-        return RecordedProject(row.id, Listing(name, is_private=True), {})
+        own = own_releases(connection, name=name)
+        files = tuple(ListedFile(f"{name}-{each.version}.tar.gz", "", version=each.version) for each in own)
+        return RecordedProject(
+            row.id, Listing(name, files, is_private=True), {each.version: each.id for each in own}
+        )
     if row is None or row.content is None:
         raise UnknownProjectError(name)
     rows = read_releases(connection, [row.id])[row.id]

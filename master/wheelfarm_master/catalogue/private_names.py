@@ -11,6 +11,7 @@ from sqlalchemy import Connection, func, select, update
 
 from wheelfarm_master.catalogue.listings import packed_listings, write_listings
 from wheelfarm_master.catalogue.releases import ensure_project
+from wheelfarm_master.catalogue.snapshots import forget_snapshots
 from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.db.tables import projects, releases
 from wheelfarm_master.upstream.listing import Listing
@@ -60,6 +61,7 @@ def set_private(connection: Connection, name: str, *, confirmed: bool) -> int | 
 
 def set_public(connection: Connection, name: str) -> bool:
     """Let the name take from upstream again, from its next refresh on. False if it was not private."""
+    forget_snapshots(connection, name)
     change = update(projects).where(projects.c.name == name, projects.c.private)
     if not connection.execute(change.values(private=False, unconfirmed_since=None, polled_at=None)).rowcount:
         return False

@@ -80,6 +80,13 @@ def _web_url(value: object) -> str:
     raise ValueError("an http or https URL, such as https://index.example/simple/")
 
 
+def _web_urls(value: object) -> tuple[str, ...]:
+    try:
+        return tuple(map(_web_url, _words(value)))
+    except ValueError:
+        raise ValueError("a list of http or https URLs") from None
+
+
 def _database_url(value: object) -> str:
     scheme, separator, rest = _text(value).partition("://")
     if not separator or scheme.partition("+")[0] not in ("postgres", "postgresql"):
@@ -104,11 +111,13 @@ PARSERS: dict[str, Callable[[object], object]] = {
     "tls_certificate": _folder,
     "tls_key": _folder,
     "upstream": _web_url,
+    "upstream_mirrors": _web_urls,
     "poll_interval": _seconds,
     "poll_concurrency": _count,
     "merge_upstream": _switch,
     "keep_deleted": _switch,
     "always_tag": _switch,
+    "bundle_libraries": _switch,
     "default_target": _text,
     "lease": _seconds,
     "build_timeout": _count,

@@ -32,6 +32,7 @@ class Settings:
     tls_key: Path | None = None
 
     upstream_setting: str | None = None
+    upstream_mirrors: tuple[str, ...] = ()
     poll_interval: float = 60
     poll_concurrency: int = 8
     merge_upstream: bool = True
@@ -110,10 +111,10 @@ def configured_index() -> str:
     for section in ("install", "global"):
         if url := parser.get(section, "index-url", fallback=""):
             return url
-    return _public_index()
+    return public_index()
 
 
-def _public_index() -> str:
+def public_index() -> str:
     # Imported here, because it takes a while to load and is needed only when pip has no index configured.
     from distlib.index import DEFAULT_INDEX  # type: ignore[import-untyped]
 

@@ -9,8 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from wheelfarm_master.config.settings import Settings
-from wheelfarm_master.config.settings import _public_index as public_index
+from wheelfarm_master.config.settings import Settings, public_index
 
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 # How PDM and Hatch write the project's folder.
@@ -48,6 +47,10 @@ class Location:
         if self.ref.startswith("-") or self.address.startswith("-") or "\0" in self.address + self.ref:
             raise ValueError(f"{self} is not a valid address. Correct it.")
         object.__setattr__(self, "subdirectory", "/".join(inside.parts))
+
+    @property
+    def is_local(self) -> bool:
+        return self.address.startswith(("/", "file:")) or ":" not in self.address
 
     def __str__(self) -> str:
         address = without_secrets(self.address)
@@ -136,7 +139,7 @@ class KnownIndexes:
         farms = [f"http://{replace(settings.http, host=name)}" for name in names]
         farms += [settings.public_url] if settings.public_url else []
         own = [f"{farm.rstrip('/')}/simple" for farm in farms]
-        return cls([settings.upstream, *own], list(settings.targets))
+        return cls([settings.upstream, *settings.upstream_mirrors, *own], list(settings.targets))
 
     def is_private(self, url: str) -> bool:
         if url not in self._private:

@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -116,6 +117,8 @@ class Manifest:
     """Entries with a location. Each becomes a pin once its snapshot is taken."""
     own_names: set[NormalizedName] = field(default_factory=set)
     """The projects whose snapshots have been taken."""
+    previewed: set[NormalizedName] = field(default_factory=set)
+    """Those of them that a dry run has not stored, and so can't look up."""
     notes: list[str] = field(default_factory=list)
     offered: set[tuple[str, str]] = field(default_factory=set)
     """Each ("extra", name) and ("group", name) that the files define."""
@@ -196,6 +199,12 @@ class Manifest:
     def _sort(self, placed: Placed) -> None:
         entry = placed.entry
         if entry.location:
+            if (
+                placed.origin == COMMAND_LINE
+                and entry.location.kind == "path"
+                and not os.path.lexists(entry.location.address)
+            ):
+                raise ValueError(f"There is no file or folder {entry.location.address}. Check the path.")
             self.own_sources.append(placed)
         elif entry.index and self.indexes.is_private(entry.index):
             error = ValueError(
@@ -251,7 +260,8 @@ class Manifest:
 
     def withheld(self, target: Target) -> set[NormalizedName]:
         """The projects of refused lines. No other line or dependency may bring them in from upstream."""
-        return {each.name for each in self._refusals.values() if each.name and target.name in each.targets}
+        refused = {each.name for each in self._refusals.values() if each.name and target.name in each.targets}
+        return refused | self.previewed
 
     def wants_on(self, device: Device) -> list[Want]:
         return [want for want in self.wants[device.target.name] if device.machine in want.machines]

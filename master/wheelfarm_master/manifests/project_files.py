@@ -1,6 +1,7 @@
 """pyproject.toml and setup.cfg: the standard tables, and what uv, Poetry and PDM lay over them."""
 
 import configparser
+import contextlib
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ from wheelfarm_common.system.user_files import suggestion
 from wheelfarm_master.manifests import poetry, tool_tables
 from wheelfarm_master.manifests.documents import Document, Table
 from wheelfarm_master.manifests.manifest import Manifest
-from wheelfarm_master.manifests.requirements import Device, Entry, applies, normalised
+from wheelfarm_master.manifests.requirements import Device, Entry, applies, normalised, parse_requirement
 from wheelfarm_master.manifests.requirements_txt import (
     RequirementsReader,
     logical_lines,
@@ -54,6 +55,21 @@ def read_pyproject(document: Document, manifest: Manifest) -> None:
     elif "dependencies" in _dynamic(document):
         for path in _dynamic_files(document, document.table("tool", "setuptools", "dynamic", "dependencies")):
             RequirementsReader(manifest).read(path, read_requirements_text(path))
+
+
+def read_sources(document: Document, manifest: Manifest, *, with_dependencies: bool) -> None:
+    """For a project that is itself to be built, take the entries that say where its needs come from."""
+    sources = tool_tables.UvSources(document, manifest)
+    for text in document.each(document.table("build-system"), "requires", str):
+        with contextlib.suppress(ValueError):  # The build reports a malformed one.
+            manifest.take(
+                sources.apply(parse_requirement(text), manifest.devices[0]), document.origin_of(text)
+            )
+    if with_dependencies:
+        tool_tables.bind_pdm_sources(document, manifest)
+        index = tool_tables.default_index(document, manifest)
+        for (entry, origin), devices in declared_dependencies(document, manifest).items():
+            manifest.take(replace(entry, index=entry.index or index), origin, devices, extras=manifest.extras)
 
 
 def read_setup_cfg(path: Path, text: str, manifest: Manifest) -> None:

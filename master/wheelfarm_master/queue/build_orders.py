@@ -1,5 +1,6 @@
 """Writing a job as an order for a slave, from its sdist, the settings and three layers of recipes."""
 
+import time
 from dataclasses import replace
 
 from wheelfarm_common.model.builds import BuildOrder, Diagnosis, Sdist
@@ -8,7 +9,7 @@ from wheelfarm_common.model.features import required_features
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.targets import Target
-from wheelfarm_master.config.recipe_files import WrittenRecipe, shipped_recipe
+from wheelfarm_master.config.recipe_files import WrittenRecipe, operator_recipe, shipped_recipe
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.queue.claims import Job
 
@@ -22,14 +23,22 @@ def unusable_recipe(whose: str, error: UsageError) -> Diagnosis:
 
 
 def _bare_order(settings: Settings, target: Target, project: str, version: str, sdist: Sdist) -> BuildOrder:
-    """The part of an order that the settings decide."""
-    recipe = Recipe(bundle_libraries=settings.bundle_libraries or None)
+    """The part of an order that the settings and the source decide."""
+    tools = ("git",) if sdist.snapshot and sdist.snapshot.has_history else ()
+    recipe = Recipe(debian_packages=tools, bundle_libraries=settings.bundle_libraries or None)
     return BuildOrder(project, version, target, sdist, upstream="", recipe=recipe, limits=settings.limits)
 
 
 def features_of_target(settings: Settings, target: Target) -> frozenset[str]:
     """The features that every order for the target needs, whatever the release."""
     return required_features(_bare_order(settings, target, "", "", Sdist("", "")))
+
+
+def write_metadata_order(settings: Settings, target: Target, project: str, sdist: Sdist) -> BuildOrder:
+    """An order without a version, which asks only for a snapshot's metadata. The project may be unknown."""
+    order = _bare_order(settings, target, project, "", sdist)
+    recipe = operator_recipe(settings, project, "0", target.name).recipe if project else Recipe()
+    return replace(order, recipe=order.recipe | recipe, upstream=settings.upstream, released=int(time.time()))
 
 
 def write_order(settings: Settings, job: Job, sdist: Sdist, operators: WrittenRecipe) -> BuildOrder:

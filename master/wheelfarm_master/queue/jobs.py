@@ -13,7 +13,7 @@ from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.catalogue.locks import lock_projects
 from wheelfarm_master.db.batches import json_rows
 from wheelfarm_master.db.notifications import Channel, announce
-from wheelfarm_master.db.tables import job_counts, jobs
+from wheelfarm_master.db.tables import job_counts, jobs, projects
 
 
 class Priority(IntEnum):
@@ -174,3 +174,10 @@ _FOLD = insert(job_counts).from_select(
 def fold_counts(connection: Connection) -> None:
     """Replace the changes that the triggers have appended to `job_counts` with their sums."""
     connection.execute(_FOLD)
+
+
+def hold_open_jobs(connection: Connection, name: str) -> None:
+    """Keep a locked project's jobs from being claimed until this transaction ends."""
+    project = select(projects.c.id).filter_by(name=name).scalar_subquery()
+    held = select(jobs.c.id).where(jobs.c.project_id == project, jobs.c.finished_at.is_(None))
+    connection.execute(held.order_by(jobs.c.id).with_for_update(key_share=True))

@@ -17,6 +17,7 @@ from wheelfarm_slave.building.downloads import Downloads
 from wheelfarm_slave.building.environments import Environment, Environments
 from wheelfarm_slave.building.errors import InvalidBuildSystemError
 from wheelfarm_slave.building.native_build import NativeBuild
+from wheelfarm_slave.building.own_sources import fetch_snapshot, project_in
 from wheelfarm_slave.building.patches import patch_sdist
 from wheelfarm_slave.building.pip_run import PipRun, build_variables
 from wheelfarm_slave.building.resolution import BuildRequirements
@@ -109,9 +110,11 @@ class Attempt:
         if self._source is None:
             with self._stage("download", is_charged=False):
                 self.slot.farm.progress("downloading the sdist")
-                path = fetch_sdist(
-                    self.order, self._downloads, self.roots.cache, self.slot.workspace / "sdist"
-                )
+                folder, snapshot = self.slot.workspace / "sdist", self.order.sdist.snapshot
+                if snapshot:
+                    path = fetch_snapshot(snapshot, self.slot.farm, folder)
+                else:
+                    path = fetch_sdist(self.order, self._downloads, self.roots.cache, folder)
                 if "sha256" not in self.order.sdist.hashes:
                     with path.open("rb") as file:
                         self.log.note(f"sdist: sha256={hashlib.file_digest(file, 'sha256').hexdigest()}")
@@ -119,7 +122,7 @@ class Attempt:
                 if patches := self.order.recipe.patches:
                     path = patch_sdist(source, patches, self.roots, self.limits(), self.log.note)
                     source = inspect_sdist(path, self.order.limits.disk_mb * 2**20)
-                self._source = source
+                self._source = project_in(source, snapshot)
         return self._source
 
     def fetch_wheel(self, wheel: GivenWheel, folder: Path) -> Path:

@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from wheelfarm_common.model.builds import MAX_WHEELS_PER_BUILD, BuildOrder
 from wheelfarm_common.model.errors import InvalidWheelError
@@ -13,6 +13,7 @@ from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
 from wheelfarm_slave.building.environments import PIP_PREFIX
 from wheelfarm_slave.building.installation import site_packages
+from wheelfarm_slave.building.own_sources import drop_direct_references, pip_command, report_mount
 from wheelfarm_slave.building.slot import Slot
 from wheelfarm_slave.building.source import MAX_READ_BYTES, Source, requirement_list
 from wheelfarm_slave.sandbox.isolation import SEARCH_PATH, Mount
@@ -39,16 +40,15 @@ def pip_arguments(order: BuildOrder, source: Source) -> list[str]:
     It is given the file, since in a folder it overlooks all but .tar.gz and .zip.
     The second -v brings out all that pip would put in a log file.
     """
+    archive, snapshot = f"/sdist/{source.path.name}", order.sdist.snapshot
+    release = [f"{order.project}=={order.version}", "--no-binary", order.project, "--find-links", archive]
     return [
-        *("wheel", "-v", "--no-deps", f"{order.project}=={order.version}", "--no-binary", order.project),
         *(
-            "--no-index",
-            "--find-links",
-            f"/sdist/{source.path.name}",
-            "--wheel-dir",
-            "/wheels",
-            "--use-pep517",
+            pip_command(order, snapshot, archive)
+            if snapshot
+            else ["wheel", *release, "--wheel-dir", "/wheels"]
         ),
+        *("-v", "--no-deps", "--no-index", "--use-pep517"),
         *("--no-build-isolation", "--no-cache-dir", "--no-clean", "--disable-pip-version-check", "-v"),
     ]
 
@@ -100,7 +100,8 @@ class PipRun:
     ) -> list[Mount]:
         for path in (self.folder / "build/farm", self.folder / "build/tmp", self.folder / "wheels", compiled):
             path.mkdir(parents=True, exist_ok=True)
-        system = self.source.build_system
+        system, snapshot = self.source.build_system, self.order.sdist.snapshot
+        subdirectory = PurePosixPath(snapshot.subdirectory if snapshot else "")
         plan = {
             "python": f"{ENVIRONMENT}/bin/python",
             "pip": site_packages(PIP_PREFIX, self.order.target),
@@ -109,7 +110,9 @@ class PipRun:
             "versions": versions,
             "config_settings": {k: v[0] if len(v) == 1 else v for k, v in self.config_settings.items()}
             or None,
-            "source": SOURCE_FOLDER,
+            "tree": SOURCE_FOLDER,
+            "depth": len(subdirectory.parts),
+            "source": str(SOURCE_FOLDER / subdirectory),
             "socket": "/build/farm/hooks",
             "wanted": f"/build/{_WANTED}",
         }
@@ -120,6 +123,7 @@ class PipRun:
             Mount(self.folder / "build", "/build", writable=True),
             Mount(self.folder / "wheels", "/wheels", writable=True),
             Mount(compiled, "/compiled", writable=True),
+            *([] if self.order.version else [report_mount(self.folder.parent)]),
         ]
 
     def wrap_programs(self, root: Root, variables: Mapping[str, str]) -> None:
@@ -170,6 +174,8 @@ class PipRun:
                 found[-1].chmod(0o644)
                 if len(found) > MAX_WHEELS_PER_BUILD:
                     raise InvalidWheelError(f"The build left more than {MAX_WHEELS_PER_BUILD} wheels")
+        for wheel in found if self.order.sdist.snapshot else ():
+            drop_direct_references(wheel, self.folder)
         return tuple(sorted(found))
 
 

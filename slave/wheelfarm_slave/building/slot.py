@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from wheelfarm_common.model.builds import WheelFile
+from wheelfarm_common.model.builds import Snapshot, WheelFile
 
 
 class Farm(Protocol):
@@ -19,8 +19,8 @@ class Farm(Protocol):
     def is_private(self, project: str) -> bool:
         """Whether those wheels are all that a build may use of the project. Upstream's are a stranger's."""
 
-    def fetch(self, wheel: WheelFile, destination: Path) -> None:
-        """Download one of those wheels. Its hash is checked."""
+    def fetch(self, stored: WheelFile | Snapshot, destination: Path) -> None:
+        """Download one of those wheels, or the order's snapshot. Its hash is checked."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import sys
 import threading
 from pathlib import Path
 
-from wheelfarm_common.model.builds import WheelFile
+from wheelfarm_common.model.builds import Snapshot, WheelFile
 from wheelfarm_common.model.errors import MachineError, TargetError
 from wheelfarm_common.model.text import one_line, without_credentials
 from wheelfarm_common.protocol import messages
@@ -52,17 +52,19 @@ class RemoteFarm:
         answer = self._ask(messages.FindWheels(next(self._requests), self._assign.order.target.name, project))
         return answer if isinstance(answer, messages.FoundWheels) else messages.FoundWheels(0, ())
 
-    def fetch(self, wheel: WheelFile, destination: Path) -> None:
+    def fetch(self, stored: WheelFile | Snapshot, destination: Path) -> None:
         digest = hashlib.sha256()
         with destination.open("wb") as file:
-            while file.tell() < wheel.size:
-                answer = self._ask(messages.FetchWheel(next(self._requests), wheel.sha256, file.tell()))
+            while file.tell() < stored.size:
+                answer = self._ask(messages.FetchWheel(next(self._requests), stored.sha256, file.tell()))
                 if not isinstance(answer, messages.WheelData) or not answer.data:
                     break
                 digest.update(answer.data)
                 file.write(answer.data)
-        if digest.hexdigest() != wheel.sha256:
-            raise DownloadError(f"The farm's {wheel.filename} is damaged", "Run `wheelfarm check --repair`.")
+        if digest.hexdigest() != stored.sha256:
+            raise DownloadError(
+                f"The farm's copy of {stored.filename} is damaged", "Run `wheelfarm check --repair`."
+            )
 
     def _ask(self, question: messages.WheelRequest) -> messages.MasterMessage:
         with self._turn:

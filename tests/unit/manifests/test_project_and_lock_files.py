@@ -9,7 +9,7 @@ from tests.support.offers import Index
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
-from wheelfarm_master.config.settings import _public_index as public_index
+from wheelfarm_master.config.settings import public_index
 from wheelfarm_master.manifests.file_formats import read_files
 from wheelfarm_master.manifests.locations import KnownIndexes
 from wheelfarm_master.manifests.manifest import Manifest
@@ -114,7 +114,7 @@ def test_an_entry_from_a_private_index_is_refused_by_name(tmp_path, name):
 @pytest.mark.parametrize(
     "url", ["http://INDEX.example/simple", public_index(), "http://farm.example:8080/bookworm-armv7l/simple/"]
 )
-def test_upstream_the_public_index_and_the_farm_are_not_private(tmp_path, name, url):
+def test_upstream_thepublic_index_and_the_farm_are_not_private(tmp_path, name, url):
     manifest = read_with_index(tmp_path, name, FROM_AN_INDEX[name], url)
     assert (specs(manifest), manifest.problems) == (["ours==1", "web==1"], [])
 

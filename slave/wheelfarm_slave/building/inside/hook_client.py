@@ -16,8 +16,10 @@ _PROCESSOR_QUERY = (
 
 def main(plan_file: str) -> None:
     plan = json.loads(Path(plan_file).read_text())
-    unpacked, source = Path.cwd(), Path(plan["source"])
+    source = Path(plan["tree"])
     if not source.exists():
+        # A project in a subdirectory may use the files above it.
+        unpacked = [Path.cwd(), *Path.cwd().parents][plan["depth"]]
         # pip unpacks to a random path, which would end up in debug information and defeat the compiler cache.
         unpacked.rename(source)
         unpacked.symlink_to(source)

@@ -1,0 +1,240 @@
+"""Turning a manifest's own sources into releases of private names, which then build like any other."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import NormalizedName, canonicalize_name
+from packaging.version import Version
+
+from wheelfarm_common.model.builds import SourceMetadata
+from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.specs import Spec
+from wheelfarm_common.model.states import State
+from wheelfarm_common.model.text import one_line
+from wheelfarm_common.protocol.messages import FindWheels
+from wheelfarm_master.catalogue.private_names import private_names
+from wheelfarm_master.catalogue.snapshots import own_releases, set_snapshot
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.index.reading import answer_wheel_request
+from wheelfarm_master.index.withdrawals import make_private
+from wheelfarm_master.manifests.locations import Location, without_secrets
+from wheelfarm_master.manifests.manifest import Manifest, Placed
+from wheelfarm_master.manifests.requirements import Entry
+from wheelfarm_master.operations.refresh import request_release
+from wheelfarm_master.queue.build_orders import write_metadata_order
+from wheelfarm_master.queue.jobs import hold_open_jobs
+from wheelfarm_master.queue.results import JobResult
+from wheelfarm_master.snapshots.dependencies import further_sources
+from wheelfarm_master.snapshots.metadata import Sandbox
+from wheelfarm_master.snapshots.taking import Taken, take_snapshot
+from wheelfarm_master.upstream.listing import project_name, read_version
+
+_MAX_WAITS = 5
+_MAX_SOURCES = 500
+
+
+@dataclass(frozen=True)
+class _Release:
+    name: NormalizedName
+    version: Version
+    taken: Taken
+    metadata: SourceMetadata
+
+
+@dataclass
+class OwnSources:
+    farm: Farm
+    manifest: Manifest
+    scratch: Path
+    wait: Callable[[Sequence[JobResult]], list[JobResult]]
+    """For the build requirements that a backend needs in order to say a project's version."""
+    progress: Callable[[str], None]
+    with_deps: bool = False
+    dry_run: bool = False
+    outputs: Collection[Path] = ()
+    """What the command writes, which is no part of a source even when it lies inside."""
+    previews: list[JobResult] = field(default_factory=list)
+    """In a dry run, the jobs of the snapshots that a real run would store."""
+    _taken: dict[Location, Taken] = field(default_factory=dict)
+    _releases: dict[Location, _Release] = field(default_factory=dict)
+
+    def adopt_all(self) -> None:
+        """Put a pin in the manifest for each own source, or a refusal."""
+        manifest, followed = self.manifest, set()
+        named = {want.name for wants in manifest.wants.values() for want in wants}
+        pending = [
+            each
+            for each in manifest.own_sources
+            if self.with_deps or not each.is_constraint or each.entry.name in named
+        ]
+        while pending:
+            # A project that states its version comes first, since another's backend may need it.
+            taken = [(placed, found) for placed in pending if (found := self._take(placed))]
+            pending = []
+            for placed, found in sorted(taken, key=lambda each: each[1].declaration.metadata is None):
+                release = self._adopt(placed, found)
+                if release and (key := (release.name, placed.entry.extras, placed.devices)) not in followed:
+                    followed.add(key)
+                    pending += self._follow(release, placed)
+            pending = [self._prefer_named(placed) for placed in pending]
+        if any(refusal.from_private_index for refusal in manifest.refusals):
+            with self.farm.database.connect() as connection:
+                manifest.admit_private({*private_names(connection), *manifest.own_names})
+
+    def _follow(self, release: _Release, placed: Placed) -> list[Placed]:
+        try:
+            return list(
+                further_sources(
+                    release.taken, release.metadata, placed, self.manifest, with_deps=self.with_deps
+                )
+            )
+        except FarmError as error:
+            self._refuse(placed, error, release.name)
+            return []
+
+    def _prefer_named(self, placed: Placed) -> Placed:
+        """A source that the command names stands in for the one that a dependency gives, as a fork would."""
+        same = (location for location, release in self._releases.items() if release.name == placed.entry.name)
+        return replace(placed, entry=replace(placed.entry, location=next(same, placed.entry.location)))
+
+    def _refuse(self, placed: Placed, error: FarmError, name: NormalizedName | None = None) -> None:
+        cause = f"Can't build {placed.entry.location}. {error}"
+        self.manifest.refuse(placed.origin, cause, name or placed.entry.name, placed.devices)
+
+    def _take(self, placed: Placed) -> Taken | None:
+        location, hashes = placed.entry.location, placed.entry.hashes
+        assert location
+        try:
+            if location not in self._taken:
+                if len(self._taken) >= _MAX_SOURCES:
+                    raise FarmError(f"A command takes at most {_MAX_SOURCES} own sources", "Split it.")
+                self.progress(f"Taking a snapshot of {location}")
+                settings, scratch = self.farm.settings, Path(tempfile.mkdtemp(dir=self.scratch))
+                left_out = [settings.home, settings.cache, *self.outputs]
+                self._taken[location] = take_snapshot(
+                    location, scratch, hashes.digests if hashes else (), left_out
+                )
+                self.manifest.notes += map(one_line, self._taken[location].notes)
+            return self._taken[location]
+        except FarmError as error:
+            self._refuse(placed, error)
+            return None
+
+    def _adopt(self, placed: Placed, taken: Taken) -> _Release | None:
+        location = placed.entry.location
+        assert location
+        try:
+            release = self._releases.get(location) or self._identify(placed, taken)
+            if placed.entry.name not in (None, release.name):
+                raise FarmError(f"It is {release.name}, and not {placed.entry.name}", "Correct the name.")
+            if location not in self._releases:
+                release = self._releases[location] = self._store(release)
+        except FarmError as error:
+            self._refuse(
+                placed, error, placed.entry.name or canonicalize_name(taken.declaration.name) or None
+            )
+            return None
+        # == would also match a local version, such as 1.0+gabc123, from an earlier snapshot.
+        pin = Entry(release.name, SpecifierSet(f"==={release.version}"), placed.entry.extras)
+        self.manifest.want(replace(placed, entry=pin))
+        self.manifest.own_names.add(release.name)
+        if release.name in self.manifest.previewed:
+            targets = dict.fromkeys(device.target.name for device in placed.devices)
+            job = (None, release.name, str(release.version))
+            self.previews += [JobResult(*job, target, State.QUEUED, note="dry run") for target in targets]
+        return release
+
+    def _identify(self, placed: Placed, taken: Taken) -> _Release:
+        metadata = taken.declaration.metadata or self._remembered_metadata(taken)
+        if metadata is None:
+            metadata = self._ask_backend(placed, taken)
+        name, version = project_name(metadata.name), read_version(metadata.version)
+        if not name or name == "unknown":
+            raise FarmError(
+                f"Its name, {metadata.name[:100]!r}, is not a project's", "Set one in pyproject.toml."
+            )
+        if not version:
+            raise FarmError(
+                f"Its version, {metadata.version[:100]!r}, is not valid", "Write one such as 1.0."
+            )
+        references = tuple(text for text in metadata.requirements if "@" in text)
+        if all(text == without_secrets(text) for text in references):
+            taken = replace(taken, snapshot=replace(taken.snapshot, references=references))
+        return _Release(canonicalize_name(name), version, taken, replace(metadata, requirements=references))
+
+    def _store(self, release: _Release) -> _Release:
+        name, version, snapshot = release.name, release.version, release.taken.snapshot
+        for other in self._releases.values():
+            if (other.name, other.version) == (
+                name,
+                version,
+            ) and other.taken.snapshot.fingerprint != snapshot.fingerprint:
+                raise FarmError(f"{other.taken.location} is {name} {version} too", "Name only one of them.")
+        with self.farm.database.connect() as connection:
+            current = next(
+                (each for each in own_releases(connection, name=name) if each.version == version), None
+            )
+        is_changed = current is None or current.snapshot.fingerprint != snapshot.fingerprint
+        if self.dry_run:
+            self.manifest.previewed |= {name} if is_changed else set()
+            return replace(release, version=current.version if current else version)
+        self.farm.files.add(release.taken.path, snapshot.sha256)
+        with self.farm.database.begin() as connection:
+            if make_private(connection, name):
+                self.manifest.notes.append(f"{name} is now a private name, and takes nothing from upstream.")
+            hold_open_jobs(connection, name)
+            set_snapshot(connection, name, version, snapshot, is_changed=is_changed)
+            # Of equal versions, such as 1.0 and 1.0.0, the first spelling stands for all.
+            spellings = (each.version for each in own_releases(connection, name=name))
+            return replace(release, version=next(each for each in spellings if each == version))
+
+    def _remembered_metadata(self, taken: Taken) -> SourceMetadata | None:
+        with self.farm.database.connect() as connection:
+            for known in own_releases(connection, sha256=taken.snapshot.sha256):
+                if (
+                    known.snapshot.fingerprint == taken.snapshot.fingerprint
+                    and known.snapshot.references is not None
+                ):
+                    return SourceMetadata(known.name, str(known.version), known.snapshot.references)
+        return None
+
+    def _ask_backend(self, placed: Placed, taken: Taken) -> SourceMetadata:
+        self.progress(f"Asking the build backend of {placed.entry.location} for its name and version")
+        farm, target = self.farm, placed.devices[0].target
+        name = project_name(placed.entry.name or taken.declaration.name) or ""
+        order = write_metadata_order(farm.settings, target, name, taken.snapshot.as_sdist())
+
+        def copy_blob(sha256: str, destination: Path) -> object:
+            is_snapshot = sha256 == taken.snapshot.sha256
+            return (
+                shutil.copyfile(taken.path, destination)
+                if is_snapshot
+                else farm.files.copy_to(sha256, destination)
+            )
+
+        def wheels(project: str) -> object:
+            return answer_wheel_request(farm, FindWheels(0, target.name, project))
+
+        sandbox = Sandbox(farm.settings.cache, wheels, copy_blob, lambda stage: self.progress(f"  {stage}"))
+        for _ in range(_MAX_WAITS):
+            folder = Path(tempfile.mkdtemp(dir=self.scratch))
+            report = sandbox.ask_backend(order, folder)
+            if report.metadata:
+                return report.metadata
+            if report.diagnosis or self.dry_run:
+                break
+            ended = self.wait([request_release(farm, Spec.parse(need), target) for need in report.needs])
+            failures = zip(report.needs, ended, strict=True)
+            refused = {need: str(end.reason or end.state) for need, end in failures if not end.wheels}
+            order = replace(order, refused_requirements=order.refused_requirements | refused)
+        if not report.diagnosis:
+            raise FarmError(f"Its backend needs {', '.join(report.needs)}", "Build that first.")
+        log = shutil.move(folder / "log", farm.settings.home / "metadata.log")
+        raise FarmError(
+            f"Its backend can't say its name and version. {report.diagnosis.summary}",
+            f"{report.diagnosis.advice} The log is {log}",
+        )

@@ -1,0 +1,59 @@
+"""The further own sources that a snapshot depends on, and which of them may be fetched."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from wheelfarm_common.model.builds import SourceMetadata
+from wheelfarm_master.manifests.locations import Location
+from wheelfarm_master.manifests.manifest import Manifest, Placed
+from wheelfarm_master.manifests.project_files import read_sources
+from wheelfarm_master.snapshots.taking import Taken
+
+
+def further_sources(
+    taken: Taken, metadata: SourceMetadata, placed: Placed, manifest: Manifest, *, with_deps: bool
+) -> Iterator[Placed]:
+    """Each as a constraint, which says where a project comes from if it is needed.
+
+    The sources of build requirements are given even without `with_deps`. A dependency on a private index
+    becomes one of the manifest's refusals.
+    """
+    targets = list(dict.fromkeys(device.target for device in placed.devices))
+    needs = Manifest(targets, placed.entry.extras, indexes=manifest.indexes)
+    if document := taken.declaration.project_file:
+        read_sources(document, needs, with_dependencies=with_deps)
+    origin = f"{metadata.name} {metadata.version}"
+    declared = {each.entry.name for each in needs.own_sources}
+    for text in metadata.requirements if with_deps else ():
+        # A backend writes a path dependency as the path that it had in the sandbox.
+        if (
+            (entry := needs.parse(text, origin, [Path("/")]))
+            and entry.location
+            and entry.name not in declared
+        ):
+            needs.take(entry, origin, extras=placed.entry.extras)
+    for refusal in needs.refusals:
+        for each in refusal.from_private_index:
+            manifest.take(each.entry, origin, each.devices, extras=placed.entry.extras, constraint=True)
+    for each in needs.own_sources:
+        with manifest.reporting(origin, each.entry.name):
+            assert each.entry.location
+            entry = replace(each.entry, location=_as_seen_from(taken, each.entry.location))
+            yield Placed(entry, origin, each.devices, is_constraint=True)
+
+
+def _as_seen_from(taken: Taken, location: Location) -> Location:
+    """Only a folder on this machine is the operator's own word. A fetched project can't reach into it."""
+    if taken.location.kind == "path" and Path(taken.location.address).is_dir():
+        return location
+    path = Path(location.address, location.subdirectory)
+    if location.kind == "path" and taken.checkout and path.is_relative_to(taken.checkout.resolve()):
+        return replace(taken.location, subdirectory=str(path.relative_to(taken.checkout.resolve())))
+    is_local_repository = location.kind == "git" and location.is_local and taken.location.is_local
+    if "${" in location.address + location.ref or (location.is_local and not is_local_repository):
+        raise ValueError(
+            f"{taken.location} depends on a path or a variable of this machine, which a fetched source may"
+            " not use. Name that dependency's source in the command too."
+        )
+    return location

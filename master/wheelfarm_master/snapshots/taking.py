@@ -1,0 +1,221 @@
+"""From a folder, an archive, a URL or a git ref to one archive in the spool."""
+
+import functools
+import hashlib
+import lzma
+import os
+import shutil
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import requests
+import urllib3
+
+from wheelfarm_common.model.builds import Snapshot
+from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.text import one_line, size
+from wheelfarm_master.manifests.locations import Location, expand_variables, is_project
+from wheelfarm_master.snapshots import git
+from wheelfarm_master.snapshots.metadata import Declaration, read_declaration
+from wheelfarm_master.snapshots.packing import (
+    MAX_SNAPSHOT_BYTES,
+    MAX_SNAPSHOT_FILES,
+    check_size,
+    pack,
+    select_files,
+)
+from wheelfarm_master.storage.blobs import hash_file
+from wheelfarm_master.upstream.session import make_session
+
+_DESCRIBING_FILES = ("pyproject.toml", "setup.cfg", "setup.py", "PKG-INFO")
+_MAX_DESCRIBING_BYTES = 4 * 2**20
+_ARCHIVE_ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError)
+_NO_PROJECT = "has no pyproject.toml, setup.py or setup.cfg"
+_NAME_THE_PROJECT = "Name the project's own folder, or add #subdirectory=FOLDER."
+
+
+@dataclass(frozen=True)
+class Taken:
+    path: Path
+    """The archive, in the spool."""
+    snapshot: Snapshot
+    location: Location
+    """With the commit that a git ref stood for."""
+    declaration: Declaration
+    checkout: Path | None = None
+    notes: tuple[str, ...] = ()
+
+
+def take_snapshot(
+    location: Location, scratch: Path, allowed: Collection[str] = (), left_out: Collection[Path] = ()
+) -> Taken:
+    """`scratch` is an empty folder. An archive must have one of the `allowed` hashes, if there are any."""
+    path = Path(location.address)
+    if _filename(location).lower().endswith(".whl"):
+        raise FarmError("It is a wheel, so there is nothing to build", "Publish it with `wheelfarm import`.")
+    try:
+        if location.kind == "git":
+            checkout = scratch / "checkout"
+            pinned = replace(location, ref=git.check_out(location, checkout))
+            return replace(_from_folder(checkout, pinned, str(pinned), scratch, ()), checkout=checkout)
+        if location.kind == "path" and path.is_dir():
+            # The origin appears in logs and on pages, where this machine's layout has no place.
+            return _from_folder(path, location, f"the folder {path.name}", scratch, left_out)
+        archive = scratch / "snapshot"
+        if location.kind == "url":
+            _download(location, archive)
+        elif not path.is_file():
+            raise FarmError("There is no such file or folder", "Check the path.")
+        else:
+            _check_archive_size(path.stat().st_size)
+            shutil.copyfile(path, archive)
+        _check_hashes(archive, [location.digest] if location.digest else ())
+        _check_hashes(archive, allowed)
+        return _from_archive(archive, location, scratch)
+    except OSError as error:
+        named = f"{error.filename}: " if error.filename else ""
+        raise FarmError(f"{named}{error.strerror or error}", "Check the owner and the free space.") from None
+
+
+def _filename(location: Location) -> str:
+    return PurePosixPath(
+        unquote(urlsplit(location.address).path) if location.kind == "url" else location.address
+    ).name
+
+
+def _from_folder(
+    folder: Path, location: Location, origin: str, scratch: Path, left_out: Collection[Path]
+) -> Taken:
+    project = (folder / location.subdirectory).resolve()
+    if not project.is_relative_to(folder.resolve()) or not is_project(project):
+        raise FarmError(f"It {_NO_PROJECT}", _NAME_THE_PROJECT)
+    selection = select_files(folder.resolve(), scratch, left_out)
+    subdirectory = "/".join(project.relative_to(selection.top).parts)
+    if not any(PurePosixPath(subdirectory, name).as_posix() in selection.files for name in _DESCRIBING_FILES):
+        raise FarmError("git ignores the project's own files", "Track them, or correct .gitignore.")
+    declaration, archive = read_declaration(project), scratch / "snapshot"
+    packed = pack(selection, archive, with_history=declaration.needs_history)
+    fingerprint = _fingerprint(packed.files_sha256, subdirectory)
+    snapshot = Snapshot(
+        one_line(origin),
+        hash_file(archive),
+        archive.stat().st_size,
+        fingerprint,
+        subdirectory,
+        packed.has_history,
+    )
+    return Taken(archive, snapshot, location, declaration, notes=tuple(selection.notes))
+
+
+def _fingerprint(files_sha256: str, subdirectory: str) -> str:
+    return hashlib.sha256(os.fsencode(f"{files_sha256} {subdirectory}")).hexdigest()
+
+
+def _download(location: Location, destination: Path) -> None:
+    url = expand_variables(location.address)
+    try:
+        # The session gives the URL's login to its own host alone, even after a redirect.
+        with (
+            make_session(url, retries=2) as session,
+            session.get(url, stream=True, headers={"Accept-Encoding": "identity"}) as response,
+            destination.open("wb") as file,
+        ):
+            if response.status_code != 200:
+                raise FarmError(
+                    f"Its server answers HTTP {response.status_code}", "Check the URL and its login."
+                )
+            _check_archive_size(int(response.headers.get("Content-Length", 0)))
+            # Some servers call a .tar.gz "gzip-encoded", and its hash is still that of the bytes as sent.
+            for chunk in response.raw.stream(2**18, decode_content=False):
+                file.write(chunk)
+                _check_archive_size(file.tell())
+    except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError) as error:
+        reason = getattr(error.args[0], "reason", error) if error.args else error
+        raise FarmError(
+            f"It can't be downloaded: {git.scrubbed(str(reason), location)}", "Check the URL."
+        ) from None
+
+
+def _check_archive_size(count: int) -> None:
+    if count > MAX_SNAPSHOT_BYTES:
+        raise FarmError(
+            f"It is larger than {size(MAX_SNAPSHOT_BYTES)}, the limit for a snapshot",
+            "Unpack it, remove what the build does not need, and name the folder.",
+        )
+
+
+def _check_hashes(archive: Path, allowed: Collection[str]) -> None:
+    algorithms = {digest.partition(":")[0] for digest in allowed} & hashlib.algorithms_guaranteed
+    for algorithm in algorithms:
+        with archive.open("rb") as file:
+            if f"{algorithm}:{hashlib.file_digest(file, algorithm).hexdigest()}" in allowed:
+                return
+    if allowed:
+        raise FarmError(
+            f"Its hash, sha256:{hash_file(archive)}, is not one that the line allows",
+            "If the file was meant to change, lock again.",
+        )
+
+
+def _from_archive(archive: Path, location: Location, scratch: Path) -> Taken:
+    """The archive is kept as it is. Only the files that describe the project are copied out of it."""
+    sizes: dict[str, int] = {}
+    describing: dict[str, bytes] = {}
+    depth, total = len(PurePosixPath(location.subdirectory).parts) + 1, 0
+    try:
+        for name, length, read in _members(archive):
+            sizes[name] = length
+            if name.count("/") <= depth and name.rpartition("/")[2] in _DESCRIBING_FILES:
+                describing[name] = read()
+            if (total := total + length) > MAX_SNAPSHOT_BYTES or len(sizes) > MAX_SNAPSHOT_FILES:
+                break
+    except _ARCHIVE_ERRORS as error:
+        reason = one_line(str(error).partition(":\n")[0])
+        raise FarmError(
+            f"It is not a whole tar or zip archive: {reason}", "Make or fetch it again."
+        ) from None
+    tops = {name.partition("/")[0] if "/" in name else "" for name in sizes}
+    top = tops.pop() if len(tops) == 1 else ""
+    check_size(sizes, top)
+    project = scratch / "project"
+    project.mkdir()
+    for name in _DESCRIBING_FILES:
+        if (member := PurePosixPath(top, location.subdirectory, name).as_posix()) in describing:
+            (project / name).write_bytes(describing[member])
+    if not is_project(project):
+        raise FarmError(f"It {_NO_PROJECT}", _NAME_THE_PROJECT)
+    sha256, origin = (
+        hash_file(archive),
+        one_line(str(location) if location.kind == "url" else _filename(location)),
+    )
+    fingerprint = _fingerprint(sha256, location.subdirectory)
+    snapshot = Snapshot(origin, sha256, archive.stat().st_size, fingerprint, location.subdirectory)
+    return Taken(archive, snapshot, location, read_declaration(project, is_sdist=True))
+
+
+def _members(path: Path) -> Iterator[tuple[str, int, Callable[[], bytes]]]:
+    """Each file's name and size, and a way to read its start."""
+    if zipfile.is_zipfile(path) and not tarfile.is_tarfile(path):
+        with zipfile.ZipFile(path) as zipped:
+            for info in (each for each in zipped.infolist() if not each.is_dir()):
+                start = functools.partial(_read_start, zipped.open, info)
+                yield info.filename.removeprefix("./"), info.file_size, start
+    else:
+        with tarfile.open(path) as tar:
+            for member in (each for each in tar if each.isfile()):
+                yield (
+                    member.name.removeprefix("./"),
+                    member.size,
+                    functools.partial(_read_start, tar.extractfile, member),
+                )
+
+
+def _read_start(opener: Callable[[Any], Any], member: object) -> bytes:
+    with opener(member) as file:
+        return bytes(file.read(_MAX_DESCRIBING_BYTES))
