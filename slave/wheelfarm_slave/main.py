@@ -2,15 +2,17 @@
 
 import argparse
 import importlib.util
+import json
 import logging
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
 
 from wheelfarm_common import __version__
 from wheelfarm_common.model.errors import FarmError, UsageError
-from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS, Target
 from wheelfarm_common.model.text import printable, without_credentials
 from wheelfarm_common.system.host import default_cache, user_path
 from wheelfarm_common.system.systemd import start_logging
@@ -50,9 +52,20 @@ def parser() -> argparse.ArgumentParser:
         epilog="Example: wheelfarm-slave run -- python3 -c 'import platform; print(platform.machine())'",
     )
     run.add_argument("--target", choices=BUILT_IN_TARGETS, default="bookworm-armv7l", metavar="TARGET")
+    run.add_argument("--target-file", type=Path, metavar="FILE", help="any other target, as JSON")
     run.add_argument("--folder", type=Path, metavar="DIR", help="a folder to start in, which it may write to")
     run.add_argument("--apt", action="append", default=[], metavar="PACKAGE", help="a Debian package to add")
-    run.add_argument("command", nargs="+", metavar="COMMAND")
+    run.add_argument("--install", type=Path, metavar="DIR", help="wheels, with a hashed requirements.txt")
+    run.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="PROJECT",
+        help="one of those to import",
+    )
+    run.add_argument("--offline", action="store_true", help="give it no network")
+    run.add_argument("command", nargs="*", metavar="COMMAND")
     return main_parser
 
 
@@ -93,19 +106,39 @@ def _doctor(_arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _read_target(file: Path) -> Target:
+    from wheelfarm_common.model.records import from_json
+
+    try:
+        return from_json(Target, json.loads(file.read_bytes()))
+    except ValueError as error:
+        raise UsageError(
+            f"{file} is not a target: {error}", "docs/reference/protocol.md lists its keys."
+        ) from None
+
+
 def _run(arguments: argparse.Namespace) -> int:
     from wheelfarm_slave.device import run_on_device
 
     _require_machine()
+    if not arguments.command and not arguments.install:
+        raise UsageError("There is nothing to run", "Give a command after --.")
+    # `wheelfarm try` stops this process with SIGTERM, and the sandbox's folders must still be removed.
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     if arguments.folder and not arguments.folder.is_dir():
         raise UsageError(f"There is no folder {arguments.folder}", "Make it, or choose another --folder.")
     with tempfile.TemporaryDirectory() as scratch:
         return run_on_device(
-            BUILT_IN_TARGETS[arguments.target],
+            _read_target(arguments.target_file)
+            if arguments.target_file
+            else BUILT_IN_TARGETS[arguments.target],
             _cache(),
             arguments.command,
             debian_packages=arguments.apt,
             folder=(arguments.folder or Path(scratch)).absolute(),
+            wheels=arguments.install,
+            imports=arguments.imports,
+            offline=arguments.offline,
         )
 
 

@@ -27,6 +27,7 @@ SECTIONS = {
     "Get wheels": {
         "build": Entry("build", "Build releases, and wait for them."),
         "add": Entry("build", "Queue releases."),
+        "try": Entry("try_on_device", "Install wheels on an emulated device, and run a command."),
         "watch": Entry("watch", "Follow projects, or the whole upstream."),
         "unwatch": Entry("watch", "Stop following projects."),
         "poll": Entry("watch", "Look for new releases now."),
