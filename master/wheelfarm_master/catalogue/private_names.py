@@ -78,7 +78,10 @@ def settle_private_name(
     connection: Connection, project_id: int, unconfirmed_since: datetime | None, listing: Listing | None
 ) -> bool:
     """Note upstream's answer, where None is no such project, and say whether the name stays private."""
-    stays = not (unconfirmed_since and listing and listing.predates(unconfirmed_since))
+    # A quarantined project shows no files to go by, and the imported wheel may be the malware itself.
+    stays = not (
+        unconfirmed_since and listing and (listing.is_quarantined or listing.predates(unconfirmed_since))
+    )
     change = update(projects).filter_by(id=project_id)
     connection.execute(change.values(private=stays, unconfirmed_since=None, polled_at=func.now()))
     return stays

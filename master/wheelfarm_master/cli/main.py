@@ -46,6 +46,8 @@ SECTIONS = {
     "Look": {
         "status": Entry("status", "Show the queue and the slaves."),
         "show": Entry("show", "Show a project's jobs and wheels."),
+        "list": Entry("audit", "List the farm's wheels, or those with a library."),
+        "sbom": Entry("audit", "Print a wheel's bill of materials."),
         "log": Entry("log", "Print a build's log."),
         "monitor": Entry("monitor", "Watch the farm live."),
         "diagnose": Entry("diagnose", "Find the cause in any pip build log."),
@@ -66,7 +68,7 @@ SECTIONS = {
     "Maintain": {
         "doctor": Entry("doctor", "Check this machine's set-up."),
         "check": Entry("maintenance", "Compare the store, the database and the export."),
-        "prune": Entry("maintenance", "Delete old failed logs and unreferenced files."),
+        "prune": Entry("maintenance", "Delete old failed logs, and old or unused wheels."),
         "completion": Entry("main", "Print a shell's completion script."),
     },
 }

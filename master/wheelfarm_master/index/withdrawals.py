@@ -4,7 +4,7 @@ import functools
 from collections.abc import Collection
 from enum import StrEnum
 
-from sqlalchemy import ColumnElement, Connection, case, func, or_, update
+from sqlalchemy import ColumnElement, Connection, case, func, or_, select, update
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.specs import Spec
@@ -53,6 +53,14 @@ def withdrawal(keep_deleted: bool) -> ColumnElement[str | None]:
 @functools.cache
 def is_offered(keep_deleted: bool) -> ColumnElement[bool]:
     return ~or_(*_causes(keep_deleted).values())
+
+
+def withdrawal_of(
+    connection: Connection, target: str, filename: str, keep_deleted: bool
+) -> Withdrawal | None:
+    query = select(withdrawal(keep_deleted)).select_from(WHEELS)
+    cause = connection.scalar(query.where(wheels.c.target == target, wheels.c.filename == filename))
+    return Withdrawal(cause) if cause else None
 
 
 def set_yank(connection: Connection, spec: Spec, reason: str | None) -> list[str]:
