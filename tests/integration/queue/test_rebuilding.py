@@ -1,18 +1,23 @@
 """When a request builds a release again, and what a build starts with."""
 
+import json
 import os
 from datetime import timedelta
 
 import pytest
-from sqlalchemy import update
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import create_engine, select, text, update
 
 from tests.support.slaves import FakeSlave, enrol, queue_job, result_of, running_master, write_recipe
 from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.model.records import to_json
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.protocol import messages
 from wheelfarm_master.config import recipe_files
 from wheelfarm_master.db import tables
 from wheelfarm_master.queue import attempts
+from wheelfarm_master.queue.learned_recipes import learned_recipes, recipe_for
 
 pytest_plugins = ["tests.support.workshop"]
 
@@ -121,3 +126,29 @@ def test_a_running_build_knows_how_long_the_last_one_took(idle_workshop, farm, s
     slave.take()
     assert result_of(farm, job).last_build_seconds == 600
     assert "last build took 10" in idle_workshop.run("monitor", "--once").stdout
+
+
+EARLIER_BUILDS = """
+INSERT INTO slaves (name, public_key) VALUES ('pi', '');
+INSERT INTO projects (id, name) VALUES (1, 'lib'), (2, 'unbuilt');
+INSERT INTO releases (id, project_id, version) VALUES (1, 1, '2'), (2, 1, '1'), (3, 1, '3');
+INSERT INTO jobs (id, project_id, release_id, target, state, priority, finished_at)
+SELECT id, 1, id, 't', 'built', 0, to_timestamp(id) FROM releases;
+INSERT INTO attempts (job_id, slave, instance, outcome, finished_at)
+SELECT id, 'pi', '', 'built', finished_at FROM jobs WHERE id < 3;
+INSERT INTO lessons SELECT id, 't', :recipe, 900 FROM projects;
+"""
+
+
+def test_an_upgrade_gives_each_learned_recipe_to_the_release_that_was_built_last(new_database):
+    engine, config = create_engine(new_database("template0")), Config()
+    config.set_main_option("script_location", "wheelfarm_migrations:")
+    with engine.begin() as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, "0003")
+        connection.execute(text(EARLIER_BUILDS), {"recipe": json.dumps(to_json(OLD_TOOLS))})
+        command.upgrade(config, "head")
+        assert learned_recipes(connection, "lib", "t") == {"1": OLD_TOOLS}
+        assert recipe_for("1", learned_recipes(connection, "unbuilt", "t")) == Recipe(("libyaml-dev",))
+        assert connection.scalars(select(tables.lessons.c.min_memory_mb)).all() == [900, 900]
+    engine.dispose()
