@@ -28,15 +28,15 @@ def _periodic_tasks(farm: Farm) -> list[PeriodicTask]:
     return periodic_tasks
 
 
-def _run_until_stopped(master: Master, *tenders: Callable[[], None]) -> None:
+def _run_until_stopped(master: Master, *supervisors: Callable[[], None]) -> None:
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _frame: signals.append(received))
     ready = False
     while not signals:
         master.check()
-        for tend in tenders:
-            tend()
+        for supervise in supervisors:
+            supervise()
         if master.settled.is_set() and not ready:
             notify("READY=1")
             ready = True
@@ -84,4 +84,4 @@ def up(slaves: int, http: Address | None, listen: Address | None) -> None:
         web = Child("The web process", "wheelfarm_master", ["web", "--http", str(settings.http)], {})
         stack.callback(stop_all, [web])
         local_slaves = stack.enter_context(LocalSlaves(farm, running, slaves))
-        _run_until_stopped(running, web.tend, local_slaves.tend)
+        _run_until_stopped(running, web.supervise, local_slaves.supervise)

@@ -28,6 +28,7 @@ SHIPPED_FOLDER = Path(__file__).with_name("recipes")
 
 # Files that were meant as recipes. Notes, patches and editors' backups may lie beside them.
 _MISNAMED = re.compile(r"([\w.-]+?)(?:\.toml\.(?:txt|toml)|\.tml|\.ya?ml|\s*[=<>~!(].*\.toml)", re.IGNORECASE)
+_WITH_VERSION = re.compile(r"(.+)[-_]\d+(?:\.\d+)+")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +52,15 @@ class Section:
 
 
 def _files(folder: Path) -> list[Path]:
-    return sorted(folder.glob("[!.]*"))
+    # Not glob, which takes a folder that it may not read for an empty one.
+    try:
+        return sorted(file for file in folder.iterdir() if not file.name.startswith("."))
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise UsageError(
+            f"Can't read {folder}: {error.strerror}", "Make it a folder that you can read."
+        ) from None
 
 
 def _is_toml(file: Path) -> bool:
@@ -70,7 +79,21 @@ def _project_of(file: Path) -> str:
 
 
 def project_files(settings: Settings, project: str) -> list[Path]:
-    return [file for file in recipe_files(settings) if _project_of(file) == project]
+    """A file such as name-1.0.toml is refused only here, since it may also be the recipe of `name-1-0`."""
+    files = []
+    for file in recipe_files(settings):
+        if _project_of(file) == project:
+            files.append(file)
+        elif (match := _WITH_VERSION.fullmatch(file.stem)) and canonicalize_name(match[1]) == project:
+            raise _misnamed(file, project)
+    return files
+
+
+def _misnamed(file: Path, project: str) -> UsageError:
+    return UsageError(
+        f"{file} is not named as a recipe is",
+        f"Write it in TOML, as {project}.toml. Its `versions` key limits it to some releases.",
+    )
 
 
 @functools.cache
@@ -81,10 +104,7 @@ def shipped_files() -> dict[str, Path]:
 def read_sections(file: Path, settings: Settings) -> list[Section]:
     """The file's top-level keys, then each of its [[when]] tables."""
     if _MISNAMED.fullmatch(file.name):
-        raise UsageError(
-            f"{file} is not named as a recipe is",
-            f"Write it in TOML, as {_project_of(file)}.toml. Its `versions` key limits it to some releases.",
-        )
+        raise _misnamed(file, _project_of(file))
     table = read_toml(file)
     if file.stat().st_size > MAX_RECIPE_BYTES:
         raise UsageError(f"{file} is larger than 64 KiB", "Shorten it.")

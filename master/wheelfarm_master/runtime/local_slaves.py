@@ -48,7 +48,7 @@ class Child:
     def has_ended(self) -> bool:
         return self._process.poll() is not None
 
-    def tend(self) -> None:
+    def supervise(self) -> None:
         status = self._process.poll()
         if status is None:
             return
@@ -96,7 +96,7 @@ class LocalSlaves:
     def has_master(self) -> bool:
         return self._address is not None and self._address == self._master.address
 
-    def tend(self) -> None:
+    def supervise(self) -> None:
         self._master.check()
         address = self._master.address
         if address != self._address:
@@ -109,7 +109,7 @@ class LocalSlaves:
             if child.has_ended and self._is_revoked(name):
                 del self._children[name]
             else:
-                child.tend()
+                child.supervise()
 
     def _is_revoked(self, name: str) -> bool:
         with contextlib.suppress(*OUTAGES), self._farm.database.connect() as connection:

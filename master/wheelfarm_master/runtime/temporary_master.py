@@ -25,7 +25,7 @@ def serve_while_wanted(farm: Farm) -> None:
         LocalSlaves(farm, master, 1, quiet=True) as local_slaves,
     ):
         while wanted := folder.wanted_targets():
-            local_slaves.tend()
+            local_slaves.supervise()
             if not local_slaves.has_master:
                 folder.serving.unlink(missing_ok=True)
             elif not folder.serving.exists():

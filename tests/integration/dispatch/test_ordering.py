@@ -1,11 +1,13 @@
 """Which job goes next, and to whom."""
 
 from tests.support.commands import wait_for, wheelfarm
-from tests.support.slaves import queue_job, result_of, wait_for_state
+from tests.support.slaves import FakeSlave, enrol, queue_job, result_of, wait_for_state
+from wheelfarm_common.model.addresses import Address
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.protocol import messages
 from wheelfarm_master.queue.claims import BACKLOG_SHARE
 from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.runtime.master import Master
 
 
 def build_in_turn(slave, count):
@@ -114,3 +116,16 @@ def test_a_drained_slave_finishes_its_job_and_gets_no_more_until_it_is_resumed(f
     wheelfarm(environment, "resume", "pi")
     slave.succeed(slave.take())
     assert result_of(farm, second).state is State.BUILT
+
+
+def test_a_temporary_master_builds_only_for_the_targets_that_commands_wait_for(farm):
+    wanted = {"bookworm-x86_64"}
+    queue_job(farm, "other", target="trixie-armv7l")
+    queue_job(farm, "wanted")
+    with (
+        Master(farm, Address("127.0.0.1", 0), only_targets=lambda: wanted) as master,
+        FakeSlave(enrol(farm, "pi", wait_for(lambda: master.address))).connect(slots=2) as slave,
+    ):
+        assert slave.take().order.project == "wanted"
+        wanted = {"bookworm-x86_64", "trixie-armv7l"}
+        assert slave.take().order.project == "other"

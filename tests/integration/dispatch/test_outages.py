@@ -34,7 +34,7 @@ def test_hellos_that_were_given_up_during_an_outage_leave_the_database_no_work(f
 
 def test_local_slaves_stop_when_another_master_takes_charge(farm, master):
     def slaves():
-        local_slaves.tend()
+        local_slaves.supervise()
         return [pid for pid in descendants(os.getpid()) if "wheelfarm_slave" in command_of(pid)]
 
     with (

@@ -2,6 +2,7 @@ from pathlib import PurePath
 
 import pytest
 
+from wheelfarm_slave.building.inside import device_start
 from wheelfarm_slave.building.inside.device_start import entry_modules
 
 
@@ -18,3 +19,20 @@ from wheelfarm_slave.building.inside.device_start import entry_modules
 )
 def test_a_projects_outermost_modules_are_imported(files, modules):
     assert entry_modules(map(PurePath, files.split())) == modules
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        ("raise SystemExit('no \\x1b[2Jpins')", "no [2Jpins"),
+        ("import os; os.kill(os.getpid(), 9)", "It was ended by a signal: Killed."),
+        ("import time; time.sleep(600)", "still running"),
+    ],
+)
+def test_a_failed_import_is_explained_as_plain_text(tmp_path, monkeypatch, capsys, code, said):
+    (tmp_path / "sample.py").write_text(code)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    if "sleep" in code:
+        monkeypatch.setattr(device_start, "_IMPORT_SECONDS", 0.1)
+    assert not device_start.can_import("sample")
+    assert said in capsys.readouterr().err

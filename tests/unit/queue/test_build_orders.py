@@ -70,7 +70,7 @@ def test_a_recipe_is_found_however_its_name_is_spelled(read, filename):
 
 
 @pytest.mark.parametrize(
-    "filename", ["my-lib.toml.txt", "my_lib.yaml", "my-lib==1.0.toml", "my-lib (1).toml"]
+    "filename", ["my-lib.toml.txt", "my_lib.yaml", "my-lib==1.0.toml", "my_lib-1.0.toml", "my-lib (1).toml"]
 )
 def test_a_wrongly_named_recipe_is_refused(read, filename):
     with pytest.raises(UsageError, match=r"as my-lib\.toml"):
@@ -80,6 +80,12 @@ def test_a_wrongly_named_recipe_is_refused(read, filename):
 @pytest.mark.parametrize("filename", ["my-lib.toml~", "my-lib.toml.bak", "my-lib.patch", "other.yaml"])
 def test_other_files_may_lie_beside_the_recipes(read, filename):
     assert read("timeout = 5", filename) == NONE
+
+
+def test_a_recipes_folder_that_cannot_be_listed_is_an_error(tmp_path):
+    (tmp_path / "recipes").write_text("timeout = 5")
+    with pytest.raises(UsageError, match="Can't read"):
+        operator_recipe(Settings(tmp_path), "my-lib", "1.0", "bookworm-armv7l")
 
 
 def test_only_what_applies_to_a_build_changes_the_digest(read):

@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable
 from importlib import metadata
 from pathlib import PurePath
@@ -24,6 +25,8 @@ _STRAYS = {
     "test",
     "tests",
 }
+_IMPORT_SECONDS = 300
+_OUTPUT_CHARACTERS = 100_000
 
 
 def entry_modules(files: Iterable[PurePath]) -> list[str]:
@@ -44,13 +47,28 @@ def entry_modules(files: Iterable[PurePath]) -> list[str]:
     return sorted(".".join(parts) for parts in wanted or outermost)
 
 
-def can_import(module: str) -> bool:
+def import_error(module: str) -> str | None:
     """In a process of its own, so that a crash is reported and one import can't help another."""
-    status = subprocess.call(
-        [sys.executable, "-P", "-c", f"__import__({module!r})"], stdin=subprocess.DEVNULL
-    )
-    print(f"import {module}: {'failed' if status else 'ok'}", flush=True)
-    return not status
+    command = [sys.executable, "-P", "-c", f"__import__({module!r})"]
+    # A file, since a process that the module leaves running would hold a pipe open.
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        try:
+            status = subprocess.call(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, timeout=_IMPORT_SECONDS
+            )
+        except subprocess.TimeoutExpired:
+            return f"It was still running after {_IMPORT_SECONDS} seconds."
+        output.seek(0)
+        ending = f"It was ended by a signal: {signal.strsignal(-status)}." if status < 0 else ""
+        return f"{output.read(_OUTPUT_CHARACTERS)}{ending}".strip() if status else None
+
+
+def can_import(module: str) -> bool:
+    error = import_error(module)
+    print(f"import {module}: {'ok' if error is None else 'failed'}", flush=True)
+    if error:
+        print("".join(each for each in error if each.isprintable() or each == "\n"), file=sys.stderr)
+    return error is None
 
 
 def import_projects(names: Iterable[str]) -> bool:
