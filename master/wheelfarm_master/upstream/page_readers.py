@@ -52,7 +52,7 @@ _META_NAMES = ("pypi:repository-version", "pypi:project-status", "pypi:project-s
 
 
 class LinkReader(HTMLParser):
-    """lxml is nine times as fast, but its HTML parser keeps all that it has been fed."""
+    """lxml is faster, but its HTML parser keeps all that it has been fed."""
 
     def __init__(self, max_tags: int) -> None:
         super().__init__()
