@@ -20,10 +20,10 @@ from wheelfarm_slave.building.downloads import Downloads
 from wheelfarm_slave.building.errors import BuildError
 from wheelfarm_slave.building.slot import Slot
 from wheelfarm_slave.building.source import keep_sdist
-from wheelfarm_slave.repair.changes import Change
+from wheelfarm_slave.repair.changes import Change, whole_recipe
 from wheelfarm_slave.repair.given_wheels import examine_first
 from wheelfarm_slave.repair.outcomes import BuiltWheel, Outcome, diagnose_error
-from wheelfarm_slave.repair.planning import plan_search
+from wheelfarm_slave.repair.planning import Plan
 from wheelfarm_slave.repair.search import Step
 from wheelfarm_slave.repair.tries import Tries, Unverified
 from wheelfarm_slave.sandbox.host_programs import writing_to
@@ -54,8 +54,8 @@ def _best_try(attempt: Attempt, announce: Callable[[str], None]) -> Step:
         source = attempt.sdist()
     except BuildError as error:
         return Step(Change.from_recipe(attempt.order.learned), Outcome(diagnosis=diagnose_error(error)))
-    tries = Tries(attempt)
-    search = plan_search(attempt, source, announce)
+    plan = Plan(attempt, source)
+    tries, search = Tries(attempt, plan), plan.search(announce)
     while search.next_try is not None:
         built = tries.build(search.next_try)
         outcome = tries.verify(built) if isinstance(built, Unverified) else built
@@ -114,4 +114,4 @@ def prefetch(order: BuildOrder, slot: Slot) -> None:
         closing(Downloads(order.upstream)) as downloads,
     ):
         keep_sdist(order, downloads, attempt.roots.cache)
-        attempt.prepare(order.learned | order.recipe)
+        attempt.prepare(whole_recipe(order, Plan(attempt, attempt.sdist()).start.fullest))

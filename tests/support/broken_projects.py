@@ -55,12 +55,13 @@ class Builder:
         self._prints_logs = prints_logs
         self._folders = (folder / str(number) for number in itertools.count())
 
-    def __call__(self, project, target=NATIVE, *, content=None, **fields):
+    def __call__(self, project, target=NATIVE, *, content=None, name="broken", extra_files=(), **fields):
         """Build a folder of tests/packages/broken, or an sdist with that content. `slot` is then its slot."""
         files = project_files("broken/base")
         files |= {name.removesuffix(".in"): text for name, text in project_files(f"broken/{project}").items()}
+        files["setup.cfg"] = files["setup.cfg"].replace(b"name = broken", f"name = {name}".encode())
         folder = next(self._folders)
-        sdist = write_sdist(folder, "broken", "1.0", files)
+        sdist = write_sdist(folder, name, "1.0", files | dict(extra_files))
         if content is not None:
             sdist.write_bytes(content)
         self.upstream.add(sdist)

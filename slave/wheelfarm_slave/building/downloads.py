@@ -1,11 +1,16 @@
 """Fetching pages and files from upstream, within limits. No message here holds a credential."""
 
 import hashlib
+import os
+import re
+import tempfile
 import time
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 from urllib.parse import unquote, urlsplit
 
 import requests
@@ -19,6 +24,11 @@ from wheelfarm_slave.sandbox.machine import certificate_bundle
 
 MAX_PAGE_BYTES = 64 * 2**20
 MAX_FILE_BYTES = 4 * 2**30
+_MAX_LISTED_BYTES = 256 * 2**20
+"""The largest file that is downloaded whole, only to list it."""
+_ZIP_END_BYTES = 2**16 + 22
+_ZIP_TAIL_BYTES = (2**18, 2**24)
+_CONTENT_RANGE = re.compile(r"bytes (\d{1,15})-\d+/(\d{1,15})")
 _ALGORITHMS = ("sha256", "sha512", "sha384", "sha224", "sha1", "md5")
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
 _SILENCE_SECONDS = 60
@@ -85,6 +95,32 @@ class Downloads:
                 "The file was damaged or replaced. Check upstream, and any proxy on the way.",
             )
 
+    def zip_names(self, url: str, scratch: Path) -> list[str]:
+        """The names in a zip file. Where the server takes range requests, only the file's end is fetched."""
+        with writing_to(scratch), tempfile.TemporaryFile(dir=scratch) as file:
+            # Some servers refuse a range that counts from the end, so the first request asks for the size.
+            size, is_whole = self._copy_range(url, 0, 0, file)
+            for tail in _ZIP_TAIL_BYTES:
+                if not is_whole:
+                    is_whole = self._copy_range(url, max(0, size - tail), size - 1, file)[1]
+                if (names := _zip_names(file)) is not None:
+                    return names
+        raise DownloadError(f"{_shown(url)} is not a zip file, or lists too many files", _REMEDY)
+
+    def _copy_range(self, url: str, first: int, last: int, file: IO[bytes]) -> tuple[int, bool]:
+        """Write those bytes at their place in the file. Gives its size, and whether all of it came."""
+        with self._get(url, {"Accept-Encoding": "identity", "Range": f"bytes={first}-{last}"}) as response:
+            part = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+            if part is None or response.status_code != 206:
+                file.seek(0)
+                file.writelines(_chunks(response, _MAX_LISTED_BYTES, decode=False))
+                return file.tell(), True
+            if int(part[1]) != first or int(part[2]) > MAX_FILE_BYTES:
+                raise ValueError("the server sent another range, or the file is too large")
+            file.seek(first)
+            file.writelines(_chunks(response, last - first + 1, decode=False, status=206))
+            return int(part[2]), first == 0 and file.tell() == int(part[2])
+
     @contextmanager
     def _get(self, url: str, headers: dict[str, str]) -> Iterator[requests.Response]:
         try:
@@ -105,8 +141,21 @@ class Downloads:
         return unquote(ours.username), unquote(ours.password or "")
 
 
-def _chunks(response: requests.Response, limit: int, *, decode: bool) -> Iterator[bytes]:
-    if response.status_code != 200:
+def _zip_names(file: IO[bytes]) -> list[str] | None:
+    """None unless the file holds a whole directory. zipfile reads one of any claimed size in one piece."""
+    try:
+        file.seek(-min(file.seek(0, os.SEEK_END), _ZIP_END_BYTES), os.SEEK_END)
+        record = file.read().rpartition(b"PK\5\6")[2]
+        if int.from_bytes(record[8:12], "little") > _ZIP_TAIL_BYTES[-1]:
+            return None
+        with zipfile.ZipFile(file) as archive:
+            return archive.namelist()
+    except (zipfile.BadZipFile, ValueError, NotImplementedError, OSError):
+        return None
+
+
+def _chunks(response: requests.Response, limit: int, *, decode: bool, status: int = 200) -> Iterator[bytes]:
+    if response.status_code != status:
         raise ValueError(f"the server answered {response.status_code}")
     if int(response.headers.get("Content-Length", 0)) > limit:
         raise ValueError(f"it has more than {limit} bytes")

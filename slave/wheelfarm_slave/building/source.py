@@ -9,9 +9,9 @@ import tarfile
 import tomllib
 import zipfile
 import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any, cast
@@ -103,6 +103,8 @@ class Source:
     top: str
     modified: int
     """When its newest file was changed, in Unix time."""
+    external: Mapping[str, Any] = field(default_factory=dict)
+    """The table of that name in its pyproject.toml, which lists what it needs from the system."""
 
     def read(self, member: str) -> bytes | None:
         """A file's first `MAX_READ_BYTES`, or None if there is no such file."""
@@ -110,6 +112,15 @@ class Source:
             return None
         with closing(_members(self.path)) as members:
             return next(each.read() for each in members if each.name == self.top + member)
+
+    def read_each(self, wanted: Collection[str]) -> dict[str, bytes]:
+        """As `read`, for several of its members in one pass through the archive."""
+        found: dict[str, bytes] = {}
+        with closing(_members(self.path)) as members:
+            while len(found) < len(wanted) and (each := next(members, None)):
+                if (name := each.name.removeprefix(self.top)) in wanted:
+                    found[name] = each.read()
+        return found
 
 
 @dataclass(frozen=True)
@@ -156,8 +167,11 @@ def inspect_sdist(path: Path, max_bytes: int) -> Source:
             "Choose another release, or ask the project for a new one.",
         ) from None
     top = _top_folder(names)
-    build_system = parse_build_system(pyprojects.get(f"{top}pyproject.toml"))
-    return Source(path, build_system, tuple(name.removeprefix(top) for name in names), top, int(modified))
+    pyproject = pyprojects.get(f"{top}pyproject.toml", b"")
+    build_system = parse_build_system(pyproject)
+    external = tomllib.loads(pyproject.decode("utf-8-sig")).get("external")
+    members = tuple(name.removeprefix(top) for name in names)
+    return Source(path, build_system, members, top, int(modified), external if type(external) is dict else {})
 
 
 @contextmanager

@@ -5,6 +5,7 @@ stores what was learned, and how slaves of every version read it. `from_recipe` 
 """
 
 import dataclasses
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -80,6 +81,10 @@ class Change:
     regenerate_cython: bool = False
     """Have Cython write again the sources that an older Cython generated."""
     fetch_crates: bool = False
+    # A recipe has no place for the rest that every slave understands, so each attempt finds them anew.
+    meson_options: tuple[str, ...] = ()
+    links: dict[str, str] = field(default_factory=dict)
+    """Names to add to the source tree, each for a file or folder that is there."""
 
     def __bool__(self) -> bool:
         return self != Change()
@@ -95,7 +100,7 @@ class Change:
             }
         )
 
-    def without_packages(self, names: set[str | None] | set[str]) -> "Change":
+    def without_packages(self, names: Collection[str | None]) -> "Change":
         return replace(self, debian_packages=tuple(x for x in self.debian_packages if x not in names))
 
     @classmethod
@@ -136,6 +141,8 @@ def describe(change: Change) -> str:
         *change.constraints,
         *(f"{name}={value}" for name, value in change.to_recipe().environment.items()),
         *(["the build tools of the release's date"] if change.period_tools else []),
+        *change.meson_options,
+        *(f"{name} as a link to {existing}" for name, existing in change.links.items()),
     ]
     return ", ".join(parts)
 
@@ -152,6 +159,9 @@ def whole_recipe(order: BuildOrder, change: Change) -> Recipe:
         else:
             environment.setdefault(name, value)
     recipe = order.recipe | replace(learned, environment=environment)
+    if change.meson_options:
+        options = (*change.meson_options, *recipe.config_settings.get("setup-args", ()))
+        recipe |= Recipe(config_settings={"setup-args": options})
     return recipe | Recipe(constraints=OLDEST_TOOLS) if recipe.period_tools else recipe
 
 

@@ -182,6 +182,11 @@ class Suppliers:
         return [file for file in files if not _FOREIGN.search(file.package)]
 
 
+def preferred(package: str, suppliers: Suppliers) -> str:
+    better: str = _TABLES["preferred_packages"].get(package, package)
+    return better if suppliers.has_package(better) else package
+
+
 def _supply(file: DebianFile, **flags: Any) -> Change:
     return Change(debian_packages=(file.package,), **flags)
 

@@ -1,10 +1,21 @@
-"""Noticing a build that passed only by leaving something out: an extension, or an optional feature."""
+"""What a wheel that loads may still lack: an extension module, or a library that gives it a feature."""
 
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 from wheelfarm_common.diagnosis.findings import Finding, find
+from wheelfarm_common.diagnosis.rulebook import Lack
 from wheelfarm_common.model.states import Reason
+from wheelfarm_common.model.text import one_line
+from wheelfarm_slave.repair.debian import Suppliers
+from wheelfarm_slave.repair.hints import Hints
+from wheelfarm_slave.repair.outcomes import noticed
+from wheelfarm_slave.repair.pc_wheel import PcWheel, extensions_in, library_name
+from wheelfarm_slave.sandbox.root import Root
+from wheelfarm_slave.verify.binaries import find_library, read_binary
 
 _STARTED = re.compile(r"""building ['"]([\w./]+)['"] extension""")
 _SIGNS_OF_FAILURE = (
@@ -16,7 +27,91 @@ _ABSENT_FEATURE = re.compile(
     r"^\S* +(?:\*\*\* )?([A-Z][A-Z0-9_]{1,30})(?: *: not found|(?: \([\w/ ]+\))? support not available)$",
     re.MULTILINE,
 )
-_MAX_FEATURES = 12
+_MAX_NAMED = 12
+
+# For each kind of gap, the warning that a wheel gets if no repair closes it.
+_WARNINGS = {
+    "absent-extension": "Upstream's wheel for PCs has the compiled {}, and this one does not. "
+    "A recipe can add the build requirement, package or variable that the build wants for that.",
+    "uncompiled-cython": "Its Cython code ({}) is not compiled. A recipe can add Cython to the build.",
+    "absent-library": "Upstream's wheel for PCs bundles {}, which this one does not use, so it may lack a "
+    "feature. A recipe can add the Debian package, if the target has one that is new enough.",
+    "absent-feature": "It was built without {}. A recipe can add their packages.",
+}
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a try made, as far as gaps are concerned."""
+
+    binaries: Sequence[str]
+    """The wheels' ELF files."""
+    libraries: Collection[str]
+    """The files of the system that those load, directly or not."""
+    build_requirements: Sequence[str]
+    log: str
+
+
+def find_gaps(made: Contents, pc: PcWheel | None, hints: Hints, suppliers: Suppliers) -> tuple[Finding, ...]:
+    def gap(name: str, subject: str, lack: Lack | None = None) -> Finding:
+        return noticed(name, "The wheel lacks {subject}", subject, lack)
+
+    gaps = [gap("absent-extension", name) for name in _absent_extensions(made, pc)]
+    has_cython = any(pin.lower().startswith("cython==") for pin in made.build_requirements)
+    if not gaps and not made.binaries and not has_cython:
+        gaps += [gap("uncompiled-cython", name) for name in hints.cython_sources]
+    if pc and pc.libraries:
+        gaps += [
+            gap("absent-library", x, Lack.LIBRARY) for x in _absent_libraries(made, pc, hints, suppliers)
+        ]
+    else:
+        # Some builds print a table of their features. It says less than a wheel that PCs really get.
+        names = dict.fromkeys(_ABSENT_FEATURE.findall(made.log))
+        gaps += [gap("absent-feature", name, Lack.SOFTWARE) for name in names]
+    return tuple(gaps)
+
+
+def gap_warnings(gaps: Sequence[Finding]) -> Iterator[str]:
+    for kind, warning in _WARNINGS.items():
+        if names := [gap.subject or "" for gap in gaps if gap.rule.name == kind]:
+            more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+            yield warning.format(one_line(", ".join(names[:_MAX_NAMED]), 300) + more)
+
+
+def _absent_extensions(made: Contents, pc: PcWheel | None) -> list[str]:
+    return sorted(pc.extensions - extensions_in(made.binaries)) if pc else []
+
+
+def _absent_libraries(made: Contents, pc: PcWheel, hints: Hints, suppliers: Suppliers) -> list[str]:
+    """Upstream also bundles all that its libraries need, and Debian's builds of them need other things.
+
+    A list of files can't tell the two apart, so the project's build scripts must name the library.
+    """
+    ours = set(map(library_name, (*made.libraries, *made.binaries)))
+    absent = [spelled for name, spelled in pc.libraries.items() if name not in ours]
+    absent = [name for name in absent if not hints.has_folder_for(library_name(name))]
+    named = [name for name in absent if hints.mentions(name) or hints.mentions(library_name(name))]
+    if len(absent) == len(pc.libraries):
+        return sorted(named or absent)
+    # One that Debian does not have by itself is mostly a part of another, split off in a later release.
+    return sorted(name for name in named if suppliers.of(Lack.LIBRARY, name))
+
+
+def loaded_libraries(linked: Iterable[str], root: Root) -> set[str]:
+    """The linked libraries, and all that the loader takes with them."""
+    found, pending = set(), list(linked)
+    while pending:
+        if (library := pending.pop()) not in found:
+            found.add(library)
+            if file := root.locate(find_library(library, (), root) or library):
+                pending += _needed_by(file)
+    return found
+
+
+@functools.lru_cache(maxsize=1024)
+def _needed_by(file: Path) -> tuple[str, ...]:
+    binary = read_binary(file.parent, file.name) if ".so" in file.name else None
+    return binary.needed if binary else ()
 
 
 def fallback_findings(log: str, binaries: Sequence[str]) -> tuple[Finding, ...]:
@@ -32,9 +127,3 @@ def fallback_findings(log: str, binaries: Sequence[str]) -> tuple[Finding, ...]:
         each.rule.reason is Reason.COMPILE_ERROR or each.rule.name in _COMPILER_RULES for each in findings
     )
     return findings if has_failed else ()
-
-
-def feature_warnings(log: str) -> tuple[str, ...]:
-    """From the table of optional libraries that some builds print."""
-    names = list(dict.fromkeys(_ABSENT_FEATURE.findall(log)))[:_MAX_FEATURES]
-    return (f"It was built without {', '.join(names)}. A recipe can add their packages.",) if names else ()

@@ -1,6 +1,6 @@
 """How one try ended, and the diagnoses for what its log can't show: a limit, or an error outside pip."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelfarm_common.diagnosis.findings import Finding
@@ -13,6 +13,7 @@ from wheelfarm_common.wheels.checks import NewerProcessorError, WrongMachineErro
 from wheelfarm_slave.building import errors
 from wheelfarm_slave.roots.apt import UnknownPackageError
 from wheelfarm_slave.sandbox.limits import Exceeded
+from wheelfarm_slave.sandbox.runner import CHANGES_MB
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class BuiltWheel:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Wheels with no diagnosis are a success. Wheels with one may be published, but could be better."""
+    """Wheels with a diagnosis or a gap may be published, but could be better. Other wheels are a success."""
 
     wheels: tuple[BuiltWheel, ...] = ()
     diagnosis: Diagnosis | None = None
@@ -40,11 +41,13 @@ class Outcome:
     is_final: bool = False
     """No recipe can change it: a limit was reached, or the sdist is unusable."""
     seconds: float = 0
+    gaps: tuple[Finding, ...] = ()
+    """What the wheels lack, although they load."""
     used_native_tools: bool = False
 
     @property
     def is_success(self) -> bool:
-        return bool(self.wheels) and self.diagnosis is None
+        return bool(self.wheels) and self.diagnosis is None and not self.gaps
 
     @property
     def binaries(self) -> int:
@@ -85,9 +88,9 @@ LIMITS = {
         "If it is only very parallel, lower its number of jobs through the environment in a recipe.",
     ),
     Exceeded.DISK: Diagnosis(
-        Reason.UNKNOWN,
+        Reason.OUT_OF_DISK,
         "The build passed its limit of disk space.",
-        "Raise the limit if it really needs more.",
+        "Raise WHEELFARM_BUILD_DISK_MB if it really needs more.",
     ),
 }
 
@@ -96,6 +99,22 @@ INT_LENGTHS = Diagnosis(
     "The extension loads, but passes lengths in a way that this Python refuses at each call.",
     "Use a newer release.",
 )
+
+
+def diagnose_disk_limit(limit_mb: int) -> Diagnosis:
+    return replace(
+        LIMITS[Exceeded.DISK], summary=f"The build passed its limit of {limit_mb} MiB of disk space."
+    )
+
+
+def diagnose_full_root(evidence: tuple[str, ...]) -> Diagnosis:
+    """A full disk of the slave's is a MachineError, so what a log calls full is the sandbox's root."""
+    return Diagnosis(
+        Reason.OUT_OF_DISK,
+        f"The build passed the sandbox's limit of {CHANGES_MB} MiB for files outside its own folders.",
+        "Have it write to its source folder, $TMPDIR or /tmp, with a variable or a patch in a recipe.",
+        evidence,
+    )
 
 
 def diagnose_error(error: FarmError) -> Diagnosis:

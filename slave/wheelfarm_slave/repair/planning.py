@@ -1,38 +1,113 @@
-"""Setting up an attempt's search: what the first try has, and where its repairs come from."""
+"""What an attempt knows before its first try: what the project wants, and where repairs can come from."""
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterator, Sequence
 
+from wheelfarm_common.diagnosis.findings import Finding
+from wheelfarm_common.diagnosis.rulebook import Lack
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.source import Source
 from wheelfarm_slave.repair.changes import Change
-from wheelfarm_slave.repair.debian import Suppliers
+from wheelfarm_slave.repair.debian import Suppliers, preferred
+from wheelfarm_slave.repair.gaps import Contents, find_gaps, loaded_libraries
 from wheelfarm_slave.repair.hints import Hints
 from wheelfarm_slave.repair.outcomes import Outcome
+from wheelfarm_slave.repair.pc_wheel import PcWheel, fetch_pc_wheel, library_name
 from wheelfarm_slave.repair.remedies import Repair, propose, remedies
-from wheelfarm_slave.repair.search import Search
+from wheelfarm_slave.repair.search import Search, Start
+from wheelfarm_slave.roots.apt import ArchiveError
 from wheelfarm_slave.roots.contents import FileIndex
+from wheelfarm_slave.roots.debian_packaging import Library, debian_packaging
+from wheelfarm_slave.verify.verification import Verification
+
+_EXTERNAL_LOOKUPS = {"build-requires": (Lack.PROGRAM, Lack.SOFTWARE), "host-requires": (Lack.SOFTWARE,)}
 
 
-def plan_search(attempt: Attempt, source: Source, announce: Callable[[str], None]) -> Search:
-    hints = Hints(source)
-    suppliers = Suppliers(FileIndex(attempt.roots), attempt.order.target.machine.triplet)
+class Plan:
+    def __init__(self, attempt: Attempt, source: Source) -> None:
+        self._attempt = attempt
+        self._hints = Hints(source)
+        self._index = FileIndex(attempt.roots)
+        self._suppliers = Suppliers(self._index, attempt.order.target.machine.triplet)
+        self._pc_wheel = fetch_pc_wheel(attempt)
 
-    def repairs(outcome: Outcome) -> Iterator[Repair]:
-        proposed = propose(outcome, suppliers, hints)
-        return (repair for repair in proposed if not _is_met(repair.change, outcome, attempt))
+    @functools.cached_property
+    def start(self) -> Start:
+        order = self._attempt.order
+        learned = Change.from_recipe(order.learned)
+        return Start(self._needs(), self._features(), learned, order.period_tools_allowed)
 
-    return Search(Change.from_recipe(attempt.order.learned), _foreseen(attempt, hints), repairs, announce)
+    def search(self, announce: Callable[[str], None]) -> Search:
+        if features := self.start.features:
+            self._attempt.log.note(f"for all of its features, the project wants: {' '.join(features)}")
+        return Search(self.start, self._repairs, announce)
+
+    def gaps(
+        self, verified: Sequence[Verification], packages: Sequence[str], requirements: Sequence[str], log: str
+    ) -> tuple[Finding, ...]:
+        """What the wheels lack, that were built with those Debian packages and build requirements."""
+        libraries = {library for each in verified for library in each.linked}
+        if self._pc_wheel and self._pc_wheel.libraries:
+            libraries = loaded_libraries(libraries, self._attempt.roots.build(packages))
+        made = Contents([x for each in verified for x in each.checked.binaries], libraries, requirements, log)
+        return find_gaps(made, self._pc_wheel, self._hints, self._suppliers)
+
+    def _repairs(self, outcome: Outcome) -> Iterator[Repair]:
+        present = {pin.partition("=")[0] for pin in outcome.debian_packages}
+        present |= self._attempt.roots.build().packages.keys()
+
+        def is_new(change: Change) -> bool:
+            return bool(change.without_packages(present))
+
+        return propose(outcome, self._suppliers, self._hints, is_new)
+
+    def _needs(self) -> Change:
+        """What the sdist plainly needs. A Rust backend that finds no toolchain would try to download one."""
+        toolchains = remedies()["missing-rust"] if self._hints.has_rust_backend else ()
+        rust = next((x for x in toolchains if self._attempt.roots.apt.has(x.debian_packages[0])), Change())
+        # Such a script may choose the wheel's dependencies by the board, and say nothing if it finds none.
+        is_for_a_pi = self._attempt.order.target.architecture != "x86_64"
+        return rust + Change(as_pi=is_for_a_pi and self._hints.looks_for_a_board)
+
+    def _features(self) -> tuple[str, ...]:
+        """The Debian packages of a full build, by the project's [external] table and by Debian."""
+        try:
+            wanted = [*self._declared(), *self._as_in_debian()]
+        except ArchiveError as error:
+            self._attempt.log.note(f"The project's libraries were not looked up. {error.cause}")
+            return ()
+        return tuple(x for x in dict.fromkeys(wanted) if x not in self._attempt.roots.build().packages)
+
+    def _declared(self) -> Iterator[str]:
+        for key, name in self._hints.external():
+            if key == "debian":
+                found = [Change(debian_packages=(name,))] if self._attempt.roots.apt.has(name) else []
+            else:
+                found = [each for lack in _EXTERNAL_LOOKUPS[key] for each in self._suppliers.of(lack, name)]
+            if found:
+                yield from found[0].debian_packages
+            else:
+                self._attempt.log.note(f"No Debian package is known for {name}, which [external] names.")
+
+    def _as_in_debian(self) -> Iterator[str]:
+        if not self._hints.has_code_to_compile and not self._pc_wheel:
+            return
+        packaging = debian_packaging(self._attempt.roots, self._attempt.order.project)
+        for library in packaging.libraries if packaging else ():
+            if is_feature(library, self._hints, self._pc_wheel, self._index.files_of):
+                yield preferred(library.development, self._suppliers)
+        yield from packaging.tools if packaging else ()
 
 
-def _foreseen(attempt: Attempt, hints: Hints) -> Change:
-    """What the sdist plainly needs. A Rust backend that finds no toolchain would try to download one."""
-    toolchains = remedies()["missing-rust"] if hints.has_rust_backend else ()
-    return next((each for each in toolchains if attempt.roots.apt.has(each.debian_packages[0])), Change())
+def is_feature(library: Library, hints: Hints, pc: PcWheel | None, files: Callable[[str], list[str]]) -> bool:
+    """False for a library that the sdist has its own copy of, which Debian replaces only by policy."""
 
+    def is_in_pc_wheel(packages: Sequence[str]) -> bool:
+        names = {library_name(path) for package in packages for path in files(package) if ".so" in path}
+        return pc is not None and not names.isdisjoint(pc.libraries)
 
-def _is_met(change: Change, outcome: Outcome, attempt: Attempt) -> bool:
-    """Whether a change only names Debian packages that the failed try had already."""
-    if change != Change(debian_packages=change.debian_packages):
-        return False
-    added = {pin.partition("=")[0] for pin in outcome.debian_packages}
-    return set(change.debian_packages) <= added | attempt.roots.build().packages.keys()
+    if library.is_indirect:
+        return is_in_pc_wheel(library.runtime)
+    headers = [path for package in library.headers_in for path in files(package) if "/include/" in path]
+    # A copy in the sdist may be unused by default. Then PCs get the library, or what it is built on.
+    return not hints.has_copy_of(headers) or is_in_pc_wheel(library.runtime + library.brings)

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib import resources
 from typing import Any
@@ -20,6 +20,7 @@ from wheelfarm_slave.repair.hints import Hints
 from wheelfarm_slave.repair.outcomes import Outcome
 
 _FINDINGS_PER_RULE = 3
+_MAX_GAPS = 12
 _SUBJECT = "{subject}"
 _GUESSES_MAY_HELP = (
     Reason.UNKNOWN,
@@ -37,6 +38,8 @@ class Repair:
     cause: Finding | None = None
     is_guess: bool = False
     """Made on a hint, so that what it adds has yet to prove necessary."""
+    is_for_gaps: bool = False
+    """Made for a wheel that loads, and that it is to make whole."""
 
     @property
     def sentence(self) -> str:
@@ -49,21 +52,51 @@ def remedies() -> dict[str, tuple[Change, ...]]:
     return {name: tuple(from_json(Change, each) for each in row) for name, row in _load("remedies").items()}
 
 
-def propose(outcome: Outcome, suppliers: Suppliers, hints: Hints) -> Iterator[Repair]:
+def propose(
+    outcome: Outcome, suppliers: Suppliers, hints: Hints, is_new: Callable[[Change], bool] = bool
+) -> Iterator[Repair]:
+    """`is_new` says whether a change adds anything to what the try had."""
+
+    def repairs(finding: Finding, *, is_guess: bool, is_cause: bool = True) -> Iterator[Repair]:
+        for change in filter(is_new, changes_for(finding, suppliers)):
+            yield Repair(change, finding.diagnosis.summary, finding if is_cause else None, is_guess)
+
     reason = outcome.diagnosis.reason if outcome.diagnosis else None
     takes_guesses = not outcome.wheels and reason in _GUESSES_MAY_HELP
-    for rule, findings in itertools.groupby(outcome.findings, key=lambda finding: finding.rule):
-        # A log rule with no reason is only a hint. A finding from outside the log has no patterns.
-        is_hint = rule.reason is Reason.UNKNOWN and bool(rule.patterns)
-        if takes_guesses or not is_hint or rule.name in remedies():
-            for finding in itertools.islice(findings, _FINDINGS_PER_RULE):
-                is_guess = is_hint or rule.lack is Lack.WORDS
-                for change in changes_for(finding, suppliers):
-                    yield Repair(change, finding.diagnosis.summary, finding, is_guess)
+    by_rule = itertools.groupby(outcome.findings, key=lambda finding: finding.rule)
+    findings = [each for _, group in by_rule for each in itertools.islice(group, _FINDINGS_PER_RULE)]
+    exact = [finding for finding in findings if not _is_hint(finding)]
+    for finding in exact:
+        yield from repairs(finding, is_guess=finding.rule.lack is Lack.WORDS)
+    for finding in exact:
+        for way in hints.ways_round(finding):
+            yield from (replace(each, cause=finding) for each in repairs(way, is_guess=False))
+    for finding in filter(_is_hint, findings):
+        if takes_guesses or finding.rule.name in remedies():
+            yield from repairs(finding, is_guess=True)
     switches = hints.switches(reason) if reason else ()
     for finding in itertools.chain(switches, hints.needs(suppliers) if takes_guesses else ()):
-        for change in itertools.islice(changes_for(finding, suppliers), 1):
-            yield Repair(change, finding.diagnosis.summary, is_guess=True)
+        yield from itertools.islice(repairs(finding, is_guess=True, is_cause=False), 1)
+    causes = [gap for gap in outcome.gaps if gap.rule.lack][:_MAX_GAPS]
+    if len(causes) < len(outcome.gaps):
+        causes += hints.ways_to_compile(outcome.build_requirements)
+    first_answers = (next(changes_for(each, suppliers), Change()) for each in causes)
+    yield from _for_gaps(outcome.gaps, list(filter(is_new, first_answers)))
+
+
+def _is_hint(finding: Finding) -> bool:
+    """A log rule that has no reason only says where to look. A finding from outside the log is exact."""
+    return finding.rule.reason is Reason.UNKNOWN and bool(finding.rule.patterns)
+
+
+def _for_gaps(gaps: Sequence[Finding], changes: Sequence[Change]) -> Iterator[Repair]:
+    """All changes in one try, since each try is a whole build. If that breaks it, each by itself."""
+    names = [gap.subject or "" for gap in gaps]
+    why = f"The wheel lacks {', '.join(names[:3])}{' and more' if names[3:] else ''}"
+    if changes:
+        yield Repair(sum(changes, Change()), why, is_for_gaps=True)
+    for change in changes[:_FINDINGS_PER_RULE] if len(changes) > 1 else ():
+        yield Repair(change, why, is_for_gaps=True)
 
 
 def changes_for(finding: Finding, suppliers: Suppliers) -> Iterator[Change]:
@@ -81,8 +114,9 @@ def changes_for(finding: Finding, suppliers: Suppliers) -> Iterator[Change]:
 
 def _with_subject(change: Change, words: list[str]) -> Change:
     filled: dict[str, Any] = {name: tuple(words) for name, x in vars(change).items() if x == (_SUBJECT,)}
-    if _SUBJECT in change.variables:
-        filled["variables"] = dict(word.split("=", 1) for word in words)
+    for name in ("variables", "links"):
+        if _SUBJECT in getattr(change, name):
+            filled[name] = dict(word.split("=", 1) for word in words)
     return replace(change, **filled)
 
 

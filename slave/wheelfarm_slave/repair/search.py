@@ -1,7 +1,8 @@
 """The bounded search for a change that builds: follow each repair that helps, and undo those that do not."""
 
+import re
 from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from wheelfarm_common.model.states import Reason
@@ -17,6 +18,7 @@ _LONGEST_TRY_TO_REPEAT = 600
 _OLDER_TOOLS_MAY_HELP = frozenset(Reason) - {
     Reason.MISSING_SYSTEM_PACKAGE,
     Reason.NEEDS_NETWORK,
+    Reason.OUT_OF_DISK,
     Reason.OUT_OF_MEMORY,
     Reason.REFUSES_TO_BUILD,
     Reason.UNSUPPORTED_ARCHITECTURE,
@@ -32,6 +34,23 @@ _PERIOD_TOOLS = Repair(Change(period_tools=True), "No other repair is left")
 _MAY_BE_THE_TOOLS = (Reason.COMPILE_ERROR, Reason.UNKNOWN)
 _EMULATED_ONLY = Repair(Change(emulated_only=True), "The build used native tools. Trying once without them.")
 _Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Start:
+    """What is known before the first try."""
+
+    needs: Change = field(default_factory=Change)
+    """What every try has."""
+    features: tuple[str, ...] = ()
+    """Debian packages that make the wheel whole, and that it may be possible to build without."""
+    learned: Change = field(default_factory=Change)
+    """What an earlier build needed. It may have gone stale."""
+    period_tools_allowed: bool = True
+
+    @property
+    def fullest(self) -> Change:
+        return self.needs + Change(debian_packages=self.features) + self.learned
 
 
 @dataclass(frozen=True)
@@ -58,19 +77,18 @@ class Search:
 
     def __init__(
         self,
-        learned: Change,
-        foreseen: Change,
+        start: Start,
         propose: Callable[[Outcome], Iterable[Repair]],
         announce: Callable[[str], None],
     ) -> None:
         self._propose = propose
         self._announce = announce
-        self._has_last_resort = True
+        self._has_last_resort = start.period_tools_allowed
         self._tried: list[Change] = []
         self._guesses = 0
         self._useless: list[tuple[tuple[str, str], Change]] = []
         self._dead_ends: list[Step] = []
-        self._tries = self._find(learned, foreseen)
+        self._tries = self._find(start)
         self.next_try: Change | None = next(self._tries)
 
     def record(self, outcome: Outcome) -> None:
@@ -79,24 +97,40 @@ class Search:
         except StopIteration as end:
             self.next_try, self.best = None, end.value
 
-    def _find(self, learned: Change, foreseen: Change) -> _Tries[Step]:
-        found = None
-        if learned:
-            self._announce(f"An earlier build needed {describe(learned)}. Trying that first.")
-            found = yield from self._explore((yield from self._try(learned)))
-        if found is None and foreseen not in self._tried:
-            if learned:
-                self._announce("What the earlier build needed does not help. Trying without it.")
+    def _find(self, start: Start) -> _Tries[Step]:
+        """Start with all that is known. If that fails, do without what was learned, then the features."""
+        if start.learned:
+            self._announce(f"An earlier build needed {describe(start.learned)}. Trying that first.")
+        found = yield from self._explore((yield from self._try(start.fullest)))
+        full = start.needs + Change(debian_packages=start.features)
+        if self._must_start_again(found, full):
+            self._announce("What the earlier build needed does not help. Trying without it.")
             # What a stale recipe led to says little about this release, unless it is a wheel.
             self._dead_ends = [step for step in self._dead_ends if step.outcome.wheels]
-            found = yield from self._explore((yield from self._try(foreseen)))
+            found = yield from self._explore((yield from self._try(full)))
+        failure = max(self._dead_ends, key=self._progress).outcome if self._dead_ends else None
+        for dropped in (_blamed(start.features, failure), set(start.features)) if failure else ():
+            if self._must_start_again(found, lesser := full.without_packages(dropped)):
+                self._announce(f"The full build fails. Trying without {', '.join(sorted(dropped))}.")
+                step = yield from self._try(lesser)
+                is_late = _reason(step.outcome) is Reason.TIMEOUT
+                found = (
+                    self._out_of_time(lesser, step.outcome) if is_late else (yield from self._explore(step))
+                )
         found = found or (yield from self._try_emulated())
+        return _warn_of_lost_features((yield from self._choose(found)), start.features, failure)
+
+    def _must_start_again(self, found: Step | None, change: Change) -> bool:
+        """Less to build with closes no gap, so a wheel that only has gaps is kept."""
+        has_wheel = any(step.outcome.wheels and not step.outcome.diagnosis for step in self._dead_ends)
+        return found is None and not has_wheel and change not in self._tried
+
+    def _choose(self, found: Step | None) -> _Tries[Step]:
         if found and found.outcome.is_success:
             return (yield from self._prune(found))
-        if usable := [step for step in self._dead_ends if step.outcome.wheels]:
-            is_waiting = found is not None and bool(found.outcome.needs)
-            if not is_waiting:
-                return max(usable, key=lambda step: (step.outcome.binaries, -step.depth))
+        is_waiting = found is not None and bool(found.outcome.needs)
+        if not is_waiting and (usable := [step for step in self._dead_ends if step.outcome.wheels]):
+            return max(usable, key=_quality)
         return found or max(self._dead_ends, key=self._progress)
 
     def _try_emulated(self) -> _Tries[Step | None]:
@@ -129,7 +163,17 @@ class Search:
                 continue
             self._announce(repair.sentence)
             outcome = (yield from self._try(change)).outcome
-            if _helped(repair, step.outcome, outcome):
+            if _reason(outcome) is Reason.TIMEOUT and (repair.is_guess or repair is _PERIOD_TOOLS):
+                return self._out_of_time(change, outcome)
+            if repair.is_for_gaps:
+                is_better = not (outcome.wheels and step.outcome.wheels) or len(outcome.gaps) < len(
+                    step.outcome.gaps
+                )
+                deeper = Step(change, outcome, step.depth + 1, step.doubtful)
+                found = (yield from self._explore(deeper)) if is_better else None
+                if found or outcome.wheels:
+                    return found
+            elif _helped(repair, step.outcome, outcome):
                 doubtful = step.doubtful + _doubtful(repair, step.outcome, outcome)
                 if found := (yield from self._explore(Step(change, outcome, step.depth + 1, doubtful))):
                     return found
@@ -139,6 +183,15 @@ class Search:
             elif repair.cause and not repair.is_guess:
                 self._useless.append((repair.cause.key, repair.change))
         return None
+
+    def _out_of_time(self, change: Change, outcome: Outcome) -> Step:
+        """A try on the off chance must not hide why the build failed."""
+        failures = [step for step in self._dead_ends if step.outcome.diagnosis]
+        step = max(failures, key=self._progress, default=Step(change, outcome))
+        if (diagnosis := step.outcome.diagnosis) is None or not failures:
+            return step
+        advice = f"{diagnosis.advice} A further try, with {describe(change) or 'less'}, ran out of time."
+        return replace(step, outcome=replace(step.outcome, diagnosis=replace(diagnosis, advice=advice)))
 
     def _repairs(self, step: Step) -> Iterator[Repair]:
         yield from self._propose(step.outcome)
@@ -177,6 +230,30 @@ class Search:
         reason = _reason(step.outcome)
         is_telling = not step.change.period_tools or reason is Reason.MISSING_SYSTEM_PACKAGE
         return is_telling, reason is not None, step.depth
+
+
+def _quality(step: Step) -> tuple[int, int, int]:
+    return -len(step.outcome.gaps), step.outcome.binaries, -step.depth
+
+
+def _blamed(packages: tuple[str, ...], failure: Outcome) -> set[str]:
+    """Those whose library the failure names."""
+    evidence = " ".join(line for each in failure.findings for line in each.evidence[:1]).lower()
+    evidence += " ".join(failure.diagnosis.evidence).lower() if failure.diagnosis else ""
+    stems = {package: re.sub(r"^lib|[\d.-]*-dev$", "", package) for package in packages}
+    return {package for package, stem in stems.items() if len(stem) > 2 and stem in evidence}
+
+
+def _warn_of_lost_features(step: Step, features: tuple[str, ...], failure: Outcome | None) -> Step:
+    had = {*step.change.debian_packages, *(pin.partition("=")[0] for pin in step.outcome.debian_packages)}
+    lost = [package for package in features if package not in had]
+    if not lost or not step.outcome.wheels or failure is None or failure.diagnosis is None:
+        return step
+    warning = (
+        f"It was built without {', '.join(lost)}, which a full build has, and so may lack features. "
+        f"The full build failed: {failure.diagnosis.summary} A recipe can add what that build needs."
+    )
+    return replace(step, outcome=replace(step.outcome, warnings=(warning, *step.outcome.warnings)))
 
 
 def _ends_search(outcome: Outcome) -> bool:

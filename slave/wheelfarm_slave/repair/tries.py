@@ -1,6 +1,7 @@
 """The two halves of a try: build with a change, and verify what came out."""
 
 import itertools
+import json
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,16 +21,19 @@ from wheelfarm_slave.building.errors import BuildError, CorruptArchiveError, Dow
 from wheelfarm_slave.repair import fake_pi
 from wheelfarm_slave.repair.changes import TOOLS_FROM_DEBIAN, Change, whole_recipe
 from wheelfarm_slave.repair.crates import crate_mounts
-from wheelfarm_slave.repair.gaps import fallback_findings, feature_warnings
+from wheelfarm_slave.repair.gaps import fallback_findings, gap_warnings
 from wheelfarm_slave.repair.outcomes import (
     INT_LENGTHS,
     LIMITS,
     BuiltWheel,
     Outcome,
+    diagnose_disk_limit,
     diagnose_error,
+    diagnose_full_root,
     diagnose_refusal,
     noticed,
 )
+from wheelfarm_slave.repair.planning import Plan
 from wheelfarm_slave.roots.apt import UnknownPackageError
 from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.limits import Exceeded
@@ -54,8 +58,9 @@ class Unverified:
 
 
 class Tries:
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: Attempt, plan: Plan) -> None:
         self._attempt = attempt
+        self._plan = plan
         self._numbers = itertools.count(1)
         self._successes: list[tuple[Recipe, Outcome]] = []
 
@@ -70,7 +75,7 @@ class Tries:
             if same := next((each for tried, each in self._successes if self._is_same(tried, recipe)), None):
                 attempt.log.note("The other Debian packages depend on it, so the last build stands.")
                 return same
-            result = self._run_pip(recipe)
+            result = self._run_pip(recipe, change.links)
         except InvalidWheelError as error:
             return Outcome(diagnosis=diagnose_error(error))
         except (BuildError, UnknownPackageError) as error:
@@ -99,12 +104,16 @@ class Tries:
             self._successes.append((built.recipe, outcome))
         return outcome
 
-    def _run_pip(self, recipe: Recipe) -> PipResult:
+    def _run_pip(self, recipe: Recipe, links: dict[str, str]) -> PipResult:
         attempt, asked, mounts = self._attempt, Change.from_recipe(recipe), [_REGENERATE, _SHIMS]
         if asked.regenerate_cython:
             recipe = _REGENERATING_COMPILERS | recipe
         if asked.fetch_crates:
             mounts += crate_mounts(attempt, attempt.roots.build(recipe.debian_packages))
+        if links:
+            listed = attempt.slot.workspace / "source-links.json"
+            listed.write_text(json.dumps(links))
+            mounts.append(Mount(listed, f"/opt/{listed.name}"))
         if asked.as_pi:
             mounts += fake_pi.mounts(attempt.slot.workspace / "fake-pi")
         return attempt.try_build(recipe, provided=_tools_from_debian(recipe), mounts=mounts)
@@ -129,7 +138,8 @@ class Tries:
         return outcome
 
     def _stopped(self, limit: Exceeded) -> Outcome:
-        diagnosis = LIMITS[limit]
+        disk_mb = self._attempt.order.limits.disk_mb
+        diagnosis = diagnose_disk_limit(disk_mb) if limit is Exceeded.DISK else LIMITS[limit]
         if limit is Exceeded.MEMORY and self._attempt.slot.cores > 1:
             return Outcome(diagnosis=diagnosis, findings=(noticed("memory-limit", diagnosis.summary),))
         return Outcome(diagnosis=diagnosis, is_final=True)
@@ -159,28 +169,33 @@ class Tries:
             for each in verified
         )
         findings = fallback_findings(built.log, [path for each in verified for path in each.checked.binaries])
+        gaps = self._plan.gaps(
+            verified, built.recipe.debian_packages, built.result.build_requirements, built.log
+        )
         if unusable := next(filter(None, (each.judgement.diagnosis for each in verified)), None):
             # The part that is missing may be an extension that failed quietly.
             self._attempt.log.note(unusable.summary)
-            return Outcome(diagnosis=unusable, findings=findings)
+            return Outcome(diagnosis=unusable, findings=findings, gaps=gaps)
         warnings = tuple(one_line(warning) for each in verified for warning in each.judgement.warnings)
-        warnings = (*feature_warnings(built.log), *warnings)
+        warnings = (*gap_warnings(gaps), *warnings)
         if findings:
             self._attempt.log.note("The build passed, but left out an extension that did not compile.")
             diagnosis = explain(findings)
             warnings = (f"An optional extension did not compile. {diagnosis.summary}", *warnings)
-            return Outcome(wheels, diagnosis, findings, warnings=warnings)
+            return Outcome(wheels, diagnosis, findings, warnings=warnings, gaps=gaps)
         # Only where an int is as wide as a Py_ssize_t can the macro be defined behind the code's back.
         is_32_bit = self._attempt.order.target.machine.debian == "armhf"
         if is_32_bit and any(each.has_int_lengths for each in verified):
             findings = (noticed("int-lengths", INT_LENGTHS.summary),)
-            return Outcome(wheels, INT_LENGTHS, findings, warnings=warnings)
-        return Outcome(wheels, warnings=warnings)
+            return Outcome(wheels, INT_LENGTHS, findings, warnings=warnings, gaps=gaps)
+        return Outcome(wheels, warnings=warnings, gaps=gaps)
 
 
 def failure_in(log: str, project: str) -> Outcome:
     """The outcome of a try in which pip made no wheel."""
     findings = tuple(finding for finding in find(log) if _is_credible(finding, project))
+    if findings and findings[0].rule.reason is Reason.OUT_OF_DISK:
+        return Outcome(diagnosis=diagnose_full_root(findings[0].evidence), is_final=True)
     return Outcome(diagnosis=explain(findings), findings=findings)
 
 

@@ -133,10 +133,28 @@ class Apt:
         """Those of all real packages."""
         return frozenset(self.query("pkgnames").split())
 
+    def package_lists(self) -> tuple[Path, ...]:
+        """The archive's Packages files."""
+        return tuple(sorted((self._lists() / "var/lib/apt/lists").glob("*_Packages")))
+
+    def source_lists(self) -> tuple[Path, ...]:
+        """The archive's Sources files, in gzip. A mirror of binary packages alone has none."""
+        try:
+            folder = self._other_lists("sources", "source lists", {"Origins": "$(COMPONENT)/source/Sources"})
+        except ArchiveError as error:
+            self._progress(f"doing without the source lists: {error.cause}")
+            return ()
+        return tuple(sorted(folder.glob("*_Sources.gz")))
+
     def contents(self) -> tuple[Path, ...]:
         """The archive's Contents files, in gzip, with a line `path  section/package,...` for each file."""
+        return tuple(
+            sorted(self._other_lists("contents", "file lists", _CONTENTS_PLACES).glob("*Contents-*.gz"))
+        )
+
+    def _other_lists(self, kind: str, what: str, places: dict[str, str]) -> Path:
         options = ["-oAcquire::IndexTargets::deb::Packages::DefaultEnabled=false"]
-        for name, place in _CONTENTS_PLACES.items():
+        for name, place in places.items():
             settings = {"MetaKey": place, "Description": name, "ShortDescription": name}
             settings |= {"KeepCompressed": "true", "KeepCompressedAs": "gz"}
             options += [
@@ -144,10 +162,8 @@ class Apt:
             ]
         key = f"{self._key}-{int(time.time() // _CONTENTS_LIFETIME)}"
         # Updates bring hardly a new file, and their lists change so often that a mirror may be behind.
-        state = self._cache.entry(
-            "contents", key, partial(self._update, "file lists", options, with_updates=False)
-        )
-        return tuple(sorted((state / "var/lib/apt/lists").glob("*Contents-*.gz")))
+        state = self._cache.entry(kind, key, partial(self._update, what, options, with_updates=False))
+        return state / "var/lib/apt/lists"
 
     def download(self, packages: Sequence[str], status: Path | None, folder: Path) -> list[Path]:
         """Fetch the packages into the folder, with all that they need beyond those in dpkg's status file."""

@@ -40,6 +40,15 @@ class FileIndex:
         """Whether there is a package of that name for development, or with a library or program."""
         return bool(self._select("package = ? LIMIT 1", package))
 
+    def files_of(self, package: str) -> list[str]:
+        """The package's headers, libraries and programs."""
+        return [file.path for file in self._select("package = ?", package)]
+
+    @property
+    def contents(self) -> tuple[Path, ...]:
+        """The Contents files that it is made from."""
+        return self._contents()[1]
+
     def _select(self, condition: str, value: str) -> list[DebianFile]:
         with closing(sqlite3.connect(f"{self._database.as_uri()}?immutable=1", uri=True)) as database:
             rows = database.execute(f"SELECT path, package FROM files WHERE {condition}", [value])
@@ -95,12 +104,17 @@ def _wanted_lines(triplet: str) -> re.Pattern[str]:
     )
 
 
-def _rows(contents: Path, wanted: re.Pattern[str]) -> Iterator[tuple[str, str, str]]:
+def matching_lines(contents: Path, wanted: re.Pattern[str]) -> Iterator[tuple[str, str]]:
+    """The pattern starts with a newline, and has two groups."""
     with gzip.open(contents, "rt", encoding="latin-1") as lines:
         while block := lines.read(_BLOCK_BYTES):
-            for path, owners in wanted.findall(f"\n{block}{lines.readline()}"):
-                for owner in owners.split(","):
-                    yield path.rpartition("/")[2].lower(), f"/usr/{path}", owner.rpartition("/")[2]
+            yield from wanted.findall(f"\n{block}{lines.readline()}")
+
+
+def _rows(contents: Path, wanted: re.Pattern[str]) -> Iterator[tuple[str, str, str]]:
+    for path, owners in matching_lines(contents, wanted):
+        for owner in owners.split(","):
+            yield path.rpartition("/")[2].lower(), f"/usr/{path}", owner.rpartition("/")[2]
 
 
 def _write(path: Path, rows: Iterable[tuple[str, str, str]]) -> None:

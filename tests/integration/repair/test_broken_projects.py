@@ -76,9 +76,13 @@ REPAIRED = {
     "unlinked-library": f"{YAML}, {LINKED.format('-lyaml')}",
     "abandoned-extension": "Debian's m4",
     "silent-fallback": YAML,
+    "own-copy": "BROKEN_DISTRIBUTION=standalone",
+    "quiet-cython": "the build requirement Cython",
+    "other-case": "",
 }
 FAILING = {
     "out-of-memory": "out-of-memory",
+    "out-of-disk": "out-of-disk",
     "metadata-mismatch": "metadata-mismatch",
     "requires-python": "unsupported-python",
     "refuses-to-build": "refuses-to-build",
@@ -108,7 +112,7 @@ BUILT_FOR_REAL = {
     *("common-symbols", "unlinked-library", "header-off-path", "foreign-flags", "newer-cpp-standard"),
     *("old-python-api", "removed-from-libc", "implied-include", "cmake-download"),
     *("abandoned-extension", "silent-fallback", "empty-wheel", "crashes", "wrong-entry-point"),
-    "unsatisfied-requirement",
+    *("unsatisfied-requirement", "own-copy", "quiet-cython", "other-case", "out-of-disk"),
 }
 
 
@@ -148,6 +152,7 @@ def test_a_project_that_nothing_repairs_fails_with_its_reason(builder, project):
     report = report_on(project, builder)
     assert (report.state, report.diagnosis.reason) == (State.FAILED, FAILING[project])
     assert report.diagnosis.evidence and report.diagnosis.advice
+    assert project != "out-of-disk" or "256 MiB" in report.diagnosis.summary
     assert not list(builder.slot.output.iterdir())
     with builder.slot.log.open() as stream:
         assert diagnose_log(stream).reason == FAILING[project]

@@ -8,20 +8,23 @@ import pytest
 from wheelfarm_common.diagnosis.findings import explain, find
 from wheelfarm_common.model.states import Reason
 from wheelfarm_slave.repair.changes import Change
-from wheelfarm_slave.repair.outcomes import LIMITS, BuiltWheel, Outcome
+from wheelfarm_slave.repair.outcomes import LIMITS, BuiltWheel, Outcome, noticed
 from wheelfarm_slave.repair.remedies import Repair
-from wheelfarm_slave.repair.search import MAX_TRIES, Search
+from wheelfarm_slave.repair.search import MAX_TRIES, Search, Start
 from wheelfarm_slave.sandbox.limits import Exceeded
 
 WHEELS = (BuiltWheel(Path("a.whl"), binaries=1),)
 SYNTAX = "a.c:1:1: error: expected ';'"
+TIMED_OUT = Outcome(diagnosis=LIMITS[Exceeded.TIME], is_final=True)
+GAPS = (noticed("absent-extension", "", "a._fast"),)
+WITH_GAPS = Outcome(WHEELS, gaps=GAPS)
 
 
 def lacking(*headers):
     return "\n".join(f"a.c:1:1: fatal error: {header}.h: No such file or directory" for header in headers)
 
 
-def search(build, learned=()):
+def search(build, learned=(), **known):
     """`build` takes the set of Debian packages. A header a.h is in both `a-first` and `a-second`."""
     tried = []
 
@@ -33,11 +36,15 @@ def search(build, learned=()):
         return Outcome(diagnosis=explain(find(result)), findings=find(result)) if result else Outcome(WHEELS)
 
     def propose(outcome):
+        if outcome.gaps:
+            yield Repair(Change(debian_packages=("filler",)), "A gap", is_for_gaps=True)
         for finding in outcome.findings:
             for rank in ("first", "second") if finding.rule.name == "missing-header" else ():
                 yield Repair(Change(debian_packages=(f"{finding.subject[:-2]}-{rank}",)), "Missing", finding)
 
-    searching = Search(Change(debian_packages=learned), Change(), propose, lambda sentence: None)
+    searching = Search(
+        Start(learned=Change(debian_packages=learned), **known), propose, lambda sentence: None
+    )
     while searching.next_try is not None:
         searching.record(run(searching.next_try))
     return searching.best, tried
@@ -102,7 +109,7 @@ def test_waiting_keeps_what_was_learned_so_far():
 
 def search_with_native_tools(emulated):
     failure = Outcome(diagnosis=explain(find(SYNTAX)), findings=find(SYNTAX))
-    searching, emulated_tries = Search(Change(), Change(), lambda outcome: (), lambda sentence: None), 0
+    searching, emulated_tries = Search(Start(), lambda outcome: (), lambda sentence: None), 0
     while (change := searching.next_try) is not None:
         emulated_tries += change.emulated_only
         searching.record(
@@ -120,3 +127,56 @@ def test_a_build_that_passes_only_without_native_tools_remembers_that():
 def test_an_emulated_try_that_does_no_better_is_made_once_and_changes_nothing(emulated):
     step, emulated_tries = search_with_native_tools(emulated)
     assert (step.change, step.outcome.diagnosis.reason, emulated_tries) == (Change(), Reason.COMPILE_ERROR, 1)
+
+
+def test_old_tools_are_not_tried_where_a_recipe_forbids_them():
+    _, tried = search(lambda packages: SYNTAX, period_tools_allowed=False)
+    assert tried == [Change()]
+
+
+def test_the_first_try_has_the_features_and_then_no_warning():
+    step, tried = search(lambda packages: "", learned=("a-first",), features=("libwebp-dev",))
+    assert (tried, step.outcome.warnings) == ([Change(("libwebp-dev", "a-first"))], ())
+
+
+def test_only_the_feature_that_breaks_the_build_is_dropped_and_a_warning_names_it():
+    def build(packages):
+        return "src/avif.c:1:1: error: too old" if "libavif-dev" in packages else ""
+
+    step, _ = search(build, features=("libwebp-dev", "libavif-dev"))
+    assert step.change == Change(("libwebp-dev",))
+    (warning,) = step.outcome.warnings
+    assert "without libavif-dev, which" in warning and "does not compile" in warning
+
+
+def test_all_features_are_dropped_if_the_failure_names_none():
+    step, _ = search(lambda packages: SYNTAX if packages else "", features=("libwebp-dev", "libavif-dev"))
+    assert step.change == Change()
+    assert "without libwebp-dev, libavif-dev, which" in step.outcome.warnings[0]
+
+
+@pytest.mark.parametrize("features", [(), ("libwebp-dev",)])
+def test_a_try_on_the_off_chance_that_runs_out_of_time_does_not_hide_the_failure(features):
+    results = iter([SYNTAX, TIMED_OUT])
+    step, _ = search(lambda packages: next(results), features=features, period_tools_allowed=not features)
+    assert step.outcome.diagnosis.reason is Reason.COMPILE_ERROR
+    assert "ran out of time" in step.outcome.diagnosis.advice
+
+
+def test_a_build_that_runs_out_of_time_after_a_sure_repair_has_timed_out():
+    step, _ = search(lambda packages: TIMED_OUT if packages else lacking("a"))
+    assert step.outcome.diagnosis.reason is Reason.TIMEOUT
+
+
+@pytest.mark.parametrize(
+    ("repaired", "packages", "gaps"),
+    [("", ("filler",), ()), (SYNTAX, (), GAPS), (WITH_GAPS, (), GAPS), (TIMED_OUT, (), GAPS)],
+)
+def test_a_wheel_with_a_gap_is_kept_unless_a_repair_gives_a_better_one(repaired, packages, gaps):
+    step, _ = search(lambda packages: repaired if packages else WITH_GAPS)
+    assert (step.change.debian_packages, step.outcome.wheels, step.outcome.gaps) == (packages, WHEELS, gaps)
+
+
+def test_a_gap_is_no_reason_to_build_again_with_less():
+    _, tried = search(lambda packages: WITH_GAPS, learned=("a-first",), features=("libwebp-dev",))
+    assert len(tried) == 2

@@ -1,0 +1,89 @@
+"""What upstream's own wheel for PCs holds. Only its list of files is read, and none of its code runs."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from wheelfarm_common.wheels.survey import installed_path
+from wheelfarm_slave.building.attempt import Attempt
+from wheelfarm_slave.building.downloads import Downloads
+from wheelfarm_slave.building.errors import DownloadError
+from wheelfarm_slave.roots.cache import cache_key
+
+_REMEMBERED_SECONDS = 86400
+_MAX_BINARIES = 2000
+_SHARED_OBJECT = re.compile(r"\.so(?:\.[\d.]+)?$")
+_EXTENSION = re.compile(r"([\w/]+)(?:\.(?:cpython|abi3)[\w-]*)?\.so")
+_BUNDLE = re.compile(r"\.libs/")
+_FOR_X86 = re.compile(r"(?:^|[._])(?:s?sse\d*|avx\w*|aesni|clmul|x86\w*|x64|amd64|fma\d?|bmi\d?)(?:$|[._])")
+_FOR_TESTS = re.compile(r"(?:^|\.)(?:tests?|_?test_\w+|\w+_tests?)(?:\.|$)")
+# Parts of a library's filename that only say which build of it this is.
+_BUILD_MARK = re.compile(r"[0-9a-f]{8}|r?\d*|scipy|serial|gnutls|openssl|mt")
+_SAME_JOB = {"openblas": "blas", "openblasp": "blas", "cblas": "blas", "lapack": "blas", "turbojpeg": "jpeg"}
+_SAME_JOB |= {"mariadb": "mysqlclient"}
+_OF_THE_COMPILER = {"gfortran", "quadmath", "gcc_s", "stdc++", "atomic"}
+
+
+@dataclass(frozen=True)
+class PcWheel:
+    extensions: frozenset[str] = frozenset()
+    """By the names that import them. Those for x86 processors and for the project's tests are left out."""
+    libraries: Mapping[str, str] = field(default_factory=dict)
+    """Those of the system that it bundles: for each `library_name`, the name that a linker would use."""
+
+
+def library_name(filename: str) -> str:
+    """The same for libSDL2_ttf-2-1a2b3c4d.0.so.0 and libSDL2_ttf-2.0.so.0: sdl_ttf."""
+    stem = filename.rpartition("/")[2].partition(".")[0].lower().removeprefix("lib")
+    words = [word for word in re.split(r"[-_]", stem) if not _BUILD_MARK.fullmatch(word)]
+    name = "_".join(bare if len(bare := word.rstrip("0123456789")) > 2 else word for word in words)
+    return _SAME_JOB.get(name, name)
+
+
+def _linker_name(filename: str) -> str:
+    if (name := library_name(filename)) in _SAME_JOB.values():
+        return name
+    stem = filename.rpartition("/")[2].partition(".")[0].removeprefix("lib")
+    return re.sub(r"(?:-[0-9a-f]{8}|-\d+)+$", "", stem)
+
+
+def extensions_in(files: Iterable[str]) -> set[str]:
+    found = set()
+    for name in files:
+        path = installed_path(name)
+        is_library = path.name.startswith("lib") and path.name.count(".") == 1
+        if not is_library and (module := _EXTENSION.fullmatch(str(path))):
+            # mypyc names a project's shared extension after a hash of its modules.
+            found.add(re.sub(r"[0-9a-f]{16,}__mypyc$", "__mypyc", module[1]).replace("/", "."))
+    return found
+
+
+def summarise(files: Iterable[str]) -> PcWheel:
+    names = list(files)
+    extensions = extensions_in(name for name in names if not _BUNDLE.search(name))
+    bundled = [name for name in names if _BUNDLE.search(name) and _SHARED_OBJECT.search(name)]
+    libraries = {library_name(name): _linker_name(name) for name in bundled}
+    return PcWheel(
+        frozenset(name for name in extensions if not _FOR_X86.search(name) and not _FOR_TESTS.search(name)),
+        {name: spelled for name, spelled in libraries.items() if name and name not in _OF_THE_COMPILER},
+    )
+
+
+def fetch_pc_wheel(attempt: Attempt) -> PcWheel | None:
+    """None if there is none, or if its list can't be had: the build does not depend on it."""
+    wheel, cache = attempt.order.pc_wheel, attempt.roots.cache
+    if wheel is None:
+        return None
+    key = cache_key("binaries of a wheel", wheel.url, wheel.hashes)
+    if (listed := cache.recall(key, _REMEMBERED_SECONDS)) is None:
+        try:
+            with closing(Downloads(attempt.order.upstream)) as downloads:
+                names = downloads.zip_names(wheel.url, attempt.slot.workspace)
+        except DownloadError as error:
+            attempt.log.note(f"The wheel will not be compared with upstream's for PCs. {error.cause}")
+            return None
+        listed = json.dumps([name for name in names if _SHARED_OBJECT.search(name)][:_MAX_BINARIES])
+        cache.remember(key, listed)
+    return summarise(json.loads(listed))
