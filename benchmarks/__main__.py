@@ -3,7 +3,18 @@
 import subprocess
 import sys
 
-ALL = ("latency", "builds", "near-native", "scale", "dispatch", "upstream", "pages", "soak", "repairs")
+ALL = (
+    "latency",
+    "builds",
+    "near-native",
+    "scale",
+    "dispatch",
+    "upstream",
+    "pages",
+    "soak",
+    "repairs",
+    "essentials",
+)
 
 if unknown := set(sys.argv[1:]) - set(ALL):
     sys.exit(f"There is no benchmark {min(unknown)}. Choose from: {', '.join(ALL)}.")

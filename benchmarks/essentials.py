@@ -1,0 +1,121 @@
+"""The share of real releases whose wheels are whole: they do their job on a device, with no recipe.
+
+    python -m benchmarks.essentials [--target T] [--force] [--logs FOLDER] [GROUP | PROJECT ...]
+
+It starts with an empty home, and keeps only the cache of build roots. Each entry of essentials.toml is
+built, installed from the farm's index into a root that has only the Debian packages that the farm named,
+and checked.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from benchmarks.figures import show
+from tests.support.commands import free_port
+from wheelfarm_master.config.loading import load_settings
+
+GOAL = 0.95
+ONLY_WHEN_NAMED = "large"
+
+
+@dataclass(frozen=True)
+class Entry:
+    group: str
+    spec: str
+    check: str
+    force: bool
+    companions: tuple[str, ...]
+
+    @property
+    def project(self):
+        return canonicalize_name(Requirement(self.spec).name)
+
+
+def listed_entries():
+    for group, entries in tomllib.loads(Path(__file__).with_suffix(".toml").read_text()).items():
+        for spec, given in entries.items():
+            fields = {"check": given} if isinstance(given, str) else given
+            yield Entry(
+                group, spec, fields["check"], fields.get("force", False), tuple(fields.get("with", ()))
+            )
+
+
+class Farm:
+    def __init__(self, home, target):
+        settings = load_settings()
+        self._variables = {name: x for name, x in os.environ.items() if not name.startswith("WHEELFARM_")} | {
+            "WHEELFARM_HOME": str(home),
+            "WHEELFARM_CACHE": str(settings.cache),
+            "WHEELFARM_UPSTREAM": settings.upstream,
+            "WHEELFARM_DEFAULT_TARGET": target,
+            "WHEELFARM_LISTEN": f"127.0.0.1:{free_port()}",
+        }
+
+    def run(self, *arguments):
+        command = [sys.executable, "-m", "wheelfarm_master", *arguments]
+        return subprocess.run(command, env=self._variables, capture_output=True, text=True)
+
+
+def measure(entry, farm, *, force, logs):
+    """Prints a line. Gives whether the check passed, and whether the farm had said that all was well."""
+    started = time.monotonic()
+    built = farm.run("build", entry.spec, "--json", *(["--force"] if force or entry.force else []))
+    rows = json.loads(built.stdout or "[]")
+    row = next((each for each in rows if canonicalize_name(each["name"]) == entry.project), None)
+    if row is None:
+        sys.exit(f"The farm gave no result for {entry.spec}:\n{built.stderr}")
+    pinned = f"{entry.project}=={row['version']}"
+    notes = [*row["warnings"], *(f"runs with {name}" for name in row["runtime_packages"])]
+    if logs and row["state"] != "upstream":
+        (logs / f"{entry.project}.log").write_text(farm.run("log", pinned).stdout)
+    passed = is_installable = row["state"] in ("built", "upstream")
+    if is_installable:
+        checked = farm.run("try", pinned, *entry.companions, "--", "python", "-c", entry.check)
+        if not (passed := checked.returncode == 0):
+            notes.insert(0, " ".join((checked.stdout + checked.stderr).splitlines()[-3:]))
+    else:
+        notes.insert(0, f"{row['reason']}: {row.get('summary')}")
+    verdict = "passes" if passed else "FAILS"
+    print(f"{pinned:32} {row['state']:8} {verdict:6} {time.monotonic() - started:5.0f} s  {'; '.join(notes)}")
+    return passed, is_installable and not row["warnings"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", metavar="GROUP | PROJECT")
+    parser.add_argument("--target", default="bookworm-armv7l")
+    parser.add_argument("--force", action="store_true", help="build even where upstream has a wheel")
+    parser.add_argument("--logs", type=Path, help="a folder to keep each build's log in")
+    arguments = parser.parse_args()
+    entries, names = list(listed_entries()), list(map(canonicalize_name, arguments.names))
+    if unknown := set(names) - {name for each in entries for name in (each.group, each.project)}:
+        parser.error(f"essentials.toml has no group or project {min(unknown)}")
+    named = [each for name in names for each in entries if name in (each.group, each.project)]
+    chosen = list(dict.fromkeys(named)) or [each for each in entries if each.group != ONLY_WHEN_NAMED]
+    if arguments.logs:
+        arguments.logs.mkdir(parents=True, exist_ok=True)
+    sys.stdout.reconfigure(line_buffering=True)
+    with tempfile.TemporaryDirectory() as home:
+        farm = Farm(home, arguments.target)
+        results = [measure(each, farm, force=arguments.force, logs=arguments.logs) for each in chosen]
+    total, whole = len(results), sum(passed for passed, _ in results)
+    silent = sum(was_promised and not passed for passed, was_promised in results)
+    warned = sum(passed and not was_promised for passed, was_promised in results)
+    show("releases that pass their check", f"{whole} of {total}", f"goal {GOAL:.0%}", whole >= GOAL * total)
+    show("releases that fail it with no warning", str(silent), "goal 0", silent == 0)
+    show("releases that pass it with a warning", str(warned), "each warning should name a real gap")
+
+
+if __name__ == "__main__":
+    main()
