@@ -25,7 +25,7 @@ from wheelfarm_slave.building.errors import BuildError, DownloadError
 from wheelfarm_slave.building.own_sources import read_pip_report
 from wheelfarm_slave.building.slot import Slot
 from wheelfarm_slave.repair.outcomes import Outcome, diagnose_error
-from wheelfarm_slave.repair.planning import plan_search
+from wheelfarm_slave.repair.planning import Plan
 from wheelfarm_slave.repair.tries import Tries
 from wheelfarm_slave.sandbox.host_programs import remove_tree, writing_to
 from wheelfarm_slave.sandbox.machine import check_machine
@@ -35,10 +35,10 @@ from wheelfarm_slave.service.folders import AttemptFolder
 def find_metadata(order: BuildOrder, slot: Slot) -> MetadataReport:
     with writing_to(slot.workspace), Attempt(order, slot) as attempt:
         try:
-            search = plan_search(attempt, attempt.sdist(), attempt.log.note)
+            plan = Plan(attempt, attempt.sdist())
         except BuildError as error:
             return MetadataReport(diagnosis=diagnose_error(error))
-        tries = Tries(attempt)
+        tries, search = Tries(attempt, plan), plan.search(attempt.log.note)
         while search.next_try is not None:
             outcome = tries.build(search.next_try)
             if metadata := read_pip_report(slot.workspace):
