@@ -27,6 +27,7 @@ from wheelfarm_slave.repair.planning import Plan
 from wheelfarm_slave.repair.search import Step
 from wheelfarm_slave.repair.tries import Tries, Unverified
 from wheelfarm_slave.sandbox.host_programs import writing_to
+from wheelfarm_slave.verify.inventory import take_inventory
 
 
 def build(order: BuildOrder, slot: Slot) -> BuildReport:
@@ -82,7 +83,8 @@ def _report(step: Step, attempt: Attempt) -> BuildReport:
                 else ""
             )
             note(f"Built {wheel.filename}{needs}")
-        return report(State.BUILT, wheels=wheels, warnings=outcome.warnings)
+        inventory = take_inventory(wheels, whole_recipe(attempt.order, step.change), attempt)
+        return report(State.BUILT, inventory=inventory, wheels=wheels, warnings=outcome.warnings)
     if outcome.needs and outcome.diagnosis is None:
         note(f"Waiting for the farm to build {', '.join(outcome.needs)}")
         return report(State.WAITING, needs=outcome.needs)
