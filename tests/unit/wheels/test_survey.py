@@ -1,0 +1,33 @@
+"""What a wheel's files show without running them."""
+
+import pytest
+
+from tests.support.wheels import make_elf, make_wheel
+from wheelfarm_common.wheels.survey import survey_wheel
+
+
+@pytest.mark.parametrize(
+    ("files", "is_plain"),
+    [
+        ({"a/__init__.py": "from .b import c\nfrom . import d", "a/b.py": "", "a/d/e.py": ""}, True),
+        ({"a.py": "import ctypes\nctypes.CDLL(None)\nctypes.windll.LoadLibrary(name)"}, True),
+        ({"a.py": "import ctypes\nctypes.CDLL(ctypes.util.find_library('c'))\nCDLL('libc.so.6')"}, True),
+        ({"a/_macos.py": "import ctypes\nctypes.util.find_library('objc')"}, True),
+        ({"a/tests/b.py": "import ctypes\nctypes.CDLL(name)"}, True),
+        ({"a.py": "from ctypes import cdll\ncdll.LoadLibrary(path)"}, False),
+        ({"a.py": "import os, ctypes as c\nLOADER = c.CDLL\nNAMES = ['libusb-1.0.so.0']"}, False),
+        ({"a.py": "from _a import ffi\nlib = ffi.dlopen(name)"}, False),
+        ({"a/data.bin": make_elf("x86_64")}, False),
+        ({"a/__init__.py": "from ._lost import c"}, False),
+        ({"a.py": "print 'hello'"}, False),
+    ],
+    ids=lambda value: str(value)[:60],
+)
+def test_only_a_wheel_with_something_to_find_out_needs_a_slave(tmp_path, files, is_plain):
+    assert survey_wheel(make_wheel(tmp_path, files=files)).is_plain is is_plain
+
+
+def test_entry_modules_lie_below_namespaces_and_leave_programs_out(tmp_path):
+    files = dict.fromkeys(("a/__init__.py", "a/b.py", "space/c/__init__.py", "old/d.py", "setup.py"), "")
+    files |= {"old/__init__.py": "__path__ = extend_path(__path__, __name__)", "tests/__init__.py": ""}
+    assert survey_wheel(make_wheel(tmp_path, files=files)).entry_modules == ["a", "old.d", "space.c"]
