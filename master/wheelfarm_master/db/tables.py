@@ -181,6 +181,8 @@ jobs = Table(
     # Of the operator's recipe at its last claim, or '' without one. NULL for jobs that predate the column.
     Column("recipe_digest", Text, server_default=""),
     moment("not_before"),
+    # A builds.GivenWheel: the wheel of upstream's, or the imported one, that is or was examined.
+    Column("examine", JSONB(none_as_null=True)),
     stamp("created_at"),
     moment("finished_at"),
     CheckConstraint(
@@ -208,7 +210,7 @@ attempts = Table(
     Column("slave", Text, ForeignKey("slaves.name"), nullable=False),
     # The slave process that took it, which tells a lost message from a restart.
     Column("instance", Text, nullable=False),
-    # running, then built, failed, waiting, retried, lost, returned or cancelled.
+    # running, then built, examined, failed, waiting, retried, lost, returned or cancelled.
     Column("outcome", Text, nullable=False, server_default="running"),
     Column("stage", Text),
     # A builds.BuildReport, once the slave has sent one.
@@ -322,6 +324,8 @@ wheels = Table(
     flag("armv6_copy"),
     # Its tags would beat a newer build's, so the index marks it yanked.
     flag("outranks_rebuild"),
+    # Upstream's wheels that it was built to replace, and that the index leaves out for its target.
+    words("hides"),
     stamp("published_at"),
     moment("removed_at"),
     # Its blob was missing or altered at the last look, so the index does not offer it.

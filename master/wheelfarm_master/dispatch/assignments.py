@@ -10,12 +10,14 @@ from wheelfarm_common.model.builds import BuildOrder, Diagnosis, Sdist
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.features import required_features
 from wheelfarm_master.catalogue.choice import pc_wheel
+from wheelfarm_master.catalogue.private_names import is_private
 from wheelfarm_master.config.recipe_files import operator_recipe
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.queue.attempts import RETURNED, end_attempt, failed
 from wheelfarm_master.queue.build_orders import unusable_recipe, write_order
 from wheelfarm_master.queue.claims import Capacity, Claim, Job, claim_jobs, next_job
+from wheelfarm_master.queue.examinations import end_unexamined, has_slave_for
 from wheelfarm_master.queue.jobs import NO_SDIST, record_features, record_recipe
 
 
@@ -73,12 +75,17 @@ class Assigner:
         claims by such slaves pass it over.
         """
         job = claim.job
+        if job.examine and job.examine.imported and is_private(connection, job.project):
+            job = replace(job, sdist=None)
         written = self._order(job)
         if isinstance(written, Diagnosis):
             end_attempt(connection, claim, failed(written))
             return None
         assignment, features = Assignment(claim, written.order), required_features(written.order)
-        if lacking := features - capacity.features:
+        lacking = features - capacity.features
+        if lacking and job.examine and not has_slave_for(connection, job.target, features):
+            end_unexamined(connection, claim, "Upgrade wheelfarm on the slaves, and ask for it again.")
+        elif lacking:
             record_features(connection, job.id, features)
             remark = f"its slave does not understand {', '.join(sorted(lacking))}"
             end_attempt(connection, claim, RETURNED, remark=remark)
@@ -95,14 +102,14 @@ class Assigner:
 
     def _order(self, job: Job) -> _WrittenOrder | Diagnosis:
         """The order for a job, or why there can be none."""
-        if job.sdist is None:
+        if job.sdist is None and job.examine is None:
             return NO_SDIST
         try:
             recipe = operator_recipe(self._settings, job.project, job.version, job.target)
-            order = write_order(self._settings, job, job.sdist, recipe)
+            order = write_order(self._settings, job, job.sdist or Sdist("", ""), recipe)
             if wheel := pc_wheel(job.upstream_wheels, order.target):
                 order = replace(order, pc_wheel=Sdist(wheel.filename, wheel.url, wheel.hashes))
-            return _WrittenOrder(order, recipe.digest)
+            return _WrittenOrder(replace(order, examine=job.examine), recipe.digest)
         except UsageError as error:
             return unusable_recipe(job.project, error)
 

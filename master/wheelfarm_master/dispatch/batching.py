@@ -35,7 +35,7 @@ def light_steps(intake: Intake, steps: Sequence[Step]) -> int:
             return number
         if not isinstance(step, Bytes):
             is_built = isinstance(step, messages.Finish) and step.report.state is State.BUILT
-            return number + (is_built and not intake.fallback)
+            return number + (is_built and not intake.fallback and not intake.claim.job.examine)
     return len(steps)
 
 

@@ -14,13 +14,22 @@ from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.protocol import messages
 from wheelfarm_common.wheels.checks import check_wheel
+from wheelfarm_master.catalogue.locks import lock_projects
 from wheelfarm_master.db.connections import OUTAGES
 from wheelfarm_master.dispatch.spool import IncomingLog, IncomingWheel, flushing
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.index.publishing import Build, Candidate, Destination, publish_builds
+from wheelfarm_master.index.publishing import (
+    Build,
+    Candidate,
+    Destination,
+    add_runtime_packages,
+    hide_upstream_wheels,
+    publish_builds,
+)
 from wheelfarm_master.queue import attempts
 from wheelfarm_master.queue.attempts import Transition
 from wheelfarm_master.queue.claims import Claim
+from wheelfarm_master.queue.examinations import end_examination, end_unexamined
 from wheelfarm_master.queue.fallback import ONLY_PURE, fallback_for, has_earlier_build
 from wheelfarm_master.queue.slaves import largest_memory
 from wheelfarm_master.queue.waiting import start_waiting
@@ -59,7 +68,7 @@ class Intake:
         self.log = IncomingLog(farm, claim.attempt)
         self._uploads: dict[str, IncomingWheel] = {}
         target = farm.settings.targets.get(claim.job.target)
-        self.fallback = target and fallback_for(claim.job, target)
+        self.fallback = target and not claim.job.examine and fallback_for(claim.job, target)
         self.ended = False
         self.transition: Transition | None = None
         """Set once this intake itself has ended the attempt."""
@@ -155,6 +164,8 @@ class Intake:
         report = finish.report
         if report.state is State.BUILT:
             self._finish_built(finish)
+        elif report.state is State.UPSTREAM:
+            self._finish_examined(report)
         elif report.state is State.WAITING:
             self._finish_waiting(report)
         elif report.diagnosis:
@@ -185,7 +196,30 @@ class Intake:
                 ended = attempts.end_all_as_built(connection, [(self.claim, report, self.log.stored)])
                 if ended:
                     publish_builds(connection, self._farm.files, self._farm.settings, [build])
+                    self._hide_examined_wheels(connection, build.destination)
             self.transition = attempts.BUILT if ended else None
+
+    def _hide_examined_wheels(self, connection: Connection, place: Destination) -> None:
+        """Some installers prefer upstream's tags to the farm's, and its wheel has proved to be no good."""
+        job = self.claim.job
+        if job.examine and not job.examine.imported:
+            fitting = (
+                each
+                for each in job.upstream_wheels
+                if place.target.rank(each.tags or frozenset()) is not None
+            )
+            hide_upstream_wheels(connection, self.claim.attempt, place, [each.filename for each in fitting])
+
+    def _finish_examined(self, report: BuildReport) -> None:
+        job = self.claim.job
+        if job.examine is None:
+            raise ProtocolError("A result says upstream, and its order named no wheel to examine")
+        with self._farm.database.begin() as connection:
+            lock_projects(connection, [job.project_id])
+            ended = end_examination(connection, self.claim, report, self.log.stored)
+            if ended and job.examine.imported:
+                add_runtime_packages(connection, job.target, job.examine.filename, report.runtime_packages)
+        self.transition = ended
 
     def _finish_waiting(self, report: BuildReport) -> None:
         with self._farm.database.connect() as connection:
@@ -216,6 +250,9 @@ class Intake:
         remark: str | None = None,
     ) -> Transition | None:
         """End the attempt, and return what became of it. None when it had already ended."""
+        cause = transition.diagnosis
+        if self.claim.job.examine and cause and cause.reason.is_retried and not (report and report.repairs):
+            return end_unexamined(connection, self.claim, cause.summary, self.log.stored)
         if (
             self.fallback
             and transition.state is State.FAILED

@@ -2,7 +2,7 @@
 
 import dataclasses
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -54,6 +54,8 @@ class FarmWheel(NamedTuple):
     operator_yank: str | None
     upstream_yank: str | None
     release_deleted: bool
+    hides: Sequence[str] = ()
+    """Upstream's wheels that it was built to replace."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,7 @@ def page_of(project: Project, target: str) -> ProjectPage | None:
     if not taken and not project.upstream_files and not project.private:
         return None
     wheels = [wheel for wheel in project.offered_wheels if wheel.target == target]
+    taken.update(*(wheel.hides for wheel in wheels))
     merged = [file for file in project.upstream_files if file.filename not in taken]
     merged = with_operator_yanks(merged, project.operator_yanks)
     return ProjectPage(

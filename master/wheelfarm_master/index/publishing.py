@@ -270,6 +270,21 @@ def _displace(connection: Connection, place: Destination, build_numbers: set[int
         )
 
 
+def hide_upstream_wheels(
+    connection: Connection, attempt: int, place: Destination, filenames: list[str]
+) -> None:
+    """Leave these files off the target's page, for as long as the attempt's wheels are on it."""
+    own = update(wheels).filter_by(release_id=place.release_id, attempt_id=attempt)
+    connection.execute(own.values(hides=filenames))
+
+
+def add_runtime_packages(connection: Connection, target: str, filename: str, found: Collection[str]) -> None:
+    """For an imported wheel that has been examined. Call it with the project locked."""
+    place = {"target": target, "filename": filename}
+    known = connection.scalar(select(wheels.c.runtime_packages).filter_by(**place)) or ()
+    connection.execute(update(wheels).filter_by(**place).values(runtime_packages=sorted({*known, *found})))
+
+
 def is_new(connection: Connection, target: Target, filename: str, sha256: str) -> bool:
     """False when the target has this very file. It is an error when it has used the name otherwise."""
     query = select(wheels.c.sha256, wheels.c.removed_at).filter_by(target=target.name, filename=filename)

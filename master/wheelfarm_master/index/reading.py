@@ -41,6 +41,7 @@ def _farm_wheels(keep_deleted: bool) -> Select[*tuple[Any, ...]]:
         ~is_offered(keep_deleted),
         wheels.c.outranks_rebuild,
         *releases.c["version", "operator_yank", "upstream_yank", "deleted"],
+        wheels.c.hides,
     )
     # PDM ignores build tags and takes the first of equal files, so the newest build has to come first.
     return query.select_from(WHEELS).order_by(wheels.c.build_number.desc(), wheels.c.id)

@@ -15,7 +15,7 @@ from packaging.tags import Tag
 from packaging.utils import BuildTag, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from wheelfarm_common.model.errors import FarmError, InvalidWheelError, MachineError
+from wheelfarm_common.model.errors import FarmError, InvalidWheelError, MachineError, UsageError
 from wheelfarm_common.model.recipes import check_debian_packages
 from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.targets import Target
@@ -34,6 +34,7 @@ from wheelfarm_master.index.publishing import (
 )
 from wheelfarm_master.index.stored_wheels import mark
 from wheelfarm_master.index.withdrawals import make_private
+from wheelfarm_master.operations.examining import examine_import
 from wheelfarm_master.operations.refresh import refresh_project
 from wheelfarm_master.queue.index_changes import mark_imported
 from wheelfarm_master.storage.blobs import hash_file
@@ -156,7 +157,13 @@ def publish_wheel(
                 make_private(connection, name, confirmed=privacy is not Privacy.UNCONFIRMED)
             if added:
                 record_entries(connection, [Entry(destination, wheel, wheel.sha256)])
-                mark_imported(connection, destination.project_id, destination.release_id, target.name)
+                job_id = mark_imported(
+                    connection, destination.project_id, destination.release_id, target.name
+                )
+    # A site such as piwheels has found the packages already, and brings wheels by the thousand.
+    if added and not runtime_packages:
+        with contextlib.suppress(UsageError):  # A malformed recipe is reported when the wheel is asked for.
+            examine_import(farm, job_id)
     return added
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, select, text
 
-from wheelfarm_common.model.builds import Sdist
+from wheelfarm_common.model.builds import GivenWheel, Sdist
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.records import from_json
 from wheelfarm_master.catalogue.listings import unpack_wheels
@@ -48,6 +48,7 @@ class Job:
     forced: bool = False
     upstream_wheels: tuple[ListedFile, ...] = ()
     """Those of the same release, for any machine."""
+    examine: GivenWheel | None = None
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,9 @@ _DESCRIBE = """
     FROM job JOIN releases ON releases.id = job.release_id
 """
 
-_COLUMNS = "jobs.id, project_id, release_id, target, priority, retries, min_memory_mb, recipe_digest, forced"
+_COLUMNS = """
+    jobs.id, project_id, release_id, target, priority, retries, min_memory_mb, recipe_digest, forced, examine
+"""
 
 _CLAIM = Prepared(
     "claim_jobs",
@@ -197,5 +200,6 @@ def _job(row: Row[Any]) -> Job:
         refused_requirements=row.refused or {},
         recipe_digest=row.recipe_digest or "",
         forced=row.forced,
+        examine=row.examine and from_json(GivenWheel, row.examine),
         upstream_wheels=unpack_wheels(row.listing, row.version),
     )

@@ -127,7 +127,8 @@ _STANDING = (
     .where(among(jobs.c.release_id, "releases"), jobs.c.newest)
     .where(
         or_(
-            jobs.c.finished_at.is_(None),
+            # An examination is about a wheel that exists, whatever upstream lists now.
+            jobs.c.finished_at.is_(None) & jobs.c.examine.is_(None),
             jobs.c.state == State.UPSTREAM.value,
             jobs.c.reason == Reason.NO_SDIST.value,
             jobs.c.note.in_([YANKED, DELETED, QUARANTINED]),

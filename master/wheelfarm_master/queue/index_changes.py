@@ -7,6 +7,7 @@ from sqlalchemy import Connection, exists, func, insert, select, update
 from wheelfarm_common.model.states import State
 from wheelfarm_master.db.tables import jobs, wheels
 from wheelfarm_master.queue.decisions import end_open_jobs
+from wheelfarm_master.queue.examinations import IMPORTED
 from wheelfarm_master.queue.jobs import Priority
 
 PRIVATE = "The name is private."
@@ -16,19 +17,18 @@ _HAS_WHEEL = exists().where(
 )
 
 
-def mark_imported(connection: Connection, project_id: int, release_id: int, target: str) -> None:
-    """Make the release's newest job a built one. Call it with the project locked."""
+def mark_imported(connection: Connection, project_id: int, release_id: int, target: str) -> int:
+    """Make the release's newest job a built one, and give its id. Call it with the project locked."""
     place = {"release_id": release_id, "target": target}
     newest = connection.execute(select(jobs.c.id, jobs.c.state).filter_by(newest=True, **place)).first()
     if newest and newest.state == State.BUILT:
-        return
-    if newest and end_open_jobs(connection, [newest.id], State.BUILT, "imported"):
-        return
+        return int(newest.id)
+    if newest and end_open_jobs(connection, [newest.id], State.BUILT, IMPORTED):
+        return int(newest.id)
     connection.execute(update(jobs).filter_by(newest=True, **place).values(newest=False))
-    result = {"state": State.BUILT.value, "note": "imported", "finished_at": func.now()}
-    connection.execute(
-        insert(jobs).values(project_id=project_id, priority=Priority.OPERATOR, **place, **result)
-    )
+    result = {"state": State.BUILT.value, "note": IMPORTED, "finished_at": func.now()}
+    new = insert(jobs).values(project_id=project_id, priority=Priority.OPERATOR, **place, **result)
+    return int(connection.execute(new.returning(jobs.c.id)).scalar_one())
 
 
 def mark_removed(connection: Connection, release_ids: Sequence[int]) -> None:

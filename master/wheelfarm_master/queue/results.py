@@ -53,10 +53,13 @@ class JobResult:
     """Whether the store has lost one of `wheels`. A warning says so too."""
     last_build_seconds: float | None = None
     """While it is building: how long the project's last successful build for the target took."""
+    examined_packages: tuple[str, ...] = ()
+    """What upstream's wheel, or the imported one, was found to need."""
 
     @property
     def runtime_packages(self) -> tuple[str, ...]:
-        return tuple(sorted({package for wheel in self.wheels for package in wheel.runtime_packages}))
+        own = {package for wheel in self.wheels for package in wheel.runtime_packages}
+        return tuple(sorted(own.union(self.examined_packages)))
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -135,6 +138,7 @@ _RESULTS = (
         _LAST_ATTEMPT.c.id.label("attempt"),
         *_LAST_ATTEMPT.c["slave", "stage"],
         _LAST_ATTEMPT.c.report["warnings"].label("warnings"),
+        _LAST_ATTEMPT.c.report["runtime_packages"].label("examined_packages"),
         _LAST_ATTEMPT.c.report["repairs"].label("repairs"),
         _WHEELS.scalar_subquery().label("wheels"),
         last_build_seconds(jobs),
@@ -176,6 +180,7 @@ def _result(row: Row[*tuple[Any, ...]]) -> JobResult:
         warnings=(*(row.warnings or ()), *map(_DAMAGED.format, damaged)),
         is_damaged=bool(damaged),
         repairs=tuple(row.repairs or ()),
+        examined_packages=tuple(row.examined_packages or ()),
         note=row.note,
         attempt=row.attempt,
         slave=row.slave,

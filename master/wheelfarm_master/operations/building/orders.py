@@ -12,11 +12,12 @@ from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import Target
-from wheelfarm_master.catalogue.choice import choose_release, initial_state, is_pin, is_yanked_for
+from wheelfarm_master.catalogue.choice import best_wheel, choose_release, initial_state, is_pin, is_yanked_for
 from wheelfarm_master.catalogue.releases import NoMatchError, ensure_release
 from wheelfarm_master.manifests.manifest import Manifest, Refusal
 from wheelfarm_master.manifests.resolver import Resolution, UnavailableError
 from wheelfarm_master.operations.building.offers import Sources, TargetOffers
+from wheelfarm_master.operations.examining import examine_result
 from wheelfarm_master.queue.jobs import NO_SDIST, NewJob, Priority
 from wheelfarm_master.queue.requests import no_match, place_job, queue_release
 from wheelfarm_master.queue.results import JobResult, matching_jobs, results_of
@@ -62,9 +63,11 @@ class Order:
         pinned = pinned or is_yanked_for(release, target)
         farm = self.sources.farm
         with farm.database.begin() as connection:
-            return queue_release(
+            result = queue_release(
                 connection, farm.settings, project, version, target, forced=forced, pinned=pinned
             )
+        download = self.sources.wheels.files.result
+        return examine_result(farm, result, best_wheel(release, target), download, forced=forced)
 
     def unmatched(self, name: NormalizedName, target: Target, summary: str) -> JobResult:
         project = self.sources.projects.result(name)
@@ -131,7 +134,10 @@ class Order:
     def _existing(self, name: NormalizedName, version: Version, target: Target) -> JobResult | None:
         # The pin also matches the release's local versions.
         matches = self._recorded(Spec(name, SpecifierSet(f"=={version}")), target)
-        return next((job for job in matches if job.version and Version(job.version) == version), None)
+        result = next((job for job in matches if job.version and Version(job.version) == version), None)
+        if result is None or self.sources.dry_run:
+            return result
+        return examine_result(self.sources.farm, result, None, self.sources.wheels.files.result)
 
     def _recorded(self, spec: Spec, target: Target) -> list[JobResult]:
         with self.sources.farm.database.connect() as connection:

@@ -1,0 +1,146 @@
+"""Upstream's and imported wheels that someone asks for are examined, once, by a slave that knows how."""
+
+import pytest
+
+from tests.support.commands import wait_for
+from tests.support.slaves import write_recipe
+from tests.support.wheels import make_elf, make_wheel
+from tests.support.workshop import Workshop
+from wheelfarm_common.model.builds import BuildReport
+from wheelfarm_common.model.states import Reason, State
+from wheelfarm_master.index.page import page_of
+from wheelfarm_master.index.reading import read_project
+from wheelfarm_master.queue.slaves import read_presence
+
+WRAPPER = {"wrapper.py": "import ctypes\nctypes.CDLL('libzbar.so.0')\n"}
+COMPILED = {"tag": "cp311-cp311-manylinux_2_31_armv7l", "files": {"fast.so": make_elf()}}
+
+
+class Examining(Workshop):
+    """Its slave finds that an examined wheel needs libzbar0, unless the release has a plan to build."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.orders = []
+
+    def answer(self, slave, assign):
+        self.orders.append(assign.order)
+        if (assign.order.project, assign.order.version) in self._plans:
+            return super().answer(slave, assign)
+        return slave.finish(assign.attempt, BuildReport(State.UPSTREAM, runtime_packages=("libzbar0",)))
+
+
+@pytest.fixture
+def idle(upstream, farm, environment, tmp_path):
+    return Examining(upstream, environment, tmp_path)
+
+
+@pytest.fixture
+def shop(idle, farm):
+    with idle.running(farm):
+        yield idle
+
+
+def downloads(shop):
+    return [request.path for request in shop.upstream.requests if request.path.endswith(".whl")]
+
+
+def test_a_plain_wheel_is_read_once_and_needs_no_slave(idle):
+    idle.wheel("plain")
+    assert [idle.run("build", "plain", "--json").states for _ in range(2)] == [["plain 1.0 upstream"]] * 2
+    assert len(downloads(idle)) == 1
+
+
+def test_what_wrappers_and_their_dependents_need_is_in_the_one_apt_line(shop):
+    shop.wheel("wrapper", files=WRAPPER)
+    shop.wheel("app", "1.0", "wrapper")
+    assert "sudo apt install libzbar0" in shop.run("build", "app", "--with-deps").stdout
+    [row] = shop.run("build", "wrapper", "--json").results
+    assert (row["state"], row["runtime_packages"], row["warnings"]) == ("upstream", ["libzbar0"], [])
+    assert [order.examine.filename for order in shop.orders] == ["wrapper-1.0-py3-none-any.whl"]
+
+
+def test_a_changed_recipe_has_even_a_plain_wheel_examined(shop, farm):
+    shop.wheel("plain")
+    shop.run("build", "plain")
+    write_recipe(farm, "plain.toml", 'check = "import plain"')
+    shop.run("build", "plain")
+    shop.run("build", "plain")
+    assert [order.recipe.check for order in shop.orders] == ["import plain"]
+
+
+def test_a_wheel_that_was_built_instead_is_the_only_one_that_the_target_sees(shop, farm):
+    shop.wheel("fast", **COMPILED)
+    shop.wheel("fast", tag="cp311-cp311-win_amd64")
+    shop.sdist("fast", **COMPILED | {"tag": "cp311-cp311-linux_armv7l"})
+    assert shop.run("build", "fast", "--json", "--target", "bookworm-armv7l").states == ["fast 1.0 built"]
+    with farm.database.connect() as connection:
+        project = read_project(connection, "fast", target=None, merge=True, keep_deleted=False)
+    listed = {
+        target: [
+            file.filename for file in page_of(project, target).upstream_files if "armv7l" in file.filename
+        ]
+        for target in ("bookworm-armv7l", "trixie-armv7l")
+    }
+    assert listed == {"bookworm-armv7l": [], "trixie-armv7l": [f"fast-1.0-{COMPILED['tag']}.whl"]}
+
+
+def test_with_only_older_slaves_the_result_says_so_and_is_examined_later(idle, farm):
+    idle.wheel("wrapper", files=WRAPPER)
+    with idle.running(farm, features=()):
+        [row] = idle.run("build", "wrapper", "--json").results
+    assert (row["state"], idle.orders) == ("upstream", [])
+    assert "was not examined" in row["warnings"][0]
+    with idle.running(farm):
+        [row] = idle.run("build", "wrapper", "--json").results
+    assert (row["runtime_packages"], row["warnings"]) == (["libzbar0"], [])
+
+
+def test_a_slave_that_cannot_download_it_does_not_fail_the_wheel(shop):
+    shop.wheel("wrapper", files=WRAPPER)
+    shop.sdist("wrapper", fails=Reason.DOWNLOAD_FAILED)
+    [row] = shop.run("build", "wrapper", "--json").results
+    assert (row["state"], "was not examined" in row["warnings"][0]) == ("upstream", True)
+
+
+def test_force_turns_a_waiting_examination_into_a_build(idle, farm):
+    idle.wheel("wrapper", files=WRAPPER)
+    idle.sdist("wrapper")
+    idle.run("add", "wrapper")
+    idle.run("add", "wrapper", "--force")
+    with idle.running(farm):
+        assert idle.run("build", "wrapper", "--json").states == ["wrapper 1.0 built"]
+    assert [order.examine for order in idle.orders] == [None]
+
+
+def test_a_watched_project_is_not_examined(shop):
+    shop.wheel("wrapper", files=WRAPPER)
+    shop.run("watch", "wrapper")
+    assert shop.run("show", "wrapper", "--json").states == ["wrapper 1.0 upstream"]
+    assert (shop.orders, downloads(shop)) == ([], [])
+
+
+def test_an_imported_wheel_is_examined_when_it_is_asked_for(idle, farm, tmp_path):
+    idle.upstream.add("wrapper-1.0.tar.gz")
+    idle.run("import", "--private", make_wheel(tmp_path, "wrapper", files=WRAPPER))
+    assert idle.run("show", "wrapper", "--json").states == ["wrapper 1.0 built"]
+    with idle.running(farm):
+        rows = [idle.run("build", "wrapper", "--json").results[0] for _ in range(2)]
+    assert rows[0] == rows[1]
+    assert (rows[0]["state"], rows[0]["note"], rows[0]["runtime_packages"]) == (
+        "built",
+        "imported",
+        ["libzbar0"],
+    )
+    [order] = idle.orders
+    assert (order.examine.imported.filename, order.sdist.url) == ("wrapper-1.0-py3-none-any.whl", "")
+
+
+def test_a_running_farm_examines_an_import_at_once(shop, farm, tmp_path):
+    def is_present():
+        with farm.database.connect() as connection:
+            return read_presence(connection, "fake")
+
+    wait_for(is_present)
+    shop.run("import", make_wheel(tmp_path, "wrapper", files=WRAPPER))
+    wait_for(lambda: shop.run("show", "wrapper", "--json").results[0]["runtime_packages"] == ["libzbar0"])
