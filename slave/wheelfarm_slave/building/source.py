@@ -113,13 +113,13 @@ class Source:
         with closing(_members(self.path)) as members:
             return next(each.read() for each in members if each.name == self.top + member)
 
-    def read_each(self, wanted: Collection[str]) -> dict[str, bytes]:
-        """As `read`, for several of its members in one pass through the archive."""
+    def read_each(self, wanted: Collection[str], size: int) -> dict[str, bytes]:
+        """The first bytes of several files, in one pass through the archive."""
         found: dict[str, bytes] = {}
         with closing(_members(self.path)) as members:
             while len(found) < len(wanted) and (each := next(members, None)):
                 if (name := each.name.removeprefix(self.top)) in wanted:
-                    found[name] = each.read()
+                    found[name] = each.read()[:size]
         return found
 
 

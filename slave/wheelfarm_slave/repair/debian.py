@@ -34,6 +34,8 @@ class Index(Protocol):
 
     def has_package(self, package: str) -> bool: ...
 
+    def files_of(self, package: str) -> list[str]: ...
+
 
 class Suppliers:
     """Each candidate is a package, and a search path if its file lies off the compiler's."""
@@ -69,6 +71,9 @@ class Suppliers:
     def has_package(self, package: str) -> bool:
         """Whether the archive has it, and it is of use to a native build with the farm's own Python."""
         return not _FOREIGN.search(package) and self._index.has_package(package)
+
+    def headers_of(self, packages: Iterable[str]) -> list[str]:
+        return [path for package in packages for path in self._index.files_of(package) if "/include/" in path]
 
     def _customary(self, name: str) -> Iterator[Change]:
         if packages := _CUSTOMARY_PACKAGES.get(name.lower()):

@@ -93,8 +93,16 @@ def _absent_libraries(made: Contents, pc: PcWheel, hints: Hints, suppliers: Supp
     named = [name for name in absent if hints.mentions(name) or hints.mentions(library_name(name))]
     if len(absent) == len(pc.libraries):
         return sorted(named or absent)
+    return sorted(name for name in named if _is_used_directly(name, hints, suppliers))
+
+
+def _is_used_directly(library: str, hints: Hints, suppliers: Suppliers) -> bool:
+    """A script also names what a static build needs besides, but the code includes only what it calls."""
     # One that Debian does not have by itself is mostly a part of another, split off in a later release.
-    return sorted(name for name in named if suppliers.of(Lack.LIBRARY, name))
+    if not (found := suppliers.of(Lack.LIBRARY, library)):
+        return False
+    headers = suppliers.headers_of(found[0].debian_packages)
+    return not headers or hints.includes_any(headers)
 
 
 def loaded_libraries(linked: Iterable[str], root: Root) -> set[str]:

@@ -17,6 +17,8 @@ _MAX_FILES = 10
 _MAX_BUILD_SCRIPTS = 30
 _MAX_EXTERNAL = 40
 _MAX_TEXT_BYTES = 2**19
+_MAX_SOURCES = 2000
+_SOURCE_HEAD_BYTES = 2**14
 _MAX_SWITCHES = 8
 _MAX_LIBRARIES = 3
 _MAX_PACKAGES = 12
@@ -29,6 +31,8 @@ _BUILD_SCRIPT = re.compile(
 )
 _SETTINGS = ("pyproject.toml", "meson.options", "meson_options.txt")
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".pyx", ".f", ".f90", ".i", ".rs")
+_INCLUDING = re.compile(r".*\.(?:[ch](?:pp|xx)?|cc|pyx|px[di]|i)|.*(?:build|ffi)[^/]*\.py")
+_INCLUDE = re.compile(rb"""(?:[#%] *include|extern from) *['"<]+([\w./+-]+)""")
 _BOARD_TEST = re.compile(
     r"/proc/device-tree|/sys/firmware/devicetree|/etc/rpi-issue|^(?=.*/proc/cpuinfo).*(?:Raspberry|BCM2)",
     re.DOTALL,
@@ -83,6 +87,11 @@ class Hints:
     def mentions(self, library: str) -> bool:
         """Whether a build script names the library."""
         return bool(re.search(rf"(?<![a-z])(?:lib|-l)?{re.escape(library.lower())}(?![a-z])", self._scripts))
+
+    def includes_any(self, headers: Sequence[str]) -> bool:
+        """Whether the sdist's code includes one of the system's headers."""
+        parts = [path.split("/") for path in headers]
+        return any("/".join(each[at:]) in self._included for each in parts for at in range(3, len(each)))
 
     def has_copy_of(self, headers: Sequence[str]) -> bool:
         """Whether the sdist has most of a library's headers, and so the library."""
@@ -193,12 +202,17 @@ class Hints:
         return [project for module, project in _COMPILING_TOOLS.items() if module in imported]
 
     @functools.cached_property
+    def _included(self) -> set[str]:
+        heads = self._source.read_each(set(self._nearest(_INCLUDING, _MAX_SOURCES)), _SOURCE_HEAD_BYTES)
+        return {name.decode() for head in heads.values() for name in _INCLUDE.findall(head)}
+
+    @functools.cached_property
     def _texts(self) -> dict[str, str]:
-        """All that is ever read, in one pass through the archive."""
+        """The instructions, build scripts and settings, read in one pass through the archive."""
         names = {*self._nearest(_INSTRUCTIONS, _MAX_FILES), *self._build_scripts}
         names |= {"setup.py", *_SETTINGS}.intersection(self._source.members)
-        found = self._source.read_each(names)
-        return {name: found.get(name, b"")[:_MAX_TEXT_BYTES].decode(errors="replace") for name in names}
+        found = self._source.read_each(names, _MAX_TEXT_BYTES)
+        return {name: found.get(name, b"").decode(errors="replace") for name in names}
 
     def _nearest(self, pattern: re.Pattern[str], count: int) -> list[str]:
         members = (name for name in self._source.members if pattern.fullmatch(name) and not is_sample(name))

@@ -27,6 +27,9 @@ class Index:
         files = (DebianFile(f"/usr/{path}", package) for package, paths in FILES.items() for path in paths)
         return [file for file in files if fnmatch.fnmatchcase(file.path.rpartition("/")[2].lower(), pattern)]
 
+    def files_of(self, package):
+        return [f"/usr/{path}" for path in FILES[package]]
+
     def has_package(self, package):
         return package in FILES
 

@@ -35,6 +35,7 @@ BINARIES = {
     "libxcb1": ("xcb", ""),
     "libgadget1": ("gadget", ""),
 }
+USES_GADGET = {"setup.py": "['asound', 'gadget']", "a.c": "# include <gadget/config.h>"}
 BUILD_DEPENDS = "libcheck-dev <!nocheck>, libjpeg-dev [linux-any] | libother-dev, libunused-dev, swig (>= 4)"
 
 
@@ -111,12 +112,13 @@ def test_an_extension_that_pcs_get_is_a_gap_unless_it_is_for_their_processor_or_
 @pytest.mark.parametrize(
     ("files", "linked", "expected"),
     [
-        ({"setup.py": "['asound', 'gadget']"}, ["libasound.so.2"], ["gadget"]),
-        ({"setup.py": "['asound', 'gadget']"}, ["libasound.so.2", "libgadget.so.1"], []),
+        (USES_GADGET, ["libasound.so.2"], ["gadget"]),
+        (USES_GADGET, ["libasound.so.2", "libgadget.so.1"], []),
+        ({"setup.py": "['asound', 'gadget']"}, ["libasound.so.2"], []),
         ({"setup.py": "['asound', 'splinter']"}, ["libasound.so.2"], []),
         ({"setup.py": "['asound']"}, [], ["asound"]),
         ({"setup.py": ""}, [], ["asound", "gadget", "splinter"]),
-        ({"setup.py": "'gadget'", **{f"src/gadget/{x}.c": "" for x in "abc"}}, ["libasound.so.2"], []),
+        ({**USES_GADGET, **{f"src/gadget/{x}.c": "" for x in "abc"}}, ["libasound.so.2"], []),
     ],
 )
 def test_a_bundled_library_is_a_gap_unless_only_another_library_needs_it(hints, files, linked, expected):
