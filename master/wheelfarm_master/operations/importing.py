@@ -33,7 +33,7 @@ from wheelfarm_master.index.publishing import (
     record_entries,
 )
 from wheelfarm_master.index.stored_wheels import mark
-from wheelfarm_master.index.withdrawals import make_private
+from wheelfarm_master.index.withdrawals import Withdrawal, make_private, withdrawal_of
 from wheelfarm_master.operations.examining import examine_import
 from wheelfarm_master.operations.refresh import refresh_project
 from wheelfarm_master.queue.index_changes import mark_imported
@@ -45,6 +45,13 @@ from wheelfarm_master.upstream.listing import Listing
 _UPSTREAM_SECONDS = 10
 _OUTAGE_FAILURES = 3
 """After so many in a row, an import stops asking upstream."""
+
+
+_NOT_OFFERED = {
+    Withdrawal.DELETED: "but not offered, as upstream has deleted the release. See keep_deleted",
+    Withdrawal.QUARANTINED: "but not offered, as upstream has quarantined the project",
+    Withdrawal.PRIVATE: "but not offered, as the farm built it from upstream and the name is private",
+}
 
 
 class Outcome(StrEnum):
@@ -219,7 +226,10 @@ def _import(farm: Farm, names: _Names, path: Path, target: Target, dry_run: bool
         raise
     except FarmError as error:
         return result(Outcome.REFUSED, str(error))
-    return result(Outcome.IMPORTED if added else Outcome.PRESENT, privacy=privacy)
+    with farm.database.connect() as connection:
+        cause = withdrawal_of(connection, target.name, path.name, farm.settings.keep_deleted)
+    why = _NOT_OFFERED.get(cause) if cause else None
+    return result(Outcome.IMPORTED if added else Outcome.PRESENT, why, privacy)
 
 
 def _parse(filename: str) -> tuple[str, Version, BuildTag, frozenset[Tag]]:

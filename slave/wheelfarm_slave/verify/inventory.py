@@ -36,13 +36,17 @@ _COMPILED_CRATE = re.compile(r" Compiling ([\w-]{1,64}) v(\d[\w.+-]{0,60}) *\r?$
 def take_inventory(wheels: Sequence[WheelFile], recipe: Recipe, attempt: Attempt) -> Inventory | None:
     """For the wheels in the slot's output. None, with a note in the log, when a binary can't be read."""
     try:
-        paths = (attempt.slot.output / wheel.filename for wheel in wheels)
-        libraries = {found for path in paths for found in _libraries_of(path, recipe, attempt)}
+        return _inventory(wheels, recipe, attempt)
     except (MachineError, OSError):
         raise
     except Exception as error:  # On damaged input, pyelftools raises errors of any type.
-        attempt.log.note(one_line(f"The wheel's libraries are not recorded: {error!r}"))
+        attempt.log.note(one_line(f"What went into the wheel is not recorded: {error!r}"))
         return None
+
+
+def _inventory(wheels: Sequence[WheelFile], recipe: Recipe, attempt: Attempt) -> Inventory:
+    paths = (attempt.slot.output / wheel.filename for wheel in wheels)
+    libraries = {found for path in paths for found in _libraries_of(path, recipe, attempt)}
     is_compiled = bool(libraries) or not all(wheel.filename.endswith("-any.whl") for wheel in wheels)
     runtime_packages = {package for wheel in wheels for package in wheel.runtime_packages}
     if opened := runtime_packages - {library.package for library in libraries}:

@@ -55,7 +55,7 @@ def test_a_strangers_release_of_an_imported_name_reaches_nobody(environment, far
     assert json.loads((tmp_path / "export/trixie-armv7l/simple/ours/index.json").read_text())["files"] == []
     results = wheelfarm_json(environment, "build", "app", "--with-deps")
     assert [(each["name"], each["version"]) for each in results] == [("app", "1.0"), ("ours", "1.0")]
-    for dry_run in ((),):
+    for dry_run in ((), ("--dry-run",)):
         [refused] = wheelfarm_json(environment, "add", "ours>=2", *dry_run, status=1)
         assert "private" in refused["diagnosis"]["summary"]
     with pytest.raises(FarmError, match="private"):
@@ -91,6 +91,16 @@ def test_an_import_during_an_outage_is_private_until_upstream_shows_older_files(
     upstream.add("ours-99.0.tar.gz")
     assert site.page("ours")["versions"] == versions
     assert private(farm) == ({} if was_upstream else {"ours": True})
+
+
+@pytest.mark.parametrize("is_down", [False, True])
+def test_an_import_does_not_get_round_a_quarantine(farm, upstream, site, import_ours, is_down):
+    upstream.set_status("ours", "quarantined")
+    upstream.fail(503, times=None if is_down else 0)
+    [result] = import_ours()
+    assert is_down or "quarantined" in result.why
+    upstream.recover()
+    assert (site.files("ours"), private(farm)) == ({}, {})
 
 
 def test_watching_everything_passes_over_a_private_name(farm, upstream, import_ours):

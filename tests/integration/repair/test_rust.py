@@ -39,6 +39,7 @@ def test_a_vendored_maturin_project_builds_on_the_first_try(builder, registry):
     report = builder("vendored-crates")
     assert (report.state, report.repairs) == (State.BUILT, ())
     assert report.learned.debian_packages == ("cargo-web", "rustc-web")
+    assert report.inventory.crates == ("forty-two@1.0.0",)
 
 
 def test_a_build_that_calls_cargo_gets_it(builder, registry):
