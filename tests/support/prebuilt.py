@@ -58,11 +58,11 @@ class Prebuilt:
         assert ended.exit_status == 0, output
         return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.so*")}
 
-    def verify(self, files, *dependencies, tag="py3-none-any", packages=(), **recipe):
+    def verify(self, files, *dependencies, tag="py3-none-any", packages=(), project="gadget", **recipe):
         folder = next(self._folders)
         slot = make_slot(folder, farm=self.farm)
-        wheel = make_wheel(slot.workspace, "gadget", files=files, dependencies=dependencies, tag=tag)
-        order = BuildOrder("gadget", "1.0", NATIVE, Sdist("", ""), self.upstream.url, recipe=Recipe(**recipe))
+        wheel = make_wheel(slot.workspace, project, files=files, dependencies=dependencies, tag=tag)
+        order = BuildOrder(project, "1.0", NATIVE, Sdist("", ""), self.upstream.url, recipe=Recipe(**recipe))
         with _printing(slot.log), Attempt(order, slot) as attempt:
             return verify(wheel, attempt, packages, ())
 

@@ -64,7 +64,9 @@ class Plan:
     def _needs(self) -> Change:
         """What the sdist plainly needs. A Rust backend that finds no toolchain would try to download one."""
         toolchains = remedies()["missing-rust"] if self._hints.has_rust_backend else ()
-        rust = next((x for x in toolchains if self._attempt.roots.apt.has(x.debian_packages[0])), Change())
+        rust = next(
+            (x for x in toolchains if self._attempt.roots.has_package(x.debian_packages[0])), Change()
+        )
         # Such a script may choose the wheel's dependencies by the board, and say nothing if it finds none.
         is_for_a_pi = self._attempt.order.target.architecture != "x86_64"
         return rust + Change(as_pi=is_for_a_pi and self._hints.looks_for_a_board)

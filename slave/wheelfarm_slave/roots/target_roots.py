@@ -1,5 +1,6 @@
 """A target's roots: one to run wheels in, one to build them in, and layers of Debian packages on either."""
 
+import contextlib
 import functools
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
@@ -11,7 +12,7 @@ from wheelfarm_common.model.errors import TargetError
 from wheelfarm_common.model.targets import SUITES, Target
 from wheelfarm_common.wheels.elf import read_elf
 from wheelfarm_slave.roots import finishing
-from wheelfarm_slave.roots.apt import Apt, archive_key
+from wheelfarm_slave.roots.apt import Apt, UnknownPackageError, archive_key
 from wheelfarm_slave.roots.cache import Cache, cache_key
 from wheelfarm_slave.roots.unpacking import STATUS, installed_versions, unpack
 from wheelfarm_slave.sandbox import machine
@@ -35,6 +36,7 @@ BUILD_PACKAGES = (
     "xz-utils",
 )
 """The compiler and its companions. Some are essential packages, which others use without saying so."""
+_CURRENT_RUST = frozenset({"cargo-web", "rustc-web"})
 _ARCHIVE_CHECK_SECONDS = 3600
 
 
@@ -72,6 +74,25 @@ class Roots:
         choices = [mirrored, debian] if target.suite in SUITES else [mirrored]
         twins = (Roots(each, self.cache, self.progress) for each in choices)
         return next((each for each in twins if each._has_python()), None)
+
+    def has_package(self, name: str) -> bool:
+        """Whether a root can have the package."""
+        return self.apt.has(name) or bool(
+            name in _CURRENT_RUST and self._debian and self._debian.apt.has(name)
+        )
+
+    @functools.cached_property
+    def _debian(self) -> "Roots | None":
+        """For a target with its own mirror: Debian's archives, whose security suite has the current Rust.
+
+        Not for ARMv6, since Rust's standard library ends up in the wheel, and Debian's is for ARMv7.
+        """
+        target = self.target
+        if not target.mirror or target.suite not in SUITES or target.architecture == "armv6l":
+            return None
+        plain = Target(target.name, target.suite, target.architecture, target.python, target.glibc)
+        debian = Roots(plain, self.cache, self.progress)
+        return debian if debian._has_python() else None
 
     def _has_python(self) -> bool:
         """The answer is remembered, since an archive that can't be reached takes long to say so."""
@@ -111,7 +132,13 @@ class Roots:
         wanted = sorted(set(packages) - plain.packages.keys())
         if not wanted:
             return plain
-        root = self._stack(plain, wanted)
+        root, rust = plain, sorted(_CURRENT_RUST.intersection(wanted))
+        if rust and self._debian:
+            # A mirror's own libraries may not suit Debian's Rust. It then has to do with its own.
+            with contextlib.suppress(UnknownPackageError):
+                root = replace(self._debian._stack(plain, rust), target=self.target)
+        if wanted := [name for name in wanted if name not in root.packages]:
+            root = self._stack(root, wanted)
         return replace(root, added=dict(sorted(root.packages.items() - plain.packages.items())))
 
     def _stack(self, below: Root, packages: Sequence[str]) -> Root:

@@ -15,6 +15,7 @@ from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.wheels.survey import Survey
 from wheelfarm_slave.building.attempt import Attempt
+from wheelfarm_slave.roots.debian_packaging import runtime_libraries
 from wheelfarm_slave.verify.binaries import Binary, brought_by_python, is_for_another_python
 from wheelfarm_slave.verify.loading import Device, Load, Result, project_of
 from wheelfarm_slave.verify.opened import Suppliers, load_with_libraries
@@ -89,7 +90,8 @@ def judge(
     steps = [_linking_step(binary) for binary in usable if set(borrowed).isdisjoint(binary.needed)]
     steps += [f"extension:{binary.module}" for binary in usable if binary.module]
     steps += [f"import:{module}" for module in (*survey.entry_modules, *survey.opening_modules)]
-    suppliers = Suppliers(roots)
+    known = runtime_libraries(roots, project) if survey.opening_modules else None
+    suppliers = Suppliers(roots, known or ())
     if borrowed:
         device.install_dependencies()
     packages = sorted({*linked, *order.recipe.runtime_packages})

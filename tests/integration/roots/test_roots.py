@@ -120,3 +120,13 @@ def test_an_archive_that_another_key_signed_is_refused(archive, tmp_path):
         assert Roots(archive.target, cache).apt.has("greeting")
         with pytest.raises(ArchiveError, match="keyring"):
             Roots(stranger, cache).runtime()
+
+
+def test_a_target_with_its_own_mirror_gets_debians_current_rust(roots, archive):
+    archive.publish()
+    own, rust = Roots(archive.target, roots.cache), ["cargo-web", "rustc-web"]
+    assert (own.apt.has("rustc-web"), own.has_package("rustc-web")) == (False, True)
+    # Debian's build root stands in for the mirror's, which would take a minute to make.
+    root = own._with_packages(roots.build(), rust)
+    assert (root.target, root.added) == (archive.target, roots.build(rust).added)
+    assert not Roots(replace(archive.target, architecture="armv6l"), roots.cache)._debian

@@ -90,3 +90,8 @@ def test_a_check_has_the_dependencies_and_the_recipes_runtime_packages(prebuilt)
     assert "check failed: OSError: libyaml-0.so.2" in diagnosis.summary
     with pytest.raises(NoWheelError):
         prebuilt.judge({INIT: ""}, prebuilt.dependency(), check="pass")
+
+
+def test_debians_package_of_the_project_names_what_is_opened_only_later(prebuilt):
+    files = {"usb/__init__.py": "import ctypes\ndef backend(name):\n    return ctypes.CDLL(name)"}
+    assert prebuilt.judge(files, project="pyusb") == Judgement(("libusb-1.0-0",))
