@@ -21,7 +21,7 @@ from benchmarks.scratch_farm import scratch_farm
 from tests.support.clients import install_clients
 from tests.support.commands import free_port, wait_for
 from tests.support.nginx import nginx
-from tests.support.site import JSON, Site, kept_current, publish, web_process
+from tests.support.site import JSON, Site, basic, kept_current, new_token, publish, web_process
 from tests.support.upstream import MockUpstream
 from wheelfarm_master.index.export import write_export
 from wheelfarm_master.operations.refresh import refresh_project
@@ -47,9 +47,9 @@ A_WHEEL_FOR_EACH_RELEASE = text("""
 """)
 
 
-def pages_per_second(site, script, seconds, connections):
+def pages_per_second(site, script, seconds, connections, *options):
     command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", "-s", script, site.url]
-    report = subprocess.check_output(command, text=True)
+    report = subprocess.check_output([*command, *options], text=True)
     assert "Non-2xx" not in report, report
     return float(re.search(r"Requests/sec:\s+([\d.]+)", report)[1])
 
@@ -108,6 +108,18 @@ def throughput(farm, upstream, web, folder, projects, seconds):
         export_delay(farm, static, folder / "export")
 
 
+def token_cost(farm, environment, web, script, seconds):
+    """The best of several turns each, since the difference is smaller than a machine's noise."""
+    login = ("-H", f"Authorization: {basic(new_token(farm))}")
+    with web_process(environment | {"WHEELFARM_REQUIRE_TOKEN": "true"}, echo=False) as private:
+        turns = [
+            [pages_per_second(site, script, seconds, 32, *login) for site in (web, private)] for _ in range(4)
+        ]
+    without, with_token = map(max, zip(*turns, strict=True))
+    ratio = with_token / without
+    show("project pages with require_token", f"{with_token:.0f} a second", f"{ratio:.2f}x without it")
+
+
 def export_delay(farm, static, export):
     def delay(version):
         publish(farm, "project0", version)
@@ -158,6 +170,7 @@ def main():
         web_process(environment, echo=False) as web,
     ):
         throughput(farm, upstream, web, Path(folder), options.projects, options.seconds)
+        token_cost(farm, environment, web, Path(folder, "requests.lua"), options.seconds)
         huge_page(farm, upstream, web)
 
 

@@ -1,5 +1,7 @@
 """The pages in real Chromium, over plain HTTP and behind a proxy's path prefix."""
 
+import dataclasses
+
 import pytest
 from selenium.common.exceptions import WebDriverException
 from selenium.webdriver import ActionChains, Keys
@@ -7,10 +9,12 @@ from selenium.webdriver.common.by import By
 
 from tests.support.browser import Proxy, chromium
 from tests.support.commands import wait_for
+from tests.support.pi_shell import HOST
 from tests.support.records import HOSTILE, MISSING_HEADER, Records
-from tests.support.site import serving
+from tests.support.site import new_token, serving
 from wheelfarm_common.model.builds import BuildReport, Diagnosis
 from wheelfarm_common.model.states import Reason, State
+from wheelfarm_master.db.tokens import revoke_token
 
 AS_TEXT = "<script>window.pwned=1</script>"
 
@@ -257,3 +261,19 @@ def test_the_keyboard_reaches_each_lines_link_and_leaves_the_log_in_one_step(bro
     assert "three" in text_of(browser, ".chosen")
     press(browser, Keys.TAB)
     assert browser.switch_to.active_element.text == "Index"
+
+
+def test_a_browser_logs_in_with_a_token_and_is_told_when_it_is_revoked(browser, farm, records):
+    token, job = new_token(farm), records.job("pkg")
+    attempt = records.start(job)
+    private = dataclasses.replace(farm, settings=dataclasses.replace(farm.settings, require_token=True))
+    with serving(private) as web:
+        browser.get(web.url.replace("127.0.0.1", f"__token__:{token}@{HOST}") + f"build/{job}/")
+        records.log(attempt, "first\n")
+        wait_for(lambda: "first" in text_of(browser, "#L1"))
+        browser.find_element(By.CSS_SELECTOR, "#L1 a").click()
+        assert "first" in text_of(browser, ".chosen")
+        with farm.database.begin() as connection:
+            revoke_token(connection, "device")
+        wait_for(lambda: "out of date" in text_of(browser, "#offline"))
+        browser.get("about:blank")

@@ -13,7 +13,7 @@ SITE = Path(__file__).parents[2] / "deploy" / "nginx" / "wheelfarm.conf"
 
 
 @contextlib.contextmanager
-def nginx(folder, export, *, web="127.0.0.1:1", upstream=""):
+def nginx(folder, export, *, web="127.0.0.1:1", upstream="", tokens=False):
     """Serve an export, with scratch files in `folder`. By default no web process is behind it."""
     folder.mkdir()
     address = f"127.0.0.1:{free_port()}"
@@ -24,6 +24,10 @@ def nginx(folder, export, *, web="127.0.0.1:1", upstream=""):
         "root /srv/wheelfarm;": f'root "{export}";',
         "/var/log/nginx/wheelfarm.log": f'"{folder}/access.log"',
     }
+    if tokens:
+        edits["# include snippets/wheelfarm-tokens.conf;"] = (
+            f'include "{SITE.with_name("wheelfarm-tokens.conf")}";'
+        )
     site = SITE.read_text()
     for shipped, edited in edits.items():
         assert site.count(shipped) == 1

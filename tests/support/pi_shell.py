@@ -1,6 +1,7 @@
 """A shell as on a fresh Raspberry Pi OS: its /etc/pip.conf, an empty home, and nothing of this machine's."""
 
 import os
+import shutil
 import subprocess
 
 from bs4 import BeautifulSoup
@@ -18,7 +19,15 @@ class PiShell:
         (self._etc / "hosts").write_text(f"127.0.0.1 localhost {HOST}\n")
         (self._etc / "passwd").write_text(f"pi:x:{os.getuid()}:{os.getgid()}::{self.home}:/bin/bash\n")
         (self._etc / "os-release").write_text("VERSION_CODENAME=bookworm\n")
-        (self._etc / "ssl").mkdir()
+        self._authorities = self._etc / "ssl/certs/ca-certificates.crt"
+        self._authorities.parent.mkdir(parents=True)
+        shutil.copy("/etc/ssl/certs/ca-certificates.crt", self._authorities)
+        (self.home / ".profile").touch()
+
+    def trust(self, authority, script):
+        """Do what update-ca-certificates does, and run the script's lines that need no sudo."""
+        self._authorities.write_text(self._authorities.read_text() + authority.read_text())
+        self.run("\n".join(line for line in script.splitlines() if not line.startswith("sudo ")))
 
     def attempt(self, script):
         """Run lines in a new terminal, with the installers after the system's programs on PATH."""
@@ -32,8 +41,7 @@ class PiShell:
             "PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring",
         }
         isolation = ["bwrap", "--dev-bind", "/", "/", "--bind", self._etc, "/etc"]
-        isolation += ["--ro-bind", "/etc/ssl", "/etc/ssl"]
-        command = [*isolation, "bash", "-ec", script]
+        command = [*isolation, "bash", "-ec", f"source ~/.profile\n{script}"]
         return subprocess.run(command, cwd=self.home, env=variables, capture_output=True, text=True)
 
     def run(self, script):

@@ -1,5 +1,6 @@
 """A farm's index as its clients see it, and wheels to put on it."""
 
+import base64
 import contextlib
 import re
 import shutil
@@ -17,6 +18,7 @@ from tests.support.threads import in_background
 from tests.support.wheels import make_wheel
 from wheelfarm_common.model.addresses import Address
 from wheelfarm_common.wheels.checks import check_wheel
+from wheelfarm_master.db.tokens import add_token
 from wheelfarm_master.index.publishing import Build, Candidate, Destination, publish_builds
 from wheelfarm_master.operations.importing import publish_wheel
 from wheelfarm_master.runtime.live_export import keep_export_current
@@ -26,6 +28,16 @@ from wheelfarm_master.web.server import BoundedProtocol, bind
 
 JSON = "application/vnd.pypi.simple.v1+json"
 HTML = "application/vnd.pypi.simple.v1+html"
+
+
+def new_token(farm, name="device"):
+    with farm.database.begin() as connection:
+        return add_token(connection, name)
+
+
+def basic(token, user="__token__"):
+    """An Authorization header."""
+    return "Basic " + base64.b64encode(f"{user}:{token}".encode()).decode()
 
 
 class Site:

@@ -30,11 +30,13 @@ def web(http: Address | None) -> None:
       wheelfarm web --http 0.0.0.0:8080
     """
     from wheelfarm_master.web.server import bind, serve
+    from wheelfarm_master.web.tls import load_certificate
 
     settings = load_settings(http=http)
+    certificate = load_certificate(settings)
     start_logging("web")
     with bind(settings.http) as listener, open_farm(settings) as farm:
-        serve(farm, listener)
+        serve(farm, listener, certificate)
 
 
 _UPSTREAM_SECONDS = 10
@@ -57,6 +59,10 @@ def export(folder: Path) -> None:
             _learn_upstreams_files(farm)
         changes = write_export(farm, folder)
     say(f"Exported the index to {folder}: {counted(changes, 'change')}.")
+    if farm.settings.require_token:
+        from wheelfarm_master.web.authentication import EXPORT_WARNING
+
+        tell(f"Warning: {EXPORT_WARNING}")
 
 
 def _learn_upstreams_files(farm: Farm) -> None:

@@ -15,7 +15,8 @@ from wheelfarm_master.db.async_connection import ping
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.export import Mount, mounts_of
 from wheelfarm_master.index.revisions import Revisions
-from wheelfarm_master.web.background_tasks import DATABASE_OUTAGES, with_retries
+from wheelfarm_master.web.authentication import RequireToken
+from wheelfarm_master.web.background_tasks import DATABASE_AWAY, DATABASE_OUTAGES, with_retries
 from wheelfarm_master.web.downloads.counts import DownloadCounter
 from wheelfarm_master.web.pages.routes import pages_app
 from wheelfarm_master.web.simple_api import SimpleIndex
@@ -30,7 +31,8 @@ _UNCACHED = {"cache-control": "no-store"}
 @contextlib.contextmanager
 def open_site(farm: Farm) -> Iterator[ASGIApp]:
     with DownloadCounter(farm.database) as counter, contextlib.closing(Revisions(farm.database)) as revisions:
-        yield _Site(farm, counter, revisions)
+        site = _Site(farm, counter, revisions)
+        yield RequireToken(site, farm.database) if farm.settings.require_token else site
 
 
 class _Site:
@@ -46,8 +48,7 @@ class _Site:
         try:
             responder = await self._route(scope)
         except DATABASE_OUTAGES:
-            text = "The farm's database is away. Try again shortly.\n"
-            responder = PlainTextResponse(text, 503, _UNCACHED | {"retry-after": "2"})
+            responder = DATABASE_AWAY
         await responder(scope, receive, send)
 
     async def _route(self, scope: Scope) -> ASGIApp:

@@ -10,11 +10,19 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TypeVar
 
+from starlette.responses import PlainTextResponse
+
 from wheelfarm_common.model.errors import FarmError, MachineError
 from wheelfarm_master.db.connections import OUTAGES
 
 DATABASE_OUTAGES = (*OUTAGES, MachineError)
 """The database is away. The private cluster raises MachineError when it can't be started again."""
+
+DATABASE_AWAY = PlainTextResponse(
+    "The farm's database is away. Try again shortly.\n",
+    503,
+    {"cache-control": "no-store", "retry-after": "2"},
+)
 
 OUTAGE_WAIT_SECONDS = 10.0
 """Seconds that a request waits for the database, which is less than installers wait for an answer."""

@@ -14,9 +14,12 @@ from wheelfarm_common.model.addresses import Address
 from wheelfarm_common.model.errors import FarmError, UsageError
 from wheelfarm_common.system.systemd import notify
 from wheelfarm_master.db.state import read_state, write_state
+from wheelfarm_master.db.tokens import list_tokens
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.web.app import open_site
+from wheelfarm_master.web.authentication import EXPORT_WARNING, clear_text_warnings
 from wheelfarm_master.web.background_tasks import DATABASE_OUTAGES
+from wheelfarm_master.web.tls import Certificate
 
 MAX_REQUEST_BYTES = 64 * 1024
 
@@ -62,10 +65,24 @@ def bind(address: Address) -> socket.socket:
         ) from None
 
 
-def serve(farm: Farm, listener: socket.socket) -> None:
+def _warnings(farm: Farm, certificate: Certificate | None) -> Iterator[str]:
+    yield from certificate.warnings if certificate else ()
+    yield from clear_text_warnings(farm.settings)
+    if farm.settings.require_token:
+        if farm.settings.export_dir:
+            yield EXPORT_WARNING
+        with farm.database.connect() as connection:
+            if not list_tokens(connection):
+                yield "The farm admits nobody yet. Make a token with `wheelfarm token add NAME`."
+
+
+def serve(farm: Farm, listener: socket.socket, certificate: Certificate | None) -> None:
     """Answer requests until SIGINT or SIGTERM."""
     address = Address(farm.settings.http.host, listener.getsockname()[1])
-    with open_site(farm) as site, _advertised(farm, f"http://{address.from_this_machine}/"):
+    scheme = "https" if certificate else "http"
+    for warning in _warnings(farm, certificate):
+        _log.warning("%s", warning)
+    with open_site(farm) as site, _advertised(farm, f"{scheme}://{address.from_this_machine}/"):
         config = uvicorn.Config(
             site,
             interface="asgi3",
@@ -79,25 +96,30 @@ def serve(farm: Farm, listener: socket.socket) -> None:
             timeout_keep_alive=75,
             timeout_graceful_shutdown=2,
         )
+        config.load()
+        config.ssl = certificate.context if certificate else None
         # A large page makes enough objects to start full collections, which needn't walk the program itself.
         gc.freeze()
-        _Server(config, address).run([listener])
+        _Server(config, f"{scheme}://{address}", certificate).run([listener])
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, address: Address) -> None:
+    def __init__(self, config: uvicorn.Config, url: str, certificate: Certificate | None) -> None:
         super().__init__(config)
-        self._address = address
+        self._url = url
+        self._certificate = certificate
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        _log.info("Serving the index at http://%s/simple/", self._address)
+        _log.info("Serving the index at %s/simple/", self._url)
         notify("READY=1")
 
     async def on_tick(self, counter: int) -> bool:
         # The watchdog asks whether the loop turns. A database outage is no reason to be restarted.
         if counter % _TICKS_PER_SECOND == 0:
             notify("WATCHDOG=1")
+            if self._certificate:
+                self._certificate.reload_if_changed()
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -15,7 +15,7 @@ from wheelfarm_master.reports.farm_status import farm_status, job_counts
 from wheelfarm_master.reports.job_lists import next_jobs, recent_builds, waiting_jobs
 from wheelfarm_master.reports.search import MAX_QUERY_LENGTH, parse_query, search_projects
 from wheelfarm_master.reports.status_formats import find_problems
-from wheelfarm_master.web.pages.install_lines import describe_target
+from wheelfarm_master.web.pages.install_lines import describe_target, is_clear_text, login_line
 from wheelfarm_master.web.pages.request_context import RequestContext
 
 
@@ -102,7 +102,15 @@ def home(context: RequestContext) -> Response:
     ]
     has_armv6 = any(target.architecture == "armv6l" for target in context.targets)
     charts = [*build_charts(history, counts[State.QUEUED] + counts[State.WAITING]), download_chart(downloads)]
-    return context.page("home.html", setups=setups, has_armv6=has_armv6, charts=charts, recent=recent)
+    return context.page(
+        "home.html",
+        setups=setups,
+        login_line=login_line(context.url),
+        is_clear_text=is_clear_text(context.url),
+        has_armv6=has_armv6,
+        charts=charts,
+        recent=recent,
+    )
 
 
 def search(context: RequestContext) -> Response:

@@ -8,6 +8,8 @@ from urllib.parse import urlsplit
 
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import apt_line
+from wheelfarm_master.db.tokens import USER
+from wheelfarm_master.web.authentication import is_loopback
 
 _SYSTEMS = {
     "armv6l": "32-bit ARMv6",
@@ -23,6 +25,18 @@ _UV_FILE = "~/.config/uv/uv.toml"
 
 def describe_target(target: Target) -> str:
     return f"{target.suite.capitalize()}, {_SYSTEMS[target.architecture]}, Python {target.python_minor}"
+
+
+def is_clear_text(site: str) -> bool:
+    """Whether requests to this address cross a network unencrypted."""
+    parts = urlsplit(site)
+    return parts.scheme != "https" and not is_loopback(parts.hostname or "")
+
+
+def login_line(site: str) -> str:
+    """Every installer reads ~/.netrc. A token there stays out of URLs, lock files and the shell's history."""
+    entry = shlex.quote(f"\\nmachine {urlsplit(site).hostname} login {USER} password %s\\n")
+    return f"read -rsp 'Token: ' token && (umask 077; printf {entry} \"$token\" >> ~/.netrc)"
 
 
 @dataclass(frozen=True)
@@ -83,9 +97,7 @@ class InstallLines:
     @property
     def _plain_host(self) -> str:
         """The host that pip and PDM must be told to trust: they refuse plain HTTP to another machine."""
-        parts = urlsplit(self.site)
-        is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
-        return "" if parts.scheme == "https" or is_local else shlex.quote(parts.netloc)
+        return shlex.quote(urlsplit(self.site).netloc) if is_clear_text(self.site) else ""
 
     @property
     def _poetry_source(self) -> str:

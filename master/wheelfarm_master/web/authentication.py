@@ -1,0 +1,164 @@
+"""`require_token`: HTTP basic authentication in front of the whole site."""
+
+import asyncio
+import base64
+import contextlib
+import functools
+import ipaddress
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from sqlalchemy import Engine
+from sqlalchemy.exc import DBAPIError
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from wheelfarm_master.config.settings import Settings
+from wheelfarm_master.db.tokens import TRUST_SECONDS, USER, record_use, token_exists, token_hash
+from wheelfarm_master.web.background_tasks import DATABASE_AWAY, DATABASE_OUTAGES, with_retries
+
+_CHECK_PATH = "/check-token"
+"""Where nginx asks whether it may serve a file of the static export."""
+
+_CHALLENGE = {"www-authenticate": 'Basic realm="wheelfarm"', "cache-control": "no-store"}
+_NO_TOKEN = PlainTextResponse(
+    f"This farm is private. Log in as the user {USER}, with a token as the password.\n"
+    "The farm's operator makes one with `wheelfarm token add NAME`.\n",
+    401,
+    _CHALLENGE,
+)
+_BAD_TOKEN = PlainTextResponse(
+    f"The farm does not accept this login. The user must be {USER}, and the password a token that has not "
+    "been revoked.\n",
+    401,
+    _CHALLENGE,
+)
+_ADMITTED = Response(status_code=204, headers={"cache-control": "no-store"})
+
+
+def hash_in(authorization: bytes) -> str | None:
+    """The hash of the token in an Authorization header, or None when it holds none."""
+    try:
+        scheme, encoded = authorization.split()
+        user, _, password = base64.b64decode(encoded, validate=True).decode().partition(":")
+    except ValueError:
+        return None
+    # A token that was pasted, or read from a file, often brings a space or a line's end with it.
+    return token_hash(password.strip()) if scheme.lower() == b"basic" and user.strip() == USER else None
+
+
+class _Check(NamedTuple):
+    started_at: float
+    is_valid: asyncio.Task[bool]
+
+
+class TokenChecker:
+    """Asks the database about each token at most once in TRUST_SECONDS, however many requests bring it."""
+
+    def __init__(self, database: Engine) -> None:
+        self._database = database
+        # Threads of its own, so that a stream of wrong tokens can't hold up pages and files.
+        self._threads = ThreadPoolExecutor(2, "tokens")
+        self._checks: dict[str, _Check] = {}
+
+    async def is_valid(self, digest: str) -> bool:
+        now, check = time.monotonic(), self._checks.get(digest)
+        if check is None or now - check.started_at >= TRUST_SECONDS:
+            check = self._checks[digest] = _Check(now, asyncio.create_task(self._check(digest)))
+        return check.is_valid.result() if check.is_valid.done() else await asyncio.shield(check.is_valid)
+
+    async def _check(self, digest: str) -> bool:
+        loop, is_valid = asyncio.get_running_loop(), False
+        try:
+            is_valid = await with_retries(lambda: loop.run_in_executor(self._threads, self._look_up, digest))
+            return is_valid
+        finally:
+            if not is_valid:
+                self._checks.pop(digest, None)
+
+    def _look_up(self, digest: str) -> bool:
+        with self._database.connect() as connection:
+            if not token_exists(connection, digest):
+                return False
+            # A database that can't be written, such as one on a full disk, still admits clients.
+            with contextlib.suppress(DBAPIError):
+                record_use(connection, digest)
+                connection.commit()
+        return True
+
+
+@functools.lru_cache(maxsize=32)
+def _private(cache_control: bytes) -> bytes:
+    others = (part.strip() for part in cache_control.split(b","))
+    return b", ".join([b"private", *(part for part in others if part not in (b"", b"public", b"private"))])
+
+
+def _for_this_client_only(send: Send) -> Send:
+    """No shared cache may keep a response, not even a redirect or an error."""
+
+    async def send_private(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            # Cached pages are sent again and again, so their own list of headers must not change.
+            headers = [pair for pair in message["headers"] if pair[0] != b"cache-control"]
+            caching = b",".join(value for name, value in message["headers"] if name == b"cache-control")
+            message = {**message, "headers": [*headers, (b"cache-control", _private(caching))]}
+        await send(message)
+
+    return send_private
+
+
+class RequireToken:
+    """Passes a request on to the site only with a valid token, and never passes the token on."""
+
+    def __init__(self, site: ASGIApp, database: Engine) -> None:
+        self._site = site
+        self._checker = TokenChecker(database)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        given = [value for name, value in scope["headers"] if name == b"authorization"]
+        scope["headers"] = [pair for pair in scope["headers"] if pair[0] != b"authorization"]
+        responder = self._site if scope["path"] == "/healthz" else await self._responder(scope["path"], given)
+        await responder(scope, receive, _for_this_client_only(send))
+
+    async def _responder(self, path: str, authorizations: list[bytes]) -> ASGIApp:
+        if not authorizations:
+            return _NO_TOKEN
+        digest = hash_in(authorizations[0])
+        try:
+            if digest is None or not await self._checker.is_valid(digest):
+                return _BAD_TOKEN
+        except DATABASE_OUTAGES:
+            return DATABASE_AWAY
+        return _ADMITTED if path == _CHECK_PATH else self._site
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+EXPORT_WARNING = (
+    "require_token does not cover the static export. Serve it only through nginx with "
+    "deploy/nginx/wheelfarm-tokens.conf."
+)
+
+
+def clear_text_warnings(settings: Settings) -> Iterator[str]:
+    if not settings.require_token:
+        return
+    public = urlsplit(settings.public_url or "")
+    if not settings.tls_certificate and not is_loopback(settings.http.host):
+        yield (
+            f"Tokens cross the network in clear text, because {settings.http} serves plain HTTP. Set "
+            "tls_certificate and tls_key, or listen on 127.0.0.1 behind a proxy that serves HTTPS."
+        )
+    elif public.scheme == "http" and not is_loopback(public.hostname or ""):
+        yield (
+            "Tokens cross the network in clear text, because public_url starts with http://. Serve HTTPS "
+            "at that address, and change the setting."
+        )
