@@ -5,7 +5,6 @@ from collections.abc import Container, Sequence
 
 import click
 
-from wheelfarm_common.model.states import State
 from wheelfarm_common.model.text import one_line, printable, without_credentials
 from wheelfarm_master.queue.results import JobResult
 
@@ -63,10 +62,6 @@ def print_results(results: Sequence[JobResult], as_json: bool) -> None:
             say("\n".join(describe(result)))
 
 
-def _is_unusable(result: JobResult) -> bool:
-    return result.state in (State.FAILED, State.SKIPPED) or (result.state.is_final and result.is_damaged)
-
-
 def exit_status(results: Sequence[JobResult]) -> int:
     """0 when everything is installable or still on its way."""
-    return int(any(_is_unusable(result) for result in results))
+    return int(any(result.is_unusable for result in results))

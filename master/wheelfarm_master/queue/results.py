@@ -61,6 +61,11 @@ class JobResult:
         own = {package for wheel in self.wheels for package in wheel.runtime_packages}
         return tuple(sorted(own.union(self.examined_packages)))
 
+    @property
+    def is_unusable(self) -> bool:
+        """Whether it has ended with nothing that a device can install."""
+        return self.state.is_final and (self.is_damaged or not self.state.is_installable)
+
     def as_json(self) -> dict[str, Any]:
         return {
             "name": self.name,

@@ -84,3 +84,13 @@ def test_a_long_list_shows_progress(idle_workshop, monkeypatch):
     monkeypatch.setattr(progress, "_FIRST_LOOKUP_LINE_SECONDS", 0)
     run = idle_workshop.run("add", *(f"absent{number}" for number in range(12)))
     assert " of 12 projects." in run.stderr
+
+
+def test_a_damaged_wheel_is_built_again(workshop, farm):
+    workshop.sdist("lib")
+    workshop.run("build", "lib")
+    [stored] = (path for path in (farm.settings.home / "files").rglob("*") if path.is_file())
+    whole = stored.read_bytes()
+    stored.unlink()
+    assert workshop.run("build", "lib", "--json").results[0]["warnings"] == []
+    assert (len(workshop.built), stored.read_bytes()) == (2, whole)

@@ -14,6 +14,7 @@ from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.catalogue.choice import best_wheel, choose_release, initial_state, is_pin, is_yanked_for
 from wheelfarm_master.catalogue.releases import NoMatchError, ensure_release
+from wheelfarm_master.index.stored_wheels import verify_project
 from wheelfarm_master.manifests.manifest import Manifest, Refusal
 from wheelfarm_master.manifests.resolver import Resolution, UnavailableError
 from wheelfarm_master.operations.building.offers import Sources, TargetOffers
@@ -62,6 +63,8 @@ class Order:
         # Only an exact pin chooses a yanked release.
         pinned = pinned or is_yanked_for(release, target)
         farm = self.sources.farm
+        # A stored wheel that has been damaged is built again, and not reported.
+        verify_project(farm.database, farm.files, name, str(version))
         with farm.database.begin() as connection:
             result = queue_release(
                 connection, farm.settings, project, version, target, forced=forced, pinned=pinned
@@ -132,6 +135,8 @@ class Order:
         return replace(result, note="dry run") if result.state is State.QUEUED else result
 
     def _existing(self, name: NormalizedName, version: Version, target: Target) -> JobResult | None:
+        if not self.sources.dry_run:
+            verify_project(self.sources.farm.database, self.sources.farm.files, name, str(version))
         # The pin also matches the release's local versions.
         matches = self._recorded(Spec(name, SpecifierSet(f"=={version}")), target)
         result = next((job for job in matches if job.version and Version(job.version) == version), None)
