@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from wheelfarm_common.model.states import Reason
+from wheelfarm_slave.repair.advice import with_remaining_advice
 from wheelfarm_slave.repair.changes import Change, describe
 from wheelfarm_slave.repair.outcomes import Outcome
 from wheelfarm_slave.repair.remedies import Repair
@@ -85,6 +86,7 @@ class Search:
         self._announce = announce
         self._has_last_resort = start.period_tools_allowed
         self._tried: list[Change] = []
+        self._repairs_tried: list[Repair] = []
         self._guesses = 0
         self._useless: list[tuple[tuple[str, str], Change]] = []
         self._dead_ends: list[Step] = []
@@ -131,7 +133,12 @@ class Search:
         is_waiting = found is not None and bool(found.outcome.needs)
         if not is_waiting and (usable := [step for step in self._dead_ends if step.outcome.wheels]):
             return max(usable, key=_quality)
-        return found or max(self._dead_ends, key=self._progress)
+        if found:
+            return found
+        furthest = max(self._dead_ends, key=self._progress)
+        return replace(
+            furthest, outcome=with_remaining_advice(furthest.outcome, self._repairs_tried, self._tried)
+        )
 
     def _try_emulated(self) -> _Tries[Step | None]:
         """When all else has failed, repeat the furthest try once without native tools."""
@@ -162,6 +169,7 @@ class Search:
             if not self._may_try(change, repair):
                 continue
             self._announce(repair.sentence)
+            self._repairs_tried.append(repair)
             outcome = (yield from self._try(change)).outcome
             if _reason(outcome) is Reason.TIMEOUT and (repair.is_guess or repair is _PERIOD_TOOLS):
                 return self._out_of_time(change, outcome)

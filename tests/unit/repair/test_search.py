@@ -7,9 +7,10 @@ import pytest
 
 from wheelfarm_common.diagnosis.findings import explain, find
 from wheelfarm_common.model.states import Reason
+from wheelfarm_slave.repair.advice import with_remaining_advice
 from wheelfarm_slave.repair.changes import Change
 from wheelfarm_slave.repair.outcomes import LIMITS, BuiltWheel, Outcome, noticed
-from wheelfarm_slave.repair.remedies import Repair
+from wheelfarm_slave.repair.remedies import Repair, remedies
 from wheelfarm_slave.repair.search import MAX_TRIES, Search, Start
 from wheelfarm_slave.sandbox.limits import Exceeded
 
@@ -180,3 +181,25 @@ def test_a_wheel_with_a_gap_is_kept_unless_a_repair_gives_a_better_one(repaired,
 def test_a_gap_is_no_reason_to_build_again_with_less():
     _, tried = search(lambda packages: WITH_GAPS, learned=("a-first",), features=("libwebp-dev",))
     assert len(tried) == 2
+
+
+def test_the_advice_names_the_repairs_that_did_not_help_and_does_not_ask_for_them():
+    step, _ = search(lambda packages: lacking("a"))
+    assert step.outcome.diagnosis.advice.startswith(
+        "The farm already tried Debian's a-first; Debian's a-second,"
+    )
+    assert "debian_packages" not in step.outcome.diagnosis.advice
+
+
+def test_the_advice_says_when_debian_was_searched_in_vain():
+    step, _ = search(lambda packages: "/usr/bin/ld: cannot find -lfrob: No such file or directory")
+    assert "searched the target's Debian packages for frob" in step.outcome.diagnosis.advice
+
+
+def test_a_rules_advice_stays_until_some_try_has_followed_it():
+    findings = find("ld: b.o:(.bss+0x0): multiple definition of `count'; a.o:(.bss+0x0): first defined here")
+    outcome = Outcome(diagnosis=explain(findings), findings=findings)
+    assert "Add -fcommon" in with_remaining_advice(outcome, [], [Change()]).diagnosis.advice
+    learned = remedies()[findings[0].rule.name][0] + Change(debian_packages=("other",))
+    advice = with_remaining_advice(outcome, [], [learned]).diagnosis.advice
+    assert advice.startswith("The farm already tried CFLAGS=-fcommon")
