@@ -33,6 +33,7 @@ class Workshop:
     def __init__(self, upstream, environment, folder):
         self.upstream = upstream
         self.built = []
+        self.orders = []
         self._environment = environment
         self._folder = folder
         self._plans = {}
@@ -44,12 +45,17 @@ class Workshop:
 
     def sdist(self, name, version="1.0", *dependencies, fails=None, packages=(), **fields):
         """A release that must be built."""
+        self.plan(name, version, *dependencies, fails=fails, packages=packages, **fields)
+        return self.upstream.add(f"{name}-{version}.tar.gz")
+
+    def plan(self, name, version="1.0", *dependencies, fails=None, packages=(), **fields):
+        """What a build of the release gives."""
         path = make_wheel(self._folder / "built", name, version, dependencies=dependencies, **fields)
         self._plans[name, version] = (path, fails, packages)
-        return self.upstream.add(f"{name}-{version}.tar.gz")
 
     def answer(self, slave, assign):
         order = assign.order
+        self.orders.append(order)
         self.built.append(f"{order.project} {order.version}")
         path, reason, packages = self._plans[order.project, order.version]
         if reason:

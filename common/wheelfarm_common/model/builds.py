@@ -34,6 +34,8 @@ class Snapshot:
     """Whether it has a .git folder, from which the build may take its version."""
     references: tuple[str, ...] | None = None
     """The dependencies that name a URL, if its backend has been asked and they hold no login."""
+    served: tuple[str, ...] = ()
+    """The dependencies that the farm builds from their own sources. The wheel names them without a URL."""
 
     def __post_init__(self) -> None:
         check_sha256(self.sha256)

@@ -18,8 +18,10 @@ from wheelfarm_master.manifests.manifest import Manifest
 from wheelfarm_master.operations.building.request import (
     BuildOutcome,
     BuildRequest,
+    Wait,
     read_manifest,
     run_request,
+    take_own_sources,
 )
 from wheelfarm_master.queue.results import JobResult
 
@@ -146,19 +148,24 @@ def read_and_tell(request: BuildRequest) -> tuple[Manifest, bool]:
     """The manifest, and whether a spec on the command line is malformed."""
     manifest, is_malformed = read_manifest(load_settings(), request)
     _tell_all("Note", manifest.notes)
-    _tell_all("Error", manifest.problems)
+    # Only the farm knows whether an entry from a private index has a private name.
+    _tell_all("Error", [each.message for each in manifest.refusals if not each.from_private_index])
     return manifest, is_malformed
 
 
 def build_and_wait(farm: Farm, request: BuildRequest, manifest: Manifest, *, wait: bool) -> BuildOutcome:
     """Run the request, with its progress on standard error."""
-    names = {want.name for wants in manifest.wants.values() for want in wants}
-    progress = LookupProgress(None if request.with_deps else len(names))
-    if request.with_deps:
-        tell("Resolving dependencies.")
     with Waiter(farm, manifest.targets, expects_farm=request.command == "add") as waiter:
+        waiting: Wait = waiter.wait if wait and not request.dry_run else list
+        told = {*manifest.notes, *(each.message for each in manifest.refusals if not each.from_private_index)}
+        take_own_sources(farm, request, manifest, waiting, lambda step: tell(one_line(step)))
+        _tell_all("Note", [note for note in manifest.notes if note not in told])
+        _tell_all("Error", [problem for problem in manifest.problems if problem not in told])
+        names = {want.name for wants in manifest.wants.values() for want in wants}
+        if request.with_deps:
+            tell("Resolving dependencies.")
         return run_request(
-            farm, request, manifest, waiter.wait if wait and not request.dry_run else list, progress
+            farm, request, manifest, waiting, LookupProgress(None if request.with_deps else len(names))
         )
 
 

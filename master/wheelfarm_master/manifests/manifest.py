@@ -26,6 +26,7 @@ from wheelfarm_master.manifests.requirements import (
     devices_of,
     extras_named,
     intersection,
+    name_before_location,
     parse_requirement,
     split_marker,
 )
@@ -117,12 +118,12 @@ class Manifest:
     """Entries with a location. Each becomes a pin once its snapshot is taken."""
     own_names: set[NormalizedName] = field(default_factory=set)
     """The projects whose snapshots have been taken."""
-    previewed: set[NormalizedName] = field(default_factory=set)
-    """Those of them that a dry run has not stored, and so can't look up."""
+    previewed: dict[tuple[NormalizedName, str], str] = field(default_factory=dict)
+    """By project and target, the version of each that a dry run has not stored, and so can't look up."""
     notes: list[str] = field(default_factory=list)
     offered: set[tuple[str, str]] = field(default_factory=set)
     """Each ("extra", name) and ("group", name) that the files define."""
-    _refusals: dict[str, Refusal] = field(default_factory=dict)
+    _refusals: dict[tuple[str, str | None], Refusal] = field(default_factory=dict)
     _hashed: dict[tuple[str, str], list[Want]] = field(default_factory=dict)
 
     @property
@@ -135,7 +136,7 @@ class Manifest:
 
     @property
     def problems(self) -> list[str]:
-        return list(self._refusals)
+        return list(dict.fromkeys(message for message, _ in self._refusals))
 
     def add(
         self,
@@ -178,7 +179,7 @@ class Manifest:
             return parse_requirement(text, folders)
         except ValueError as error:
             if not all(_is_ruled_out(text, device, extras) for device in self.devices):
-                self.refuse(origin, error)
+                self.refuse(origin, error, name_before_location(text))
             return None
 
     def take(
@@ -232,7 +233,7 @@ class Manifest:
         """These names take nothing from upstream, so it does not matter which index a file gives them."""
         for refusal in self.refusals:
             if refusal.from_private_index and refusal.name in names:
-                del self._refusals[refusal.message]
+                del self._refusals[refusal.message, refusal.name]
                 for placed in refusal.from_private_index:
                     # The hashes are of that index's files, and the farm has its own.
                     self.want(replace(placed, entry=replace(placed.entry, hashes=None)))
@@ -242,7 +243,7 @@ class Manifest:
     ) -> Refusal:
         problem = str(cause) if origin == COMMAND_LINE else f"{origin}: {cause}"
         message = one_line(without_secrets(problem), 1000)
-        refusal = self._refusals.setdefault(message, Refusal(message, name))
+        refusal = self._refusals.setdefault((message, name), Refusal(message, name))
         concerned = [device.target.name for device in devices or self.devices]
         refusal.targets = list(dict.fromkeys(refusal.targets + concerned))
         return refusal
@@ -261,7 +262,7 @@ class Manifest:
     def withheld(self, target: Target) -> set[NormalizedName]:
         """The projects of refused lines. No other line or dependency may bring them in from upstream."""
         refused = {each.name for each in self._refusals.values() if each.name and target.name in each.targets}
-        return refused | self.previewed
+        return refused | {name for name, _ in self.previewed}
 
     def wants_on(self, device: Device) -> list[Want]:
         return [want for want in self.wants[device.target.name] if device.machine in want.machines]

@@ -160,6 +160,12 @@ def parse_requirement(text: str, folders: Sequence[Path] = (Path(),)) -> Entry:
     return _parse_named(text)
 
 
+def name_before_location(text: str) -> NormalizedName | None:
+    """The name in `name @ location`, even when the location can't be used."""
+    named = _NAMED_LOCATION.fullmatch(text.strip())
+    return canonicalize_name(named[1].partition("[")[0].strip()) if named else None
+
+
 def split_marker(text: str) -> tuple[str, str]:
     # A URL may hold a semicolon, so there the marker's needs a space beside it.
     start, *marker = re.split(r"\s;|;\s" if "://" in text else ";", text, maxsplit=1)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from packaging.version import Version
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, Row, case, func, select
 
 from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.specs import Spec
@@ -14,6 +14,7 @@ from wheelfarm_master.catalogue.choice import initial_state
 from wheelfarm_master.catalogue.listings import RecordedProject
 from wheelfarm_master.catalogue.locks import lock_projects
 from wheelfarm_master.catalogue.releases import pin_release
+from wheelfarm_master.catalogue.snapshots import HAS_SNAPSHOT
 from wheelfarm_master.config.recipe_files import operator_recipe, project_files
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.tables import attempts, jobs, needs, projects, releases, wheels
@@ -103,6 +104,7 @@ _JOB = (
         projects.c.name,
         releases.c.version,
         releases.c.sdist.is_not(None).label("has_sdist"),
+        case((HAS_SNAPSHOT, releases.c.released_at)).label("snapshot_at"),
         select(func.max(attempts.c.started_at))
         .where(attempts.c.job_id == jobs.c.id)
         .scalar_subquery()
@@ -154,7 +156,11 @@ def _deserves_retry(
 
 
 def _inputs_have_changed(settings: Settings, job: Row[Any]) -> bool:
-    """Whether the operator's recipe differs from the one that the job's last attempt was given."""
+    """Whether the own source or the operator's recipe differs from what the job's last attempt was given."""
+    # A wheel that was imported stands for the source as it was at that time.
+    given_at = job.claimed_at if job.claimed_at and job.note is None else job.finished_at
+    if job.snapshot_at and given_at and job.snapshot_at > given_at:
+        return True
     if job.claimed_at is None or job.note is not None:
         return False  # No slave built it, or an imported wheel took the place of its build.
     digest = operator_recipe(settings, job.name, job.version, job.target).digest

@@ -34,16 +34,21 @@ def further_sources(
         ):
             needs.take(entry, origin, extras=placed.entry.extras)
     for refusal in needs.refusals:
+        if refusal.name and refusal.name not in manifest.own_names and not refusal.from_private_index:
+            manifest.refuse(origin, refusal.message.partition(": ")[2], refusal.name, placed.devices)
         for each in refusal.from_private_index:
             manifest.take(each.entry, origin, each.devices, extras=placed.entry.extras, constraint=True)
     for each in needs.own_sources:
+        if each.entry.name in manifest.own_names:
+            yield Placed(each.entry, origin, each.devices, is_constraint=True)
+            continue
         with manifest.reporting(origin, each.entry.name):
             assert each.entry.location
-            entry = replace(each.entry, location=_as_seen_from(taken, each.entry.location))
+            entry = replace(each.entry, location=_as_seen_from(taken, each.entry.name, each.entry.location))
             yield Placed(entry, origin, each.devices, is_constraint=True)
 
 
-def _as_seen_from(taken: Taken, location: Location) -> Location:
+def _as_seen_from(taken: Taken, name: str | None, location: Location) -> Location:
     """Only a folder on this machine is the operator's own word. A fetched project can't reach into it."""
     if taken.location.kind == "path" and Path(taken.location.address).is_dir():
         return location
@@ -53,7 +58,7 @@ def _as_seen_from(taken: Taken, location: Location) -> Location:
     is_local_repository = location.kind == "git" and location.is_local and taken.location.is_local
     if "${" in location.address + location.ref or (location.is_local and not is_local_repository):
         raise ValueError(
-            f"{taken.location} depends on a path or a variable of this machine, which a fetched source may"
-            " not use. Name that dependency's source in the command too."
+            f"Can't build {name}: it is given by a path or a variable of this machine, which a fetched source"
+            " may not use. Name its source in the command too."
         )
     return location

@@ -46,7 +46,11 @@ class UpstreamWheels:
         self._session.headers["Accept-Encoding"] = "identity"
         self._scratch = scratch
         self.files = Background(self._fetch_wheel)
+        self.sdists = Background(self._fetch_sdist)
         self.metadata = Background(self._fetch_metadata)
+
+    def _fetch_sdist(self, sdist: ListedFile) -> Path:
+        return self._download(sdist.url, sdist.hashes, MAX_WHEEL_BYTES)
 
     def _fetch_wheel(self, wheel: ListedFile) -> Path:
         path = self._download(wheel.url, wheel.hashes, MAX_WHEEL_BYTES)

@@ -3,8 +3,11 @@
 import json
 import re
 import stat
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from wheelfarm_common.model.builds import BuildOrder, Snapshot, SourceMetadata
 from wheelfarm_common.wheels.archive import open_wheel
@@ -18,8 +21,10 @@ from wheelfarm_slave.sandbox.isolation import Mount
 _REPORT = Path("report/report.json")
 """In the workspace, and from the sandbox's top."""
 _DIRECT_REFERENCE = re.compile(
-    rb"^(Requires-Dist:\s*[\w.-]+\s*(?:\[[^\]\n]*\])?)\s*@\s*\S+?(?=\s|;\s|$)", re.IGNORECASE | re.MULTILINE
+    rb"^(?P<start>Requires-Dist:\s*(?P<name>[\w.-]+)(?:\s*\[[^\]\n]*\])?)\s*@\s*\S+?(?=\s|;\s|$)",
+    re.IGNORECASE | re.MULTILINE,
 )
+_LOGIN = re.compile(rb"(https?://)[^/\s]*@")
 
 
 def fetch_snapshot(snapshot: Snapshot, farm: Farm, folder: Path) -> Path:
@@ -67,18 +72,26 @@ def read_pip_report(workspace: Path) -> SourceMetadata | None:
         return None
 
 
-def drop_direct_references(wheel: Path, scratch: Path) -> None:
-    """Turn each dependency `name @ URL` into `name`, which the farm's index serves.
+def drop_direct_references(wheel: Path, served: Collection[str], scratch: Path) -> None:
+    """Turn `name @ URL` into `name` where the farm serves it, or a device would clone and compile it.
 
-    A device would otherwise clone and compile that source itself, and the URL may hold a login.
+    Any other URL stays, since upstream's project of that name may be a stranger's. It loses its login.
     """
+
+    def rewritten(line: re.Match[bytes]) -> bytes:
+        return (
+            line["start"]
+            if canonicalize_name(line["name"].decode()) in served
+            else _LOGIN.sub(rb"\1", line[0])
+        )
+
     with open_wheel(wheel) as archive:
         member, content = (
             f"{archive.dist_info}/METADATA",
             archive.read_dist_info("METADATA", MAX_METADATA_BYTES),
         )
     headers, *rest = re.split(rb"(\r?\n\r?\n)", content, maxsplit=1)
-    if _DIRECT_REFERENCE.search(headers):
-        (scratch / "METADATA").write_bytes(b"".join([_DIRECT_REFERENCE.sub(rb"\1", headers), *rest]))
+    if (changed := _DIRECT_REFERENCE.sub(rewritten, headers)) != headers:
+        (scratch / "METADATA").write_bytes(b"".join([changed, *rest]))
         retag(wheel, wheel.name, scratch / "rewritten", changes={member: scratch / "METADATA"})
         (scratch / "rewritten").replace(wheel)

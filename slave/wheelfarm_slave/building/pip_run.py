@@ -174,8 +174,9 @@ class PipRun:
                 found[-1].chmod(0o644)
                 if len(found) > MAX_WHEELS_PER_BUILD:
                     raise InvalidWheelError(f"The build left more than {MAX_WHEELS_PER_BUILD} wheels")
-        for wheel in found if self.order.sdist.snapshot else ():
-            drop_direct_references(wheel, self.folder)
+        if snapshot := self.order.sdist.snapshot:
+            for wheel in found:
+                drop_direct_references(wheel, snapshot.served, self.folder)
         return tuple(sorted(found))
 
 

@@ -1,5 +1,6 @@
 """Building a manifest with all that it depends on: resolve, build what has no wheel, and resolve again."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from packaging.utils import NormalizedName
@@ -49,9 +50,10 @@ class _Search:
         self._target = target
         self._forced = {want.name for want in order.manifest.wants[target.name] if order.forced}
         self._tried: dict[_Release, JobResult] = {}
+        self._builds = Counter[str]()
         self._passed_over: set[_Release] = set()
         self._exhausted: set[NormalizedName] = set()
-        self._resolution = Resolution({}, {}, [])
+        self._resolution = Resolution()
 
     @property
     def has_unplaced(self) -> bool:
@@ -83,7 +85,8 @@ class _Search:
         """Whether the result may change the resolution."""
         name = release[0]
         self._tried[release] = result
-        if result.wheels and sum(each == name for each, _ in self._tried) >= MAX_BUILDS_PER_PROJECT:
+        self._builds[name] += 1
+        if result.wheels and self._builds[name] >= MAX_BUILDS_PER_PROJECT:
             self._exhausted.add(name)
             self._order.notes.append(
                 f"No more than {MAX_BUILDS_PER_PROJECT} releases of {name} are built to find one that fits."
@@ -100,11 +103,10 @@ class _Search:
 
     def results(self) -> list[JobResult]:
         resolution, order = self._resolution, self._order
+        known = {each.message: each for each in order.refusals}
         for problem in resolution.problems:
-            known = next((each for each in order.refusals if each.message == problem), None)
-            if known is None:
-                order.refusals.append(known := Refusal(problem))
-            known.targets.append(self._target.name)
+            known.setdefault(problem, Refusal(problem)).targets.append(self._target.name)
+        order.refusals = list(known.values())
         results = [self._tried[each] for each in resolution.releases]
         order.note_outages(name for name, _ in resolution.releases)
         for name, why in resolution.unmet.items():

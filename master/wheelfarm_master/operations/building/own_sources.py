@@ -10,10 +10,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import NormalizedName, canonicalize_name
 from packaging.version import Version
 
-from wheelfarm_common.model.builds import SourceMetadata
+from wheelfarm_common.model.builds import Snapshot, SourceMetadata
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.specs import Spec
-from wheelfarm_common.model.states import State
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.protocol.messages import FindWheels
 from wheelfarm_master.catalogue.private_names import private_names
@@ -37,12 +36,14 @@ _MAX_WAITS = 5
 _MAX_SOURCES = 500
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Release:
     name: NormalizedName
     version: Version
     taken: Taken
     metadata: SourceMetadata
+    is_changed: bool = False
+    """In a dry run, whether a real run would store new files."""
 
 
 @dataclass
@@ -57,8 +58,6 @@ class OwnSources:
     dry_run: bool = False
     outputs: Collection[Path] = ()
     """What the command writes, which is no part of a source even when it lies inside."""
-    previews: list[JobResult] = field(default_factory=list)
-    """In a dry run, the jobs of the snapshots that a real run would store."""
     _taken: dict[Location, Taken] = field(default_factory=dict)
     _releases: dict[Location, _Release] = field(default_factory=dict)
 
@@ -71,19 +70,31 @@ class OwnSources:
             for each in manifest.own_sources
             if self.with_deps or not each.is_constraint or each.entry.name in named
         ]
+        needs: dict[_Release, set[str | None]] = {}
         while pending:
             # A project that states its version comes first, since another's backend may need it.
             taken = [(placed, found) for placed in pending if (found := self._take(placed))]
             pending = []
-            for placed, found in sorted(taken, key=lambda each: each[1].declaration.metadata is None):
-                release = self._adopt(placed, found)
-                if release and (key := (release.name, placed.entry.extras, placed.devices)) not in followed:
+            taken.sort(key=lambda each: each[1].declaration.metadata is None)
+            adopted = [(placed, self._adopt(placed, found)) for placed, found in taken]
+            for placed, release in adopted:
+                if release and (key := (release, placed.entry.extras, placed.devices)) not in followed:
                     followed.add(key)
-                    pending += self._follow(release, placed)
-            pending = [self._prefer_named(placed) for placed in pending]
+                    further = self._follow(release, placed)
+                    needs.setdefault(release, set()).update(each.entry.name for each in further)
+                    pending += map(self._prefer_named, further)
+        for release, names in needs.items():
+            self._note_served(release, [name for name in manifest.own_names if name in names])
         if any(refusal.from_private_index for refusal in manifest.refusals):
             with self.farm.database.connect() as connection:
                 manifest.admit_private({*private_names(connection), *manifest.own_names})
+
+    def _note_served(self, release: _Release, names: Collection[str]) -> None:
+        """A wheel that was built while it named these dependencies by URL is built again."""
+        snapshot = release.taken.snapshot
+        if not self.dry_run and not set(names) <= set(snapshot.served):
+            served = tuple(sorted({*snapshot.served, *names}))
+            self._record(release, replace(snapshot, served=served), is_changed=True)
 
     def _follow(self, release: _Release, placed: Placed) -> list[Placed]:
         try:
@@ -142,10 +153,8 @@ class OwnSources:
         pin = Entry(release.name, SpecifierSet(f"==={release.version}"), placed.entry.extras)
         self.manifest.want(replace(placed, entry=pin))
         self.manifest.own_names.add(release.name)
-        if release.name in self.manifest.previewed:
-            targets = dict.fromkeys(device.target.name for device in placed.devices)
-            job = (None, release.name, str(release.version))
-            self.previews += [JobResult(*job, target, State.QUEUED, note="dry run") for target in targets]
+        for device in placed.devices if self.dry_run and release.is_changed else ():
+            self.manifest.previewed[release.name, device.target.name] = str(release.version)
         return release
 
     def _identify(self, placed: Placed, taken: Taken) -> _Release:
@@ -180,17 +189,22 @@ class OwnSources:
             )
         is_changed = current is None or current.snapshot.fingerprint != snapshot.fingerprint
         if self.dry_run:
-            self.manifest.previewed |= {name} if is_changed else set()
-            return replace(release, version=current.version if current else version)
+            return replace(release, version=current.version if current else version, is_changed=is_changed)
+        snapshot = replace(snapshot, served=current.snapshot.served if current else ())
         self.farm.files.add(release.taken.path, snapshot.sha256)
+        version = self._record(release, snapshot, is_changed=is_changed)
+        return replace(release, version=version, taken=replace(release.taken, snapshot=snapshot))
+
+    def _record(self, release: _Release, snapshot: Snapshot, *, is_changed: bool) -> Version:
+        """Returns the version as the farm spells it: of 1.0 and 1.0.0, the first seen stands for both."""
+        name = release.name
         with self.farm.database.begin() as connection:
             if make_private(connection, name):
                 self.manifest.notes.append(f"{name} is now a private name, and takes nothing from upstream.")
             hold_open_jobs(connection, name)
-            set_snapshot(connection, name, version, snapshot, is_changed=is_changed)
-            # Of equal versions, such as 1.0 and 1.0.0, the first spelling stands for all.
+            set_snapshot(connection, name, release.version, snapshot, is_changed=is_changed)
             spellings = (each.version for each in own_releases(connection, name=name))
-            return replace(release, version=next(each for each in spellings if each == version))
+            return next(each for each in spellings if each == release.version)
 
     def _remembered_metadata(self, taken: Taken) -> SourceMetadata | None:
         with self.farm.database.connect() as connection:
@@ -228,11 +242,15 @@ class OwnSources:
             if report.diagnosis or self.dry_run:
                 break
             ended = self.wait([request_release(farm, Spec.parse(need), target) for need in report.needs])
+            if not all(end.state.is_final for end in ended):
+                break
             failures = zip(report.needs, ended, strict=True)
             refused = {need: str(end.reason or end.state) for need, end in failures if not end.wheels}
             order = replace(order, refused_requirements=order.refused_requirements | refused)
         if not report.diagnosis:
-            raise FarmError(f"Its backend needs {', '.join(report.needs)}", "Build that first.")
+            raise FarmError(
+                f"Its backend needs {', '.join(report.needs)}", "Run this again once that is built."
+            )
         log = shutil.move(folder / "log", farm.settings.home / "metadata.log")
         raise FarmError(
             f"Its backend can't say its name and version. {report.diagnosis.summary}",

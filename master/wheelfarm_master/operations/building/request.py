@@ -1,5 +1,6 @@
 """A request to build, from its specs and files to its results, its wheelhouse and its lock file."""
 
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,12 +16,13 @@ from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.history import record_action
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.manifests.file_formats import read_files
-from wheelfarm_master.manifests.locations import KnownIndexes
+from wheelfarm_master.manifests.locations import KnownIndexes, without_secrets
 from wheelfarm_master.manifests.manifest import COMMAND_LINE, Manifest, Refusal
 from wheelfarm_master.operations.building.dependencies import order_with_dependencies
 from wheelfarm_master.operations.building.lock_file import LockedRelease, lock_text, write_lock
 from wheelfarm_master.operations.building.offers import open_sources
 from wheelfarm_master.operations.building.orders import Order
+from wheelfarm_master.operations.building.own_sources import OwnSources
 from wheelfarm_master.operations.building.wheelhouse import (
     Wheelhouse,
     check_writable,
@@ -101,11 +103,8 @@ def read_manifest(settings: Settings, request: BuildRequest) -> tuple[Manifest, 
         manifest.add(spec, COMMAND_LINE)
     is_malformed = bool(manifest.problems)
     read_files(manifest, request.files, request.constraint_files)
-    for source in manifest.own_sources:
-        cause = f"Can't build {source.entry.location}. Build that wheel yourself, and `wheelfarm import` it."
-        manifest.refuse(source.origin, cause, source.entry.name, source.devices)
     for target in manifest.targets:
-        if not manifest.wants[target.name] and not manifest.problems:
+        if not manifest.wants[target.name] and not manifest.problems and not manifest.own_sources:
             manifest.notes.append(f"No requirement applies to {target.name}.")
     _check_destinations(request)
     return manifest, is_malformed
@@ -125,6 +124,19 @@ def _check_destinations(request: BuildRequest) -> None:
         check_writable(request.lock.resolve().parent, "Give --lock another file.")
 
 
+def take_own_sources(
+    farm: Farm, request: BuildRequest, manifest: Manifest, wait: Wait, on_step: Callable[[str], None]
+) -> None:
+    """Store the manifest's own sources, and pin them in it. This comes before `run_request`."""
+    outputs = [path for path in (request.out, request.lock) if path]
+    with tempfile.TemporaryDirectory(
+        dir=farm.files.spool, prefix="sources-", ignore_cleanup_errors=True
+    ) as scratch:
+        OwnSources(
+            farm, manifest, Path(scratch), wait, on_step, request.with_deps, request.dry_run, outputs
+        ).adopt_all()
+
+
 def run_request(
     farm: Farm, request: BuildRequest, manifest: Manifest, wait: Wait, on_progress: Callable[[int], object]
 ) -> BuildOutcome:
@@ -134,6 +146,10 @@ def run_request(
             _record(farm, request)
         order = Order(sources, manifest, request.force)
         results = order_with_dependencies(order, wait) if request.with_deps else wait(order.place())
+        results += [
+            JobResult(None, name, version, target, State.QUEUED, note="dry run")
+            for (name, target), version in manifest.previewed.items()
+        ]
         outcome = BuildOutcome(results, [*manifest.refusals, *order.refusals], order.notes, order.outages)
         if request.out and not request.dry_run:
             for target in manifest.targets:
@@ -148,7 +164,7 @@ def run_request(
 
 
 def _record(farm: Farm, request: BuildRequest) -> None:
-    subject = " ".join([*request.specs, *(f"-r {file}" for file in request.files)])
+    subject = " ".join([*map(without_secrets, request.specs), *(f"-r {file}" for file in request.files)])
     flags = [f"--target {name}" for name in request.targets]
     flags += ["--force"] * request.force + ["--with-deps"] * request.with_deps
     with farm.database.begin() as connection:

@@ -1,0 +1,95 @@
+"""Whether the file that the farm would use of a release is one that the requirement's hashes allow."""
+
+import hashlib
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelfarm_common.model.builds import Diagnosis
+from wheelfarm_common.model.states import Reason, State
+from wheelfarm_common.model.targets import Target
+from wheelfarm_master.catalogue.choice import best_wheel, initial_state
+from wheelfarm_master.index.reading import usable_wheels
+from wheelfarm_master.manifests.manifest import Manifest, Want
+from wheelfarm_master.operations.building.offers import Sources
+from wheelfarm_master.upstream.listing import ListedFile, ListedRelease
+
+
+@dataclass(frozen=True)
+class HashCheck:
+    refusal: Diagnosis | None = None
+    needs_build: bool = False
+    """The sdist is allowed and upstream's wheel is not, as when the wheel is newer than the lock."""
+    note: str | None = None
+
+
+def check_release(
+    sources: Sources, manifest: Manifest, name: str, release: ListedRelease, target: Target, forced: bool
+) -> HashCheck:
+    """Raises UpstreamError if a file has to be downloaded and can't be."""
+    wants = manifest.hashed_wants(target, name, release.version)
+    # A release without a URL is a snapshot, whose hash was checked when it was taken.
+    if not wants or not any(file.url for file in release.files):
+        return HashCheck()
+    with sources.farm.database.connect() as connection:
+        wheels = usable_wheels(connection, name, target.name, sources.farm.settings.keep_deleted)
+
+    def download(file: ListedFile) -> Path:
+        return (sources.wheels.sdists if file.is_sdist else sources.wheels.files).result(file)
+
+    is_upstreams = initial_state(release, target, forced) is State.UPSTREAM
+    wheel = best_wheel(release, target) if is_upstreams else None
+    return _compare(wants, release, wheel, [each.file.sha256 for each in wheels], download)
+
+
+def _compare(
+    wants: Sequence[Want],
+    release: ListedRelease,
+    wheel: ListedFile | None,
+    farm_sha256s: Collection[str],
+    download: Callable[[ListedFile], Path],
+) -> HashCheck:
+    """`wheel` is upstream's, if the farm would take it. A file is downloaded if no listed hash can tell."""
+    check = HashCheck()
+    for want in wants:
+        assert want.hashes
+        digests = want.hashes.digests
+        # A lock that was made against the farm's index names the farm's wheel.
+        if any(f"sha256:{each}" in digests for each in farm_sha256s):
+            continue
+        used = wheel or release.sdist
+        if used is None or _is_allowed(used, digests, download):
+            continue
+        if wheel and release.sdist and _is_allowed(release.sdist, digests, download):
+            check = HashCheck(needs_build=True)
+        elif not want.hashes.covers_sdist and any(_listed(file) & digests for file in release.files):
+            note = f"{want.origin}: {used.filename} is not checked, since only other wheels are listed."
+            check = HashCheck(needs_build=check.needs_build, note=note)
+        else:
+            return HashCheck(_mismatch(want, release.sdist or used))
+    return check
+
+
+def _listed(file: ListedFile) -> set[str]:
+    return {f"{algorithm}:{digest.lower()}" for algorithm, digest in file.hashes.items()}
+
+
+def _is_allowed(file: ListedFile, digests: Collection[str], download: Callable[[ListedFile], Path]) -> bool:
+    """Whoever fetches the file checks it against upstream's hashes, so comparing with those is enough."""
+    if not _listed(file).isdisjoint(digests):
+        return True
+    algorithms = {digest.partition(":")[0] for digest in digests} & hashlib.algorithms_guaranteed
+    for algorithm in sorted(algorithms - file.hashes.keys()):
+        with download(file).open("rb") as content:
+            if f"{algorithm}:{hashlib.file_digest(content, algorithm).hexdigest()}" in digests:
+                return True
+    return False
+
+
+def _mismatch(want: Want, file: ListedFile) -> Diagnosis:
+    listed = f", which has sha256:{file.hashes['sha256']}," if "sha256" in file.hashes else ""
+    return Diagnosis(
+        Reason.DOWNLOAD_FAILED,
+        f"Hash mismatch: upstream's {file.filename}{listed} is not among the hashes at {want.origin}.",
+        "Lock again, with the hashes of all its files. If they were all listed, this one has been replaced.",
+    )

@@ -1,0 +1,154 @@
+"""Folders, archives and git refs through `build`, with a slave that answers as planned."""
+
+import shutil
+import tarfile
+from datetime import timedelta
+
+from sqlalchemy import text
+
+from tests.support.commands import wait_for
+from tests.support.repositories import commit, pyproject, write_files
+from tests.support.wheels import make_wheel
+from wheelfarm_common.model.features import required_features
+from wheelfarm_common.model.states import Reason
+
+pytest_plugins = ["tests.support.workshop"]
+
+
+def project(folder, *fields, **more):
+    return write_files(folder, {"pyproject.toml": pyproject(*fields, **more), "code.py": ""})
+
+
+def filenames(run):
+    return [wheel for result in run.results for wheel in result["wheels"]]
+
+
+def test_only_a_changed_folder_is_built_again_and_it_gets_the_next_tag(workshop, tmp_path):
+    folder = project(tmp_path / "driver", "Driver")
+    workshop.plan("driver")
+    workshop.wheel("driver", "99.0")
+    arguments = ["build", folder, "--json", "--out", folder / "wheels", "--lock", folder / "pins.txt"]
+    first = workshop.run(*arguments)
+    assert (first.status, filenames(first)) == (0, ["driver-1.0-py3-none-any.whl"])
+    assert "driver is now a private name" in first.stderr
+    assert required_features(workshop.orders[0]) == {"snapshots"}
+    assert filenames(workshop.run(*arguments)) == filenames(first)
+    assert workshop.run("build", "driver", "--json").states == ["driver 1.0 built"]
+    assert len(workshop.built) == 1
+
+    write_files(folder, {"code.py": "changed"})
+    workshop.plan("driver", files={"code.py": "changed"})
+    assert workshop.run(*arguments, "--dry-run").states == ["driver 1.0 queued"]
+    assert filenames(workshop.run("build", "driver", "--json")) == filenames(first)
+    assert filenames(workshop.run(*arguments)) == ["driver-1.0-1-py3-none-any.whl"]
+    assert workshop.upstream.page_requests() == []
+
+
+def test_a_mended_source_is_built_again_and_every_target_follows_a_change(workshop, tmp_path):
+    folder = project(tmp_path / "driver", "driver")
+    workshop.plan("driver", fails=Reason.COMPILE_ERROR)
+    both = ["--target", "bookworm-armv7l", "--target", "bookworm-x86_64", "--json"]
+    assert workshop.run("build", folder, *both).states == ["driver 1.0 compile-error"] * 2
+    write_files(folder, {"code.py": "mended"})
+    workshop.plan("driver")
+    assert workshop.run("build", folder, "--json").states == ["driver 1.0 built"]
+    assert workshop.run("build", folder, *both).states == ["driver 1.0 built"] * 2
+    assert len(workshop.built) == 4
+
+
+def test_a_fork_replaces_the_farms_build_of_upstreams_release(workshop, tmp_path):
+    workshop.sdist("lib")
+    assert workshop.run("build", "lib").status == 0
+    workshop.plan("lib", files={"lib.py": "forked"})
+    run = workshop.run("build", project(tmp_path / "fork", "lib"), "--json")
+    assert filenames(run) == ["lib-1.0-1-py3-none-any.whl"]
+
+
+def test_the_snapshot_outlives_its_folder_and_pruning(workshop, farm, tmp_path, monkeypatch):
+    monkeypatch.setattr("wheelfarm_master.operations.pruning.STORE_GRACE", timedelta())
+    workshop.plan("driver")
+    workshop.run("build", project(tmp_path / "driver", "driver"))
+    shutil.rmtree(tmp_path / "driver")
+    workshop.run("requeue", "driver")
+    wait_for(lambda: len(workshop.orders) == 2)
+    with (
+        farm.files.open(workshop.orders[1].sdist.snapshot.sha256) as blob,
+        tarfile.open(fileobj=blob) as archive,
+    ):
+        assert archive.getnames() == ["source/code.py", "source/pyproject.toml"]
+
+
+def test_dependencies_are_followed_to_paths_and_git_and_never_to_a_stranger(workshop, farm, tmp_path):
+    repository = tmp_path / "libraries"
+    sibling = '[tool.uv.sources]\nbase = { path = "../base" }'
+    files = {
+        "lib/pyproject.toml": pyproject("lib", "1.0", "base", more=sibling),
+        "base/pyproject.toml": pyproject("base"),
+    }
+    commit(repository, files, "v1")
+    url = f"git+file://{repository}@v1#subdirectory=lib"
+    unused = f'optional-dependencies.dev = ["tool @ git+file://{tmp_path}/absent"]'
+    app = project(tmp_path / "app", "app", "1.0", f"lib @ {url}", "six", more=unused)
+    workshop.plan("app", "1.0", "lib", "six")
+    workshop.plan("lib", "1.0", "base")
+    workshop.plan("base")
+    for name in ("six", "lib", "base"):
+        workshop.wheel(name, "99.0")
+    assert workshop.run("build", app, "--json").states == ["app 1.0 built"]
+    assert workshop.orders[0].sdist.snapshot.served == ()
+
+    run = workshop.run("build", app, "--with-deps", "--json")
+    assert run.states == ["app 1.0 built", "base 1.0 built", "lib 1.0 built", "six 99.0 upstream"]
+    served = {order.project: order.sdist.snapshot.served for order in workshop.orders[1:]}
+    assert served == {"app": ("lib",), "lib": ("base",), "base": ()}
+    assert workshop.run("build", app, "--with-deps").status == 0 and len(workshop.built) == 4
+
+
+def test_a_fetched_source_cannot_name_this_machines_files_or_variables(workshop, tmp_path):
+    secret = project(tmp_path / "secret", "secret")
+    needs = [f"secret @ file://{secret}", "leak @ http://127.0.0.1:1/${HOME}.zip"]
+    commit(tmp_path / "lib", {"pyproject.toml": pyproject("lib", "1.0", *needs)})
+    workshop.plan("lib", "1.0", "secret", "leak")
+    workshop.wheel("secret", "99.0")
+    run = workshop.run("build", f"git+file://{tmp_path}/lib", "--with-deps")
+    assert (run.status, workshop.built) == (1, ["lib 1.0"])
+    assert run.stderr.count("which a fetched source may not use") == 2 and "99.0" not in run.stdout
+
+
+def test_a_source_that_cannot_be_taken_is_refused_and_its_name_stays_off_upstream(workshop, farm, tmp_path):
+    project(tmp_path / "other", "other")
+    workshop.wheel("app", "1.0", "ours", "misnamed")
+    workshop.wheel("ours", "99.0")
+    (tmp_path / "list.txt").write_text("app\nmisnamed @ ./other")
+    url = f"ours @ {workshop.upstream.origin.replace('//', '//me:secret@')}/ours.tar.gz?key=secret"
+    run = workshop.run("build", url, "-r", tmp_path / "list.txt", "--with-deps", "--json")
+    assert (run.status, run.states) == (
+        1,
+        ["app 1.0 upstream", "ours None no-sdist", "misnamed None no-sdist"],
+    )
+    assert (
+        "HTTP 404" in run.stderr
+        and "list.txt:2" in run.stderr
+        and "It is other, and not misnamed" in run.stderr
+    )
+    with farm.database.connect() as connection:
+        recorded = connection.scalar(text("SELECT json_agg(actions)::text FROM actions"))
+    assert "secret" not in run.stdout + run.stderr + recorded
+    assert workshop.run("build", tmp_path / "absent").status == 2
+
+
+def test_an_entry_from_a_private_index_is_taken_once_its_name_is_private(workshop, tmp_path):
+    lock = tmp_path / "uv.lock"
+    lock.write_text(
+        '[[package]]\nname = "ours"\nversion = "1.0"\nsource.registry = "https://team.example/simple"'
+    )
+    workshop.sdist("ours")
+    run = workshop.run("build", "-r", lock)
+    assert (run.status, workshop.built) == (1, []) and "uv.lock:1: Can't build ours" in run.stderr
+    workshop.run("import", "--private", make_wheel(tmp_path, "ours"))
+    run = workshop.run("build", "-r", lock, "--json")
+    assert (run.status, run.states, workshop.built) == (
+        0,
+        ["ours 1.0 built"],
+        [],
+    ) and "Error" not in run.stderr

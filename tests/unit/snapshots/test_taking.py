@@ -1,0 +1,242 @@
+"""What goes into a snapshot, with the real git."""
+
+import base64
+import hashlib
+import itertools
+import os
+import shutil
+import tarfile
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.support.repositories import commit, git, pyproject, write_files
+from wheelfarm_common.model.errors import FarmError
+from wheelfarm_master.manifests.locations import parse_location
+from wheelfarm_master.snapshots.packing import MAX_SNAPSHOT_BYTES
+from wheelfarm_master.snapshots.taking import take_snapshot
+
+STATIC = {"pyproject.toml": pyproject("driver"), "driver.py": ""}
+COMPUTED = {"pyproject.toml": '[project]\nname = "driver"\ndynamic = ["version"]', "driver.py": ""}
+
+
+@pytest.fixture
+def take(tmp_path):
+    numbers = itertools.count()
+
+    def take(location, **options):
+        scratch = tmp_path / f"scratch-{next(numbers)}"
+        scratch.mkdir()
+        return take_snapshot(parse_location(str(location), [tmp_path])[0], scratch, **options)
+
+    return take
+
+
+def names(taken):
+    with tarfile.open(taken.path) as archive:
+        return sorted(name.removeprefix("source/") for name in archive.getnames())
+
+
+def unpacked(taken):
+    with tarfile.open(taken.path) as archive:
+        archive.extractall(taken.path.parent)
+    return taken.path.parent / "source"
+
+
+def state_of(folder):
+    return {path: (path.lstat().st_mtime_ns, path.lstat().st_size) for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize("is_repository", [True, False])
+def test_ignored_files_and_leftovers_stay_out_and_the_folder_is_not_written(take, tmp_path, is_repository):
+    folder = write_files(tmp_path / "my driver", STATIC | {".gitignore": ".env\n*.log\n!keep.log"})
+    if is_repository:
+        commit(folder, {"gone.py": ""})
+        (folder / "gone.py").unlink()
+    unwanted = [
+        ".env",
+        "a/b.log",
+        "env/pyvenv.cfg",
+        "env/bin/pip",
+        "build/lib.linux/x.so",
+        "a.egg-info/x",
+        "out/x",
+    ]
+    write_files(folder, dict.fromkeys([*unwanted, "keep.log", "new café.c", "build/make.py"], ""))
+    os.mkfifo(folder / "pipe")
+    before = state_of(folder)
+    taken = take(folder, left_out=[folder / "out"])
+    assert names(taken) == [
+        ".gitignore",
+        "build/make.py",
+        "driver.py",
+        "keep.log",
+        "new café.c",
+        "pyproject.toml",
+    ]
+    assert state_of(folder) == before
+
+
+def test_only_content_and_the_executable_bit_make_a_change(take, tmp_path):
+    folder = write_files(tmp_path / "driver", STATIC)
+    first = take(folder).snapshot
+    commit(shutil.copytree(folder, tmp_path / "copy" / "driver", copy_function=shutil.copyfile), {})
+    assert take(tmp_path / "copy" / "driver").snapshot == first
+    (folder / "driver.py").chmod(0o755)
+    assert take(folder).snapshot.fingerprint != first.fingerprint
+
+
+def test_a_folder_that_its_repository_ignores_is_taken_as_a_plain_one(take, tmp_path):
+    commit(tmp_path / "outer", {".gitignore": "vendor/"})
+    assert names(take(write_files(tmp_path / "outer/vendor/driver", STATIC))) == [
+        "driver.py",
+        "pyproject.toml",
+    ]
+
+
+def test_a_link_brings_its_file_from_the_repository_and_never_from_outside(take, tmp_path):
+    commit(
+        tmp_path / "all",
+        {f"driver/{name}": text for name, text in STATIC.items()} | {"README": "Hi", "x": ""},
+    )
+    (tmp_path / "all/driver/README").symlink_to("../README")
+    (tmp_path / "all/driver/key").symlink_to(write_files(tmp_path, {"key": "secret"}) / "key")
+    (tmp_path / "all/driver/config").symlink_to("../.git/config")
+    taken = take(tmp_path / "all/driver")
+    assert names(taken) == ["README", "driver/README", "driver/driver.py", "driver/pyproject.toml"]
+    assert (unpacked(taken) / taken.snapshot.subdirectory / "README").read_text() == "Hi"
+    assert len(taken.notes) == 2
+
+
+def test_git_answers_in_the_snapshot_as_in_the_folder(take, tmp_path):
+    top = tmp_path / "all"
+    commit(
+        top, {f"driver/{name}": text for name, text in COMPUTED.items()} | {"driver/old": "secret"}, "v1.0"
+    )
+    (top / "driver/old").unlink()
+    commit(top, {"other/large": "x"})
+    git(top, "remote", "add", "origin", "https://me:secret@code.example/all")
+    clean = take(top / "driver")
+    assert git(unpacked(clean), "describe", "--dirty") == git(top, "describe", "--dirty")
+    assert git(unpacked(clean) / "driver", "ls-files").split() == ["driver.py", "pyproject.toml"]
+    assert "secret" not in git(unpacked(clean), "cat-file", "--batch", "--batch-all-objects")
+    assert "secret" not in git(unpacked(clean), "config", "--local", "--list")
+    assert take(top / "driver").snapshot == clean.snapshot
+    commit(top, {"other/large": "y"})
+    assert take(top / "driver").snapshot.fingerprint == clean.snapshot.fingerprint
+    (top / "driver/driver.py").write_text("edited")
+    assert git(unpacked(take(top / "driver")), "describe", "--dirty").endswith("-dirty")
+
+
+def test_no_program_that_a_folders_git_configuration_names_is_run(take, tmp_path):
+    commit(tmp_path / "driver", COMPUTED | {".gitattributes": "* filter=mine"})
+    for key in ("core.fsmonitor", "filter.mine.clean"):
+        git(tmp_path / "driver", "config", key, f"touch {tmp_path}/ran #")
+    (tmp_path / "driver/driver.py").touch()
+    take(tmp_path / "driver")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_ref_is_checked_out_with_its_submodules(take, tmp_path):
+    commit(tmp_path / "vendored", {"lib.c": ""})
+    top = tmp_path / "all"
+    commit(top, {f"driver/{name}": text for name, text in STATIC.items()})
+    git(top, "submodule", "add", "../vendored", "driver/vendored")
+    tagged = commit(top, {}, "v1")
+    git(top, "branch", "release/1")
+    commit(top, {"driver/later.py": ""})
+    for ref in ("v1", "release/1", tagged, tagged[:9]):
+        taken = take(f"git+file://{top}@{ref}#subdirectory=driver")
+        assert taken.snapshot.filename == f"git+file://{top}@{tagged}#subdirectory=driver"
+        assert names(taken) == [
+            ".gitmodules",
+            "driver/driver.py",
+            "driver/pyproject.toml",
+            "driver/vendored/lib.c",
+        ]
+    assert "driver/vendored/lib.c" in names(take(top / "driver"))
+    with pytest.raises(FarmError, match=r"git can't fetch .*@v2: .*v2"):
+        take(f"git+file://{top}@v2")
+
+
+def test_too_large_a_folder_is_refused_with_its_largest_parts(take, tmp_path):
+    folder = write_files(tmp_path / "driver", STATIC | {"data/a/one": "", "models/two": ""})
+    os.truncate(folder / "data/a/one", MAX_SNAPSHOT_BYTES)
+    os.truncate(folder / "models/two", 2**20)
+    with pytest.raises(
+        FarmError, match=r"513 MiB, and the limit is 512 MiB.* data/ \(512 MiB\), models/ \(1.0"
+    ):
+        take(folder)
+    assert not list(tmp_path.glob("scratch-*/snapshot"))
+
+
+@pytest.mark.parametrize("kind", ["gztar", "zip"])
+def test_an_archive_is_kept_as_it_is_and_read_without_its_code(take, tmp_path, kind):
+    files = {"setup.py": "raise SystemExit", "PKG-INFO": "Metadata-Version: 2.1\nName: Driver\nVersion: 1.0"}
+    write_files(tmp_path / "tree/driver-1.0", files)
+    path = shutil.make_archive(tmp_path / "any name", kind, tmp_path / "tree")
+    with open(path, "rb") as file:  # noqa: PTH123
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    taken = take(path, allowed=[f"sha256:{sha256}"])
+    assert (taken.snapshot.sha256, taken.declaration.metadata.name) == (sha256, "Driver")
+    with pytest.raises(FarmError, match="is not one that the line allows"):
+        take(path, allowed=["sha256:00"])
+    os.truncate(path, 100)
+    with pytest.raises(FarmError, match="not a whole tar or zip archive"):
+        take(path)
+
+
+@pytest.mark.parametrize(
+    ("location", "cause"),
+    [
+        ("./absent", "no such file or folder"),
+        ("./driver/empty", "has no pyproject.toml"),
+        ("./driver#subdirectory=empty", "has no pyproject.toml"),
+        ("./driver/a-1-py3-none-any.whl", "wheelfarm import"),
+    ],
+)
+def test_what_is_no_project_is_refused(take, tmp_path, location, cause):
+    write_files(tmp_path / "driver", STATIC | {"empty/x": "", "a-1-py3-none-any.whl": ""})
+    with pytest.raises(FarmError, match=cause):
+        take(location)
+
+
+class _WithLogin(SimpleHTTPRequestHandler):
+    def do_GET(self):
+        if self.headers["Authorization"] == f"Basic {base64.b64encode(b'me:secret').decode()}":
+            return super().do_GET()
+        self.send_response(401)
+        self.send_header("WWW-Authenticate", 'Basic realm="code"')
+        return self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """The host and port of a server that wants a login, with a repository and an archive."""
+    monkeypatch.setenv("GIT_TERMINAL_PROMPT", "0")
+    commit(tmp_path / "driver", COMPUTED, "v1")
+    git(tmp_path / "driver", "update-server-info")
+    git(tmp_path / "driver", "archive", "--prefix=driver/", "-o", tmp_path / "driver.tar.gz", "v1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_WithLogin, directory=tmp_path)) as running:
+        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"127.0.0.1:{running.server_port}"
+        running.shutdown()
+
+
+@pytest.mark.parametrize("login", ["me:secret", "me:${TOKEN}"])
+@pytest.mark.parametrize("url", ["git+http://{}@{}/driver/.git@v1", "http://{}@{}/driver.tar.gz"])
+def test_a_login_is_used_and_is_then_in_no_file_or_message(take, server, tmp_path, monkeypatch, login, url):
+    monkeypatch.setenv("TOKEN", "secret")
+    taken = take(url.format(login, server))
+    assert taken.declaration.name == "driver" and "secret" not in repr(taken)
+    assert not [
+        path for path in tmp_path.glob("scratch-*/**/*") if path.is_file() and b"secret" in path.read_bytes()
+    ]
+    with pytest.raises(FarmError) as raised:
+        take(url.format(login, server).replace("/driver", "/absent"))
+    assert "secret" not in str(raised.value)
