@@ -13,7 +13,7 @@ from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.db.cluster import USER, PrivateCluster
 from wheelfarm_master.farm import open_farm
 
-pytest_plugins = ["tests.support.upstream", "tests.support.sample_builds"]
+pytest_plugins = ["tests.support.s3", "tests.support.upstream", "tests.support.sample_builds"]
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -16,6 +16,7 @@ from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.config.recipe_files import read_sections, recipe_files
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.farm import open_farm
+from wheelfarm_master.storage.s3 import Bucket
 from wheelfarm_master.upstream.fetching import fetch_listing
 
 
@@ -30,6 +31,13 @@ def _disk(settings: Settings) -> str:
     if free_mb < settings.min_free_mb:
         raise FarmError(f"Only {free_mb} MiB are free for {settings.home}", "Make room, or run `prune`.")
     return f"{free_mb / 1024:.1f} GiB free for {settings.home}"
+
+
+def _storage(settings: Settings) -> str:
+    if settings.store_url is None:
+        return f"folders in {settings.home}"
+    Bucket(settings.store_url).test_writing()
+    return f"{settings.store_url} takes writes"
 
 
 def _upstream(settings: Settings) -> str:
@@ -66,6 +74,7 @@ def _builds(settings: Settings) -> str:
 _CHECKS: dict[str, Callable[[Settings], str]] = {
     "database": _database,
     "disk": _disk,
+    "storage": _storage,
     "upstream": _upstream,
     "recipes": _recipes,
     "builds": _builds,

@@ -69,6 +69,7 @@ SECTIONS = {
         "doctor": Entry("doctor", "Check this machine's set-up."),
         "check": Entry("maintenance", "Compare the store, the database and the export."),
         "prune": Entry("maintenance", "Delete old failed logs, and old or unused wheels."),
+        "move-store": Entry("maintenance", "Move the farm's files to a bucket, or back."),
         "completion": Entry("main", "Print a shell's completion script."),
     },
 }

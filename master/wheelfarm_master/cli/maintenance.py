@@ -1,4 +1,6 @@
-"""`wheelfarm check` and `wheelfarm prune`."""
+"""`wheelfarm check`, `wheelfarm prune` and `wheelfarm move-store`."""
+
+import time
 
 import click
 
@@ -6,11 +8,16 @@ from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.text import counted, size
 from wheelfarm_master.cli.options import current_farm, dry_run_option, json_option
 from wheelfarm_master.cli.output import say, say_json, tell
+from wheelfarm_master.config.loading import load_settings, parse_store_url
 from wheelfarm_master.db.history import record_action
-from wheelfarm_master.farm import Farm
+from wheelfarm_master.farm import Farm, open_home
 from wheelfarm_master.index.expiry import Expiry, remove_expired
-from wheelfarm_master.operations import pruning
+from wheelfarm_master.operations import moving, pruning
 from wheelfarm_master.operations.checking.farm_check import Finding, check_farm
+from wheelfarm_master.storage.blobs import FOLDER
+from wheelfarm_master.storage.choice import describe_store
+
+_PROGRESS_SECONDS = 5
 
 
 @click.command()
@@ -125,3 +132,46 @@ def prune(
         if pruned
         else f"There is nothing {'else ' if expires else ''}to prune."
     )
+
+
+def _destination(_context: click.Context, _parameter: click.Parameter, value: str) -> str:
+    try:
+        return value if value == FOLDER else parse_store_url(value)
+    except ValueError as error:
+        raise click.BadParameter(f"Give `{FOLDER}`, or {error}.") from None
+
+
+@click.command("move-store")
+@click.argument("destination", callback=_destination)
+@click.option("--keep", is_flag=True, help="Leave the files in the old store too.")
+@click.option("--no-copy", is_flag=True, help="Only switch: the files were copied by other means.")
+def move_store(destination: str, keep: bool, no_copy: bool) -> int:
+    """Move the wheels, sources and logs to a bucket, or with `folder` back into the home.
+
+    Stop the farm first. Each copy is read back and compared before the farm switches, and the old files
+    are deleted last. After an interruption, run the same command again.
+
+    \b
+    Example:
+      wheelfarm move-store s3://wheels/farm
+    """
+    settings, next_report = load_settings(), time.monotonic() + _PROGRESS_SECONDS
+
+    def report(moved: moving.Moved) -> None:
+        nonlocal next_report
+        if time.monotonic() >= next_report:
+            next_report = time.monotonic() + _PROGRESS_SECONDS
+            tell(f"Copied {moved} so far.")
+
+    with open_home(settings) as database:
+        moved = moving.move_store(
+            database, settings.home, destination, keep=keep, copy=not no_copy, on_progress=report
+        )
+    place = describe_store(destination)
+    say(f"Moved {moved} to {place}." if moved and not no_copy else f"The farm's files are in {place}.")
+    if destination != (settings.store_url or FOLDER):
+        change = "remove store_url from" if destination == FOLDER else f'put store_url = "{destination}" in'
+        say(f"Now {change} {settings.home / 'wheelfarm.toml'}, or do the same with WHEELFARM_STORE_URL.")
+    for location in moved.damaged if moved else ():
+        tell(f"{location} is damaged, and was left there. Run `wheelfarm check --repair`.")
+    return int(bool(moved and moved.damaged))

@@ -94,7 +94,7 @@ def _database_url(value: object) -> str:
     return f"postgresql+psycopg2://{rest}"
 
 
-def _store_url(value: object) -> str:
+def parse_store_url(value: object) -> str:
     if not (match := re.fullmatch(r"(?i:s3)://([\w.-]{3,255})((?:/[^/?#\s]+)*)/*", _text(value), re.ASCII)):
         raise ValueError("s3://BUCKET or s3://BUCKET/PREFIX. The server's address goes in AWS_ENDPOINT_URL")
     return f"s3://{match[1]}{match[2]}"
@@ -103,7 +103,7 @@ def _store_url(value: object) -> str:
 PARSERS: dict[str, Callable[[object], object]] = {
     "cache": _folder,
     "database_url": _database_url,
-    "store_url": _store_url,
+    "store_url": parse_store_url,
     "http": _address,
     "listen": _address,
     "public_url": _web_url,

@@ -16,7 +16,15 @@ class Lock(IntEnum):
     """Making a job wait for others, which must not close a cycle."""
     POLL = 0x77660010
     RECOUNT = 0x77660011
+    BLOB_DELETION = 0x77660012
+    """Shared while blobs are uploaded to a bucket, so that `prune` never deletes a renewed one."""
+    SHARED_FILES = 0x77660013
     USAGE = 0x77660701
+
+
+def share_until_commit(connection: Connection, lock: Lock) -> None:
+    """Keep out only those who call `lock_until_commit`."""
+    connection.execute(select(func.pg_advisory_xact_lock_shared(lock.value)))
 
 
 def lock_until_commit(connection: Connection, lock: Lock) -> None:

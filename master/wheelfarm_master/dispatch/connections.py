@@ -1,6 +1,7 @@
 """Slaves' connections: greeting them, checking each message's sender, and passing the message on."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Callable, Coroutine
@@ -26,6 +27,7 @@ from wheelfarm_master.index.reading import answer_wheel_request
 from wheelfarm_master.queue.attempts import take_back
 from wheelfarm_master.queue.claims import Claim, running_claims
 from wheelfarm_master.queue.slaves import Enrolment, Presence, master_keys
+from wheelfarm_master.storage.s3 import StorageAwayError
 
 log = logging.getLogger(__name__)
 
@@ -196,9 +198,17 @@ class Connections:
             log.warning("%s is too old for a build that needs a private name. Upgrade it.", session.name)
             await self._database.query(lambda connection: take_back(connection, suspects, PRIVATE_NAMES))
 
+    async def _look_up(self, session: Session, question: messages.WheelRequest) -> messages.Answer:
+        """The slave waits while the bucket is away, since an empty answer would fail its build."""
+        while not session.closed:
+            with contextlib.suppress(StorageAwayError):
+                return await self._database.with_retries(lambda: answer_wheel_request(self._farm, question))
+            await asyncio.sleep(1)
+        return messages.WheelData(question.request)
+
     async def _answer(self, session: Session, question: messages.WheelRequest) -> None:
         try:
-            answer = await self._database.with_retries(lambda: answer_wheel_request(self._farm, question))
+            answer = await self._look_up(session, question)
             if isinstance(question, messages.FindWheels) and getattr(answer, "private", False):
                 await self._guard_private_name(session, question.target)
             self.send(session, answer)

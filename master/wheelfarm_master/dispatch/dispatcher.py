@@ -179,7 +179,7 @@ class Dispatcher:
             alarm.cancel()
             self._connections.news.clear()
             await self._reconcile()
-            await self._check_disk()
+            await self._check_storage()
             await self._hint_next_job()
             # After an outage of its own, the master gives every slave one full lease to be heard.
             now = time.monotonic()
@@ -213,7 +213,7 @@ class Dispatcher:
             if session.heard < silent_since:
                 self._connections.send(session, messages.Refusal("It was silent for a whole lease"))
 
-    async def _check_disk(self) -> None:
+    async def _check_storage(self) -> None:
         settings, fault = self._farm.settings, self._connections.leases.disk_fault
         paused = None
         if free_disk_mb(self._farm.files.spool) < settings.min_free_mb:
@@ -222,6 +222,8 @@ class Dispatcher:
             )
         elif fault and fault[0] > time.monotonic() - 2:
             paused = f"the master can't write to its disk ({fault[1]}); make room in {settings.home}"
+        elif outage := self._farm.files.outage:
+            paused = f"the master {outage}"
         if paused != self._paused:
             self._paused = paused
             log.warning("The farm %s", f"is paused: {paused}" if paused else "goes on")

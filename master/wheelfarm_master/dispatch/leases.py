@@ -15,6 +15,7 @@ from wheelfarm_master.dispatch.intake import Close, Intake, Lose, Step
 from wheelfarm_master.dispatch.sessions import Lease, QueuedStep, Session
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.queue.claims import Claim
+from wheelfarm_master.storage.s3 import StorageAwayError
 
 log = logging.getLogger(__name__)
 
@@ -146,7 +147,7 @@ class Leases:
         answer: MasterMessage | None = None
         try:
             answer = lease.intake.take(step)
-        except OUTAGES:
+        except (*OUTAGES, StorageAwayError):
             return False
         except ProtocolError as error:
             answer = Refusal(str(error))

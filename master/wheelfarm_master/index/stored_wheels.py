@@ -13,6 +13,7 @@ from sqlalchemy import ColumnElement, Connection, Engine, exists, func, select, 
 from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.db.tables import projects, releases, wheels
 from wheelfarm_master.storage.blobs import Blob, BlobStore
+from wheelfarm_master.storage.choice import recorded_store
 
 _IS_PUBLISHED = wheels.c.removed_at.is_(None)
 _BATCH = 1000
@@ -69,6 +70,8 @@ def record_look(
     if not whole and files.find(expected.sha256) != blob:
         return  # A rebuild or a restore has replaced it meanwhile.
     with database.begin() as connection:
+        if recorded_store(connection) != files.url:
+            return  # This process has outlived a move, and looks in the wrong place.
         mark(connection, [expected.sha256], damaged=not whole)
         connection.execute(update(wheels).filter_by(sha256=expected.sha256).values(checked_mtime=mtime))
 

@@ -13,6 +13,7 @@ from typing import TypeVar
 from sqlalchemy import Engine
 
 from wheelfarm_common.model.text import counted, size
+from wheelfarm_master.catalogue.snapshots import own_releases
 from wheelfarm_master.db.history import record_action
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.stored_wheels import needed_blobs
@@ -124,9 +125,12 @@ def prune_store(sweep: Sweep, files: BlobStore, tally: Tally) -> str | None:
     removed: list[Blob] = []
     unknown: list[Blob] = []
     cut_off = sweep.cut_off(at_least=STORE_GRACE)
+    with sweep.database.connect() as connection:
+        snapshots = {release.snapshot.sha256 for release in own_releases(connection)}
     for batch in sweep.batches(files.listing()):
         with sweep.database.connect() as connection:
             needed = needed_blobs(connection, [blob.sha256 for blob in batch], sweep.before)
+        needed |= {blob.sha256: True for blob in batch if blob.sha256 in snapshots}
         known += len(needed)
         for blob in batch:
             if not needed.get(blob.sha256) and blob.added_at < cut_off:

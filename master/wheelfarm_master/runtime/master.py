@@ -11,9 +11,13 @@ from typing import Any
 import uvloop
 
 from wheelfarm_common.model.addresses import Address
+from wheelfarm_master.db.connections import OUTAGES
 from wheelfarm_master.db.leadership import Leadership
 from wheelfarm_master.dispatch.dispatcher import Dispatcher
 from wheelfarm_master.farm import Farm
+from wheelfarm_master.runtime.periodic_tasks import tend_bucket
+from wheelfarm_master.storage.choice import require_store
+from wheelfarm_master.storage.shared_files import sync_home
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +44,7 @@ class Master:
         self._only_targets = only_targets
         self._farm = farm
         self._listen = listen
-        self._periodic_tasks = periodic_tasks
+        self._periodic_tasks = [*periodic_tasks, *([] if farm.files.is_local else [tend_bucket])]
         self._leadership = Leadership(farm.database, temporary=only_targets is not None)
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._live, name="master", daemon=True)
@@ -92,13 +96,23 @@ class Master:
         said = False
         while not self._stopping.is_set():
             held = self._leadership.hold()
-            if held:
+            if held and self._is_ready():
                 return True
             if held is False and not said:
                 log.info("Another master is in charge of this database. Standing by.")
                 said = True
             self.settled.set()
             self._stopping.wait(_INCUMBENT_GRACE_SECONDS if held is None else _LOCK_CHECK_SECONDS)
+        return False
+
+    def _is_ready(self) -> bool:
+        """While it stood by, recipes may have changed, or the files may have moved to another store."""
+        farm = self._farm
+        with contextlib.suppress(*OUTAGES):
+            require_store(farm.database, farm.files.url, farm.settings.home)
+            if not farm.files.is_local:
+                sync_home(farm.database, farm.settings.home)
+            return True
         return False
 
     @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """The master's threads: polling upstream, updating usage figures, scanning the store, and pruning."""
 
+import contextlib
 import logging
 import threading
 import time
@@ -13,6 +14,8 @@ from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.stored_wheels import scan_store
 from wheelfarm_master.operations.polling import PollReport, poll
 from wheelfarm_master.operations.pruning import prune
+from wheelfarm_master.storage.s3 import StorageAwayError
+from wheelfarm_master.storage.shared_files import sync_home
 from wheelfarm_master.upstream.client import Client
 from wheelfarm_master.web.downloads.access_log import count_access_log
 from wheelfarm_master.web.downloads.demand import age_demand, most_wanted, promote_projects, sample_activity
@@ -115,6 +118,26 @@ def run_downloads(farm: Farm, stopping: threading.Event) -> None:
         stopping.wait(_INTERVAL_SECONDS)
 
 
+_BUCKET_SECONDS = 1
+_PROBE_SECONDS = 5
+
+
+def tend_bucket(farm: Farm, stopping: threading.Event) -> None:
+    """Archive ended logs, share edited recipes, and notice when the bucket goes away or comes back."""
+    next_probe, is_last_round = 0.0, False
+    while not is_last_round:
+        is_last_round = stopping.is_set()
+        if farm.files.outage or time.monotonic() >= next_probe:
+            farm.files.probe()
+            next_probe = time.monotonic() + _PROBE_SECONDS
+        # The dispatcher reports both kinds of outage.
+        with contextlib.suppress(*OUTAGES, StorageAwayError):
+            sync_home(farm.database, farm.settings.home)
+            if not farm.files.outage:
+                farm.logs.archive()
+        stopping.wait(_BUCKET_SECONDS)
+
+
 _SCAN_SECONDS = {"folder": 5, "bucket": 600}
 _SCAN_SHARE = 0.01
 
@@ -142,7 +165,7 @@ def run_retention(farm: Farm, stopping: threading.Event) -> None:
     while days is not None and not stopping.is_set():
         try:
             _prune_if_due(farm, days, stopping)
-        except (*OUTAGES, OSError) as error:
+        except (*OUTAGES, OSError, StorageAwayError) as error:
             _log.warning("Pruning failed, and will be tried again: %s", getattr(error, "orig", error))
         stopping.wait(_LOOK_SECONDS)
 

@@ -105,6 +105,9 @@ class TemporaryFarm:
         self._next_check = 0.0
         self._patience_ends = time.monotonic() + patience
         self._seemed_stuck = False
+        # A bucket may be back in a moment, which a full disk will not.
+        self._longest_pause = 0 if farm.files.is_local else farm.settings.lease
+        self._pause_ends = time.monotonic() + self._longest_pause
 
     def check(self) -> None:
         """Call this while waiting. It raises a FarmError when the farm can't go on."""
@@ -155,7 +158,9 @@ class TemporaryFarm:
                 "Lower memory_mb in its recipe, or run a farm with a larger slave.",
             )
         self._seemed_stuck = is_stuck
-        if paused:
+        if not paused:
+            self._pause_ends = time.monotonic() + self._longest_pause
+        elif time.monotonic() >= self._pause_ends:
             raise FarmError(f"The farm is paused: {paused}", "The jobs stay queued.")
         vitals = slave.vitals if slave else Vitals()
         if cause := vitals.paused or next(filter(None, map(vitals.paused_targets.get, self._targets)), None):

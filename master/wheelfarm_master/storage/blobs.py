@@ -15,6 +15,9 @@ from pathlib import Path
 
 from wheelfarm_common.system.durable_files import make_folder, sync, sync_all
 
+FOLDER = "folder"
+"""Stands for the store in the home, where a bucket has its URL."""
+
 SHA256 = re.compile(r"[0-9a-f]{64}")
 _NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EXDEV)
 
@@ -56,9 +59,18 @@ class BlobStore(ABC):
     is_local: bool
     """Whether it is on this machine, and so cheap to read."""
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, url: str) -> None:
+        self.url = url
         self.spool = home / "spool"
         """A folder on this machine for files on their way in. Give `add` files from here."""
+
+    @property
+    def outage(self) -> str | None:
+        """Why the store can't be used just now, as far as this process knows."""
+        return None
+
+    def probe(self) -> None:  # noqa: B027
+        """Bring `outage` up to date."""
 
     def add(self, spooled: Path, sha256: str) -> None:
         """Make a spooled file durable under its hash. The spooled name stays, for its owner to remove."""
@@ -138,7 +150,7 @@ class FolderBlobs(BlobStore):
     is_local = True
 
     def __init__(self, home: Path) -> None:
-        super().__init__(home)
+        super().__init__(home, FOLDER)
         self.root = home / "files"
 
     def path(self, sha256: str) -> Path:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
+from typing import IO
 
 from wheelfarm_common.system.durable_files import make_folder, sync_all
 
@@ -44,6 +45,19 @@ class LogStore(ABC):
     @abstractmethod
     def location(self, attempt: int) -> str:
         """Where an operator can find the log, for messages."""
+
+    def put(self, attempt: int, file: IO[bytes], *, is_growing: bool) -> None:
+        """Store a whole log durably, in place of any that is there."""
+        self.delete(attempt)
+        file.seek(offset := 0)
+        while data := file.read(2**20):
+            self.write(attempt, offset, data)
+            offset += len(data)
+        if offset:
+            self.flush([attempt], [attempt])
+
+    def archive(self) -> None:  # noqa: B027
+        """Move the logs of ended attempts to where they stay, if they grow elsewhere."""
 
     def log(self, attempt: int) -> "Log":
         return Log(self, attempt)

@@ -15,6 +15,7 @@ from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.reading import ServedWheel, find_wheel
 from wheelfarm_master.index.stored_wheels import verify_blob
 from wheelfarm_master.storage.blobs import Blob
+from wheelfarm_master.storage.s3 import StorageAwayError
 from wheelfarm_master.web.background_tasks import with_retries
 from wheelfarm_master.web.negotiation import already_has
 
@@ -72,6 +73,10 @@ class Files:
             return Response(wheel.metadata_file, headers=headers, media_type=_BINARY)
         try:
             response = await asyncio.to_thread(self._body, method, request, sha256, wheel, headers)
+        except StorageAwayError as error:
+            _log.warning("%s", error.cause)
+            uncached = {"cache-control": "no-store", "retry-after": "2"}
+            return PlainTextResponse("The farm's storage is away. Try again shortly.\n", 503, uncached)
         except (_DamagedError, OSError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it is missing or damaged"
             _log.error("Can't read %s from the store: %s. Run `wheelfarm check --repair`.", filename, cause)

@@ -13,7 +13,7 @@ from wheelfarm_master.farm import Farm
 from wheelfarm_master.operations.checking.export_check import export_problems
 from wheelfarm_master.operations.checking.problem import Problem
 from wheelfarm_master.operations.checking.queue_check import queue_problems
-from wheelfarm_master.operations.checking.storage_check import log_problems, wheel_problems
+from wheelfarm_master.operations.checking.storage_check import log_problems, source_problems, wheel_problems
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,7 @@ def _problems(
     yield from wheel_problems(
         farm.database, farm.files, farm.settings.export_dir, schedule, thorough=thorough
     )
+    yield from source_problems(farm.database, farm.files, thorough=thorough)
     yield from log_problems(farm.database, farm.logs)
     yield from queue_problems(farm.database)
     yield from export_problems(farm, thorough=thorough)

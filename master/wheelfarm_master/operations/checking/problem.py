@@ -8,6 +8,8 @@ from enum import StrEnum
 class Kind(StrEnum):
     MISSING_WHEEL = "missing-wheel"
     DAMAGED_WHEEL = "damaged-wheel"
+    MISSING_SOURCE = "missing-source"
+    DAMAGED_SOURCE = "damaged-source"
     MISSING_LOG = "missing-log"
     DAMAGED_LOG = "damaged-log"
     LOGS_AHEAD = "logs-ahead"

@@ -1,4 +1,4 @@
-"""Whether every published wheel is stored byte for byte, and every log is as long as was acknowledged."""
+"""Whether every wheel and source is stored byte for byte, and every log is as long as was acknowledged."""
 
 import functools
 import shutil
@@ -10,6 +10,7 @@ from sqlalchemy import Connection, Engine
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.specs import Spec
+from wheelfarm_master.catalogue.snapshots import own_releases
 from wheelfarm_master.index import stored_wheels
 from wheelfarm_master.index.stored_wheels import Owner
 from wheelfarm_master.operations.checking.problem import Kind, Problem
@@ -81,6 +82,22 @@ def _restore(database: Engine, files: BlobStore, sha256: str, good: Path) -> Non
             raise FarmError(f"{good} changed while it was copied", "Run the check again.")
         files.add(copy, sha256)
     stored_wheels.verify_blob(database, files, sha256)
+
+
+def source_problems(database: Engine, files: BlobStore, *, thorough: bool) -> Iterator[Problem]:
+    """The snapshots of the operator's own sources, without which their releases can't be built again."""
+    with database.connect() as connection:
+        releases = own_releases(connection)
+    for release in releases:
+        sha256 = release.snapshot.sha256
+        blob = files.find(sha256)
+        if blob is None or blob.size != release.snapshot.size or (thorough and not files.is_intact(sha256)):
+            kind, state = (Kind.DAMAGED_SOURCE, "damaged") if blob else (Kind.MISSING_SOURCE, "missing")
+            yield Problem(
+                kind,
+                f"The source of {release.name} {release.version} is {state}: {files.location(sha256)}",
+                "Copy it from a backup, or run `wheelfarm build` on that source again.",
+            )
 
 
 def log_problems(database: Engine, logs: LogStore) -> Iterator[Problem]:

@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.pacing import Memo
+from wheelfarm_master.storage.s3 import StorageAwayError
 from wheelfarm_master.web.background_tasks import DATABASE_OUTAGES, with_retries
 from wheelfarm_master.web.pages import build_views, farm_views, piwheels_api, project_views
 from wheelfarm_master.web.pages.metrics import metrics
@@ -92,6 +93,9 @@ def pages_app(farm: Farm) -> ASGIApp:
                 return await with_retries(lambda: loop.run_in_executor(threads, view, context), timeout=0)
             except DATABASE_OUTAGES:
                 detail = "The farm's database is away. Try again shortly."
+                raise HTTPException(503, detail, {"retry-after": "2"}) from None
+            except StorageAwayError:
+                detail = "The farm's storage is away. Try again shortly."
                 raise HTTPException(503, detail, {"retry-after": "2"}) from None
 
         return respond
