@@ -47,7 +47,12 @@ class Outcome:
 
     @property
     def is_success(self) -> bool:
-        return bool(self.wheels) and self.diagnosis is None and not self.gaps
+        return self.has_passed and not self.gaps
+
+    @property
+    def has_passed(self) -> bool:
+        """Whether nothing failed, although the wheels may have gaps."""
+        return bool(self.wheels) and self.diagnosis is None
 
     @property
     def binaries(self) -> int:

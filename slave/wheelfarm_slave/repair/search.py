@@ -107,32 +107,36 @@ class Search:
         full = start.needs + Change(debian_packages=start.features)
         if self._must_start_again(found, full):
             self._announce("What the earlier build needed does not help. Trying without it.")
-            # What a stale recipe led to says little about this release, unless it is a wheel.
-            self._dead_ends = [step for step in self._dead_ends if step.outcome.wheels]
-            found = yield from self._explore((yield from self._try(full)))
+            found = yield from self._start_again(full, forgets_failures=True)
         failure = max(self._dead_ends, key=self._progress).outcome if self._dead_ends else None
         for dropped in (_blamed(start.features, failure), set(start.features)) if failure else ():
             if self._must_start_again(found, lesser := full.without_packages(dropped)):
                 self._announce(f"The full build fails. Trying without {', '.join(sorted(dropped))}.")
-                step = yield from self._try(lesser)
-                is_late = _reason(step.outcome) is Reason.TIMEOUT
-                found = (
-                    self._out_of_time(lesser, step.outcome) if is_late else (yield from self._explore(step))
-                )
+                found = yield from self._start_again(lesser, forgets_failures=False)
         found = found or (yield from self._try_emulated())
-        return _warn_of_lost_features((yield from self._choose(found)), start.features, failure)
+        best = yield from self._choose(found, start.features)
+        return _warn_of_lost_features(best, start.features, failure)
+
+    def _start_again(self, change: Change, *, forgets_failures: bool) -> _Tries[Step | None]:
+        step = yield from self._try(change)
+        if _reason(step.outcome) is Reason.TIMEOUT:
+            return self._out_of_time(change, step.outcome)
+        if forgets_failures:
+            # What a stale recipe led to says little about this release, unless it is a wheel.
+            self._dead_ends = [each for each in self._dead_ends if each.outcome.wheels]
+        return (yield from self._explore(step))
 
     def _must_start_again(self, found: Step | None, change: Change) -> bool:
         """Less to build with closes no gap, so a wheel that only has gaps is kept."""
-        has_wheel = any(step.outcome.wheels and not step.outcome.diagnosis for step in self._dead_ends)
+        has_wheel = any(step.outcome.has_passed for step in self._dead_ends)
         return found is None and not has_wheel and change not in self._tried
 
-    def _choose(self, found: Step | None) -> _Tries[Step]:
+    def _choose(self, found: Step | None, features: tuple[str, ...]) -> _Tries[Step]:
         if found and found.outcome.is_success:
             return (yield from self._prune(found))
         is_waiting = found is not None and bool(found.outcome.needs)
         if not is_waiting and (usable := [step for step in self._dead_ends if step.outcome.wheels]):
-            return max(usable, key=_quality)
+            return max(usable, key=lambda step: _quality(step, features))
         if found:
             return found
         furthest = max(self._dead_ends, key=self._progress)
@@ -174,11 +178,11 @@ class Search:
             if _reason(outcome) is Reason.TIMEOUT and (repair.is_guess or repair is _PERIOD_TOOLS):
                 return self._out_of_time(change, outcome)
             if repair.is_for_gaps:
-                is_better = not (outcome.wheels and step.outcome.wheels) or len(outcome.gaps) < len(
-                    step.outcome.gaps
+                is_futile = (
+                    outcome.wheels and step.outcome.wheels and not _closed_a_gap(step.outcome, outcome)
                 )
                 deeper = Step(change, outcome, step.depth + 1, step.doubtful)
-                found = (yield from self._explore(deeper)) if is_better else None
+                found = None if is_futile else (yield from self._explore(deeper))
                 if found or outcome.wheels:
                     return found
             elif _helped(repair, step.outcome, outcome):
@@ -240,8 +244,13 @@ class Search:
         return is_telling, reason is not None, step.depth
 
 
-def _quality(step: Step) -> tuple[int, int, int]:
-    return -len(step.outcome.gaps), step.outcome.binaries, -step.depth
+def _quality(step: Step, features: tuple[str, ...]) -> tuple[int, ...]:
+    kept = len(set(features) & set(step.change.debian_packages))
+    return step.outcome.binaries, -len(step.outcome.gaps), step.outcome.has_passed, kept, -step.depth
+
+
+def _closed_a_gap(before: Outcome, after: Outcome) -> bool:
+    return len(after.gaps) < len(before.gaps)
 
 
 def _blamed(packages: tuple[str, ...], failure: Outcome) -> set[str]:
@@ -273,7 +282,7 @@ def _helped(repair: Repair, before: Outcome, after: Outcome) -> bool:
     if after.needs:
         # Building an old release of a tool, perhaps for hours, is too much to stake on a last resort.
         return not repair.change.period_tools
-    if after.is_success or after.is_final:
+    if after.has_passed or after.is_final:
         return True
     if not after.has_run:
         return False
@@ -287,7 +296,7 @@ def _helped(repair: Repair, before: Outcome, after: Outcome) -> bool:
 def _doubtful(repair: Repair, before: Outcome, after: Outcome) -> tuple[str, ...]:
     """A package is proven when it alone took the build further than it got before."""
     packages = repair.change.debian_packages
-    went_further = after.is_success or not after.has_run or not before.has_run or _keys(after) - _keys(before)
+    went_further = after.has_passed or not after.has_run or not before.has_run or _keys(after) - _keys(before)
     return packages if not went_further or (repair.is_guess and len(packages) > 1) else ()
 
 

@@ -156,10 +156,10 @@ def test_all_features_are_dropped_if_the_failure_names_none():
     assert "without libwebp-dev, libavif-dev, which" in step.outcome.warnings[0]
 
 
-@pytest.mark.parametrize("features", [(), ("libwebp-dev",)])
-def test_a_try_on_the_off_chance_that_runs_out_of_time_does_not_hide_the_failure(features):
+@pytest.mark.parametrize("known", [{}, {"features": ("libwebp-dev",)}, {"learned": ("a-first",)}])
+def test_a_try_on_the_off_chance_that_runs_out_of_time_does_not_hide_the_failure(known):
     results = iter([SYNTAX, TIMED_OUT])
-    step, _ = search(lambda packages: next(results), features=features, period_tools_allowed=not features)
+    step, _ = search(lambda packages: next(results), period_tools_allowed=not known, **known)
     assert step.outcome.diagnosis.reason is Reason.COMPILE_ERROR
     assert "ran out of time" in step.outcome.diagnosis.advice
 
@@ -176,6 +176,12 @@ def test_a_build_that_runs_out_of_time_after_a_sure_repair_has_timed_out():
 def test_a_wheel_with_a_gap_is_kept_unless_a_repair_gives_a_better_one(repaired, packages, gaps):
     step, _ = search(lambda packages: repaired if packages else WITH_GAPS)
     assert (step.change.debian_packages, step.outcome.wheels, step.outcome.gaps) == (packages, WHEELS, gaps)
+
+
+def test_a_guess_that_gives_a_wheel_with_a_gap_has_helped():
+    results = iter([SYNTAX, WITH_GAPS, WITH_GAPS])
+    step, _ = search(lambda packages: next(results))
+    assert (step.change, step.outcome) == (Change(period_tools=True), WITH_GAPS)
 
 
 def test_a_gap_is_no_reason_to_build_again_with_less():
