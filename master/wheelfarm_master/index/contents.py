@@ -95,6 +95,7 @@ def wheel_records(
     *,
     names: Collection[str] = (),
     targets: Collection[str] = (),
+    sha256: str | None = None,
 ) -> Iterator[WheelRecord]:
     """Every wheel, withdrawn ones too, by project and then in the order of publication."""
     query = select(
@@ -113,6 +114,8 @@ def wheel_records(
         query = query.where(projects.c.name.in_(names))
     if targets:
         query = query.where(wheels.c.target.in_(targets))
+    if sha256:
+        query = query.where(wheels.c.sha256 == sha256)
     ordered = query.order_by(projects.c.name, wheels.c.id).execution_options(yield_per=500)
     return map(_record, connection.execute(ordered))
 

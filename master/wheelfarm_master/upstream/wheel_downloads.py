@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from wheelfarm_master.upstream.client import UpstreamError
 from wheelfarm_master.upstream.listing import ListedFile
 from wheelfarm_master.upstream.session import make_session
 
+_METADATA_VERSION = re.compile(rb"^Metadata-Version:", re.MULTILINE | re.IGNORECASE)
 _TRIES = 3
 _CHUNK_BYTES = 2**18
 _HASHES = ("sha512", "sha384", "sha256", "sha224", "sha1", "md5")
@@ -72,7 +74,9 @@ class UpstreamWheels:
             address, mark, query = wheel.url.partition("?")
             with contextlib.suppress(UpstreamError):
                 url = f"{address}.metadata{mark}{query}"
-                return self._download(url, wheel.metadata_hashes, MAX_METADATA_BYTES).read_bytes()
+                content = self._download(url, wheel.metadata_hashes, MAX_METADATA_BYTES).read_bytes()
+                # With no hash to check, a login page would pass for a wheel that depends on nothing.
+                return content if _METADATA_VERSION.search(content) else None
         return None
 
     def _download(self, url: str, hashes: dict[str, str], limit: int) -> Path:

@@ -7,9 +7,12 @@ import pytest
 
 from tests.support.commands import free_port
 from tests.support.upstream import MockUpstream, Reply
+from tests.support.wheels import make_wheel
 from wheelfarm_master.upstream.client import TRIES, Client, UpstreamError
 from wheelfarm_master.upstream.fetching import MAX_PAGE_BYTES, fetch_listing
+from wheelfarm_master.upstream.listing import ListedFile
 from wheelfarm_master.upstream.session import make_session
+from wheelfarm_master.upstream.wheel_downloads import UpstreamWheels
 
 pytestmark = pytest.mark.usefixtures("short_back_off")
 
@@ -116,3 +119,10 @@ def test_credentials_go_to_upstream_and_to_no_other_host(index):
 def test_a_download_session_retries_by_itself(index):
     index.fail(503, times=1)
     assert make_session(index.url).get(f"{index.origin}/files/demo-1.0.tar.gz").status_code == 200
+
+
+def test_a_login_page_is_not_taken_for_a_wheels_metadata(index, tmp_path):
+    added = index.add(make_wheel(tmp_path, dependencies=["six"]))
+    index.fail(Reply(200, b"<html>Sign in</html>"), f"/files/{added.filename}.metadata")
+    wheel = ListedFile(added.filename, added.url, metadata_hashes={})
+    assert UpstreamWheels(index.url, tmp_path).metadata.result(wheel).dependencies == ("six",)

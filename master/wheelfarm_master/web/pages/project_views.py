@@ -5,9 +5,10 @@ from urllib.parse import quote
 
 from packaging.utils import canonicalize_name
 from starlette.exceptions import HTTPException
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from wheelfarm_common.model.states import State
+from wheelfarm_master.index.contents import wheel_records, with_libraries
 from wheelfarm_master.index.page import QUARANTINED
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.reports.projects import (
@@ -19,7 +20,9 @@ from wheelfarm_master.reports.projects import (
     project_grid,
     releases_of,
 )
+from wheelfarm_master.reports.sbom import MEDIA_TYPE, sbom_of
 from wheelfarm_master.reports.search import MAX_QUERY_LENGTH, parse_version, search_projects
+from wheelfarm_master.storage.blobs import SHA256
 from wheelfarm_master.web.pages.install_lines import describe_target
 from wheelfarm_master.web.pages.piwheels_api import upstream_page
 from wheelfarm_master.web.pages.request_context import RequestContext
@@ -89,6 +92,23 @@ def project_page(context: RequestContext) -> Response:
         systems=_systems(context, project.name, grid),
         upstream_page=upstream_page(settings, project.name),
     )
+
+
+def sbom(context: RequestContext) -> Response:
+    """Targets may share a file, so the query can name the one whose build is meant."""
+    farm, sha256 = context.farm, context.request.path_params["sha256"]
+    target = context.request.query_params.get("target")
+    with farm.database.connect() as connection:
+        project = context.project(connection)
+        is_known = project and SHA256.fullmatch(sha256)
+        found = list(wheel_records(connection, farm.settings.keep_deleted, sha256=sha256)) if is_known else []
+    offered = (each for each in found if each.withdrawal is None and target in (None, each.target))
+    if (wheel := next(offered, None)) is None:
+        raise HTTPException(404, "The farm offers no such wheel.")
+    document = sbom_of(
+        with_libraries(farm.database, farm.files, wheel), farm.settings.targets.get(wheel.target)
+    )
+    return JSONResponse(document, media_type=MEDIA_TYPE)
 
 
 def _badge_text(coverage: Coverage, releases: list[ReleaseReport]) -> tuple[str, str]:

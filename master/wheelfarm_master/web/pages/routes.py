@@ -56,6 +56,7 @@ _VIEWS: dict[str, View] = {
     "/project/{name}/json": piwheels_api.project_json,
     "/project/{name}/json/": piwheels_api.project_json,
     "/project/{name}/badge.svg": project_views.badge,
+    "/project/{name}/sbom/{sha256}.json": project_views.sbom,
     "/project/{name}/{version}/": project_views.project_page,
     "/project/{name}/{version}": project_views.project_page,
     "/packages.json": piwheels_api.packages_json,

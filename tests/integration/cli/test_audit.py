@@ -1,0 +1,145 @@
+"""`wheelfarm list`, `sbom`, and `prune` by age and disuse."""
+
+import json
+import re
+
+import pytest
+from cyclonedx.schema import SchemaVersion
+from cyclonedx.validation.json import JsonStrictValidator
+from packageurl import PackageURL
+from sqlalchemy import func, insert, select, update
+
+from tests.support.commands import wheelfarm, wheelfarm_json
+from tests.support.records import Records
+from tests.support.site import publish, serving
+from tests.support.wheels import make_elf
+from wheelfarm_common.model.builds import BuildReport, WheelFile
+from wheelfarm_common.model.inventory import Inventory, Library, Linkage
+from wheelfarm_common.model.states import State
+from wheelfarm_master.db.tables import downloads, wheels
+from wheelfarm_master.index.contents import likely_package
+
+NATIVE = "cp311-cp311-linux_x86_64"
+SSL = {"package": "libssl3", "version": "3.0.17-1~deb12u2", "source": "openssl"}
+SDIST = {"filename": "fast-1.0.tar.gz", "url": "https://index.example/fast-1.0.tar.gz", "hashes": {}}
+
+
+def built(records, name, *libraries, **facts):
+    inventory = Inventory(f"{name}-1.0.tar.gz", "a" * 64, libraries=libraries, **facts)
+    wheel = WheelFile(f"{name}-1.0-{NATIVE}.whl", "b" * 64, 1)
+    report = BuildReport(State.BUILT, (wheel,), build_requirements=("maturin==1.9",), inventory=inventory)
+    job, attempt = records.build(name, report=report)
+    records.wheel(name, tag=NATIVE, attempt_id=attempt)
+    return job
+
+
+@pytest.fixture
+def records(farm):
+    records = Records(farm)
+    records.release("fast", "1.0", sdist=SDIST)
+    static = Library("libssl.a", Linkage.STATIC, **SSL, development_package="libssl-dev")
+    facts = {"patches": {"my fix.patch": "c" * 64}, "crates": ("openssl-src@300.1.0+3.1.0",)}
+    records.job_id = built(records, "fast", static, **facts, debian_packages={"g++": "4:12.2.0-3"})
+    built(records, "linked", Library("libcrypto.so.3", Linkage.DYNAMIC, **SSL))
+    built(records, "other", Library("libz.so.1", Linkage.DYNAMIC, "zlib1g", "1:1.2.13", "zlib"))
+    for name, member, names in (
+        ("old", "old.so", b"\0libcrypto.so.3\0libc.so.6\0"),
+        ("repaired", "repaired.libs/libssl-0123abcd.so.3", b"\0libssl-0123abcd.so.3\0"),
+        ("opaque", "opaque.so", b""),
+    ):
+        publish(farm, name, tag=NATIVE, files={member: make_elf("x86_64") + names})
+    return records
+
+
+def linkages(rows):
+    return {row["name"]: [library["linkage"] for library in row["libraries"]] for row in rows}
+
+
+def test_list_finds_a_library_however_it_is_linked_and_says_what_it_cannot_see(environment, records):
+    listed = wheelfarm(environment, "list", "--links", "libssl3", "--json")
+    assert linkages(json.loads(listed.stdout)) == {
+        "fast": ["static"],
+        "linked": ["dynamic"],
+        "old": ["dynamic"],
+        "repaired": ["bundled"],
+    }
+    assert "1 other wheel may have it linked statically" in listed.stderr
+
+    records.project("linked", status="quarantined")
+    by_source = wheelfarm(environment, "list", "--links", "openssl")
+    assert re.fullmatch(rf"fast-1.0-{NATIVE}.whl .* static: libssl3 3.0.17-1~deb12u2\n", by_source.stdout)
+    assert "1 withdrawn wheel" in by_source.stderr
+    everything = wheelfarm_json(environment, "list", "--all", "linked", "old==1.0", "fast>1")
+    assert {row["name"]: row["withdrawn"] for row in everything} == {"linked": "quarantined", "old": None}
+
+
+@pytest.mark.parametrize(
+    ("filename", "package"),
+    [
+        ("libyaml-0.so.2.0.9", "libyaml-0-2"),
+        ("libgcc_s.so.1", "libgcc-s1"),
+        ("libz.so.1", "zlib1g"),
+        ("libown.so", None),
+    ],
+)
+def test_a_librarys_package_follows_from_its_name(filename, package):
+    assert likely_package(filename) == package
+
+
+def valid(text):
+    assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(text) is None
+    document = json.loads(text)
+    references = [component["bom-ref"] for component in document["components"]]
+    assert len(set(references)) == len(references)
+    return document
+
+
+def test_an_sbom_is_valid_complete_and_linked_from_the_wheels_page(environment, farm, records):
+    document = valid(wheelfarm(environment, "sbom", "fast").stdout)
+    pedigree = document["metadata"]["component"]["pedigree"]
+    [source] = pedigree["ancestors"]
+    assert (source["hashes"][0]["content"], source["externalReferences"][0]["url"]) == (
+        "a" * 64,
+        SDIST["url"],
+    )
+    assert len(pedigree["patches"]) == 1
+    packages = [(PackageURL.from_string(each["purl"]), each["scope"]) for each in document["components"][1:]]
+    assert [(url.type, url.name, url.version, scope) for url, scope in packages] == [
+        ("deb", "libssl3", SSL["version"], "required"),
+        ("cargo", "openssl-src", "300.1.0+3.1.0", "required"),
+        ("pypi", "maturin", "1.9", "excluded"),
+        ("deb", "g++", "4:12.2.0-3", "excluded"),
+    ]
+    with serving(farm) as site:
+        for page in ("project/fast/", f"build/{records.job_id}/"):
+            [link] = set(re.findall(r'href="([^"]*/sbom/[^"]*)"', site.get(page).text))
+            assert site.get(link).json() == document
+        records.project("fast", status="quarantined")
+        assert site.get(link).status_code == 404
+
+
+def test_the_sbom_of_an_imported_wheel_says_that_it_is_incomplete(environment, records):
+    document = valid(wheelfarm(environment, "sbom", f"old-1.0-{NATIVE}.whl").stdout)
+    assert [each["name"] for each in document["components"]] == ["libc6", "libssl3"]
+    assert "wheelfarm:incomplete" in [
+        each["name"] for each in document["metadata"]["component"]["properties"]
+    ]
+    refusal = wheelfarm(environment, "sbom", "old", "--target", "trixie-armv7l", status=1)
+    assert "It has one for bookworm-x86_64" in refusal.stderr
+
+
+def test_prune_removes_unused_wheels_but_not_the_newest_nor_an_imported_one(environment, farm):
+    records = Records(farm)
+    publish(farm, "pkg", "0.1")
+    for version in ("1.0", "2.0", "3.0"):
+        records.build("pkg", version)
+        records.wheel("pkg", version)
+    records.execute(update(wheels).values(published_at=func.now() - func.make_interval(1)))
+    assert "counted no download" in wheelfarm(environment, "prune", "--unused-for", 90, status=1).stderr
+
+    used = select(func.current_date(), wheels.c.id, 1).where(wheels.c.filename.startswith("pkg-1.0"))
+    records.execute(insert(downloads).from_select(["day", "wheel_id", "count"], used))
+    for arguments, left in ((["--dry-run"], ["0.1", "1.0", "2.0", "3.0"]), ([], ["0.1", "1.0", "3.0"])):
+        pruned = wheelfarm(environment, "prune", "--unused-for", 90, *arguments).stdout
+        assert re.findall(r"\S+\.whl", pruned) == ["pkg-2.0-py3-none-any.whl"]
+        assert [row["version"] for row in wheelfarm_json(environment, "list")] == left
