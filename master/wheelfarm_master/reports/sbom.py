@@ -69,7 +69,7 @@ def _source(wheel: WheelRecord) -> Component | None:
     else:
         return None
     source = _component("source", filename, wheel.version, type="file", hashes=_hashes(hashes))
-    if listed and listed.filename == filename:
+    if listed and listed.url and listed.filename == filename:
         source["externalReferences"] = [{"type": "source-distribution", "url": listed.url}]
     return source
 

@@ -71,6 +71,8 @@ class Attempt:
         self.timings: dict[str, float] = {}
         self._deadline = time.monotonic() + (order.recipe.timeout or order.limits.timeout)
         self._source: Source | None = None
+        self.source_sha256 = order.sdist.hashes.get("sha256", "")
+        """Of the sdist before any patch. Where upstream gives none, it is known once that is fetched."""
         self._dynamic_requirements: tuple[str, ...] = ()
         self._runs = 0
         self.profile = Profile()
@@ -115,9 +117,10 @@ class Attempt:
                     path = fetch_snapshot(snapshot, self.slot.farm, folder)
                 else:
                     path = fetch_sdist(self.order, self._downloads, self.roots.cache, folder)
-                if "sha256" not in self.order.sdist.hashes:
+                if not self.source_sha256:
                     with path.open("rb") as file:
-                        self.log.note(f"sdist: sha256={hashlib.file_digest(file, 'sha256').hexdigest()}")
+                        self.source_sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+                    self.log.note(f"sdist: sha256={self.source_sha256}")
                 source = inspect_sdist(path, self.order.limits.disk_mb * 2**20)
                 if patches := self.order.recipe.patches:
                     path = patch_sdist(source, patches, self.roots, self.limits(), self.log.note)

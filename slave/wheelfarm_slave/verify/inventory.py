@@ -56,7 +56,7 @@ def _inventory(wheels: Sequence[WheelFile], recipe: Recipe, attempt: Attempt) ->
     has_rust = any(member.endswith("Cargo.toml") for member in source.members)
     return Inventory(
         attempt.order.sdist.filename,
-        _sha256(source.path),
+        attempt.source_sha256,
         {patch.name: hashlib.sha256(patch.text.encode()).hexdigest() for patch in recipe.patches},
         tuple(sorted(libraries, key=lambda each: (not each.package, repr(each)))[:_MAX_LIBRARIES]),
         compiled_crates(attempt.log.read(0, attempt.log.position)) if has_rust else (),

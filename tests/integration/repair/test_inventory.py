@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.projects import project_files, write_sdist
 from wheelfarm_common.model.inventory import Linkage
-from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.model.recipes import Patch, Recipe
 from wheelfarm_slave.verify.inventory import compiled_crates
 
 ANSWER = """
@@ -46,7 +46,6 @@ def test_each_library_is_recorded_with_its_package(
     recipe = Recipe(debian_packages=("libyaml-dev",), bundle_libraries=bundle)
     inventory = builder("base", content=sdist, recipe=recipe).inventory
 
-    assert inventory.source_sha256 == hashlib.sha256(sdist).hexdigest()
     found = {each.package: each for each in inventory.libraries if each.package != "libc6"}
     assert {package: each.linkage for package, each in found.items()} == {
         "libyaml-0-2": linkage,
@@ -55,6 +54,14 @@ def test_each_library_is_recorded_with_its_package(
     yaml = found["libyaml-0-2"]
     assert yaml.version == (inventory.debian_packages["libyaml-0-2"] if knows_version else None)
     assert (yaml.source, found["zlib1g"].source) == ("libyaml", "zlib")
+
+
+def test_the_source_is_recorded_as_it_was_before_its_patches(builder, tmp_path):
+    sdist = write_sdist(tmp_path / "sdist", "broken", "1.0", project_files("broken/base")).read_bytes()
+    text = "--- a/plain.py\n+++ b/plain.py\n@@ -1 +1 @@\n-ANSWER = 42\n+ANSWER = 43\n"
+    inventory = builder("base", content=sdist, recipe=Recipe(patches=(Patch("more.patch", text),))).inventory
+    assert inventory.source_sha256 == hashlib.sha256(sdist).hexdigest()
+    assert inventory.patches == {"more.patch": hashlib.sha256(text.encode()).hexdigest()}
 
 
 def test_crates_are_those_that_cargo_compiled_from_outside_the_project():
