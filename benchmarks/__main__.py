@@ -10,6 +10,7 @@ ALL = (
     "scale",
     "dispatch",
     "upstream",
+    "resolution",
     "pages",
     "soak",
     "repairs",

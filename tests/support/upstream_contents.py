@@ -65,6 +65,7 @@ class Contents:
         self.serial = 0
         self.updates = collections.deque(maxlen=100)
         self._projects = {}
+        self._owners = {}
         self._generated = 0
         self._generated_releases = 0
 
@@ -87,6 +88,7 @@ class Contents:
         with self.lock:
             changed = self._change(project or match[1])
             changed.files[filename] = file
+            self._owners[filename] = changed.name
             self.updates.appendleft((changed.name, file.version))
         return file
 
@@ -134,7 +136,8 @@ class Contents:
         return None
 
     def _owner(self, filename):
-        return next((each for each in self._projects.values() if each and filename in each.files), None)
+        project = self._projects.get(self._owners.get(filename) or canonicalize_name(filename.split("-")[0]))
+        return project if project and filename in project.files else None
 
     def _change(self, name):
         name = canonicalize_name(name)

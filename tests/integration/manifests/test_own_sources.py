@@ -69,6 +69,7 @@ def test_the_snapshot_outlives_its_folder_and_pruning(workshop, farm, tmp_path, 
     workshop.plan("driver")
     workshop.run("build", project(tmp_path / "driver", "driver"))
     shutil.rmtree(tmp_path / "driver")
+    workshop.run("prune", "--days", "0")
     workshop.run("requeue", "driver")
     wait_for(lambda: len(workshop.orders) == 2)
     with (

@@ -17,6 +17,7 @@ from wheelfarm_master.catalogue.releases import NoMatchError, ensure_release
 from wheelfarm_master.index.stored_wheels import verify_project
 from wheelfarm_master.manifests.manifest import Manifest, Refusal
 from wheelfarm_master.manifests.resolver import Resolution, UnavailableError
+from wheelfarm_master.operations.building.hash_checks import check_release
 from wheelfarm_master.operations.building.offers import Sources, TargetOffers
 from wheelfarm_master.operations.examining import examine_result
 from wheelfarm_master.queue.jobs import NO_SDIST, NewJob, Priority
@@ -58,6 +59,15 @@ class Order:
         release = project.listing.releases.get(version) if project else None
         if project is None or release is None:
             return self._existing(name, version, target) or self.unmatched(name, target, NO_SDIST.summary)
+        try:
+            check = check_release(self.sources, self.manifest, name, release, target, forced)
+        except UpstreamError as error:
+            return self.unreachable(name, target, error)
+        if check.refusal:
+            failure = (State.FAILED, check.refusal.reason)
+            return JobResult(None, name, str(version), target.name, *failure, diagnosis=check.refusal)
+        self.notes += [check.note] if check.note else []
+        forced = forced or check.needs_build
         if self.sources.dry_run:
             return self._preview(name, release, target, forced)
         # Only an exact pin chooses a yanked release.
