@@ -92,7 +92,7 @@ def _is_hint(finding: Finding) -> bool:
 def _for_gaps(gaps: Sequence[Finding], changes: Sequence[Change]) -> Iterator[Repair]:
     """All changes in one try, since each try is a whole build. If that breaks it, each by itself."""
     names = [gap.subject or "" for gap in gaps]
-    why = f"The wheel lacks {', '.join(names[:3])}{' and more' if names[3:] else ''}"
+    why = f"The wheel was built without {', '.join(names[:3])}{' and more' if names[3:] else ''}"
     if changes:
         yield Repair(sum(changes, Change()), why, is_for_gaps=True)
     for change in changes[:_FINDINGS_PER_RULE] if len(changes) > 1 else ():
