@@ -18,6 +18,8 @@ from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.farm import open_farm
 from wheelfarm_master.storage.s3 import Bucket
 from wheelfarm_master.upstream.fetching import fetch_listing
+from wheelfarm_master.web.authentication import clear_text_warnings
+from wheelfarm_master.web.tls import load_certificate
 
 
 def _database(settings: Settings) -> str:
@@ -53,6 +55,14 @@ def _recipes(settings: Settings) -> str:
     return f"{len(files)} in {settings.home / 'recipes'}"
 
 
+def _web(settings: Settings) -> str:
+    certificate = load_certificate(settings)
+    if warnings := [*clear_text_warnings(settings), *(certificate.warnings if certificate else ())]:
+        raise FarmError(" ".join(warnings).rstrip("."))
+    access = "with a token" if settings.require_token else "with no login"
+    return f"{'HTTPS' if certificate else 'HTTP'} on {settings.http}, {access}"
+
+
 def _builds(settings: Settings) -> str:
     """The slave knows what it needs, and the master never imports it, so this asks its command."""
     done = subprocess.run(
@@ -77,6 +87,7 @@ _CHECKS: dict[str, Callable[[Settings], str]] = {
     "storage": _storage,
     "upstream": _upstream,
     "recipes": _recipes,
+    "web": _web,
     "builds": _builds,
 }
 
@@ -84,7 +95,7 @@ _CHECKS: dict[str, Callable[[Settings], str]] = {
 @click.command()
 @json_option
 def doctor(as_json: bool) -> int:
-    """Check the settings, the database, the disk, upstream, the recipes and the sandbox.
+    """Check the settings, the database, the disk, upstream, the recipes, HTTPS and the sandbox.
 
     \b
     Example:

@@ -42,6 +42,7 @@ SECTIONS = {
         "revoke": Entry("enrolment", "Withdraw a slave's key."),
         "drain": Entry("enrolment", "Let a slave finish its jobs and go idle."),
         "resume": Entry("enrolment", "Give a slave jobs again."),
+        "token": Entry("tokens", "Add, revoke and list clients' tokens."),
     },
     "Look": {
         "status": Entry("status", "Show the queue and the slaves."),

@@ -4,16 +4,20 @@ import contextlib
 import dataclasses
 import logging
 import time
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
-from sqlalchemy import create_engine, event
+from sqlalchemy import create_engine, event, select
 
+from tests.support.commands import wheelfarm, wheelfarm_json
 from tests.support.nginx import nginx
 from tests.support.records import Records
 from tests.support.site import HTML, JSON, basic, new_token, publish, serving
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_master.cli import doctor
 from wheelfarm_master.config.loading import load_settings
+from wheelfarm_master.db import tables
 from wheelfarm_master.db.tokens import TRUST_SECONDS, add_token, list_tokens, revoke_token
 from wheelfarm_master.index.export import write_export
 from wheelfarm_master.operations.refresh import refresh_project
@@ -36,6 +40,35 @@ def site(farm):
 
 def wheel_path(farm):
     return f"/files/{publish(farm).name}/sample-1.0-py3-none-any.whl"
+
+
+def test_a_token_is_shown_once_used_listed_and_revoked(environment, farm, site):
+    added = wheelfarm(environment, "token", "add", "pi-1")
+    [token] = added.stdout.splitlines()
+    assert token not in added.stderr
+    unused = new_token(farm, "unused")
+    assert site.get("simple/", authorization=basic(token)).status_code == 200
+
+    listed = wheelfarm_json(environment, "token", "list")
+    assert [(each["name"], bool(each["last_used_at"])) for each in listed] == [
+        ("pi-1", True),
+        ("unused", False),
+    ]
+
+    # It is in use right up to the end of the command, so the web process has just seen it to be valid.
+    with ThreadPoolExecutor() as pool:
+        revoking = pool.submit(wheelfarm, environment, "token", "revoke", token)
+        while not revoking.done():
+            site.get("check-token", authorization=basic(token))
+            time.sleep(0.05)
+    assert site.get("simple/", authorization=basic(token)).status_code == 401
+    assert revoking.result().stdout == "Revoked the token pi-1.\n"
+    assert site.get("simple/", authorization=basic(unused)).status_code == 200
+    with farm.database.connect() as connection:
+        stored = str([connection.execute(select(table)).all() for table in (tables.tokens, tables.actions)])
+    assert "token revoke" in stored
+    assert token[3:] not in stored
+    assert unused[3:] not in stored
 
 
 @pytest.mark.parametrize(
@@ -182,3 +215,15 @@ def test_a_warning_comes_when_tokens_would_cross_a_network_in_clear_text(tmp_pat
     variables = {"HOME": str(tmp_path), "REQUIRE_TOKEN": "true"} | variables
     settings = load_settings({f"WHEELFARM_{key}": value for key, value in variables.items()})
     assert [cause in warning for warning in clear_text_warnings(settings)] == ([True] if cause else [])
+
+
+def test_the_commands_and_the_pages_warn(environment, farm, site, tmp_path):
+    exposed = environment | {"WHEELFARM_HTTP": "0.0.0.0:8080"}
+    added = wheelfarm(exposed, "token", "add", "pi-1")
+    assert "clear text" in added.stderr
+    with pytest.raises(FarmError, match="clear text"):
+        doctor._CHECKS["web"](load_settings(exposed))
+    assert "wheelfarm-tokens.conf" in wheelfarm(environment, "export", tmp_path / "export").stderr
+    login = basic(added.stdout.strip())
+    assert "clear text" in site.get("/", authorization=login, host="farm.example").text
+    assert "clear text" not in site.get("/", authorization=login).text
