@@ -68,6 +68,7 @@ def test_a_tree_is_imported_unchanged_and_only_once(environment, farm, simple):
     [shown] = wheelfarm_json(environment, "show", "gpio")
     assert (shown["state"], shown["target"], shown["runtime_packages"]) == ("built", PI.name, ["libgpiod2"])
 
+    rows = published(farm)
     again = wheelfarm_json(environment, "import", simple, "--target", PI.name)
     assert sorted(each["outcome"] for each in again) == ["present"] * 2 + ["skipped"] * 4
     assert published(farm) == rows

@@ -1,17 +1,22 @@
 """`wheelfarm prune` and the retention setting delete what is old and useless, and nothing else."""
 
 import dataclasses
+import hashlib
 import os
 import threading
 import time
 
 import pytest
+from packaging.version import Version
 from sqlalchemy import text
 
 from tests.support.commands import wait_for, wheelfarm
 from tests.support.records import Records
+from wheelfarm_common.model.builds import Snapshot
 from wheelfarm_common.model.specs import Spec
-from wheelfarm_master.index.withdrawals import remove_wheels
+from wheelfarm_master.catalogue.snapshots import set_snapshot
+from wheelfarm_master.index.export import write_export
+from wheelfarm_master.index.withdrawals import make_private, remove_wheels
 from wheelfarm_master.operations.checking.farm_check import check_farm
 from wheelfarm_master.operations.pruning import looks_foreign, prune
 from wheelfarm_master.runtime.periodic_tasks import run_retention
@@ -117,6 +122,21 @@ def test_a_file_that_is_reused_at_the_last_moment_is_kept(used_farm, monkeypatch
     monkeypatch.setattr(used_farm.files, "find", reuse_after_the_second_look)
     assert prune(used_farm, 30).files.count == 0
     assert stray.read_bytes() == b"stored, and never committed"
+
+
+def test_an_own_sources_snapshot_is_kept_and_its_loss_is_reported(used_farm):
+    sha256 = hashlib.sha256(b"stored, and never committed").hexdigest()
+    stored = store_without_a_row(used_farm, sha256)
+    snapshot = Snapshot("./driver", sha256, stored.stat().st_size, fingerprint=sha256)
+    with used_farm.database.begin() as connection:
+        make_private(connection, "driver")
+        set_snapshot(connection, "driver", Version("1.0"), snapshot, is_changed=True)
+    write_export(used_farm, used_farm.settings.export_dir)
+    let_days_pass(used_farm, 400)
+    assert prune(used_farm, 0).files.count == 0
+    assert list(check_farm(used_farm)) == []
+    stored.write_bytes(stored.read_bytes().upper())
+    assert [finding.problem.kind for finding in check_farm(used_farm)] == ["damaged-source"]
 
 
 def test_the_wrong_database_costs_no_wheel(used_farm, environment, new_database):
