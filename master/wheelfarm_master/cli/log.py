@@ -16,6 +16,7 @@ from wheelfarm_master.farm import Farm
 from wheelfarm_master.queue.results import JobResult, matching_jobs, results_of
 from wheelfarm_master.reports.build_details import AttemptReport, attempts_of, sibling_jobs
 from wheelfarm_master.reports.build_logs import read_pieces
+from wheelfarm_master.storage.s3 import StorageAwayError
 
 _LOOK_SECONDS = 0.1
 
@@ -61,6 +62,8 @@ class _Follower:
                 result = self._catch_up()
             except OUTAGES:
                 self._tell_once("Waiting for the database.")
+            except StorageAwayError:
+                self._tell_once("Waiting for the storage.")
             else:
                 if result.state.is_final:
                     return result

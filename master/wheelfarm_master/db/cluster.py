@@ -35,8 +35,7 @@ class PrivateCluster:
         self._home = home
         self._before_creating = before_creating
         self._has_left = False
-        self._reserve = home / "postgres.reserve"
-        self._has_used_reserve = False
+        self._has_opened = False
         self.data = home / "postgres"
 
     def __enter__(self) -> "PrivateCluster":
@@ -78,24 +77,13 @@ class PrivateCluster:
         if not server.is_running(self.data):
             server.programs_for(self.data)  # Without them, nothing may change.
             _restore_after_copy(self.data)
-        self._tend_reserve()
+            release_reserve(self._home)
+        if shutil.disk_usage(self._home).free > 2 * RESERVE_BYTES:
+            _fill_reserve(self._home)
+        self._has_opened = True
         if is_alone:
             upgrade_if_due(self.data, lock)
         server.start_server(self.data, lock)
-
-    def _tend_reserve(self) -> None:
-        free = shutil.disk_usage(self._home).free
-        if free < RESERVE_BYTES:
-            self._has_used_reserve = True
-            self._reserve.unlink(missing_ok=True)
-        elif free > 2 * RESERVE_BYTES:
-            self._fill_reserve()
-
-    def _fill_reserve(self) -> None:
-        with contextlib.suppress(OSError), self._reserve.open("ab") as file:
-            if missing := RESERVE_BYTES - file.tell():
-                spare = shutil.disk_usage(self._home).free - 2**20
-                os.posix_fallocate(file.fileno(), file.tell(), min(missing, spare))
 
     def _is_alone(self) -> bool:
         try:
@@ -110,8 +98,8 @@ class PrivateCluster:
             try:
                 if self._is_alone():
                     server.stop_server(self.data, lock)
-                    if self._has_used_reserve:
-                        self._fill_reserve()
+                    if self._has_opened:
+                        _fill_reserve(self._home)
             finally:
                 os.close(self._users)
 
@@ -123,6 +111,19 @@ class PrivateCluster:
             yield descriptor
         finally:
             os.close(descriptor)
+
+
+def release_reserve(home: Path) -> None:
+    """Give the database room to write, if the disk is nearly full."""
+    if shutil.disk_usage(home).free < RESERVE_BYTES:
+        (home / "postgres.reserve").unlink(missing_ok=True)
+
+
+def _fill_reserve(home: Path) -> None:
+    with contextlib.suppress(OSError), (home / "postgres.reserve").open("ab") as file:
+        if missing := RESERVE_BYTES - file.tell():
+            spare = shutil.disk_usage(home).free - 2**20
+            os.posix_fallocate(file.fileno(), file.tell(), min(missing, spare))
 
 
 def _restore_after_copy(data: Path) -> None:

@@ -125,8 +125,11 @@ def forget_looks(connection: Connection) -> None:
     connection.execute(update(wheels).where(wheels.c.checked_mtime.is_not(None)).values(checked_mtime=None))
 
 
-def damaged_filenames(connection: Connection) -> list[str]:
+def damaged_filenames(connection: Connection, project_id: int | None = None) -> list[str]:
+    """Of one project, or of all."""
     query = select(wheels.c.filename).where(wheels.c.damaged, _IS_PUBLISHED).distinct()
+    if project_id is not None:
+        query = query.where(wheels.c.project_id == project_id)
     return list(connection.scalars(query.order_by(wheels.c.filename)))
 
 

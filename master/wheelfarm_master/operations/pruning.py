@@ -14,6 +14,7 @@ from sqlalchemy import Engine
 
 from wheelfarm_common.model.text import counted, size
 from wheelfarm_master.catalogue.snapshots import own_releases
+from wheelfarm_master.db.cluster import release_reserve
 from wheelfarm_master.db.history import record_action
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.stored_wheels import needed_blobs
@@ -80,6 +81,8 @@ def prune(farm: Farm, days: int, *, dry_run: bool = False, stopping: threading.E
     before = datetime.now(UTC) - timedelta(days=min(days, MAX_DAYS))
     sweep = Sweep(farm.database, before, dry_run, stopping or threading.Event())
     pruned = Pruned()
+    if not dry_run:
+        release_reserve(farm.settings.home)
     try:
         # Logs come last, since only they need a write to the database, which a full disk may refuse.
         prune_spool(sweep, farm.files.leftovers(), pruned.leftovers)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from wheelfarm_common.model.text import one_line, printable, without_credentials
 from wheelfarm_master.storage.logs import Log, LogStore
+from wheelfarm_master.storage.s3 import StorageAwayError
 
 PIECE_BYTES = 256 * 2**10
 
@@ -35,16 +36,19 @@ def read_pieces(log: Log, offset: int = 0, *, growing: bool) -> Iterator[Piece]:
 
     Pieces end with a line, since half of an escape sequence or of a password can't be recognised.
     """
-    while data := log.read(offset, PIECE_BYTES):
-        lines = data[: data.rfind(b"\n") + 1]
-        if len(data) == PIECE_BYTES:
-            data = lines or _without_last_character(data)
-        elif growing:
-            data = lines
-        if not data:
-            return
-        offset += len(data)
-        yield Piece(clean(data), offset)
+    with contextlib.suppress(FileNotFoundError), log.open() as file:
+        file.seek(offset)
+        rest = b""
+        while data := rest + file.read(PIECE_BYTES - len(rest)):
+            piece = lines = data[: data.rfind(b"\n") + 1]
+            if len(data) == PIECE_BYTES:
+                piece = lines or _without_last_character(data)
+            elif not growing:
+                piece = data
+            if not piece:
+                return
+            offset, rest = offset + len(piece), data[len(piece) :]
+            yield Piece(clean(piece), offset)
 
 
 _TAIL_BYTES = 8192
@@ -52,9 +56,12 @@ _TIMESTAMP = re.compile(r"^\d{4}-\d\d-\d\dT[\d:,]+")
 
 
 def last_lines(logs: LogStore, attempt: int, count: int) -> tuple[str, ...]:
-    """Without timestamps or blank lines."""
-    start = max(logs.size(attempt) - _TAIL_BYTES, 0)
-    pieces = clean(logs.log(attempt).read(start, _TAIL_BYTES)).split("\n")
+    """Without timestamps or blank lines. They only add to a report, so an outage gives none."""
+    try:
+        start = max(logs.size(attempt) - _TAIL_BYTES, 0)
+        pieces = clean(logs.log(attempt).read(start, _TAIL_BYTES)).split("\n")
+    except StorageAwayError:
+        return ()
     # A line that is cut at either end may hold half of a password.
     lines = (one_line(_TIMESTAMP.sub("", line)) for line in pieces[bool(start) : -1])
     return tuple(filter(None, lines))[-count:]

@@ -55,7 +55,9 @@ def test_the_web_process_withdraws_it_and_serves_it_again_once_it_is_back(farm):
             assert site.get(url, range="bytes=0-9").status_code == 500
             assert damaged(farm) == (WHEEL,)
             wait_for(lambda: WHEEL not in site.files("sample"))
-            assert WHEEL not in site.get("project/sample/").text
+            page = site.get("project/sample/").text
+            assert f"{WHEEL} is missing or damaged" in page
+            assert stored.name not in page
             stored.write_bytes(content)
 
 

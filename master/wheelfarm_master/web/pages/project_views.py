@@ -10,6 +10,7 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 from wheelfarm_common.model.states import State
 from wheelfarm_master.index.contents import wheel_records, with_libraries
 from wheelfarm_master.index.page import QUARANTINED
+from wheelfarm_master.index.stored_wheels import damaged_filenames
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.reports.projects import (
     Coverage,
@@ -81,6 +82,7 @@ def project_page(context: RequestContext) -> Response:
                 context.root + quote(path, "/!+") + (f"?page={page}" if page > 1 else ""), 301
             )
         grid = project_grid(connection, project, releases, settings.default_target, page)
+        damaged = damaged_filenames(connection, project.id)
     if page > grid.pages:
         raise HTTPException(404, "This project has no such page of releases.")
     return context.page(
@@ -88,6 +90,7 @@ def project_page(context: RequestContext) -> Response:
         project=project,
         version=version,
         grid=grid,
+        damaged=damaged,
         page=page,
         systems=_systems(context, project.name, grid),
         upstream_page=upstream_page(settings, project.name),
