@@ -16,7 +16,7 @@ _IMPORTABLE_DATA = re.compile(r"^[^/]+\.data/(?:purelib|platlib)/")
 _SAMPLES = re.compile(r"(?:^|/)(?:_*tests?_*|test_\w+|testing|examples?|samples?|demos?|docs?|benchmarks?)/")
 _PROGRAMS = re.compile(r"(?:^|\.)(?:tests?|test_\w+|conftest|examples?|demos?|\w*setup|scripts?|__main__)\b")
 _OTHER_SYSTEMS = re.compile(
-    r"(?:^|[._])(?:win(?:32|dows)?|mac(?:osx?)?|osx|darwin|cocoa|ios|\w*bsd)(?:$|[._])"
+    r"(?:^|[._])(?:(?:win|mac|osx|ios|\w*bsd)(?:$|[._])|win32|windows|macos|darwin|cocoa)"
 )
 _NAMESPACE = re.compile(rb"extend_path|declare_namespace")
 
@@ -24,7 +24,7 @@ _FOREIGN_CALLS = re.compile(rb"^[ \t]*(?:import|from) [\w, ]*\b(?:ctypes|cffi)\b
 # A call that opens something other than the running program, the C library or a part of Windows.
 _OPENS = re.compile(
     rb"(?:CDLL|(?<!windll\.)LoadLibrary|find_library|dlopen|load_library)\(\s*+"
-    rb"""(?!None|\)|[\w.]*find_library\(|['"](?:(?:lib)?[cm](?:\.[\w.]+)?|\w+32|msvcrt|\w+\.dll)?['"])"""
+    rb"""(?!None|NULL|\)|[\w.]*find_library\(|['"](?:(?:lib)?[cm](?:\.[\w.]+)?|\w+32|msvcrt|\w+\.dll)?['"])"""
     rb"|cdll\[|cdll\.lib(?!c\b)"
 )
 _BY_STEM = re.compile(rb"""(?:find_library|load_library|dlopen)\(\s*['"](\w[\w+-]{0,60}(?:\.\d+)*)['"]""")
@@ -32,6 +32,8 @@ _BY_FILENAME = re.compile(rb"""['"/](lib[\w.+-]{1,60}\.so(?:\.\d{1,4}){0,3})['"]
 _QUOTED_WORD = re.compile(rb"""['"/](?:lib)?([\w+-]{1,60}(?:\.\d+)*)(?:\.so\b|\.?['"%{])""")
 
 _OWN_IMPORT = re.compile(rb"^(?:from|import) +([\w.]+)(?: +import +\(?\s*(\w+))?", re.MULTILINE)
+_TKINTER = re.compile(rb"^(?:from|import) tkinter\b", re.MULTILINE)
+"""Debian packages it apart from Python."""
 _PYTHON_2 = re.compile(rb"""^[ \t]*(?:print ['"]|except [\w.]+, *\w+:)""", re.MULTILINE)
 
 
@@ -50,7 +52,7 @@ class Survey:
     binaries: dict[str, elf.Elf] = field(default_factory=dict)
     """Its ELF files, by their names in the archive."""
     looks_broken: bool = False
-    """An entry module seems to import a part that is missing, or to be Python 2. Only an import can tell."""
+    """An entry module seems to import what a device lacks, or to be Python 2. Only an import can tell."""
 
     @property
     def is_plain(self) -> bool:
@@ -122,7 +124,9 @@ def _note_binary(survey: Survey, archive: WheelArchive, name: str) -> None:
 def _note_opening(survey: Survey, module: str, code: bytes) -> None:
     if not ((b"ctypes" in code or b"cffi" in code or b"dlopen" in code) and _FOREIGN_CALLS.search(code)):
         return
-    named = [name for name in _named_libraries(code) if library_stem(name) not in ("libc", "libm")]
+    named = [
+        name for name in _named_libraries(code) if library_stem(name) not in ("libc", "libm", "libpthread")
+    ]
     if named or _OPENS.search(code):
         survey.opening_modules = [*survey.opening_modules, module][:_MAX_MODULES]
         survey.libraries = list(dict.fromkeys([*survey.libraries, *named]))[:_MAX_LIBRARIES]
@@ -140,4 +144,5 @@ def _looks_broken(survey: Survey, module: str, code: bytes) -> bool:
     for source, name in _OWN_IMPORT.findall(code):
         path = (source + name if source == b"." else source).decode()
         imported.add(module + path if path.startswith(".") and not path.startswith("..") else path)
-    return any(map(survey.lacks_own_module, sorted(imported)[:200])) or bool(_PYTHON_2.search(code))
+    has_hole = any(map(survey.lacks_own_module, sorted(imported)[:200]))
+    return has_hole or bool(_PYTHON_2.search(code) or _TKINTER.search(code))

@@ -24,6 +24,7 @@ _PI_5_PAGE_BYTES = 16384
 _MAX_WARNINGS = 10
 # Any other error from Python code is its way to say that a device, a display or a setting is missing.
 _FAULTS_OF_CODE = re.compile(r"(?:Import|Attribute|Name|Syntax|Indentation|Tab|System)Error:")
+_FAULTS_OF_LOADER = re.compile(r"cannot open shared object|undefined symbol|wrong ELF class|GLIBC\w*_\d")
 _ABOUT_HARDWARE = re.compile(r"raspberry|\bpi\b|board|gpio|hardware|device|display|platform", re.IGNORECASE)
 
 
@@ -86,12 +87,18 @@ def judge(
     """
     order, roots = attempt.order, attempt.roots
     project = canonicalize_name(order.project)
+    if survey.is_plain and not order.recipe.check and device.imports_natively(survey.entry_modules):
+        return Judgement(order.recipe.runtime_packages)
     usable = [binary for binary in binaries if not is_for_another_python(binary, order.target)]
     steps = [_linking_step(binary) for binary in usable if set(borrowed).isdisjoint(binary.needed)]
     steps += [f"extension:{binary.module}" for binary in usable if binary.module]
-    steps += [f"import:{module}" for module in (*survey.entry_modules, *survey.opening_modules)]
     known = runtime_libraries(roots, project) if survey.opening_modules else None
-    suppliers = Suppliers(roots, known or ())
+    if known == ():
+        # Debian's maintainer found none of them needed, so only those that the main import asks for count.
+        attempt.log.note(one_line(f"optional parts open libraries: {' '.join(survey.opening_modules)}"))
+    inner = survey.opening_modules if known != () else []
+    steps += [f"import:{module}" for module in (*survey.entry_modules, *inner)]
+    suppliers = Suppliers(roots, known)
     if borrowed:
         device.install_dependencies()
     packages = sorted({*linked, *order.recipe.runtime_packages})
@@ -100,11 +107,12 @@ def judge(
     context = Context(project, survey, optional, frozenset(device.absent))
     of_binaries = judge_binaries(usable, settled.loads, borrowed, context)
     of_modules = judge_modules(settled.loads, context)
+    starts = all(settled.loads[f"import:{x}"].result is not Result.OBJECTS for x in context.main_modules)
     if not is_ours:
-        of_binaries = _leniently(of_binaries, usable)
+        of_binaries = _leniently(of_binaries, usable, starts)
     warnings = [*of_binaries.warnings, *_page_size_warning(usable, order.target)]
     warnings += () if of_binaries.warnings else of_modules.warnings
-    if settled.unsupplied:
+    if settled.unsupplied and not of_modules.warnings:
         why = suppliers.error or "the target's archive has no package with it"
         warnings.append(f"It looks for {settled.unsupplied[0].removesuffix('.*')}, and {why}.")
     for step, load in settled.loads.items():
@@ -118,7 +126,7 @@ def judge(
         tuple(map(one_line, warnings[:_MAX_WARNINGS])),
         (*of_binaries.failures, *strays) or of_modules.failures,
         of_modules.diagnosis,
-        all(settled.loads[f"import:{name}"].result is not Result.OBJECTS for name in context.main_modules),
+        starts,
     ).without_packages(brought_by_python(roots.runtime()))
     if order.recipe.check and not judgement.is_unusable:
         packages = [*settled.packages, *settled.for_dependencies]
@@ -150,11 +158,15 @@ def judge_binaries(
     return Judgement((), tuple(warnings.values()), tuple(failures))
 
 
-def _leniently(judgement: Judgement, binaries: Sequence[Binary]) -> Judgement:
-    """A project's own wheel may hold plug-ins that few can use. It fails only if no extension loads."""
-    modules = tuple(f"{binary.path}: " for binary in binaries if binary.module)
-    failures = [line for line in judgement.failures if line.startswith(modules)]
-    if failures and len(failures) == len(modules):
+def _leniently(judgement: Judgement, binaries: Sequence[Binary], starts: bool) -> Judgement:
+    """A project's own wheel may hold plug-ins that few can use. It fails only if nothing that counts loads.
+
+    What counts are its extension modules or, if it has none, the libraries that its Python code opens.
+    """
+    modules = [binary for binary in binaries if binary.module]
+    counted = tuple(f"{binary.path}: " for binary in modules or binaries)
+    failures = [line for line in judgement.failures if line.startswith(counted)]
+    if failures and len(failures) == len(counted) and (modules or not starts):
         return judgement
     return Judgement(warnings=(*(f"Can't load {line}" for line in failures[:3]), *judgement.warnings))
 
@@ -182,7 +194,7 @@ def _import_warning(name: str, load: Load, context: Context) -> str | None:
     if load.result is Result.LACKS and not _is_declared(load, context):
         return f"{name} needs the Python module {load.detail}, which its dependencies do not bring."
     is_faulty = _FAULTS_OF_CODE.match(load.detail) and not _ABOUT_HARDWARE.search(load.detail)
-    if load.result is Result.BROKEN or is_faulty:
+    if load.result is Result.BROKEN or is_faulty or _FAULTS_OF_LOADER.search(load.detail):
         return f"{name} can't be imported on a fresh device: {load.detail}"
     return None
 

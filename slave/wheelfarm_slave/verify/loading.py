@@ -135,16 +135,26 @@ class Device:
         """A result for each step. After one that ends the interpreter, the rest get a new run."""
         loads, missed = dict[str, Load](), list[str]()
         while pending := [step for step in steps if step not in loads]:
-            probed = self._run_probe(pending, packages, switches)
+            probed = self._run_probe(pending, self.root(packages), switches)
             loads |= probed.loads
             missed += probed.missed_libraries
         return Probed(loads, tuple(dict.fromkeys(missed)))
+
+    def imports_natively(self, modules: Sequence[str]) -> bool:
+        """A short cut for plain Python on an emulated target. False proves nothing."""
+        if not (twin := self._attempt.roots.twin):
+            return False
+        steps = [f"import:{module}" for module in modules]
+        probed = self._run_probe(steps, twin.runtime().with_layers(self._layer), ()) if steps else Probed({})
+        return len(probed.loads) == len(steps) and not probed.stuck
 
     def run(self, code: str, packages: Sequence[str]) -> tuple[int, str]:
         """The exit status and output of Python source."""
         script = self._layer.with_name("check.py")
         script.write_text(code, encoding="utf-8")
-        ended, output = self._capture(["/opt/check.py"], packages, [Mount(script, "/opt/check.py")], {})
+        ended, output = self._capture(
+            ["/opt/check.py"], self.root(packages), [Mount(script, "/opt/check.py")], {}
+        )
         if ended.exceeded:
             raise LimitError(ended.exceeded)
         return ended.exit_status, output
@@ -157,12 +167,12 @@ class Device:
     def _capture(
         self,
         arguments: Sequence[str],
-        packages: Sequence[str],
+        root: Root,
         mounts: list[Mount],
         variables: dict[str, str],
     ) -> tuple[CommandResult, str]:
         return capture(
-            self.root(packages),
+            root,
             [_PYTHON, "-I", "-B", *arguments],
             mounts=mounts,
             environment=variables,
@@ -171,14 +181,12 @@ class Device:
             scratch=self._attempt.slot.workspace,
         )
 
-    def _run_probe(self, steps: list[str], packages: Sequence[str], switches: Sequence[str]) -> Probed:
+    def _run_probe(self, steps: list[str], root: Root, switches: Sequence[str]) -> Probed:
         """The results of at least one step."""
         marker, plan, known = secrets.token_hex(8), self._layer.with_name("steps"), set(steps)
         plan.write_text("\n".join(steps), encoding="utf-8")
         arguments = [_PROBE.destination, marker, self._site, _PLAN, *switches]
-        ended, output = self._capture(
-            arguments, packages, [Mount(plan, _PLAN), _PROBE], {"LD_DEBUG": "files"}
-        )
+        ended, output = self._capture(arguments, root, [Mount(plan, _PLAN), _PROBE], {"LD_DEBUG": "files"})
         loads, missed, found = dict[str, Load](), list[str](), set(_FOUND.findall(output))
         for line in output.split("\n"):
             match line.split("\t"):

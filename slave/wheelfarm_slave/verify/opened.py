@@ -24,10 +24,11 @@ _STANDARD_MODULES = {"tkinter": "python3-tk", "_tkinter": "python3-tk", "_gdbm":
 class Suppliers:
     """Which package brings a library to a device."""
 
-    def __init__(self, roots: Roots, preferred: Collection[str] = ()) -> None:
+    def __init__(self, roots: Roots, preferred: Collection[str] | None = None) -> None:
         self._roots = roots
         self._index = FileIndex(roots)
         self.preferred = preferred
+        """The libraries that Debian's package of the project depends on. None if it has no such package."""
         self.error: str | None = None
         """Why the archive could not be asked."""
 
@@ -62,7 +63,8 @@ class Suppliers:
     def _rank(self, file: DebianFile) -> tuple[object, ...]:
         version = re.search(r"\.so\.(\d{1,9})", file.path)
         newest = -int(version[1]) if version else 0
-        return file.package not in self.preferred, newest, len(file.path), len(file.package), file.package
+        is_preferred = file.package in (self.preferred or ())
+        return not is_preferred, newest, len(file.path), len(file.package), file.package
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,7 @@ def _worth_naming(spelled_out: dict[str, str], survey: Survey, suppliers: Suppli
     """
     if not survey.opening_modules:
         return []
-    if suppliers.preferred and not survey.binaries:
+    if suppliers.preferred is not None and not survey.binaries:
         return list(suppliers.preferred)
     return list(spelled_out.values())[:MAX_OPENED]
 

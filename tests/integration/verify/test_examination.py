@@ -48,3 +48,13 @@ def test_a_wheel_with_a_copy_for_each_machine_will_do(prebuilt):
     files = prebuilt.compile("mkdir gadget; $CC a.c -o gadget/helper.so", {"a.c": "int a;"})
     report = prebuilt.examine(FOR_ARM | files | {"gadget/arm/helper.so": make_elf("armv7l")})
     assert (report.state, report.warnings) == (State.UPSTREAM, ())
+
+
+def test_a_library_that_cannot_be_linked_is_a_warning_until_the_import_needs_it(prebuilt):
+    files = prebuilt.compile(
+        "mkdir gadget; $CC a.c -o gadget/helper.so", {"a.c": "extern int lost; int *a = &lost;"}
+    )
+    diagnosis = prebuilt.examine(files | {"gadget/__init__.py": LOADS}).diagnosis
+    assert (diagnosis.reason, "undefined symbol: lost" in diagnosis.summary) == (Reason.IMPORT_ERROR, True)
+    report = prebuilt.examine(files | {"gadget/__init__.py": "pass"})
+    assert (report.state, ["lost" in each for each in report.warnings]) == (State.UPSTREAM, [True])

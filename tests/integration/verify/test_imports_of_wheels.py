@@ -95,3 +95,7 @@ def test_a_check_has_the_dependencies_and_the_recipes_runtime_packages(prebuilt)
 def test_debians_package_of_the_project_names_what_is_opened_only_later(prebuilt):
     files = {"usb/__init__.py": "import ctypes\ndef backend(name):\n    return ctypes.CDLL(name)"}
     assert prebuilt.judge(files, project="pyusb") == Judgement(("libusb-1.0-0",))
+
+
+def test_a_part_of_python_that_debian_packages_apart_is_named(prebuilt):
+    assert prebuilt.judge({INIT: "import _gdbm"}) == Judgement(("python3-gdbm",))

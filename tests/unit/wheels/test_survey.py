@@ -19,6 +19,7 @@ from wheelfarm_common.wheels.survey import survey_wheel
         ({"a.py": "from _a import ffi\nlib = ffi.dlopen(name)"}, False),
         ({"a/data.bin": make_elf("x86_64")}, False),
         ({"a/__init__.py": "from ._lost import c"}, False),
+        ({"a.py": "import tkinter"}, False),
         ({"a.py": "print 'hello'"}, False),
     ],
     ids=lambda value: str(value)[:60],
