@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import re
 import ssl
 import time
@@ -16,6 +17,7 @@ from wheelfarm_master.config.settings import Settings
 _log = logging.getLogger(__name__)
 _MAX_FILE_BYTES = 2**20
 _EXPIRY_WARNING_DAYS = 14
+_RETRY_SECONDS = 60
 _PEM_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----")
 _PEM_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----")
 # OpenSSL's X509_V_ERR_CERT_NOT_YET_VALID and X509_V_ERR_CERT_HAS_EXPIRED.
@@ -31,12 +33,17 @@ def _read(setting: str, path: Path) -> bytes:
         raise UsageError(f"Can't read {setting}, {path}: {error.strerror}", remedy) from None
 
 
+def _in_words(error: OSError) -> str:
+    return str(getattr(error, "reason", None) or "a file is damaged").lower().replace("_", " ")
+
+
 class Certificate:
     """The files that the settings name. Making one checks them, and `context` serves them."""
 
     def __init__(self, certificate: Path, key: Path, public_host: str | None = None) -> None:
         self._certificate, self._key, self._public_host = certificate, key, public_host
         self._versions = self._loaded_versions = self._file_versions()
+        self._retry_at = math.inf
         self.context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self._load(self.context)
         self.warnings = list(self._warnings(self.context))
@@ -44,15 +51,18 @@ class Certificate:
     def reload_if_changed(self) -> None:
         """Call it now and then. It waits for one quiet interval, since the two files change in turn."""
         earlier, self._versions = self._versions, self._file_versions()
-        if self._versions != earlier or self._versions == self._loaded_versions:
+        is_due = self._versions != self._loaded_versions or time.monotonic() >= self._retry_at
+        if self._versions != earlier or not is_due:
             return
-        self._loaded_versions = self._versions
+        self._loaded_versions, self._retry_at = self._versions, math.inf
         try:
             # A failed load would spoil the context in use, so a spare one goes first.
             renewed = Certificate(self._certificate, self._key, self._public_host)
             self._load(self.context)
         except FarmError as error:
             _log.error("The earlier certificate stays in use. %s", error)
+            # One that was made on a machine whose clock is ahead becomes valid with no change to its file.
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
             return
         _log.info("Loaded the new certificate from %s", self._certificate)
         for warning in renewed.warnings:
@@ -97,7 +107,7 @@ class Certificate:
                     f"tls_key, {self._key}, is not the key of the first certificate in {self._certificate}",
                     "Give the key that it was made with. In a chain, the farm's own certificate comes first.",
                 ) from None
-            cause = reason.lower().replace("_", " ") if reason else "one of them is damaged"
+            cause = _in_words(error)
             raise UsageError(
                 f"Can't use {self._certificate} and {self._key}: {cause}",
                 "Copy them again, or make new ones.",
@@ -126,6 +136,9 @@ class Certificate:
                 # Not a UsageError: systemd must try again, since a clock or a renewal can mend this.
                 raise FarmError(cause, "Renew the certificate, or check this machine's clock.") from None
             raise UsageError(cause, "Make a certificate for a server.") from None
+        except ssl.SSLError as error:
+            cause = f"Clients can't connect with {self._certificate}: {_in_words(error)}"
+            raise UsageError(cause, "Make a certificate with an RSA or P-256 key.") from None
         if ssl.cert_time_to_seconds(seen["notAfter"]) - time.time() < _EXPIRY_WARNING_DAYS * 86400:
             yield f"{self._certificate} expires on {seen['notAfter']}. Renew it before then."
         names = ", ".join(name for _, name in seen.get("subjectAltName", ()))

@@ -63,6 +63,10 @@ def test_the_usual_forms_of_a_good_pair_load(load, command):
         ("cat authority.crt farm.crt > x; mv x farm.crt", "own certificate comes first"),
         ("openssl pkey -in farm.key -aes256 -passout pass:word -out x; mv x farm.key", "has a passphrase"),
         (REISSUE.replace("-out", "-days -1 -out"), "has expired.*clock"),
+        (
+            f"openssl genpkey -algorithm ec -pkeyopt group:secp256k1 -out farm.key; {SELF_SIGN}",
+            "can't connect",
+        ),
         (f"{SELF_SIGN} -addext extendedKeyUsage=clientAuth", "Clients would refuse.*for a server"),
     ],
 )
