@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tests.support.projects import make_sdist
 pytest_plugins = ["tests.support.workshop"]
 
 MANUAL = (Path(__file__).parents[2] / "docs/how-to/ci.md").read_text()
+PACKAGES = Path(__file__).parents[1] / "packages"
 DEVICE_TEST = """\
 import pathlib, shutil, unittest
 import in_tree_backend
@@ -40,7 +42,8 @@ def test_the_second_ci_run_builds_nothing(upstream, environment, tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout + done.stderr
 
-    assert "building on" in run("sh", "-ec", block("sh"))
+    first = run("sh", "-ec", block("sh"))
+    assert "building on" in first and "No master" not in first and "No slave" not in first
     lock = (project / "requirements.lock").read_text()
     run(
         "sh",
@@ -84,3 +87,13 @@ def test_try_returns_the_commands_status_and_runs_nothing_after_a_failure(worksh
     assert done.stdout == "['--', '-r']\n"
     done = wheelfarm(environment, "try", "app", "absent", "--", "echo", "ran", status=1, cwd=tmp_path)
     assert done.stdout == "" and "no project named absent" in done.stderr
+
+
+def test_an_own_folder_is_locked_and_tried(upstream, environment, tmp_path):
+    upstream.pass_through("pip", "setuptools", "wheel")
+    source = shutil.copytree(PACKAGES / "pure-setuptools", tmp_path / "project/driver")
+    wheelfarm(environment, "build", "./driver", "--lock", "requirements.lock", cwd=source.parent)
+    tried = wheelfarm(environment, "try", "-r", "requirements.lock", cwd=source.parent)
+    assert tried.stdout == "import pure_setuptools: ok\n"
+    tried = wheelfarm(environment, "try", "./driver", cwd=source.parent)
+    assert tried.stdout == "import pure_setuptools: ok\n" and "building on" not in tried.stderr

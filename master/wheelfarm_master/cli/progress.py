@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from wheelfarm_common.model.states import State
@@ -18,7 +18,7 @@ from wheelfarm_master.queue.results import JobResult, any_has_ended, results_of
 from wheelfarm_master.reports.build_logs import last_lines
 from wheelfarm_master.reports.farm_status import farm_status
 from wheelfarm_master.reports.status_formats import find_problems, last_time
-from wheelfarm_master.runtime.temporary_farm import STARTING_SECONDS, ensure_running
+from wheelfarm_master.runtime.temporary_farm import STARTING_SECONDS, TemporaryFarm, ensure_running
 
 _COUNT_SECONDS = 30
 """A stage such as "building: step 12 of 345" changes all the time, and a pipe gets only so many lines."""
@@ -102,14 +102,12 @@ def _display(farm: Farm) -> Iterator[JobLines]:
         yield JobLines()
 
 
-def wait_for_results(
-    farm: Farm, results: Sequence[JobResult], check: Callable[[], object]
-) -> list[JobResult]:
-    """The same jobs once all have ended. `check` is called meanwhile, and raises to end the wait."""
+def wait_for_results(farm: Farm, results: Sequence[JobResult], used: TemporaryFarm | None) -> list[JobResult]:
+    """The same jobs once all have ended. `used` may be None when they already have."""
     jobs = {job.job_id: job for job in results if job.job_id is not None and not job.state.is_final}
-    if jobs:
+    if jobs and used:
         with _display(farm) as display:
-            _Wait(farm, jobs, display).run(check)
+            _Wait(farm, used, jobs, display).run()
     ended = (job if job.job_id is None else jobs.get(job.job_id, job) for job in results)
     return [_with_evidence(farm, job) for job in ended]
 
@@ -136,7 +134,10 @@ def explain_stall(farm: Farm, jobs: Sequence[JobResult]) -> list[str]:
 
 
 class _Wait:
-    def __init__(self, farm: Farm, jobs: dict[int, JobResult], display: JobLines) -> None:
+    def __init__(
+        self, farm: Farm, used: TemporaryFarm, jobs: dict[int, JobResult], display: JobLines
+    ) -> None:
+        self._used = used
         self._farm = farm
         self._jobs = jobs
         self._display = display
@@ -144,7 +145,7 @@ class _Wait:
         self._next_look = 0.0
         self._next_inquiry = time.monotonic() + _STALL_SECONDS
 
-    def run(self, check: Callable[[], object]) -> None:
+    def run(self) -> None:
         with self._farm.database.connect() as connection:
             if not master_is_running(connection):
                 self._next_inquiry = 0
@@ -157,7 +158,7 @@ class _Wait:
             if not all(job.state.is_final for job in self._jobs.values()):
                 # Watching thousands of jobs must leave the database to the farm.
                 pause = max(_POLL_SECONDS, min(3 * (time.monotonic() - began), 1))
-                check()
+                self._used.check()
                 time.sleep(pause)
 
     def _look(self, open_ids: list[int]) -> None:
@@ -169,7 +170,7 @@ class _Wait:
         self._next_look = time.monotonic() + _LOOK_SECONDS
         jobs = list(self._jobs.values())
         self._display.show(jobs)
-        if time.monotonic() >= self._next_inquiry:
+        if time.monotonic() >= self._next_inquiry and not self._used.is_starting:
             self._say(explain_stall(self._farm, jobs))
             self._next_inquiry = time.monotonic() + _STALL_SECONDS
 
@@ -201,14 +202,14 @@ class Waiter(contextlib.ExitStack):
         self._farm = farm
         self._targets = targets
         self._expects_farm = expects_farm
-        self._check: Callable[[], object] | None = None
+        self._used: TemporaryFarm | None = None
 
     def wait(self, results: Sequence[JobResult]) -> list[JobResult]:
         try:
-            if not self._check and not all(each.state.is_final for each in results):
+            if not self._used and not all(each.state.is_final for each in results):
                 patience = STARTING_SECONDS if self._expects_farm else 0
-                self._check = self.enter_context(ensure_running(self._farm, self._targets, patience)).check
-            return wait_for_results(self._farm, results, self._check or (lambda: None))
+                self._used = self.enter_context(ensure_running(self._farm, self._targets, patience))
+            return wait_for_results(self._farm, results, self._used)
         except KeyboardInterrupt:
             tell("Interrupted. Unfinished jobs stay queued, unless you run `wheelfarm cancel`.")
             raise

@@ -51,9 +51,9 @@ class Connections:
         self.sessions: dict[str, Session] = {}
         self.unrecorded: dict[str, Presence] = {}
         """What the database has yet to learn about each slave."""
-        self.room = asyncio.Event()
+        self.assign_due = asyncio.Event()
         """Set when a slave may have room for a job."""
-        self.news = asyncio.Event()
+        self.sweep_due = asyncio.Event()
         """Set when the database should hear of something, or be asked, without delay."""
         self.channel = Channel(master_keys(farm.settings.home), self.admits, self._open)
         self.leases = Leases(farm, self.send, on_end)
@@ -89,7 +89,7 @@ class Connections:
             session.closed = True
             del self._routes[session.route], self.sessions[session.name]
             self.unrecorded[session.name] = session.presence
-            self.news.set()
+            self.sweep_due.set()
             log.info("%s disconnected: %s", session.name, why)
 
     def _open(self, envelope: Envelope) -> None:
@@ -148,8 +148,8 @@ class Connections:
             self.send(session, messages.Superseded(attempt))
         session.welcomed = True
         self.unrecorded[session.name] = session.presence
-        self.room.set()
-        self.news.set()
+        self.assign_due.set()
+        self.sweep_due.set()
         log.info("%s connected, for %s", session.name, ", ".join(session.capacity.targets) or "no target")
 
     def _claims_of(self, session: Session) -> dict[int, tuple[Claim, str]]:
@@ -184,8 +184,8 @@ class Connections:
         if vitals.paused != session.vitals.paused:
             log.warning("%s %s", session.name, f"is paused: {vitals.paused}" if vitals.paused else "goes on")
         if (vitals.paused, vitals.paused_targets) != (session.vitals.paused, session.vitals.paused_targets):
-            self.room.set()
-            self.news.set()
+            self.assign_due.set()
+            self.sweep_due.set()
         session.vitals = vitals
         self.unrecorded[session.name] = session.presence
         self.send(session, messages.Pulse())

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Survey:
+class DatabaseState:
     """What the database says, where the loop's memory may be behind it."""
 
     roster: dict[str, Enrolment]
@@ -43,9 +43,9 @@ class Survey:
     """The jobs whose build requirements have yet to be queued."""
 
 
-def survey(
+def sync_with_database(
     connection: Connection, known: set[int], seen: Sequence[Presence], suspects: dict[str, list[Job]]
-) -> Survey:
+) -> DatabaseState:
     record_presence(connection, seen)
     for name, failures in suspects.items():
         if set_aside(connection, name, failures):
@@ -57,7 +57,9 @@ def survey(
     running = running_attempts(connection)
     unknown = running_claims(connection, attempt_ids=list(running - known)) if running - known else {}
     claims = [claim for claim, _ in unknown.values()]
-    return Survey(read_roster(connection), known - running, claims, jobs_with_pending_needs(connection))
+    return DatabaseState(
+        read_roster(connection), known - running, claims, jobs_with_pending_needs(connection)
+    )
 
 
 class Dispatcher:
@@ -73,7 +75,7 @@ class Dispatcher:
         self._database = DatabasePool(farm.database)
         self._connections = Connections(farm, self._database, self._spawn, self._attempt_ended)
         self._assigner = Assigner(farm.database, farm.settings)
-        self._needs = NeedResolver(farm, self._connections.news.set)
+        self._needs = NeedResolver(farm, self._connections.sweep_due.set)
         self._failures = FailureRuns()
         self._suspects: dict[str, list[Job]] = {}
         self._paused: str | None = None
@@ -100,7 +102,7 @@ class Dispatcher:
 
     async def _watch(self) -> None:
         loop = asyncio.get_running_loop()
-        events = {Channel.QUEUE: self._connections.room, Channel.CONTROL: self._connections.news}
+        events = {Channel.QUEUE: self._connections.assign_due, Channel.CONTROL: self._connections.sweep_due}
         with Listener(
             self._farm.database,
             list(events),
@@ -111,8 +113,8 @@ class Dispatcher:
     async def _assign(self) -> None:
         connections = self._connections
         while True:
-            await connections.room.wait()
-            connections.room.clear()
+            await connections.assign_due.wait()
+            connections.assign_due.clear()
             reserved = self._needs.reserved_slaves
             idle = [
                 each
@@ -128,7 +130,7 @@ class Dispatcher:
             for session, assignment in zip(idle, filled, strict=True):
                 if assignment:
                     self._hand_over(session, assignment)
-                    connections.room.set()
+                    connections.assign_due.set()
 
     def _free_slot(self, session: Session) -> FreeSlot:
         return session.free_slot(self._only_targets() if self._only_targets else self._farm.settings.targets)
@@ -149,7 +151,7 @@ class Dispatcher:
         claim, transition = lease.intake.claim, lease.intake.transition
         if session := self._connections.sessions.get(claim.slave):
             session.leases.pop(claim.attempt, None)
-        self._connections.room.set()
+        self._connections.assign_due.set()
         if transition is None:
             return
         reason = f" ({transition.diagnosis.reason})" if transition.diagnosis else ""
@@ -157,7 +159,7 @@ class Dispatcher:
         if transition.state is State.WAITING:
             self._needs.reserve_slave(claim)
         if transition.state is State.WAITING or claim.job.priority is Priority.REQUIREMENT:
-            self._connections.news.set()
+            self._connections.sweep_due.set()
         self._failures.note(claim, transition)
 
     def _takes_jobs(self, session: Session) -> bool:
@@ -174,10 +176,10 @@ class Dispatcher:
         while True:
             began = time.monotonic()
             # Not wait_for, which in Python 3.11 can swallow the cancel that stops the master.
-            alarm = asyncio.get_running_loop().call_later(period, self._connections.news.set)
-            await self._connections.news.wait()
+            alarm = asyncio.get_running_loop().call_later(period, self._connections.sweep_due.set)
+            await self._connections.sweep_due.wait()
             alarm.cancel()
-            self._connections.news.clear()
+            self._connections.sweep_due.clear()
             await self._reconcile()
             await self._check_storage()
             await self._hint_next_job()
@@ -187,7 +189,7 @@ class Dispatcher:
                 self._awake_since = now
             if now - lease > max(self._awake_since, self._database.last_outage):
                 self._expire(now - lease)
-            self._connections.room.set()
+            self._connections.assign_due.set()
             await asyncio.sleep(0.05)
 
     async def _reconcile(self) -> None:
@@ -197,7 +199,9 @@ class Dispatcher:
         runs = self._failures.suspicious().items()
         suspects = self._suspects = {name: run for name, run in runs if self._others_can_build(name, run)}
         began = time.monotonic()
-        found = await self._database.query(lambda connection: survey(connection, known, seen, suspects))
+        found = await self._database.query(
+            lambda connection: sync_with_database(connection, known, seen, suspects)
+        )
         for name in suspects:
             self._failures.forget(name)
         self._suspects = {}

@@ -105,6 +105,8 @@ class TemporaryFarm:
         self._next_check = 0.0
         self._patience_ends = time.monotonic() + patience
         self._seemed_stuck = False
+        self.is_starting = False
+        """Whether a temporary farm is on its way, so that a missing master or slave is no fault."""
         # A bucket may be back in a moment, which a full disk will not.
         self._longest_pause = 0 if farm.files.is_local else farm.settings.lease
         self._pause_ends = time.monotonic() + self._longest_pause
@@ -123,8 +125,12 @@ class TemporaryFarm:
         with contextlib.suppress(*OUTAGES):
             if not has_farm:
                 self._process = self._folder.start_farm() if self._is_unattended() else None
+                self.is_starting = self._folder.has_farm()
             elif self._folder.serving.exists():
                 self._check_local_slave()
+            else:
+                with self._database.connect() as connection:
+                    self.is_starting = master_is_temporary(connection)
 
     def wait_for_its_end(self) -> None:
         """The last command to leave stays until the farm has stopped, so that it leaves no process behind."""
@@ -150,6 +156,7 @@ class TemporaryFarm:
             slave = read_presence(connection, local_slave_name(1))
             paused = read_state(connection, "paused")
             least_mb = least_memory_needed(connection, self._targets) or 0
+        self.is_starting = slave is None
         is_stuck = slave is not None and least_mb > slave.memory_mb
         # Seen once, the job may be another's, and this command's own may just have ended.
         if is_stuck and self._seemed_stuck:

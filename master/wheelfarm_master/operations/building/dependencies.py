@@ -14,6 +14,7 @@ from wheelfarm_master.manifests.resolver import Resolution, resolve
 from wheelfarm_master.operations.building.offers import TargetOffers
 from wheelfarm_master.operations.building.orders import Order
 from wheelfarm_master.queue.results import JobResult
+from wheelfarm_master.upstream.background import Background
 
 MAX_BUILDS_PER_PROJECT = 8
 """Backtracking costs a build for each release that it looks at."""
@@ -74,9 +75,13 @@ class _Search:
         )
         unplaced = [each for each in sorted(self._resolution.releases) if each not in self._tried]
         if unknown := [each for each in unplaced if offers.dependencies(*each) is None]:
-            return [(each, self._queue(each)) for each in unknown]
-        self._tried |= {each: self._queue(each) for each in unplaced}
+            return self._queue_all(unknown)
+        self._tried.update(self._queue_all(unplaced))
         return [(each, self._tried[each]) for each in unplaced if not self._tried[each].state.is_final]
+
+    def _queue_all(self, releases: Sequence[_Release]) -> list[tuple[_Release, JobResult]]:
+        """Side by side, since placing a release may download its wheel to examine it."""
+        return list(zip(releases, Background(self._queue).map(releases), strict=True))
 
     def _queue(self, release: _Release) -> JobResult:
         return self._order.place_release(*release, self._target, forced=release[0] in self._forced)

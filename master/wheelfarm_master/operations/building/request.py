@@ -68,8 +68,7 @@ class BuildOutcome:
 
     @property
     def has_failed(self) -> bool:
-        failures = any(each.state in (State.FAILED, State.SKIPPED) for each in self.results)
-        return failures or bool(self.refusals or self.problems)
+        return bool(self.refusals or self.problems) or any(each.is_unusable for each in self.results)
 
     @property
     def refused_results(self) -> list[JobResult]:
