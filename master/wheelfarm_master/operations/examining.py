@@ -50,7 +50,8 @@ def examine_result(
     elif result.state is State.UPSTREAM and not result.wheels and upstream_wheel:
         given = GivenWheel(upstream_wheel.filename, upstream_wheel.url, upstream_wheel.hashes)
         try:
-            _examine(farm, result, seen, given, upstream_wheel.size, lambda: download(upstream_wheel))
+            if not _examine(farm, result, seen, given, upstream_wheel.size, lambda: download(upstream_wheel)):
+                return result
         except UpstreamError as error:
             return replace(result, warnings=(examinations.unexamined_warning(f"{error.cause}."),))
     else:
@@ -92,12 +93,13 @@ def _examine(
     size: int | None,
     fetch: Callable[[], Path],
     priority: Priority = Priority.OPERATOR,
-) -> None:
+) -> bool:
+    """Whether the job was opened again."""
     place = (farm.settings, result.name, str(result.version), result.target)
     operators = operator_recipe(*place)
     is_same = seen.wheel and seen.wheel.filename == wheel.filename and seen.recipe_digest == operators.digest
     if is_same and result.state.is_installable:
-        return
+        return False
     recipe = shipped_recipe(*place).recipe | operators.recipe
     # After an attempt, a result shows that attempt's findings until another one replaces them.
     needs_slave = (
@@ -110,6 +112,7 @@ def _examine(
             examinations.mark_plain(connection, seen, wheel, operators.digest)
         else:
             examinations.queue_examination(connection, seen, wheel, priority)
+    return not is_plain
 
 
 def _is_plain(wheel: Path) -> bool:
