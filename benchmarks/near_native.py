@@ -1,6 +1,7 @@
 """The time of a build for ARM over the time of the same build for this PC, for each kind of project.
 
     python -m benchmarks.near_native [--target T]... [--kind K]... [--compare] [NAME==VERSION ...]
+    python -m benchmarks.near_native --share numpy==2.2.6
 
 Layers are warm, there is no compiler cache, and verification is included. Processor time is that of the slave
 and all that it starts. Unlike wall time, it says something on a busy machine too.
@@ -8,6 +9,7 @@ and all that it starts. Unlike wall time, it says something on a busy machine to
 
 import argparse
 import ctypes
+import itertools
 import os
 import shutil
 import statistics
@@ -22,23 +24,25 @@ from benchmarks.figures import show
 from benchmarks.repairs import Run
 from tests.support.slots import NATIVE, make_slot
 from wheelfarm_common.model.recipes import Recipe
-from wheelfarm_common.model.targets import BUILT_IN_TARGETS
-from wheelfarm_slave.pipeline import build
+from wheelfarm_master.config.loading import load_settings
+from wheelfarm_slave.building.attempt import Attempt
+from wheelfarm_slave.pipeline import build, prefetch
 from wheelfarm_slave.roots.native_tools import SWITCH
 
-DBUS = ("libdbus-1-dev", "libglib2.0-dev")
+DBUS = Recipe(debian_packages=("libdbus-1-dev", "libglib2.0-dev"))
+RUST = Recipe(debian_packages=("cargo-web", "rustc-web"), environment={"CARGO_NET_OFFLINE": "true"})
 KINDS = {
-    "c": ("bitarray==2.9.2", ()),
-    "c++": ("ujson==5.10.0", ()),
-    "cython": ("cymem==2.0.11", ()),
-    "cffi": ("cmarkgfm==2024.11.20", ()),
+    "c": ("bitarray==2.9.2", Recipe()),
+    "c++": ("ujson==5.10.0", Recipe()),
+    "cython": ("cymem==2.0.11", Recipe()),
+    "cffi": ("cmarkgfm==2024.11.20", Recipe()),
     "autotools": ("dbus-python==1.2.18", DBUS),
-    "cmake": ("deflate==0.7.0", ()),
+    "cmake": ("deflate==0.7.0", Recipe()),
     "meson": ("dbus-python==1.4.0", DBUS),
-    "maturin": ("rpds-py==0.22.3", ()),
-    "setuptools-rust": ("bcrypt==4.2.1", ()),
+    "maturin": ("rpds-py==0.22.3", RUST),
+    "setuptools-rust": ("bcrypt==4.2.1", RUST),
 }
-"""A release of each kind, with the Debian packages that it needs."""
+"""A release of each kind, with the recipe that spares it a repair."""
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -60,6 +64,10 @@ def processor_seconds():
 
 def timed_build(run, order):
     """Build until nothing had to be made, fetched or repaired on the way."""
+    prefetch(
+        order, make_slot(Path(tempfile.mkdtemp(dir=run.folder)), cache=run.settings.cache, farm=run.farm)
+    )
+    run.farm.stages.clear()
     for _ in range(3):
         folder = Path(tempfile.mkdtemp(dir=run.folder))
         slot = make_slot(folder, cache=run.settings.cache, farm=run.farm, cores=os.cpu_count())
@@ -78,7 +86,9 @@ def timed_build(run, order):
             )
         for need in report.needs:
             run.build(run.order(need)[0])
-        is_warm = not report.repairs and not any(map(is_preparation, slot.farm.stages))
+        is_warm = "wheelfarm: Try 2" not in slot.log.read_text() and not any(
+            map(is_preparation, slot.farm.stages)
+        )
         slot.farm.stages.clear()
         if report.wheels and (is_warm or SWITCH in order.recipe.environment):
             return Timing(wall, processor, slot.output / report.wheels[0].filename, slot.log)
@@ -90,8 +100,8 @@ def is_preparation(stage):
     return stage.startswith(("making", "fetching", "setting up", "waiting", "installing"))
 
 
-def order_for(run, spec, packages):
-    return replace(run.order(spec)[0], recipe=Recipe(debian_packages=packages))
+def order_for(run, spec, recipe):
+    return replace(run.order(spec)[0], recipe=recipe)
 
 
 def measure(run, kind, order, baseline, should_compare):
@@ -110,6 +120,24 @@ def measure(run, kind, order, baseline, should_compare):
         if "emulated" in line:
             print(f"    {line.partition('wheelfarm: ')[2].strip()}", flush=True)
     return ratios
+
+
+def print_share(run, spec):
+    """For a release that compiles other code for the PC, and so has no baseline. It is built once."""
+    order = run.order(spec)[0]
+    slot = make_slot(Path(tempfile.mkdtemp(dir=run.folder)), cache=run.settings.cache, cores=os.cpu_count())
+    with Attempt(order, slot) as attempt:
+        wheels = attempt.try_build(Recipe()).wheels
+    if run.logs:
+        shutil.copy(slot.log, run.logs / f"{order.project}-{order.version}-{order.target.name}.log")
+    if not wheels:
+        raise SystemExit(f"{order.project} did not build for {order.target.name}")
+    print(attempt.profile.summary())
+    programs = attempt.profile.by_program()
+    share = (
+        sum(seconds for program, seconds in programs.items() if program.is_emulated) / attempt.profile.seconds
+    )
+    show(f"{spec} on {order.target.name}, share emulated", f"{share:.1%}", "at most 5%", share <= 0.05)
 
 
 def print_figures(target, ratios):
@@ -131,18 +159,18 @@ def print_figures(target, ratios):
 
 
 def main():
+    targets = load_settings().targets
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("releases", nargs="*", metavar="NAME==VERSION", help="in place of the kinds")
-    parser.add_argument(
-        "--target", action="append", choices=BUILT_IN_TARGETS, help="default: bookworm-armv7l"
-    )
+    parser.add_argument("--target", action="append", choices=targets, help="default: bookworm-armv7l")
     parser.add_argument("--kind", action="append", choices=KINDS, help="default: all")
     parser.add_argument(
         "--compare", action="store_true", help="compare each wheel with a wholly emulated one"
     )
+    parser.add_argument("--share", action="store_true", help="give only the releases' emulated share")
     parser.add_argument("--logs", type=Path, help="a folder to keep each build's log in")
     arguments = parser.parse_args()
-    kinds = {spec: (spec, ()) for spec in arguments.releases} or {
+    kinds = {spec: (spec, Recipe()) for spec in arguments.releases} or {
         kind: KINDS[kind] for kind in arguments.kind or KINDS
     }
     if arguments.logs:
@@ -151,13 +179,17 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         native = Run(NATIVE, folder, arguments.logs)
         names = arguments.target or ["bookworm-armv7l"]
-        runs = {name: Run(BUILT_IN_TARGETS[name], folder, arguments.logs) for name in names}
+        runs = {name: Run(targets[name], folder, arguments.logs) for name in names}
+        if arguments.share:
+            for run, (spec, _) in itertools.product(runs.values(), kinds.values()):
+                print_share(run, spec)
+            return
         ratios = {name: [] for name in names}
         print(f"{'kind':16}{'target':18}{'wall: PC, ARM, ratio':>24}{'processor: PC, ARM, ratio':>26}  wheel")
-        for kind, (spec, packages) in kinds.items():
-            baseline = timed_build(native, order_for(native, spec, packages))
+        for kind, (spec, recipe) in kinds.items():
+            baseline = timed_build(native, order_for(native, spec, recipe))
             for name, run in runs.items():
-                order = order_for(run, spec, packages)
+                order = order_for(run, spec, recipe)
                 ratios[name].append(measure(run, kind, order, baseline, arguments.compare))
         for name in names:
             print_figures(name, ratios[name])

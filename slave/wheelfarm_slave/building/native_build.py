@@ -53,8 +53,8 @@ class NativeBuild:
 
     def variables(self, toolbox: Toolbox) -> dict[str, str]:
         # A try without native tools must not be handed what they compiled.
-        kind = "native" if toolbox.native else "own"
-        variables = {"CCACHE_NAMESPACE": kind, "CARGO_BUILD_BUILD_DIR": f"/compiled/cargo-{kind}"}
+        variables = {"CCACHE_NAMESPACE": "native" if toolbox.native else "own"}
+        variables["CARGO_BUILD_BUILD_DIR"] = "/compiled/cargo"
         if PYTHON in toolbox.native and _BACKEND in self._emulated:
             variables["WHEELFARM_BACKEND_PYTHON"] = EMULATED_PYTHON
         if CMAKE in toolbox.native:
@@ -64,7 +64,7 @@ class NativeBuild:
     def heed_stop_request(self, build_folder: Path) -> str | None:
         """If a native tool stopped the run, leave it out from now on, and give a sentence for the log."""
         request = build_folder / _STOP_REQUEST
-        with suppress(OSError):
+        with suppress(OSError, RuntimeError):  # The second is for a loop of links.
             if request.resolve() == build_folder.resolve() / _STOP_REQUEST and request.is_file():
                 with request.open(errors="replace") as file:
                     tool, _, reason = file.read(200).partition("\n")

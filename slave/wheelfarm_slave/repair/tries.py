@@ -35,6 +35,7 @@ from wheelfarm_slave.repair.outcomes import (
 )
 from wheelfarm_slave.repair.planning import Plan
 from wheelfarm_slave.roots.apt import UnknownPackageError
+from wheelfarm_slave.roots.native_tools import with_native_tools
 from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.limits import Exceeded
 from wheelfarm_slave.verify.loading import LimitError
@@ -109,7 +110,8 @@ class Tries:
         if asked.regenerate_cython:
             recipe = _REGENERATING_COMPILERS | recipe
         if asked.fetch_crates:
-            mounts += crate_mounts(attempt, attempt.roots.build(recipe.debian_packages))
+            root = attempt.roots.build(recipe.debian_packages)
+            mounts += crate_mounts(attempt, with_native_tools(attempt.roots, root, recipe.environment).root)
         if links:
             listed = attempt.slot.workspace / "source-links.json"
             listed.write_text(json.dumps(links))

@@ -51,7 +51,7 @@ gcc $flags -fPIC -DLENGTH=n -c probe.c -o c.o
 g++ $flags -fPIC -c probe.cpp -o cpp.o
 if [ -e /usr/bin/gfortran ]; then gfortran $flags -fPIC -c probe.f90 -o fortran.o; fi
 g++ -shared *.o -o made/library
-gcc $flags -DLENGTH=64 probe.c -o made/program
+gcc c.o -o made/program
 gcc $flags -fPIC -fstack-protector-strong -DLENGTH=64 -c probe.c -o made/protected-array
 gcc $flags -fPIC -fstack-protector-strong -DLENGTH=n -c probe.c -o made/protected-alloca
 gcc -E -dM -xc /dev/null | sort > made/macros

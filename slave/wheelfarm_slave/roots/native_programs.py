@@ -25,6 +25,7 @@ LOADER = f"{NATIVE_PREFIX}/tools/ld.so"
 VARIABLES = f"{NATIVE_PREFIX}/variables"
 """A file of NAME=VALUE lines, which a build with the native shell gets as its environment."""
 _BASH = f"{NATIVE_PREFIX}/bin/bash"
+_UNAME = "/usr/bin/uname"
 _CONFIG_SHELL = f"{NATIVE_PREFIX}/configure/bash"
 
 # Not uname, od or bash, which tell the architecture, nor ls, in which some tools look for the C library.
@@ -74,8 +75,18 @@ def make_shell_layer(twin: Roots, root: Root, layer: Path) -> None:
     make_host = output_of(root, "echo 'all: ; @echo $(MAKE_HOST)' | make -f -", layer).strip()
     # autoconf and libtool spend most of their time in the shell that CONFIG_SHELL names.
     write_file(layer, VARIABLES, f"CONFIG_SHELL={_CONFIG_SHELL}\nMAKE_HOST={make_host}\n")
+    _remember_uname(root, layer)
     trial = f"{PLAIN_PYTHON} -ISc 'import bz2, hashlib, lzma, ssl'; ccache -V; {_CONFIG_SHELL} -c 'make -v'"
     output_of(root.with_layers(layer), trial, layer)
+
+
+def _remember_uname(root: Root, layer: Path) -> None:
+    """Builds ask it the same again and again, and each start of an emulated program takes a while."""
+    options = ("-m", "-p", "-s")
+    answers = output_of(root, "\n".join(f"uname {option}" for option in options), layer).split()
+    cases = "".join(f"{option}) echo {answer} ;;\n" for option, answer in zip(options, answers, strict=True))
+    otherwise = f'*) exec {keep_emulated(root, _UNAME, layer)} "$@" ;;\n'
+    write_file(layer, _UNAME, f'#!/bin/sh\ncase "$*" in\n{cases}{otherwise}esac\n')
 
 
 def make_tool_layer(package: str, twin: Roots, root: Root, layer: Path) -> None:

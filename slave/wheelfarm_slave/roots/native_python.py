@@ -42,21 +42,16 @@ def make_python_layer(twin: Roots, root: Root, layer: Path) -> None:
     facts = ast.literal_eval(answers.partition("\n")[0])
 
     site = f"{ENVIRONMENT}/lib/{python}/site-packages"
-    write_script(layer, f"{site}/{_MODULE}.py", "posing.py", emulated=EMULATED_PYTHON)
+    write_script(layer, f"{site}/{_MODULE}.py", "posing.py")
     twin.byte_compile(layer, site)
-    is_native = f"sys.implementation._multiarch != {facts['multiarch']!r}"
     # Python reads these files in the order of their names.
-    write_file(
-        layer,
-        f"{site}/00-posing.pth",
-        f"import sys; {is_native} and __import__({_MODULE!r}).pose({facts!r})\n",
-    )
-    write_link(layer, EMULATED_PYTHON, "/usr/bin/python3")
+    write_file(layer, f"{site}/00-posing.pth", f"import {_MODULE}; {_MODULE}.pose({facts!r})\n")
     for name in ("python", "python3", python):
         # Python finds its environment by the path that it was started from.
-        native = f"{ENVIRONMENT}/native/{name}"
+        native, emulated = f"{ENVIRONMENT}/native/{name}", f"{ENVIRONMENT}/bin/{name}-emulated"
         write_link(layer, native, PLAIN_PYTHON)
-        write_script(layer, f"{ENVIRONMENT}/bin/{name}", "python.sh", native=native, emulated=EMULATED_PYTHON)
+        write_link(layer, emulated, "/usr/bin/python3")
+        write_script(layer, f"{ENVIRONMENT}/bin/{name}", "python.sh", native=native, emulated=emulated)
     modules = f"lib/{python}/lib-dynload"
     for folder in root.folders:
         for module in (folder / NATIVE_PREFIX[1:] / modules).glob("*.so"):

@@ -5,13 +5,13 @@ target. It is tried against the root's own when it is made. What a build compile
 """
 
 import functools
-import hashlib
+import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from wheelfarm_slave.roots import cross_compilers, native_programs, native_python, native_rust
+from wheelfarm_slave.roots import cross_compilers, host_binaries, native_programs, native_python, native_rust
 from wheelfarm_slave.roots.apt import archive_key
 from wheelfarm_slave.roots.cache import cache_key
 from wheelfarm_slave.roots.host_binaries import SCRIPTS, UnfitError
@@ -25,7 +25,6 @@ SHELL = "pip and the shell"
 PYTHON = "Python"
 CMAKE = "cmake"
 _REFUSAL = "refusal"
-_SOURCES = ("cross_compilers.py", "host_binaries.py", "native_*.py", f"{SCRIPTS.name}/*.*")
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ def with_native_tools(
     for tool in _TOOLS:
         if tool.name in without or not (versions := dict(tool.versions(root))):
             continue
-        key = cache_key(archives, tool.name, versions, _source_digest())
+        key = cache_key(archives, tool.name, versions, _source_digest(tool.make))
         content = roots.cache.entry("native-tools", key, partial(_make_or_refuse, tool, twin, root))
         if not (content / _REFUSAL).exists():
             native.append(tool.name)
@@ -106,10 +105,11 @@ def with_native_tools(
 
 
 @functools.cache
-def _source_digest() -> str:
-    """Another version of wheelfarm may share the cache, and lay these layers out differently."""
-    files = sorted(path for pattern in _SOURCES for path in SCRIPTS.parent.glob(pattern))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+def _source_digest(make: Callable[..., None]) -> str:
+    """Of the code and scripts that make a layer. Another version of wheelfarm may share the cache."""
+    code = Path(inspect.getfile(make.func if isinstance(make, partial) else make)).read_text()
+    scripts = [path.read_text() for path in sorted(SCRIPTS.iterdir()) if f'"{path.name}"' in code]
+    return cache_key(code, scripts, Path(host_binaries.__file__).read_text())
 
 
 def _make_or_refuse(tool: _Tool, twin: Roots, root: Root, content: Path) -> None:

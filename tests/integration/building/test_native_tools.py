@@ -1,14 +1,20 @@
 """Native tools describe the target to a build, or make way for the target's own."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
+from tests.support.apt_archive import AptArchive
 from tests.support.projects import project_files, write_sdist
 from tests.support.shared_roots import AUTOCONF, RUST
+from tests.support.slots import NATIVE
+from tests.support.wheels import make_wheel
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.pipeline import build
+from wheelfarm_slave.roots.target_roots import Roots
 
 pytestmark = pytest.mark.emulated
 
@@ -66,15 +72,17 @@ print("answers:", platform.machine(), sys.maxsize, struct.calcsize("cPq"), struc
 @pytest.mark.parametrize(
     ("code", "reason"),
     [
-        ("import ctypes; size = ctypes.sizeof(ctypes.c_void_p)", "it imports _ctypes"),
+        ("import ctypes; size = ctypes.sizeof(ctypes.c_void_p)", "it uses ctypes.sizeof"),
         ("import array; size = array.array('l').itemsize", "it makes an array of C longs"),
         ("size = tuple.__itemsize__", "it uses __itemsize__"),
     ],
 )
 def test_a_backend_that_asks_what_cannot_be_posed_starts_again_emulated(bench, code, reason):
-    result = bench.build(bench.order(code=f"{code}; print('size:', size)", target=ARMV7))
+    result = bench.build(
+        bench.order(code=f"{code}; import sys; print('size:', size, sys.executable)", target=ARMV7)
+    )
     assert f"starting again with the backend's Python emulated, since {reason}" in result.log
-    assert re.findall(r"size: (\d)", result.log) == ["4"]
+    assert re.findall(r"size: (\d.*)", result.log) == ["4 /opt/environment/bin/python"]
     assert result.trial.wheels
 
 
@@ -98,3 +106,38 @@ def test_a_build_that_fails_with_native_tools_is_tried_without_and_remembers(ben
     code = "assert open('/bin/sed', 'rb').read(19)[-1] == 40"
     report = build(bench.order(code=code, target=ARMV7), bench.slot())
     assert (len(report.wheels), dict(report.learned.environment)) == (1, {"WHEELFARM_NATIVE_TOOLS": "0"})
+
+
+def test_numpys_headers_and_a_library_are_found_without_emulation(bench):
+    files = {"numpy/__init__.py": "raise SystemExit('loaded')", "numpy/_core/include/numpy/a.h": ""}
+    bench.upstream.add(make_wheel(bench.new_folder(), "numpy", "2.9.1", files=files))
+    code = "import ctypes.util, numpy\n"
+    code += "print(numpy.__version__, numpy.get_include(), ctypes.util.find_library('m'))"
+    log = bench.build(bench.order(code=code, requires=["numpy"], target=ARMV7)).log
+    assert "2.9.1 /opt/environment/lib/python3.11/site-packages/numpy/_core/include libm.so.6" in log
+    assert "starting again" not in log
+
+
+@pytest.mark.parametrize("has_this_machine", [True, False])
+def test_an_own_mirror_supplies_the_native_tools_if_it_can(tmp_path, roots, has_this_machine):
+    architecture = NATIVE.machine.debian if has_this_machine else "armhf"
+    with AptArchive(tmp_path / "archive", "bookworm", architecture) as archive:
+        archive.add("python3.11", "3.11.2-6", {})
+        archive.publish()
+        twin = Roots(replace(ARMV7, mirror=archive.url, keyring=archive.keyring), roots.cache).twin
+    assert twin.target.architecture == NATIVE.architecture
+    assert twin.target.mirror == (archive.url if has_this_machine else None)
+
+
+def test_a_meson_build_reuses_what_an_earlier_try_compiled(bench):
+    bench.upstream.pass_through(*BUILD_TOOLS)
+    files = project_files("machine-facts/with-meson") | {"a.c": "int a;"}
+    files["meson.build"] += b"static_library('a', 'a.c', c_args: '-g')"
+    order = bench.order_of(write_sdist(bench.new_folder(), "with-meson", "1.0", files))
+    slot = bench.slot()
+    with Attempt(order, slot) as attempt:
+        for log in ("first", "second"):
+            assert attempt.try_build(Recipe(environment={"CCACHE_LOGFILE": f"/compiled/{log}"})).wheels
+    second = (slot.workspace / "compiled/second").read_text()
+    results = re.findall(r"Command line: [^\n]*\.\./a\.c.*?Result: local_storage_(hit|miss)", second, re.S)
+    assert results == ["hit"]

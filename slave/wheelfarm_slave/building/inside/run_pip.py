@@ -5,6 +5,7 @@ import importlib
 import json
 import os
 import runpy
+import shutil
 import signal
 import socket
 import subprocess
@@ -55,8 +56,12 @@ def _forget_cargo_probes() -> None:
 
     A build script runs again when its output is gone. Those that concern C code or libraries lose theirs.
     """
-    kept = os.environ.get("CARGO_BUILD_BUILD_DIR")
-    for output in Path(kept).glob("**/build/*/output") if kept else ():
+    kept, tools = Path("/compiled/cargo"), Path(f"/compiled/cargo/tools-{os.environ.get('CCACHE_NAMESPACE')}")
+    # Its path can end up in a binary, so a try with other tools gets the same folder, emptied.
+    if not tools.exists():
+        shutil.rmtree(kept, ignore_errors=True)
+        tools.mkdir(parents=True, exist_ok=True)
+    for output in kept.glob("**/build/*/output"):
         if any(sign in output.read_bytes() for sign in (b"PKG_CONFIG", b"CFLAGS", b"rustc-link-lib")):
             output.unlink()
 

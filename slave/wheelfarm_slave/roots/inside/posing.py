@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from types import CodeType
     from typing import Any, NoReturn
 
-EMULATED_PYTHON = "@EMULATED@"
+_EMULATED = "-emulated"
+"""After any name of the environment's Python, this gives the target's own."""
 _STOP_REQUEST = "/build/farm/needs-emulation"
 _PIP_PROCESS = "/build/farm/pip.pid"
 _SIGUSR1 = 10
@@ -40,22 +41,27 @@ _imp: Any = __import__("_imp")
 _importing: Any = sys.modules["_frozen_importlib_external"]
 _open = open
 _first_environment = dict(os.environ)
-_has_acted = False
+_is_posing = _has_acted = False
 
 
 def pose(facts: dict[str, Any]) -> None:
+    """Both Pythons go by the name of the script that chooses between them, as a build may record it."""
+    global _is_posing
+    # In a virtual environment, Python reads each .pth file twice.
+    if _is_posing:
+        return
+    _is_posing = True
+    sys.executable = sys.executable.replace("/native/", "/bin/").removesuffix(_EMULATED)
+    vars(builtins)["open"] = vars(sys.modules["io"])["open"] = _Opener(sys.executable)
+    if sys.implementation._multiarch == facts["multiarch"]:
+        return
     is_narrow = facts["maxsize"] != sys.maxsize
-    system = vars(sys)
-    system.update(maxsize=facts["maxsize"], version=facts["version"])
-    system.update(
-        _base_executable=facts["base_executable"], executable=sys.executable.replace("/native/", "/bin/")
-    )
+    vars(sys).update({name: facts[name] for name in ("maxsize", "version", "_base_executable")})
     vars(sys.implementation)["_multiarch"] = facts["multiarch"]
     machine = os.uname_result((*os.uname()[:4], facts["machine"]))
     vars(os)["uname"] = vars(sys.modules["posix"])["uname"] = lambda: machine
-    vars(builtins)["open"] = vars(sys.modules["io"])["open"] = _Opener(sys.executable)
     _pose_extension_modules(facts["suffixes"])
-    sys.meta_path.insert(0, _NumpyHeaders())
+    sys.meta_path.insert(0, _StandIns())
     if is_narrow:
         _narrow_struct()
     sys.addaudithook(lambda event, details: _watch(event, details, is_narrow) if event in _EVENTS else None)
@@ -64,7 +70,8 @@ def pose(facts: dict[str, Any]) -> None:
 def make_way(reason: str) -> NoReturn:
     """Start again under emulation: this process if it has done nothing yet, and otherwise the whole build."""
     if not _has_acted and not _has_used_streams():
-        os.execve(EMULATED_PYTHON, [EMULATED_PYTHON, *sys.orig_argv[1:]], _first_environment)
+        python = sys.orig_argv[0].replace("/native/", "/bin/") + _EMULATED
+        os.execve(python, [python, *sys.orig_argv[1:]], _first_environment)
     try:
         with _open(_STOP_REQUEST, "w") as request:
             request.write(f"python\n{reason}")
@@ -121,7 +128,7 @@ class _Opener:
 
     def __call__(self, file: Any, *arguments: Any, **options: Any) -> Any:
         is_interpreter = isinstance(file, str | os.PathLike) and os.fspath(file) == self._executable
-        return _open(EMULATED_PYTHON if is_interpreter else file, *arguments, **options)
+        return _open(self._executable + _EMULATED if is_interpreter else file, *arguments, **options)
 
 
 def _pose_extension_modules(suffixes: list[str]) -> None:
@@ -150,14 +157,20 @@ def _refusing(reason: str) -> Callable[..., NoReturn]:
     return lambda *_, **__: make_way(reason)
 
 
-class _NumpyHeaders:
-    """Most builds import NumPy only to find its headers, which takes none of its compiled modules."""
+class _StandIns:
+    """Imports NumPy and ctypes without their compiled modules, for the few uses that need none.
+
+    Most builds want NumPy only for its headers, and ctypes only on Windows or to find a library.
+    """
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name.startswith("numpy.") and getattr(sys.modules.get("numpy"), "__loader__", None) is self:
+        package = name.partition(".")[0]
+        if package not in ("ctypes", "numpy") or name == "ctypes.util":
+            return None
+        if name != package and getattr(sys.modules.get(package), "__loader__", None) is self:
             make_way(f"it imports {name}")
-        spec = _importing.PathFinder.find_spec(name) if name == "numpy" else None
-        if spec is None or not str(spec.origin).startswith(sys.prefix):
+        spec = _importing.PathFinder.find_spec(name) if name == package else None
+        if spec is None or not str(spec.origin).startswith(_INSTALLED):
             return None
         spec.loader = self
         return spec
@@ -166,22 +179,26 @@ class _NumpyHeaders:
         return None
 
     def exec_module(self, module: Any) -> None:
-        from pathlib import Path
-
-        folder = Path(module.__file__).parent
-        headers = [path.parent for path in folder.glob("*core/include/numpy")]
-        records = list(folder.parent.glob("numpy-*.dist-info"))
-        if len(headers) != 1 or len(records) != 1:
-            make_way("it imports numpy")
-
         def other_attribute(name: str) -> NoReturn:
-            if name in ("__warningregistry__", "__wrapped__"):
+            if name in ("__warningregistry__", "__wrapped__", "util"):
                 raise AttributeError(name)
-            make_way(f"it uses numpy.{name}")
+            make_way(f"it uses {module.__name__}.{name}")
 
-        module.get_include = lambda: str(headers[0])
-        module.__version__ = records[0].stem.partition("-")[2]
         module.__getattr__ = other_attribute
+        if module.__name__ == "numpy":
+            _describe_numpy(module)
+
+
+def _describe_numpy(module: Any) -> None:
+    from pathlib import Path
+
+    folder = Path(module.__file__).parent
+    headers = [path.parent for path in folder.glob("*core/include/numpy")]
+    records = list(folder.parent.glob("numpy-*.dist-info"))
+    if len(headers) != 1 or len(records) != 1:
+        make_way("it imports numpy")
+    module.get_include = lambda: str(headers[0])
+    module.__version__ = records[0].stem.partition("-")[2]
 
 
 def _narrow_struct() -> None:

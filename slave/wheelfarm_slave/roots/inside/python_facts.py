@@ -17,7 +17,7 @@ if __name__ == "__main__":
         "multiarch": sys.implementation._multiarch,
         "suffixes": importlib.machinery.EXTENSION_SUFFIXES,
         "version": sys.version,
-        "base_executable": vars(sys)["_base_executable"],
+        "_base_executable": vars(sys)["_base_executable"],
     }
     following = [
         *(header, sys.executable, sys.prefix, sys.base_prefix, sys.base_exec_prefix, sys.path),
