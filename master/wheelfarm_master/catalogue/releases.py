@@ -1,18 +1,22 @@
-"""The rows of `projects` and `releases`: adding them, updating them from listings, and matching specs."""
+"""The rows of `projects` and `releases`: adding, locking and updating them, and matching specs.
+
+Locks are taken in one order: projects by name, then their releases, then jobs, then attempts. Whoever changes
+more than one job's own rows locks the project first. Two such writers then take turns, so neither acts on
+what the other is changing, and neither can be the victim of a deadlock.
+"""
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from packaging.version import Version
-from sqlalchemy import Connection, Executable, exists, false, func, select, true, update
+from sqlalchemy import Connection, Executable, bindparam, exists, false, func, select, true, update
 from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.specs import Spec
-from wheelfarm_master.catalogue.locks import lock_project
 from wheelfarm_master.db.batches import among, array_like, json_rows
 from wheelfarm_master.db.tables import projects, releases
 from wheelfarm_master.upstream.listing import ListedRelease, read_version
@@ -28,6 +32,10 @@ ReleaseRows = defaultdict[int, dict[Version, ReleaseRow]]
 """By project id. Equal versions have one row, whatever their spelling."""
 
 _ROWS_PER_WRITE = 2000
+
+_LOCK = select(projects.c.id).order_by(projects.c.name).with_for_update(key_share=True)
+_LOCK_BY_NAME = _LOCK.where(projects.c.name == bindparam("name"))
+_LOCK_BY_IDS = _LOCK.where(among(projects.c.id, "ids"))
 
 _NAMES = func.unnest(array_like(projects.c.name, "names")).column_valued("new_name")
 # Names on record are left out first, since each conflict would use up an id.
@@ -58,6 +66,16 @@ _MARK_DELETED = (
     .where(among(releases.c.id, "ids"), releases.c.listed, ~releases.c.deleted)
     .values(deleted=True)
 )
+
+
+def lock_project(connection: Connection, name: str) -> int | None:
+    """The project's id, or None when the farm does not know it."""
+    project_id: int | None = connection.scalar(_LOCK_BY_NAME, {"name": name})
+    return project_id
+
+
+def lock_projects(connection: Connection, project_ids: Iterable[int]) -> None:
+    connection.execute(_LOCK_BY_IDS, {"ids": list(set(project_ids))})
 
 
 def add_projects(connection: Connection, names: Sequence[str]) -> None:

@@ -202,7 +202,11 @@ class Connections:
         """The slave waits while the bucket is away, since an empty answer would fail its build."""
         while not session.closed:
             with contextlib.suppress(StorageAwayError):
-                return await self._database.with_retries(lambda: answer_wheel_request(self._farm, question))
+                return await self._database.with_retries(
+                    lambda: answer_wheel_request(
+                        self._farm.database, self._farm.files, self._farm.settings.keep_deleted, question
+                    )
+                )
             await asyncio.sleep(1)
         return messages.WheelData(question.request)
 

@@ -14,7 +14,7 @@ from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.protocol import messages
 from wheelfarm_common.wheels.checks import check_wheel
-from wheelfarm_master.catalogue.locks import lock_projects
+from wheelfarm_master.catalogue.releases import lock_projects
 from wheelfarm_master.db.connections import OUTAGES
 from wheelfarm_master.dispatch.spool import IncomingLog, IncomingWheel, flushing
 from wheelfarm_master.farm import Farm

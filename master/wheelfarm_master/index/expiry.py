@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Engine, func, select, update
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.text import counted
-from wheelfarm_master.catalogue.locks import lock_project
+from wheelfarm_master.catalogue.releases import lock_project
 from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.db.tables import downloads, projects, releases, wheels
 from wheelfarm_master.index.withdrawals import WHEELS, is_offered

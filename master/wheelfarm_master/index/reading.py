@@ -20,9 +20,9 @@ from wheelfarm_common.protocol.messages import (
 from wheelfarm_master.catalogue.listings import stored_listing
 from wheelfarm_master.catalogue.private_names import is_private
 from wheelfarm_master.db.tables import projects, releases, wheels
-from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.page import FarmWheel, Project, yank_reason
 from wheelfarm_master.index.withdrawals import IS_DELETED, WHEELS, Withdrawal, is_offered, withdrawal
+from wheelfarm_master.storage.blobs import BlobStore
 
 # The projects for which `Project.concerns` holds on some target.
 _IS_EXPORTED = or_(
@@ -198,14 +198,16 @@ def _usable(row: Row[*tuple[Any, ...]]) -> UsableWheel:
 _MOST_WHEELS = 1000
 
 
-def answer_wheel_request(farm: Farm, question: WheelRequest) -> Answer:
+def answer_wheel_request(
+    database: Engine, files: BlobStore, keep_deleted: bool, question: WheelRequest
+) -> Answer:
     if isinstance(question, FindWheels):
-        with farm.database.connect() as connection:
-            found = usable_wheels(connection, question.project, question.target, farm.settings.keep_deleted)
-            files = tuple(wheel.file for wheel in found[:_MOST_WHEELS])
-            return FoundWheels(question.request, files, is_private(connection, question.project))
+        with database.connect() as connection:
+            found = usable_wheels(connection, question.project, question.target, keep_deleted)
+            offered = tuple(wheel.file for wheel in found[:_MOST_WHEELS])
+            return FoundWheels(question.request, offered, is_private(connection, question.project))
     try:
-        with farm.files.open(question.sha256) as file:
+        with files.open(question.sha256) as file:
             file.seek(question.offset)
             return WheelData(question.request, file.read(2 * CHUNK_BYTES))
     except FileNotFoundError:

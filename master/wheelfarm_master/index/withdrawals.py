@@ -8,9 +8,8 @@ from sqlalchemy import ColumnElement, Connection, case, func, or_, select, updat
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.specs import Spec
-from wheelfarm_master.catalogue.locks import lock_project
 from wheelfarm_master.catalogue.private_names import set_private, set_public
-from wheelfarm_master.catalogue.releases import matching_releases, set_operator_yank
+from wheelfarm_master.catalogue.releases import lock_project, matching_releases, set_operator_yank
 from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.db.tables import projects, releases, wheels
 from wheelfarm_master.index.page import QUARANTINED

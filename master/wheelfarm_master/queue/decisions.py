@@ -12,8 +12,7 @@ from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.catalogue.choice import is_pin
-from wheelfarm_master.catalogue.locks import lock_project
-from wheelfarm_master.catalogue.releases import add_projects, matching_releases, pin_release
+from wheelfarm_master.catalogue.releases import add_projects, lock_project, matching_releases, pin_release
 from wheelfarm_master.db.tables import jobs, projects, releases, skips
 from wheelfarm_master.queue.attempts import cancel_attempts
 from wheelfarm_master.queue.jobs import NewJob, Priority, renew_jobs

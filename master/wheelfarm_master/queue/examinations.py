@@ -12,7 +12,7 @@ from sqlalchemy import Connection, exists, select, update
 from wheelfarm_common.model.builds import BuildReport, GivenWheel
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.model.states import State
-from wheelfarm_master.catalogue.locks import lock_projects
+from wheelfarm_master.catalogue.releases import lock_projects
 from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.db.tables import attempts, jobs, slaves
 from wheelfarm_master.queue.attempts import Transition, cancel_attempts, end_attempt

@@ -12,9 +12,8 @@ from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.catalogue.choice import choose_release, initial_state, is_yanked_for
 from wheelfarm_master.catalogue.listings import RecordedProject, unpack
-from wheelfarm_master.catalogue.locks import lock_projects
 from wheelfarm_master.catalogue.recording import Change
-from wheelfarm_master.catalogue.releases import read_releases
+from wheelfarm_master.catalogue.releases import lock_projects, read_releases
 from wheelfarm_master.catalogue.watching import BACKFILL, WatchAll, read_watch_all
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.batches import among

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, case, delete, func, insert, or_, select, text
 from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.records import to_json
 from wheelfarm_common.model.states import Reason, State
-from wheelfarm_master.catalogue.locks import lock_projects
+from wheelfarm_master.catalogue.releases import lock_projects
 from wheelfarm_master.db.batches import json_rows
 from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.db.tables import job_counts, jobs, projects

@@ -10,7 +10,7 @@ from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.model.specs import Spec
-from wheelfarm_master.catalogue.locks import lock_project
+from wheelfarm_master.catalogue.releases import lock_project
 from wheelfarm_master.db.tables import lessons, projects
 
 _NEW = insert(lessons)

@@ -12,8 +12,7 @@ from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.catalogue.choice import initial_state
 from wheelfarm_master.catalogue.listings import RecordedProject
-from wheelfarm_master.catalogue.locks import lock_projects
-from wheelfarm_master.catalogue.releases import pin_release
+from wheelfarm_master.catalogue.releases import lock_projects, pin_release
 from wheelfarm_master.catalogue.snapshots import HAS_SNAPSHOT
 from wheelfarm_master.config.recipe_files import operator_recipe, project_files
 from wheelfarm_master.config.settings import Settings

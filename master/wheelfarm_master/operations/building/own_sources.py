@@ -231,7 +231,8 @@ class OwnSources:
             )
 
         def wheels(project: str) -> object:
-            return answer_wheel_request(farm, FindWheels(0, target.name, project))
+            question = FindWheels(0, target.name, project)
+            return answer_wheel_request(farm.database, farm.files, farm.settings.keep_deleted, question)
 
         sandbox = Sandbox(farm.settings.cache, wheels, copy_blob, lambda stage: self.progress(f"  {stage}"))
         for _ in range(_MAX_WAITS):
