@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable
 
 import click
-from sqlalchemy import text
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.text import without_credentials
@@ -24,7 +23,7 @@ from wheelfarm_master.web.tls import load_certificate
 
 def _database(settings: Settings) -> str:
     with open_farm(settings) as farm, farm.database.connect() as connection:
-        version = str(connection.scalar(text("SHOW server_version"))).split()[0]
+        version = ".".join(map(str, connection.dialect.server_version_info or ()))
     return f"PostgreSQL {version}, {'external' if settings.database_url else 'a private cluster'}"
 
 
