@@ -73,12 +73,12 @@ def test_a_round_with_a_cancelled_job_counts_for_nothing_and_can_be_taken_again(
     for intake, steps in deliveries.items():
         for step in steps:
             intake.take(step)
-        assert intake.log.path.read_bytes() == steps[0].data
+        assert farm.logs.path(intake.claim.attempt).read_bytes() == steps[0].data
     assert [result_of(farm, job).state for job in jobs] == [State.BUILT, State.SKIPPED, State.BUILT]
 
 
 def test_no_log_counts_as_stored_when_another_in_its_round_cannot_be_written(farm, deliveries):
-    list(deliveries)[-1].log.path.mkdir(parents=True)
+    farm.logs.path(list(deliveries)[-1].claim.attempt).mkdir(parents=True)
     with pytest.raises(IsADirectoryError):
         take_batch(farm, as_round(deliveries))
     assert [intake.log.received for intake in deliveries] == [0, 0, 0]
