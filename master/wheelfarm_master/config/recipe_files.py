@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -194,12 +194,18 @@ class WrittenRecipe:
     @property
     def digest(self) -> str:
         """Empty when no key is set. Comments, layout and keys that a later release adds do not change it."""
-        keys = self.keys
+        keys = None if self is NO_RECIPE else self.keys
         return hashlib.sha256(json.dumps(keys, sort_keys=True).encode()).hexdigest() if keys else ""
 
 
-def recipe_in_effect(sections: Iterable[Section], version: str, target: str) -> WrittenRecipe:
+NO_RECIPE = WrittenRecipe()
+"""Nearly every job has this one, so claims test for it by identity and skip the work."""
+
+
+def recipe_in_effect(sections: Sequence[Section], version: str, target: str) -> WrittenRecipe:
     """All the sections that apply, in order."""
+    if not sections:
+        return NO_RECIPE
     recipe, period_tools = Recipe(), None
     for section in sections:
         if section.applies(version, target):

@@ -9,7 +9,7 @@ from wheelfarm_common.model.features import required_features
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.targets import Target
-from wheelfarm_master.config.recipe_files import WrittenRecipe, operator_recipe, shipped_recipe
+from wheelfarm_master.config.recipe_files import NO_RECIPE, WrittenRecipe, operator_recipe, shipped_recipe
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.queue.claims import Job
 
@@ -60,6 +60,8 @@ def with_recipes(
     The slave lets `recipe` win over `learned`, so a shipped variable that was learned anew is left out.
     Flags and search paths stay, since the slave adds those up.
     """
+    if shipped is operators is NO_RECIPE:
+        return replace(order, learned=learned)
     variables = {
         name: value
         for name, value in shipped.recipe.environment.items()
