@@ -38,7 +38,7 @@ from wheelfarm_slave.roots.apt import UnknownPackageError
 from wheelfarm_slave.roots.native_tools import with_native_tools
 from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.limits import Exceeded
-from wheelfarm_slave.verify.loading import LimitError
+from wheelfarm_slave.verify.loading import LimitError, await_dependencies
 from wheelfarm_slave.verify.verification import Verification, verify
 
 _SHIMS = Mount(Path(__file__).with_name("shims"), "/opt/shims")
@@ -76,6 +76,8 @@ class Tries:
             if same := next((each for tried, each in self._successes if self._is_same(tried, recipe)), None):
                 attempt.log.note("The other Debian packages depend on it, so the last build stands.")
                 return same
+            if recipe.check:
+                await_dependencies(attempt)
             result = self._run_pip(recipe, change.links)
         except InvalidWheelError as error:
             return Outcome(diagnosis=diagnose_error(error))

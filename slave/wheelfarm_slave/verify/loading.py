@@ -4,7 +4,9 @@ import re
 import secrets
 import signal
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from email.parser import BytesHeaderParser
 from enum import StrEnum
 from pathlib import Path
 
@@ -13,7 +15,13 @@ from packaging.utils import canonicalize_name
 from wheelfarm_common.model.text import one_line
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.environments import Environment
-from wheelfarm_slave.building.errors import BuildError, NoWheelError, UnsatisfiableError
+from wheelfarm_slave.building.errors import (
+    BuildError,
+    InvalidBuildSystemError,
+    NoWheelError,
+    UnsatisfiableError,
+    UrlRequirementError,
+)
 from wheelfarm_slave.building.installation import site_packages
 from wheelfarm_slave.building.resolution import BuildRequirements
 from wheelfarm_slave.building.source import applicable_requirement
@@ -76,6 +84,17 @@ class LimitError(Exception):
 def project_of(requirement: str) -> str:
     match = _PROJECT.match(requirement.strip())
     return canonicalize_name(match[0] if match else "")
+
+
+def await_dependencies(attempt: Attempt) -> None:
+    """Raise NoWheelError now for what a recipe's check will lack, so that no long build is done twice."""
+    listed = (
+        BytesHeaderParser().parsebytes(attempt.sdist().read("PKG-INFO") or b"").get_all("Requires-Dist", [])
+    )
+    own = (canonicalize_name(attempt.order.project),)
+    # The sdist's list is only a forecast. The wheel's own has the last word.
+    with suppress(UnsatisfiableError, UrlRequirementError, InvalidBuildSystemError):
+        attempt.environment(BuildRequirements(tuple(map(str, listed)), provided=own))
 
 
 class Device:

@@ -13,7 +13,7 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
@@ -149,11 +149,10 @@ def bundle_libraries(binaries: Sequence[Binary], folder: Path, root: Root, roots
             if package and source and package not in present and not _DRIVERS.match(library):
                 bundle.binaries += [replace(each, soname=library) for each in _copy(source, folder, home)]
                 bundle.packages[package] = root.packages[package]
-    for package in bundle.packages:
-        for name, text in _licences(package, root, roots).items():
-            bundle.licences.append(PurePosixPath(dist_info, "licenses/debian", package, name))
-            (folder / bundle.licences[-1]).parent.mkdir(parents=True, exist_ok=True)
-            (folder / bundle.licences[-1]).write_bytes(text)
+    for name, text in _licences(bundle.packages, root, roots):
+        bundle.licences.append(PurePosixPath(dist_info, "licenses/debian", name))
+        (folder / bundle.licences[-1]).parent.mkdir(parents=True, exist_ok=True)
+        (folder / bundle.licences[-1]).write_bytes(text)
     depends = direct_dependencies(package_status(root))
     others = {name for package in bundle.packages for name in depends[package]} - present
     libraries = f"usr/lib/{root.target.machine.triplet}"
@@ -174,22 +173,24 @@ def _copy(source: Path, folder: Path, home: PurePosixPath) -> list[Binary]:
     return [binary] if (binary := read_binary(folder, str(path))) else []
 
 
-def _licences(package: str, root: Root, roots: Roots) -> dict[str, bytes]:
-    """The package's copyright file, and the common licences that it refers to. Roots leave it out."""
+def _licences(packages: Mapping[str, str], root: Root, roots: Roots) -> Iterator[tuple[str, bytes]]:
+    """Each package's copyright file, which roots leave out, and the common licences that it refers to."""
 
     def fetch(entry: Path) -> None:
         with tempfile.TemporaryDirectory(dir=entry.parent) as downloads:
-            files = roots.apt.download([package], None, Path(downloads))
-            (entry / "copyright").write_bytes(
-                _copyright(package, {x.name.partition("_")[0]: x for x in files})
-            )
+            files = roots.apt.download(sorted(packages), None, Path(downloads))
+            for package in packages:
+                by_name = {file.name.partition("_")[0]: file for file in files}
+                (entry / package).write_bytes(_copyright(package, by_name))
 
-    entry = roots.cache.entry("licences", cache_key(package, root.packages[package]), fetch)
-    texts = {"copyright": (entry / "copyright").read_bytes()}
-    for name in map(bytes.decode, _COMMON_LICENCE.findall(texts["copyright"])):
-        if (path := root.locate(f"/usr/share/common-licenses/{name}")) and path.is_file():
-            texts[name] = path.read_bytes()
-    return texts
+    for package in packages:
+        text = (
+            roots.cache.entry("licences", cache_key(sorted(packages.items())), fetch) / package
+        ).read_bytes()
+        yield f"{package}/copyright", text
+        for name in sorted(set(map(bytes.decode, _COMMON_LICENCE.findall(text)))):
+            if (path := root.locate(f"/usr/share/common-licenses/{name}")) and path.is_file():
+                yield f"{package}/{name}", path.read_bytes()
 
 
 def _copyright(package: str, files: dict[str, Path]) -> bytes:

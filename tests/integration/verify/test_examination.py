@@ -58,3 +58,11 @@ def test_a_library_that_cannot_be_linked_is_a_warning_until_the_import_needs_it(
     assert (diagnosis.reason, "undefined symbol: lost" in diagnosis.summary) == (Reason.IMPORT_ERROR, True)
     report = prebuilt.examine(files | {"gadget/__init__.py": "pass"})
     assert (report.state, ["lost" in each for each in report.warnings]) == (State.UPSTREAM, [True])
+
+
+def test_a_build_waits_for_the_dependencies_of_its_check_before_it_starts(prebuilt, tmp_path):
+    unbuilt = prebuilt.dependency()
+    files = {"PKG-INFO": f"Name: gadget\nVersion: 1.0\nRequires-Dist: {unbuilt}\n", "setup.py": "1 / 0"}
+    sdist = write_sdist(tmp_path, "gadget", "1.0", files)
+    report = prebuilt.examine({"gadget.py": "print 'old'"}, sdist=sdist, check="import gadget")
+    assert (report.state, report.needs) == (State.WAITING, (unbuilt,))
