@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import NormalizedName, canonicalize_name
 
@@ -42,3 +43,41 @@ def is_index_heading(text: str, project: str) -> bool:
     """
     subjects = re.findall(r"(?:links for|index of|directory listing for)\s+(\S+)", text, re.IGNORECASE)
     return any(canonicalize_name(each.strip("/").rpartition("/")[2]) == project for each in subjects)
+
+
+# Spellings that installers took before PEP 440 was enforced, and that published wheels still have.
+_LEGACY_SPELLINGS = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"(?<=[<>=])\s*['\"]([\w.*+!]+)['\"]", r"\1"),  # >='1.0'
+        (r"(?<=[\d*])\s*(?=[<>]|[=!~]=)", ","),  # >=1.0<2
+        (r"(?<=\d)(?:\.[xX]\b|\*)", ".*"),  # ==1.x and !=1.0*
+        (r"(?:\.\*){2,}", ".*"),  # ==1.*.*
+        (r"(~=\s*\d+)(?:\.\*)?(?=\s*(?:[,)]|$))", r"\1.0"),  # ~=1
+        (r"([<>]=?|~=)(\s*[\w.!]+?)(?:\.\*|\+[\w.]+)", r"\1\2"),  # >=1.0.* and >=1.0+local
+        (r"([<>]=?)\s*dev\b", r"\g<1>0.dev0"),  # >dev
+        (r"(\d(?:a|b|rc)\d+)(?:\.0)+\b", r"\1"),  # >=1.0b1.0
+        (r"([<>]=?\s*\d+(?:\.\d+)*)[d-qs-z]\b", r"\1"),  # >=2011k
+        (r",\s*(?=[,)]|$)", ""),  # >=1.0,
+    )
+]
+
+
+def read_requirement(text: str) -> Requirement:
+    """A requirement, with any legacy version clause read as it was meant. Raises InvalidRequirement."""
+    try:
+        return Requirement(text)
+    except InvalidRequirement:
+        # Some of the patterns take quadratic time.
+        if len(text) > MAX_SPEC_LENGTH:
+            raise
+    return Requirement(_modernised(text))
+
+
+def _modernised(text: str) -> str:
+    start, semicolon, marker = text.partition(";")
+    name = re.split(r"[<>=!~]", start, maxsplit=1)[0]
+    clauses = start[len(name) :].rstrip()
+    for pattern, replacement in _LEGACY_SPELLINGS:
+        clauses = pattern.sub(replacement, clauses)
+    return name + clauses + semicolon + marker

@@ -115,12 +115,14 @@ build = _command(
     "build",
     """Build releases, and wait for them. Uses the running farm, or starts one for the duration.
 
-    A SPEC is a requirement as pip takes it. A release that already has a result is reported, and is built
-    again only if its recipe has changed, or if it failed on a download or a lost slave.
+    A SPEC is a requirement as pip takes it: a name, a folder, an sdist file, a URL or a git URL. A release
+    that already has a result is reported. It is built again only if its recipe or its own source has changed,
+    or if it failed on a download or a lost slave.
 
     \b
     Example:
       wheelfarm build cffi 'PyYAML<7'
+      wheelfarm build ./driver 'lib @ git+https://code.example/lib.git@v1'
       wheelfarm build -r requirements.txt --with-deps --out wheels
       wheelfarm build -r requirements.txt --lock requirements.lock
     """,

@@ -21,16 +21,30 @@ _KINDS: dict[type, str] = {dict: "table", list: "list", str: "string", bool: "bo
 _KEY_OR_STRING = re.compile(r"""^\s*([\w.-]+)\s*=|"([^"'\\]*)[^"]*"|'([^"'\\]*)[^']*'""")
 
 
+def _remedy(error: Exception, text: str) -> str:
+    """It quotes the line with escapes, since the cause may be a character that can't be seen."""
+    place = re.search(r"line (\d+),? column (\d+)", str(error))
+    if not place:
+        return "Correct the file."
+    line, column = text.split("\n")[int(place[1]) - 1], int(place[2])
+    # A piece of a URL could be a piece of its login.
+    return (
+        "Correct that line."
+        if "://" in line
+        else f"Correct that line, at {line[max(column - 40, 0) : column + 20]!r}."
+    )
+
+
 class Document:
     def __init__(self, path: Path, text: str) -> None:
         self.path = path
         self.folder = path.parent
         self._text = text
-        language = "JSON" if text.lstrip().startswith("{") else "TOML"
+        language = "JSON" if text.lstrip().startswith("{") or path.name == "Pipfile.lock" else "TOML"
         try:
             self.top: Table = json.loads(text) if language == "JSON" else tomllib.loads(text)
         except (ValueError, RecursionError) as error:
-            raise UsageError(f"{path} is not valid {language}: {error}", "Correct that line.") from None
+            raise UsageError(f"{path} is not valid {language}: {error}", _remedy(error, text)) from None
 
     def beside(self, name: str) -> "Document | None":
         path = self.folder / name

@@ -21,6 +21,7 @@ FORMATS = (
 _TOML_LINE = re.compile(
     r"""^[ \t]*(?:\[\[?[ \t]*[\w"][\w. "-]*\]\]?[ \t]*(?:#.*)?$|lock-version[ \t]*=[ "'])""", re.M
 )
+_DOCUMENT_NAMES = ("uv.lock", "poetry.lock", "pdm.lock", "Pipfile", "Pipfile.lock")
 _SETUP_CFG_LINE = re.compile(r"^\[options(?:\.extras_require)?\][ \t]*$", re.M)
 
 
@@ -29,15 +30,17 @@ def read_files(manifest: Manifest, files: Sequence[Path], constraint_files: Sequ
     requirements = RequirementsReader(manifest)
     for path in files:
         text = read_requirements_text(path)
-        if path.suffix == ".py":
+        if not text.strip() and (path.name in _DOCUMENT_NAMES or path.suffix.lower() in (".toml", ".cfg")):
+            raise UsageError(f"{path} is empty", "Generate it again, or name another file.")
+        if path.suffix.lower() == ".py":
             remedy = f"Build the project with its dependencies: wheelfarm build {path.parent}/ --with-deps"
             raise UsageError(f"{path} is code, and only running it can list the dependencies", remedy)
-        if path.suffix == ".cfg" or (path.suffix == "" and _SETUP_CFG_LINE.search(text)):
+        if path.suffix.lower() == ".cfg" or (not path.suffix and _SETUP_CFG_LINE.search(text)):
             read_setup_cfg(path, text, manifest)
         elif _is_document(path, text):
             document = Document(path, text)
             _reader_of(document)(document, manifest)
-        elif path.suffix in (".yml", ".yaml"):
+        elif path.suffix.lower() in (".yml", ".yaml"):
             raise _unknown_format(path)
         else:
             requirements.read(path, text)
@@ -49,11 +52,11 @@ def read_files(manifest: Manifest, files: Sequence[Path], constraint_files: Sequ
 
 def _is_document(path: Path, text: str) -> bool:
     """Content decides where the name can't: files get piped, and Rye's requirements files end in .lock."""
-    if path.suffix == ".toml" or path.name in ("uv.lock", "poetry.lock", "pdm.lock", "Pipfile"):
+    if path.suffix.lower() == ".toml" or path.name in _DOCUMENT_NAMES:
         return True
     if text.lstrip().startswith("{"):
         return True
-    return path.suffix not in (".txt", ".in") and bool(_TOML_LINE.search(text))
+    return path.suffix.lower() not in (".txt", ".in") and bool(_TOML_LINE.search(text))
 
 
 def _reader_of(document: Document) -> Callable[[Document, Manifest], None]:
@@ -68,7 +71,7 @@ def _reader_of(document: Document) -> Callable[[Document, Manifest], None]:
         return read_pdm_lock
     if "metadata" in keys or (name == "poetry.lock" and "package" in keys):
         return read_poetry_lock
-    if keys & {"package", "version"} and document.path.suffix != ".json":
+    if keys & {"package", "version"} and document.path.suffix.lower() != ".json":
         return read_uv_lock
     raise _unknown_format(document.path)
 

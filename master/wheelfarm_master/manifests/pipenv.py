@@ -68,4 +68,6 @@ def _index(document: Document, table: Table, sources: list[Table]) -> str:
     """pipenv takes a package from the index that it names, or else from the first source."""
     name = document.get(table, "index", str)
     urls = [document.get(source, "url", str) for source in sources if name in ("", source.get("name"))]
-    return urls[0] if urls else "" if name == "pypi" else name
+    if not urls and name not in ("", "pypi"):
+        raise ValueError(f"No source of this file is named {name!r}. Add it, or correct the index.")
+    return urls[0] if urls else ""

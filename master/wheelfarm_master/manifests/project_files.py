@@ -3,8 +3,9 @@
 import configparser
 import contextlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,7 +41,11 @@ class _Lists:
     name: str
     folder: Path
     required: list[_Line] = field(default_factory=list)
-    optional: dict[str, list[_Line]] = field(default_factory=dict)
+    optional: dict[str, Callable[[], list[_Line]]] = field(default_factory=dict)
+    """An extra's list may be in another file, which is read only if the extra is needed."""
+
+    def of_extra(self, name: str) -> list[_Line]:
+        return self.optional[name]() if name in self.optional else []
 
 
 def read_pyproject(document: Document, manifest: Manifest) -> None:
@@ -120,18 +125,21 @@ def _lines_of(document: Document, texts: Iterable[str]) -> list[_Line]:
     return [_Line(re.sub(r"^-e\s+", "", text), document.origin_of(text)) for text in texts]
 
 
-def _lines_in(path: Path) -> list[_Line]:
-    return [_Line(line, f"{path}:{number}") for number, line in logical_lines(read_requirements_text(path))]
+def _lines_in(paths: Iterable[Path]) -> list[_Line]:
+    numbered = ((path, *each) for path in paths for each in logical_lines(read_requirements_text(path)))
+    return [_Line(line, f"{path}:{number}") for path, number, line in numbered]
 
 
 def _standard_lists(document: Document) -> _Lists:
     project, extras = document.table("project"), document.by_name("project", "optional-dependencies")
-    optional = {name: _lines_of(document, document.each(extras, name, str)) for name in extras}
+    optional: dict[str, Callable[[], list[_Line]]] = {
+        name: partial(_lines_of, document, document.each(extras, name, str)) for name in extras
+    }
     if "optional-dependencies" in _dynamic(document):
         directives = document.by_name("tool", "setuptools", "dynamic", "optional-dependencies")
         for name in directives:
             paths = _dynamic_files(document, document.get(directives, name, dict))
-            optional[name] = [line for path in paths for line in _lines_in(path)]
+            optional[name] = partial(_lines_in, paths)
     required = _lines_of(document, document.each(project, "dependencies", str))
     return _Lists(document.get(project, "name", str), document.folder, required, optional)
 
@@ -178,7 +186,7 @@ def _setup_cfg_lists(path: Path, text: str) -> _Lists | None:
         value = value.strip(" ").replace("%%", "%")
         if value.strip().startswith("file:"):
             names = value.strip().removeprefix("file:").split(",")
-            return [line for name in names for line in _lines_in(path.parent / name.strip())]
+            return _lines_in([path.parent / name.strip() for name in names])
         # On one line, setuptools takes a semicolon for the end of a requirement. A marker after it is plain.
         parts = value.split("\n") if "\n" in value else re.split(r";(?![^;]*[\"'])", value)
         return [
@@ -189,7 +197,8 @@ def _setup_cfg_lists(path: Path, text: str) -> _Lists | None:
 
     options = {key.replace("-", "_"): value for key, value in _section(parser, "options")}
     optional = {
-        canonicalize_name(key): lines(value) for key, value in _section(parser, "options.extras_require")
+        canonicalize_name(key): partial(lines, value)
+        for key, value in _section(parser, "options.extras_require")
     }
     code = path.with_name("setup.py")
     # An argument of setup() wins over the file.
@@ -216,7 +225,7 @@ def _expand(
         pending = [
             *lists.required,
             *more,
-            *(line for name in sorted(taken) for line in lists.optional.get(name, ())),
+            *(line for name in sorted(taken) for line in lists.of_extra(name)),
         ]
         for text, origin in pending:
             if not (entry := manifest.parse(text, origin, [lists.folder])):
@@ -227,7 +236,7 @@ def _expand(
             with manifest.reporting(origin):
                 for name in sorted(entry.extras - taken) if applies(entry.marker, device) else ():
                     taken.add(name)
-                    pending += lists.optional.get(name, ())
+                    pending += lists.of_extra(name)
     return found
 
 

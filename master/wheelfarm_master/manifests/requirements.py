@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from packaging.markers import Marker
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import NormalizedName, canonicalize_name
 
-from wheelfarm_common.model.specs import MAX_NAME_LENGTH, MAX_SPEC_LENGTH
+from wheelfarm_common.model.specs import MAX_NAME_LENGTH, MAX_SPEC_LENGTH, read_requirement
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.manifests.locations import (
     Location,
@@ -183,10 +182,7 @@ def _parse_unnamed(text: str, marker: str, folders: Sequence[Path]) -> Entry:
 @functools.lru_cache(maxsize=4 * MAX_REQUIREMENTS)
 def _parse_named(text: str) -> Entry:
     try:
-        try:
-            requirement = Requirement(text)
-        except ValueError:
-            requirement = Requirement(modernised(text))
+        requirement = read_requirement(text)
         if requirement.url or is_archive(requirement.name):
             raise ValueError
     except (ValueError, RecursionError):
@@ -200,31 +196,3 @@ def _parse_named(text: str) -> Entry:
         raise ValueError(f"A version may have at most {MAX_SPEC_LENGTH} characters. Check it.")
     name = canonicalize_name(requirement.name)
     return Entry(name, requirement.specifier, normalised(requirement.extras), str(requirement.marker or ""))
-
-
-# Spellings that installers took before PEP 440 was enforced, and that published wheels still have.
-_LEGACY_SPELLINGS = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"(?<=[<>=])\s*['\"]([\w.*+!]+)['\"]", r"\1"),  # >='1.0'
-        (r"(?<=[\d*])\s*(?=[<>]|[=!~]=)", ","),  # >=1.0<2
-        (r"(?<=\d)(?:\.[xX]\b|\*)", ".*"),  # ==1.x and !=1.0*
-        (r"(?:\.\*){2,}", ".*"),  # ==1.*.*
-        (r"(~=\s*\d+)(?:\.\*)?(?=\s*(?:[,)]|$))", r"\1.0"),  # ~=1
-        (r"([<>]=?|~=)(\s*[\w.!]+?)(?:\.\*|\+[\w.]+)", r"\1\2"),  # >=1.0.* and >=1.0+local
-        (r"([<>]=?)\s*dev\b", r"\g<1>0.dev0"),  # >dev
-        (r"(\d(?:a|b|rc)\d+)(?:\.0)+\b", r"\1"),  # >=1.0b1.0
-        (r"([<>]=?\s*\d+(?:\.\d+)*)[d-qs-z]\b", r"\1"),  # >=2011k
-        (r",\s*(?=[,)]|$)", ""),  # >=1.0,
-    )
-]
-
-
-def modernised(text: str) -> str:
-    """A requirement with its legacy version clauses written as they were meant."""
-    start, semicolon, marker = text.partition(";")
-    name = re.split(r"[<>=!~]", start, maxsplit=1)[0]
-    clauses = start[len(name) :].rstrip()
-    for pattern, replacement in _LEGACY_SPELLINGS:
-        clauses = pattern.sub(replacement, clauses)
-    return name + clauses + semicolon + marker

@@ -115,7 +115,7 @@ def read_requirements_text(path: Path) -> str:
     """Requirements are ASCII, so a comment in some other encoding does no harm."""
     text = read_text(path, errors="replace")
     if "\0" in text:
-        raise UsageError(f"{path} is not text", "Name a requirements file that is saved as UTF-8.")
+        raise UsageError(f"{path} is not text", "Save it as UTF-8, or name another file.")
     return text
 
 

@@ -20,6 +20,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelfarm_common.model.builds import BuildOrder
+from wheelfarm_common.model.specs import read_requirement
 from wheelfarm_common.model.text import one_line, without_credentials
 from wheelfarm_slave.building.downloads import Downloads
 from wheelfarm_slave.building.errors import CorruptArchiveError, InvalidBuildSystemError, UrlRequirementError
@@ -67,7 +68,7 @@ def applicable_requirement(text: str, markers: dict[str, str], extra: str = "") 
     """The requirement, or None if its marker leaves it out on the target. One with a URL is refused."""
     shown = one_line(without_credentials(text), 200)
     try:
-        requirement = Requirement(text)
+        requirement = read_requirement(text)
         if requirement.marker and not requirement.marker.evaluate({**markers, "extra": extra}):
             return None
     except (InvalidRequirement, ValueError, KeyError, RecursionError):

@@ -92,3 +92,7 @@ def test_setuptools_is_the_backend_unless_another_is_named():
 def test_a_malformed_pyproject_is_named(text):
     with pytest.raises(InvalidBuildSystemError, match=r"pyproject\.toml"):
         parse_build_system(text)
+
+
+def test_a_build_requirement_in_a_legacy_spelling_is_kept():
+    assert str(source.applicable_requirement("setuptools>=40.8.*", {})) == "setuptools>=40.8"

@@ -214,6 +214,14 @@ def test_a_member_of_a_uv_workspace_finds_its_siblings(tmp_path):
     assert source.entry.location.address == str(tmp_path / "parts/lib")
 
 
+def test_the_file_of_an_extra_is_needed_only_with_that_extra(tmp_path):
+    path = tmp_path / "setup.cfg"
+    path.write_text("[options]\ninstall_requires = a; b\n[options.extras_require]\ndocs = file: absent.txt")
+    assert specs(read(path)) == ["a", "b"]
+    with pytest.raises(UsageError, match=r"absent\.txt"):
+        read(path, ["docs"])
+
+
 def test_a_project_whose_setup_py_lists_the_dependencies_says_so(tmp_path):
     (tmp_path / "pyproject.toml").write_text("[tool.black]")
     (tmp_path / "setup.cfg").write_text("[metadata]\nname = app")
@@ -245,6 +253,9 @@ def test_dynamic_dependencies_come_from_their_file_or_are_reported(tmp_path):
         ("pylock.toml", 'lock-version = "2.0"', "lock-version 2.0"),
         ("Pipfile", "[packages]\nweb = 1", "web must be a table"),
         ("Pipfile.lock", '{"default": {}', "not valid JSON"),
+        ("Pipfile.lock", "", "is empty"),
+        ("pdm.lock", "\n", "is empty"),
+        ("pyproject.toml", "[project]\nname =\u00a0'a'", r"line 2.* at .name =\\xa0"),
         ("package.json", '{"version": "1"}', "none of the formats"),
         ("environment.yml", "name: app", "none of the formats"),
         ("setup.cfg", "install_requires = a", "setup.cfg is not valid"),

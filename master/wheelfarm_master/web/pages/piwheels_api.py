@@ -6,10 +6,10 @@ from datetime import UTC
 from typing import Any
 from urllib.parse import urlsplit
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from starlette.responses import JSONResponse, Response
 
+from wheelfarm_common.model.specs import read_requirement
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import without_credentials
 from wheelfarm_master.config.settings import Settings
@@ -38,7 +38,7 @@ def upstream_page(settings: Settings, name: str) -> str:
 def _needed_name(dependency: str, target: Target | None) -> str | None:
     """The project that a Requires-Dist brings in on the target when no extra is asked for."""
     try:
-        requirement = Requirement(dependency)
+        requirement = read_requirement(dependency)
         markers = (target.markers if target else {}) | {"extra": ""}
         is_needed = requirement.marker is None or requirement.marker.evaluate(markers)
     except (ValueError, KeyError, RecursionError):
