@@ -5,10 +5,10 @@ import base64
 import contextlib
 import functools
 import ipaddress
+import math
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from sqlalchemy import Engine
@@ -50,34 +50,44 @@ def hash_in(authorization: bytes) -> str | None:
     return token_hash(password.strip()) if scheme.lower() == b"basic" and user.strip() == USER else None
 
 
-class _Check(NamedTuple):
-    started_at: float
-    is_valid: asyncio.Task[bool]
-
-
 class TokenChecker:
-    """Asks the database about each token at most once in TRUST_SECONDS, however many requests bring it."""
+    """Asks the database about a token at most twice in TRUST_SECONDS, however many requests bring it."""
 
     def __init__(self, database: Engine) -> None:
         self._database = database
         # Threads of its own, so that a stream of wrong tokens can't hold up pages and files.
         self._threads = ThreadPoolExecutor(2, "tokens")
-        self._checks: dict[str, _Check] = {}
+        self._valid_at: dict[str, float] = {}
+        self._checks: dict[str, asyncio.Task[bool]] = {}
 
     async def is_valid(self, digest: str) -> bool:
-        now, check = time.monotonic(), self._checks.get(digest)
-        if check is None or now - check.started_at >= TRUST_SECONDS:
-            check = self._checks[digest] = _Check(now, asyncio.create_task(self._check(digest)))
-        return check.is_valid.result() if check.is_valid.done() else await asyncio.shield(check.is_valid)
+        now = time.monotonic()
+        while (age := now - self._valid_at.get(digest, -math.inf)) >= TRUST_SECONDS:
+            if not await asyncio.shield(self._start_check(digest)):
+                return False
+        if age >= TRUST_SECONDS / 2:
+            # Renewed ahead of time, so that a busy client's requests never wait for it.
+            self._start_check(digest)
+        return True
+
+    def _start_check(self, digest: str) -> asyncio.Task[bool]:
+        if digest not in self._checks:
+            self._checks[digest] = asyncio.create_task(self._check(digest))
+            # Nobody waits for a renewal. If it fails, a later request meets the same error.
+            self._checks[digest].add_done_callback(lambda check: check.cancelled() or check.exception())
+        return self._checks[digest]
 
     async def _check(self, digest: str) -> bool:
-        loop, is_valid = asyncio.get_running_loop(), False
+        loop, started_at = asyncio.get_running_loop(), time.monotonic()
         try:
             is_valid = await with_retries(lambda: loop.run_in_executor(self._threads, self._look_up, digest))
-            return is_valid
         finally:
-            if not is_valid:
-                self._checks.pop(digest, None)
+            del self._checks[digest]
+        if is_valid:
+            self._valid_at[digest] = started_at
+        else:
+            self._valid_at.pop(digest, None)
+        return is_valid
 
     def _look_up(self, digest: str) -> bool:
         with self._database.connect() as connection:

@@ -149,7 +149,7 @@ def test_many_requests_share_one_look_at_the_database(farm, site):
     began = time.monotonic()
     for _ in range(30):
         assert site.get("check-token", authorization=login).status_code == 204
-    assert 1 <= sum(looks) <= 1 + (time.monotonic() - began) / TRUST_SECONDS
+    assert 1 <= sum(looks) <= 1 + 2 * (time.monotonic() - began) / TRUST_SECONDS
 
 
 def test_a_database_that_cannot_be_written_still_admits_and_one_that_is_away_does_not(farm, monkeypatch):
