@@ -117,7 +117,10 @@ BUILT_FOR_REAL = {
 
 
 def report_on(project, builder):
-    return builder(project) if project in BUILT_FOR_REAL else replay(builder, project)
+    if project in BUILT_FOR_REAL:
+        # The replays cover the last resort, which would only build each failing project once more.
+        return builder(project, period_tools_allowed=False)
+    return replay(builder, project)
 
 
 def test_every_recording_is_replayed():

@@ -38,8 +38,8 @@ def test_features_that_a_build_left_out_are_named(builder):
 
 
 def test_a_stale_recipe_is_forgotten(builder):
-    report = builder("missing-header", learned=Recipe(debian_packages=("no-longer-in-debian",)))
-    assert (report.state, report.learned) == (State.BUILT, YAML)
+    report = builder("base", learned=Recipe(debian_packages=("no-longer-in-debian",)))
+    assert (report.state, report.learned) == (State.BUILT, Recipe())
 
 
 def test_an_operators_recipe_applies_and_is_not_learned(builder):
@@ -65,7 +65,7 @@ def test_a_corrupt_sdist_is_not_tried(builder):
 
 def test_a_project_is_never_installed_because_a_log_names_it(private_builder, tmp_path):
     private_builder.upstream.add(make_wheel(tmp_path, "stranger"))
-    diagnosis = private_builder("unknown-module").diagnosis
+    diagnosis = private_builder("unknown-module", period_tools_allowed=False).diagnosis
     assert (diagnosis.reason, diagnosis.subject) == (Reason.MISSING_BUILD_REQUIREMENT, "stranger")
     assert not [request for request in private_builder.upstream.requests if "stranger" in request.path]
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.slots import NATIVE
 from tests.support.wheels import make_wheel
+from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_common.wheels.checks import check_wheel
@@ -30,7 +31,8 @@ def test_a_sound_wheel_is_delivered_with_nothing_to_add(builder, project):
 
 
 def test_runtime_packages_leave_out_what_python_brings(builder):
-    assert builder("several-headers").wheels[0].runtime_packages == ("libyaml-0-2",)
+    recipe = Recipe(debian_packages=("libffi-dev", "libyaml-dev"))
+    assert builder("several-headers", recipe=recipe).wheels[0].runtime_packages == ("libyaml-0-2",)
 
 
 def test_libraries_that_are_opened_by_name_are_runtime_packages(builder):
