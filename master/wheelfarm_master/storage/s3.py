@@ -6,6 +6,7 @@ import errno
 import functools
 import hashlib
 import io
+import logging
 import os
 import threading
 from collections.abc import Iterator
@@ -51,6 +52,7 @@ class Bucket:
                 f"Storage in {self.url} needs boto3, which is not installed",
                 "In wheelfarm's checkout, run `.venv/bin/pip install -c constraints.txt -e '.[s3]'`.",
             ) from None
+        logging.getLogger("botocore").setLevel(logging.WARNING)
         config = Config(
             connect_timeout=3,
             read_timeout=20,
