@@ -12,7 +12,8 @@ from wheelfarm_master.catalogue.choice import withheld_extensions
 from wheelfarm_master.db.tables import wheels
 from wheelfarm_master.queue.attempts import Transition
 from wheelfarm_master.queue.claims import Job
-from wheelfarm_master.upstream.listing import ListedRelease
+from wheelfarm_master.queue.results import JobResult
+from wheelfarm_master.upstream.listing import ListedFile, ListedRelease
 
 ONLY_PURE = Diagnosis(
     Reason.UNKNOWN,
@@ -39,9 +40,22 @@ def fallback_for(job: Job, target: Target) -> Fallback | None:
     if job.forced or not job.upstream_wheels:
         return None
     compiled = withheld_extensions(ListedRelease(Version(job.version), job.upstream_wheels, None), target)
-    return compiled and Fallback(
+    return compiled and Fallback(_gap(compiled, target, "the farm could not build them"))
+
+
+def with_unbuildable_gap(result: JobResult, release: ListedRelease, target: Target) -> JobResult:
+    """With the same warning for a release that has no sdist to try."""
+    is_untried = result.state is State.UPSTREAM and not result.diagnosis and not result.wheels
+    if is_untried and (compiled := withheld_extensions(release, target)):
+        warning = _gap(compiled, target, "upstream has no sdist to build them from")
+        return replace(result, warnings=(*result.warnings, warning))
+    return result
+
+
+def _gap(compiled: ListedFile, target: Target, why: str) -> str:
+    return (
         f"Upstream's wheel for {target.name} is pure Python. It lacks the compiled extensions that PCs get "
-        f"in {compiled.filename}, and the farm could not build them."
+        f"in {compiled.filename}, and {why}."
     )
 
 

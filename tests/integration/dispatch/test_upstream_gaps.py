@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.support.commands import wheelfarm_json
 from tests.support.site import serving
 from tests.support.slaves import queue_job, result_of, wait_for_state
 from tests.support.wheels import make_elf, make_wheel
@@ -74,6 +75,15 @@ def test_without_extensions_the_result_is_upstream_with_a_warning(pc_wheel, farm
     forced = ask(farm, forced=True).job_id
     slave.fail(slave.take(), Reason.COMPILE_ERROR)
     assert result_of(farm, forced).state is State.FAILED
+
+
+def test_without_an_sdist_the_gap_is_still_named(pc_wheel, upstream, environment):
+    upstream.delete_file("fast-1.0.tar.gz")
+    [result] = wheelfarm_json(
+        environment, "build", "fast", "--target", "bookworm-armv7l", "--strict", status=1
+    )
+    assert result["state"] == "upstream"
+    assert pc_wheel.filename in result["warnings"][0]
 
 
 def test_a_forced_build_without_an_sdist_does_not_deny_upstreams_wheel(upstream, farm):

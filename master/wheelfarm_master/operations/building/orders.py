@@ -20,6 +20,7 @@ from wheelfarm_master.manifests.resolver import Resolution, UnavailableError
 from wheelfarm_master.operations.building.hash_checks import check_release
 from wheelfarm_master.operations.building.offers import Sources, TargetOffers
 from wheelfarm_master.operations.examining import examine_result
+from wheelfarm_master.queue.fallback import with_unbuildable_gap
 from wheelfarm_master.queue.jobs import NO_SDIST, NewJob, Priority
 from wheelfarm_master.queue.requests import no_match, place_job, queue_release
 from wheelfarm_master.queue.results import JobResult, matching_jobs, results_of
@@ -80,7 +81,8 @@ class Order:
                 connection, farm.settings, project, version, target, forced=forced, pinned=pinned
             )
         download = self.sources.wheels.files.result
-        return examine_result(farm, result, best_wheel(release, target), download, forced=forced)
+        result = examine_result(farm, result, best_wheel(release, target), download, forced=forced)
+        return with_unbuildable_gap(result, release, target)
 
     def unmatched(self, name: NormalizedName, target: Target, summary: str) -> JobResult:
         project = self.sources.projects.result(name)
