@@ -61,13 +61,14 @@ class Claim:
 # The claim is raw and prepared for the `dispatch` and `scale` benchmarks. The peek and the list of running
 # claims share its parts, so that all three describe a job alike.
 # One index probe for each target, whatever the length of the queue. The inner limit is for the planner, which
-# would take an unknown one for a tenth of the table.
+# would take an unknown one for a tenth of the table. So is the coalesce around the features: it takes a bare
+# `<@` to match almost nothing, and might then sort the whole queue.
 _NEXT = f"""
     SELECT head.id FROM unnest(CAST(:targets AS text[])) AS offered(target), LATERAL (
         SELECT * FROM (
             SELECT id, priority, turn FROM jobs
             WHERE state = 'queued' AND target = offered.target AND priority BETWEEN :first AND :last
-              AND min_memory_mb <= :memory_mb AND features <@ CAST(:features AS text[])
+              AND min_memory_mb <= :memory_mb AND coalesce(features <@ CAST(:features AS text[]), true)
               AND coalesce(not_before <= now(), true)
             ORDER BY priority, turn, id LIMIT {BACKLOG_SHARE} {{locking}}
         ) AS front LIMIT :count
