@@ -16,8 +16,8 @@ from wheelfarm_common.model.targets import BUILT_IN_TARGETS, Target
 from wheelfarm_common.model.text import printable, without_credentials
 from wheelfarm_common.system.host import default_cache, user_path
 from wheelfarm_common.system.systemd import start_logging
+from wheelfarm_slave.sandbox import cgroups, machine
 from wheelfarm_slave.sandbox.host_programs import missing_package
-from wheelfarm_slave.sandbox.machine import check_machine, runnable_architectures
 
 LIBRARIES = {
     "cattrs": "python3-cattr",
@@ -80,7 +80,7 @@ def _require_libraries() -> None:
 
 
 def _require_machine() -> None:
-    if problems := check_machine():
+    if problems := machine.check_machine():
         raise FarmError("\n".join(map(str, problems)))
 
 
@@ -95,6 +95,11 @@ def _serve(arguments: argparse.Namespace) -> int:
     if arguments.config.stat().st_mode & 0o004:
         logging.warning("Every user can read the key in %s. Run chmod 600 on it.", arguments.config)
     _require_machine()
+    if problem := machine.page_size_problem():
+        logging.warning("%s", problem)
+    held = cgroups.take_delegated()
+    for limit, controller in (("memory", "memory"), ("process", "pids")):
+        logging.info("The %s limit is %s", limit, "enforced by a cgroup" if controller in held else "polled")
     configured = arguments.config.parent / user_path(config.cache) if config.cache else None
     Slave(config, _cache(configured)).run()
     return 0
@@ -102,7 +107,11 @@ def _serve(arguments: argparse.Namespace) -> int:
 
 def _doctor(_arguments: argparse.Namespace) -> int:
     _require_machine()
-    print(" ".join(runnable_architectures()))
+    print(" ".join(machine.runnable_architectures()))
+    # Programs read the architectures, so what is meant for people goes to the other stream.
+    for note in (machine.page_size_problem(), machine.describe_limits(cgroups.kernel_controllers())):
+        if note:
+            print(note, file=sys.stderr)
     return 0
 
 

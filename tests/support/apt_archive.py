@@ -27,7 +27,9 @@ class _QuietHandler(SimpleHTTPRequestHandler):
 class AptArchive:
     """Put packages in `pool`, and call `publish`."""
 
-    def __init__(self, folder, suite, architecture):
+    def __init__(self, folder, suite, architecture, *, old_key=False):
+        """An old key has signed itself with SHA-1, as Raspbian's has."""
+        self._old_key = old_key
         self._folder, self._suite, self._architecture = folder, suite, architecture
         self.pool = folder / "pool"
         self.pool.mkdir(parents=True)
@@ -38,7 +40,10 @@ class AptArchive:
     def __enter__(self):
         # gpg's socket needs a short path.
         self._keys = tempfile.TemporaryDirectory()
-        self._gpg("--passphrase", "", "--quick-generate-key", "Test archive", "ed25519")
+        digest, kind = ("SHA1", "rsa2048") if self._old_key else ("SHA256", "ed25519")
+        self._gpg(
+            "--passphrase", "", "--cert-digest-algo", digest, "--quick-generate-key", "Test archive", kind
+        )
         self.keyring = base64.b64encode(self._gpg("--export")).decode()
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
         return self
@@ -74,7 +79,9 @@ class AptArchive:
             f"Architectures: {self._architecture}\n"
             f"SHA256:\n {hashlib.sha256(packages).hexdigest()} {len(packages)} {listing}\n"
         )
-        (suite / "InRelease").write_bytes(self._gpg("--clearsign", input=release.encode()))
+        (suite / "InRelease").write_bytes(
+            self._gpg("--digest-algo", "SHA256", "--clearsign", input=release.encode())
+        )
 
     def _gpg(self, *arguments, **options):
         return _output("gpg", "--batch", "--homedir", self._keys.name, *arguments, **options)

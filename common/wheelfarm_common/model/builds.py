@@ -117,6 +117,8 @@ class BuildOrder:
     """False when a recipe says `period_tools = false`, so that no repair may turn them on."""
     examine: GivenWheel | None = None
     """A wheel to try first. The sdist, whose URL may then be empty, is built only if that one is no good."""
+    updated_to: int = 0
+    """The roots should have the updates that the archives had at this Unix time. A slave may ignore it."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ PRIVATE_NAMES = "private-names"
 FEATURES: dict[str, Callable[[BuildOrder], object]] = {
     # No order shows this. The master finds out when the build asks for a private name.
     PRIVATE_NAMES: lambda order: False,
+    "archives": lambda order: order.target.archives,
     "no-period-tools": lambda order: not order.period_tools_allowed,
     "patches": lambda order: order.recipe.patches,
     "config-settings": lambda order: order.recipe.config_settings,

@@ -27,6 +27,24 @@ _LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 _FOLDER_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,62}")
 
 
+def _check_words(*words: str) -> None:
+    for word in words:
+        if not _FOLDER_NAME.fullmatch(word):
+            raise ValueError(f"{word!r} may hold only lower-case letters, digits, '.', '_' and '-'")
+
+
+@dataclass(frozen=True)
+class Archive:
+    """One line of apt's sources."""
+
+    mirror: str
+    suite: str
+    components: tuple[str, ...] = ("main",)
+
+    def __post_init__(self) -> None:
+        _check_words(self.suite, *self.components)
+
+
 @dataclass(frozen=True)
 class Target:
     name: str
@@ -38,15 +56,15 @@ class Target:
     mirror: str | None = None
     """An apt archive's URL. None is Debian's own."""
     keyring: str | None = None
-    """The archive's keyring in base64, so that a job can carry it to any slave."""
+    """The keys of all its archives in base64, so that a job can carry it to any slave."""
     components: tuple[str, ...] = ("main",)
     always_tag: bool | None = None
     """Overrides the farm's setting of that name. Only the master reads it."""
+    archives: tuple[Archive, ...] = ()
+    """Further archives, beside the mirror."""
 
     def __post_init__(self) -> None:
-        for word in (self.name, self.suite, *self.components):
-            if not _FOLDER_NAME.fullmatch(word):
-                raise ValueError(f"{word!r} may hold only lower-case letters, digits, '.', '_' and '-'")
+        _check_words(self.name, self.suite, *self.components)
         if self.architecture not in ARCHITECTURES:
             raise ValueError(f"architecture must be one of {', '.join(ARCHITECTURES)}")
         if not re.fullmatch(r"3\.\d{1,2}\.\d{1,3}", self.python):

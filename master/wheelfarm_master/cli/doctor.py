@@ -69,15 +69,17 @@ def _builds(settings: Settings) -> str:
     )
     if done.returncode:
         raise FarmError(done.stderr.strip().removeprefix("Error: "))
+    notes = " ".join(done.stderr.split())
     runnable = [
         name for name, target in settings.targets.items() if target.architecture in done.stdout.split()
     ]
     if settings.default_target not in runnable:
         raise FarmError(
             f"This machine can't run {settings.default_target}",
-            "Install the emulator with `sudo apt install qemu-user-static`, or enroll a slave that can.",
+            "Install the emulator with `sudo apt install qemu-user-static`, or enroll a slave that can. "
+            + notes,
         )
-    return f"this machine can build for {', '.join(runnable)}"
+    return f"this machine can build for {', '.join(runnable)}. {notes}"
 
 
 _CHECKS: dict[str, Callable[[Settings], str]] = {

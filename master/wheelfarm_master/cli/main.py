@@ -71,6 +71,7 @@ SECTIONS = {
         "check": Entry("maintenance", "Compare the store, the database and the export."),
         "prune": Entry("maintenance", "Delete old failed logs, and old or unused wheels."),
         "move-store": Entry("maintenance", "Move the farm's files to a bucket, or back."),
+        "refresh": Entry("refresh", "Update the slaves' Debian packages."),
         "completion": Entry("main", "Print a shell's completion script."),
     },
 }

@@ -17,8 +17,9 @@ from wheelfarm_common.model.builds import MAX_MEMORY_MB
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.records import from_json, to_json
-from wheelfarm_common.system.user_files import read_text, read_toml, refuse_unknown_keys, suggestion
+from wheelfarm_common.system.user_files import read_text, read_toml, refuse_unknown_keys
 from wheelfarm_master.config.settings import Settings
+from wheelfarm_master.config.targets import unknown_target_remedy
 
 KEYS = ("versions", "targets", *(field.name for field in dataclasses.fields(Recipe)))
 MAX_RECIPE_BYTES = 64 * 1024
@@ -132,7 +133,9 @@ def _section(table: dict[str, Any], file: Path, settings: Settings) -> Section:
         raise UsageError(f"In {file}, {error}", "See docs/reference/recipes.md.") from None
     for target in section.targets:
         if target not in settings.targets:
-            raise UsageError(f"Unknown target {target!r} in {file}", suggestion(target, settings.targets))
+            raise UsageError(
+                f"Unknown target {target!r} in {file}", unknown_target_remedy(target, settings.targets)
+            )
     return section
 
 

@@ -15,7 +15,7 @@ from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS, Target
 from wheelfarm_common.model.text import without_credentials
 from wheelfarm_common.system.host import default_cache
-from wheelfarm_common.system.user_files import suggestion
+from wheelfarm_master.config.targets import unknown_target_remedy
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Settings:
     build_processes: int = 1024
     log_limit_mb: int = 64
     min_free_mb: int = 256
+    refresh_days: int = 7
 
     export_dir: Path | None = None
     access_log: Path | None = None
@@ -82,7 +83,7 @@ class Settings:
         """A target by name, or the default one."""
         name = self.default_target if name is None else name
         if name not in self.targets:
-            raise UsageError(f"Unknown target {name!r}", suggestion(name, self.targets))
+            raise UsageError(f"Unknown target {name!r}", unknown_target_remedy(name, self.targets))
         return self.targets[name]
 
 

@@ -19,6 +19,7 @@ from wheelfarm_master.queue.build_orders import unusable_recipe, write_order
 from wheelfarm_master.queue.claims import Capacity, Claim, Job, claim_jobs, next_job
 from wheelfarm_master.queue.examinations import end_unexamined, has_slave_for
 from wheelfarm_master.queue.jobs import NO_SDIST, record_features, record_recipe
+from wheelfarm_master.queue.root_updates import updated_to
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Assigner:
         self._database = database
         self._settings = settings
         self._claims = 0
+        self._updated_to = 0
 
     def fill(self, free_slots: Sequence[FreeSlot]) -> list[Assignment | None]:
         """One job for each free slot, where there is one. A single commit covers them all."""
@@ -62,6 +64,8 @@ class Assigner:
                     self._claims += len(claims)
                     if not claims:
                         exhausted.add(capacity)
+                    elif not filled:
+                        self._updated_to = updated_to(connection, self._settings)
                     for claim in claims:
                         if assignment := self._assign(connection, claim, capacity):
                             filled[claim.slave] = assignment
@@ -109,7 +113,8 @@ class Assigner:
             order = write_order(self._settings, job, job.sdist or Sdist("", ""), recipe)
             if wheel := pc_wheel(job.upstream_wheels, order.target):
                 order = replace(order, pc_wheel=Sdist(wheel.filename, wheel.url, wheel.hashes))
-            return _WrittenOrder(replace(order, examine=job.examine), recipe.digest)
+            order = replace(order, examine=job.examine, updated_to=self._updated_to)
+            return _WrittenOrder(order, recipe.digest)
         except UsageError as error:
             return unusable_recipe(job.project, error)
 

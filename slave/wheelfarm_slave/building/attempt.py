@@ -79,7 +79,9 @@ class Attempt:
         self._resources = ExitStack()
         self.log = self._resources.enter_context(closing(BuildLog(slot.log, order.limits.log_bytes)))
         self._downloads = self._resources.enter_context(closing(Downloads(order.upstream)))
-        cache = self._resources.enter_context(Cache(slot.cache, slot.cache_limit_mb, self._announce))
+        cache = self._resources.enter_context(
+            Cache(slot.cache, slot.cache_limit_mb, self._announce, order.updated_to)
+        )
         self.roots = Roots(order.target, cache, self._announce)
         self._native = NativeBuild(self.roots, self._downloads)
         self.environments = Environments(self.roots, order.upstream, self._downloads, slot.farm)

@@ -6,13 +6,13 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 from wheelfarm_common.model.errors import FarmError, TargetError
 from wheelfarm_common.model.recipes import DEBIAN_PACKAGE
-from wheelfarm_common.model.targets import Target
+from wheelfarm_common.model.targets import Archive, Target
 from wheelfarm_common.model.text import one_line, without_credentials
 from wheelfarm_slave.roots.cache import Cache, cache_key
 from wheelfarm_slave.sandbox import machine
@@ -31,11 +31,15 @@ Acquire::Languages "none";
 Acquire::Retries "2";
 Debug::NoLocking "true";
 """
+# apt 3 refuses a key that signed itself with SHA-1, as Raspbian's did. An archive still may not sign with it.
+_OLD_KEY_POLICY = '[hash_algorithms]\nsha1.second_preimage_resistance = "always"\n'
+_POLICY_FILE = "etc/apt/sequoia.config"
 
 
 def archive_key(target: Target) -> str:
     """Stands for all that decides a target's packages. Targets that agree on it share their roots."""
-    return cache_key(target.suite, target.machine.debian, target.mirror, target.keyring, target.components)
+    first = (target.suite, target.machine.debian, target.mirror, target.keyring, target.components)
+    return cache_key(*first, *map(_source_line, target.archives))
 
 
 def write_apt_state(target: Target, state: Path, *, with_updates: bool = True) -> None:
@@ -48,42 +52,52 @@ def write_apt_state(target: Target, state: Path, *, with_updates: bool = True) -
     ):
         (state / name).mkdir(parents=True)
     (state / "status").touch()
-    keyring = _keyring(target)
-    suffix = "asc" if keyring.lstrip().startswith(b"-----BEGIN") else "gpg"
-    (state / f"etc/apt/trusted.gpg.d/archive.{suffix}").write_bytes(keyring)
+    for number, keyring in enumerate(_keyrings(target)):
+        suffix = "asc" if keyring.lstrip().startswith(b"-----BEGIN") else "gpg"
+        (state / f"etc/apt/trusted.gpg.d/archive-{number}.{suffix}").write_bytes(keyring)
+    if target.keyring is not None:
+        (state / _POLICY_FILE).write_text(_OLD_KEY_POLICY)
     host_settings = [
         line for line in run_program(["apt-config", "dump"]).stdout.splitlines() if _HOST_SETTING.match(line)
     ]
     architecture = target.machine.debian
     settings = f'{_SETTINGS}APT::Architecture "{architecture}";\nAPT::Architectures "{architecture}";\n'
-    sources = _sources(target) if with_updates else _sources(target).partition("\n")[0]
+    first, *updates = _base_sources(target).splitlines()
+    further = [_source_line(each) for each in target.archives if with_updates or each.suite == target.suite]
+    sources = "\n".join([first, *(updates if with_updates else ()), *further])
     for name, text in (("apt.conf", settings + "\n".join(host_settings)), ("sources.list", sources)):
         # A mirror's or a proxy's URL may hold a password.
         (state / "etc/apt" / name).touch(mode=0o600)
         (state / "etc/apt" / name).write_text(text + "\n")
 
 
-def _keyring(target: Target) -> bytes:
+def _keyrings(target: Target) -> Iterator[bytes]:
     if target.keyring is not None:
         try:
-            return base64.b64decode(target.keyring)
+            yield base64.b64decode(target.keyring)
         except binascii.Error:
             raise TargetError(
                 f"The keyring of {target.name} is damaged", "Check the target's settings."
             ) from None
-    if not machine.DEBIAN_KEYRING.is_file():
-        raise machine.missing_keyring()
-    return machine.DEBIAN_KEYRING.read_bytes()
+    if target.keyring is None or target.archives:
+        if not machine.DEBIAN_KEYRING.is_file():
+            raise machine.missing_keyring()
+        yield machine.DEBIAN_KEYRING.read_bytes()
 
 
-def _sources(target: Target) -> str:
+def _source_line(archive: Archive) -> str:
+    return f"deb {archive.mirror.replace(' ', '%20')} {archive.suite} {' '.join(archive.components)}"
+
+
+def _base_sources(target: Target) -> str:
     if target.mirror is not None:
-        return f"deb {target.mirror.replace(' ', '%20')} {target.suite} {' '.join(target.components)}"
+        return _source_line(Archive(target.mirror, target.suite, target.components))
     # mmdebstrap knows Debian's archives, those for updates and security too. It installs nothing here.
     with tempfile.TemporaryDirectory() as folder:
         result = run_program(
             [
-                *("mmdebstrap", "--mode=chrootless", "--variant=extract", "--skip=update", "--quiet"),
+                *("mmdebstrap", "--mode=chrootless", "--variant=extract", "--quiet"),
+                "--skip=update,check/chrootless",
                 f"--architectures={target.machine.debian}",
                 f"--components={','.join(target.components)}",
                 '--setup-hook=cp "$1"/etc/apt/sources.list "$1"/..',
@@ -99,6 +113,7 @@ def _sources(target: Target) -> str:
 
 
 _CONTENTS_LIFETIME = 30 * 86400
+_RETRY_SECONDS = 3600
 _CONTENTS_PLACES = {"Contents": "$(COMPONENT)/Contents-$(ARCHITECTURE)", "Flat": "Contents-$(ARCHITECTURE)"}
 _PLANNED_FILE = re.compile(r"^'.+' (\S+\.deb) \d+ ?(\S*)", re.MULTILINE)
 
@@ -174,12 +189,40 @@ class Apt:
             self._generation = (self._generation or 0) + 1
             return self._download(packages, status, folder)
 
+    def updates(self, status: Path) -> list[str] | None:
+        """The packages in dpkg's status file that have a newer version. None if the archive can't say now."""
+        try:
+            lists = self._lists()
+        except ArchiveError:
+            return None
+        if (self._generation or 0) < self._cache.updated_to:
+            return None
+        listed = _run_apt("apt", lists, "list", "--upgradable", f"-oDir::State::status={status}")
+        return None if listed.returncode else re.findall(r"^(\S+)/", listed.stdout, re.MULTILINE)
+
     def _lists(self) -> Path:
         """Lists never change under a reader: a refresh makes the next generation of them."""
         if self._generation is None:
-            known = self._cache.keys("lists", self._key)
-            self._generation = max((int(key.rpartition("-")[2]) for key in known), default=0)
-        key = f"{self._key}-{self._generation}"
+            known, wanted = self._cache.newest_generation("lists", self._key), self._cache.updated_to
+            keeps_known = known is not None and (known >= wanted or not self._refresh(wanted))
+            self._generation = known if keeps_known else wanted
+        return self._lists_of(self._generation or 0)
+
+    def _refresh(self, generation: int) -> bool:
+        """An archive that is down must not stop builds that have all they need, nor delay each of them."""
+        failed = cache_key("failed refresh", self._key, generation)
+        if self._cache.recall(failed, _RETRY_SECONDS) is not None:
+            return False
+        try:
+            self._lists_of(generation)
+        except ArchiveError as error:
+            self._progress(f"going on without updates. {error.cause}")
+            self._cache.remember(failed, error.cause)
+            return False
+        return True
+
+    def _lists_of(self, generation: int) -> Path:
+        key = f"{self._key}-{generation}"
         return self._cache.entry("lists", key, partial(self._update, "package lists", []))
 
     def _update(self, what: str, options: list[str], state: Path, *, with_updates: bool = True) -> None:
@@ -240,9 +283,16 @@ def _keep(package: Path, content: Path) -> None:
 
 
 def _run_apt(program: str, state: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
+    command, environment = apt_command(program, state, *arguments)
+    return run_program(command, environment=environment)
+
+
+def apt_command(program: str, state: Path, *arguments: str) -> tuple[list[str], dict[str, str]]:
+    """The command line and the environment that keep one of apt's programs to a private state."""
     places = (f"-oDir={state}", f"-oDir::State::status={state}/status")
     # Without Pattern-Only, apt reads a name that it does not know as a regular expression.
-    return run_program(
-        [program, "-q", *places, "-oAPT::Cmd::Pattern-Only=true", *arguments],
-        environment={"APT_CONFIG": str(state / "etc/apt/apt.conf")},
-    )
+    command = [program, "-q", *places, "-oAPT::Cmd::Pattern-Only=true", *arguments]
+    environment = {"APT_CONFIG": str(state / "etc/apt/apt.conf")}
+    if (state / _POLICY_FILE).exists():
+        environment["APT_SEQUOIA_CRYPTO_POLICY"] = str(state / _POLICY_FILE)
+    return command, environment

@@ -40,12 +40,23 @@ def cache_key(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def generation_key(key: str, generation: int) -> str:
+    """An entry never changes, so its update is another. A generation is the Unix time of an update."""
+    return f"{key}-{generation}" if generation else key
+
+
 class Cache:
     """One user's view of the cache. What it hands out stays until it is closed."""
 
     def __init__(
-        self, path: Path, limit_mb: int | None = None, on_wait: Callable[[str], None] = lambda text: None
+        self,
+        path: Path,
+        limit_mb: int | None = None,
+        on_wait: Callable[[str], None] = lambda text: None,
+        updated_to: int = 0,
     ) -> None:
+        self.updated_to = updated_to
+        """The oldest generation of package lists and layers that this user takes without a check."""
         self.path = path.absolute()
         self._entries = self.path / _FORMAT
         self._limit_mb = limit_mb
@@ -85,6 +96,10 @@ class Cache:
         """The keys of finished entries that start with the prefix."""
         found = (self._entries / kind).glob(f"{prefix}*")
         return [entry.name for entry in found if entry.suffix not in (_MAKING, _EVICTED)]
+
+    def newest_generation(self, kind: str, key: str) -> int | None:
+        """Among the entries named by `generation_key`, or None if there are none."""
+        return max((int(found.partition("-")[2] or 0) for found in self.keys(kind, key)), default=None)
 
     def entry(self, kind: str, key: str, make: Callable[[Path], None]) -> Path:
         """The entry's content. If there is none, `make` fills an empty folder while other users wait."""

@@ -13,7 +13,7 @@ from wheelfarm_common.model.targets import SUITES, Target
 from wheelfarm_common.wheels.elf import read_elf
 from wheelfarm_slave.roots import finishing
 from wheelfarm_slave.roots.apt import Apt, UnknownPackageError, archive_key
-from wheelfarm_slave.roots.cache import Cache, cache_key
+from wheelfarm_slave.roots.cache import Cache, cache_key, generation_key
 from wheelfarm_slave.roots.unpacking import STATUS, installed_versions, unpack
 from wheelfarm_slave.sandbox import machine
 from wheelfarm_slave.sandbox.root import Root
@@ -145,9 +145,27 @@ class Roots:
         # The versions below are part of the key: a root that is made again may differ from the evicted one.
         key = cache_key(archive_key(self.target), packages, dict(below.packages))
         if key not in self._stacked:
-            layer = self.cache.entry("layers", key, functools.partial(self._make_layer, below, packages))
+            make = functools.partial(self._make_layer, below, packages)
+            layer = self.cache.entry("layers", generation_key(key, self._generation(key)), make)
             self._stacked[key] = Root(self.target, (layer, *below.folders), installed_versions(layer))
         return self._stacked[key]
+
+    def _generation(self, key: str) -> int:
+        """That of the newest layer, unless it is due for a check and the archive has updates for it."""
+        known, wanted = self.cache.newest_generation("layers", key), self.cache.updated_to
+        if known is None or known >= wanted:
+            return known or wanted
+        checked = cache_key(key, known, wanted)
+        if self.cache.find("checked-layers", checked):
+            return known
+        layer = self.cache.find("layers", generation_key(key, known))
+        updates = self.apt.updates(layer / STATUS) if layer else None
+        if updates:
+            self.progress(f"taking updates of {', '.join(updates)} for {self.target.name}")
+            return wanted
+        if updates is not None:
+            self.cache.entry("checked-layers", checked, lambda _: None)
+        return known
 
     def _make_layer(self, below: Root, packages: Sequence[str], layer: Path) -> None:
         plain = {RUNTIME_PACKAGES: "the runtime root", BUILD_PACKAGES: "the build root"}

@@ -57,6 +57,8 @@ def prepare_scratch(scratch: Path, layers: Sequence[Path]) -> None:
 def namespace_command(target: Target, layer_count: int, changes_mb: int) -> list[str]:
     """The first half of the command line. It leaves the overlay at `root` in the scratch folder."""
     rule, personality = "", []
+    if target.architecture != "aarch64" and (problem := machine.page_size_problem()):
+        raise problem
     if machine.is_emulated(target.architecture):
         rule = machine.binfmt_rule(target.architecture) or ""
         if not rule:

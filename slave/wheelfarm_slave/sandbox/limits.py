@@ -1,4 +1,4 @@
-"""The limits of one sandboxed command, held by measuring it, since a slave often has no cgroup of its own."""
+"""The limits of one sandboxed command. A cgroup holds those that it can, and the rest are measured."""
 
 import os
 import resource
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+from wheelfarm_slave.sandbox.cgroups import CONTROLLERS, SandboxCgroup
 from wheelfarm_slave.sandbox.host_programs import disk_usage
 from wheelfarm_slave.sandbox.profile import Profile, read_sample
 
@@ -48,6 +49,7 @@ class Watchdog:
     ) -> None:
         self._profile = profile
         self._init = init
+        self._cgroup = SandboxCgroup()
         self._proc = proc
         self._limits = limits
         self._writable = writable
@@ -56,7 +58,9 @@ class Watchdog:
         self._next_disk_check = self._started + _DISK_INTERVAL
 
     def set_kernel_limits(self) -> None:
-        """Backstops for what happens between two measurements. Every later process inherits them."""
+        """The cgroup, and backstops for the time between two measurements. Later processes inherit them."""
+        memory = self._limits.memory_mb and self._limits.memory_mb * _MEGABYTE
+        self._cgroup.confine(self._init, {"memory": memory, "pids": self._limits.processes})
         limits = {resource.RLIMIT_CORE: 0}
         if self._limits.processes is not None:
             limits[resource.RLIMIT_NPROC] = self._limits.processes * 2
@@ -78,16 +82,28 @@ class Watchdog:
         if now < self._next_sample:
             return None
         processes = self._processes()
-        exceeded = self._check_processes(processes)
+        exceeded = self._check_cgroup() or self._check_processes(processes)
         if self._profile and processes:
             self._profile.add(filter(None, map(read_sample, processes)))
         self._next_sample = time.monotonic() + INTERVAL
         if exceeded is None and now >= self._next_disk_check:
-            exceeded = self.check_disk(processes)
+            exceeded = self._check_disk(processes)
             self._next_disk_check = now + max(_DISK_INTERVAL, (time.monotonic() - now) * _DISK_REST_FACTOR)
         return exceeded
 
-    def check_disk(self, processes: Sequence[Path] = ()) -> Exceeded | None:
+    def check_ended(self) -> Exceeded | None:
+        """The limit that the command passed in its last moments, if any."""
+        return self._check_cgroup() or self._check_disk()
+
+    def close(self) -> None:
+        self._cgroup.close()
+
+    def _check_cgroup(self) -> Exceeded | None:
+        if self._cgroup.has_refused("memory"):
+            return Exceeded.MEMORY
+        return Exceeded.PROCESSES if self._cgroup.has_refused("pids") else None
+
+    def _check_disk(self, processes: Sequence[Path] = ()) -> Exceeded | None:
         if self._limits.disk_mb is None:
             return None
         used = disk_usage(self._writable) + _unlinked_bytes(processes)
@@ -106,6 +122,8 @@ class Watchdog:
 
     def _check_processes(self, processes: Sequence[Path]) -> Exceeded | None:
         limits = self._limits
+        if self._cgroup.controllers == CONTROLLERS:
+            return None
         threads, resident_kb = _sum_fields(processes, "status", (b"Threads", b"VmRSS"))
         if limits.processes is not None and max(threads, len(processes)) > limits.processes:
             return Exceeded.PROCESSES

@@ -1,6 +1,7 @@
 """What this machine can run, natively or under qemu-user, and what it lacks. Cheap to import."""
 
 import functools
+import mmap
 import os
 import shutil
 import sys
@@ -8,12 +9,14 @@ from pathlib import Path
 
 from wheelfarm_common.model.errors import FarmError, MachineError
 from wheelfarm_common.model.targets import ARCHITECTURES
+from wheelfarm_slave.sandbox import cgroups
 from wheelfarm_slave.sandbox.host_programs import DEBIAN_PACKAGES, missing_package, run_program
 
 DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _CERTIFICATES = Path("/etc/ssl/certs/ca-certificates.crt")
 _BINFMT_RULES = Path("/usr/lib/binfmt.d")
 _ARM32 = ("armv7l", "armv6l")
+_SMALL_PAGE = 4096
 
 
 @functools.cache
@@ -43,7 +46,32 @@ def binfmt_rule(architecture: str) -> str | None:
 
 
 def runnable_architectures() -> tuple[str, ...]:
-    return tuple(name for name in ARCHITECTURES if not is_emulated(name) or binfmt_rule(name))
+    # Debian aligns only aarch64's programs for larger pages, and an emulator does not make up for that.
+    fitting = ARCHITECTURES if mmap.PAGESIZE == _SMALL_PAGE else ("aarch64",)
+    return tuple(name for name in fitting if not is_emulated(name) or binfmt_rule(name))
+
+
+def page_size_problem() -> MachineError | None:
+    if mmap.PAGESIZE == _SMALL_PAGE:
+        return None
+    return MachineError(
+        f"This kernel has {mmap.PAGESIZE // 1024} KiB pages, so it can build only for aarch64",
+        "For the 32-bit targets, boot a kernel with 4 KiB pages. "
+        "On a Pi 5, add kernel=kernel8.img to /boot/firmware/config.txt, and restart.",
+    )
+
+
+def describe_limits(controllers: frozenset[str]) -> str:
+    """How a slave with those cgroup controllers holds builds to their limits, and how to do better."""
+    if controllers == cgroups.CONTROLLERS:
+        return "Under its systemd unit, a slave has a cgroup enforce the memory and process limits."
+    if controllers:
+        return (
+            "Under its systemd unit, a slave has a cgroup enforce the process limit. Memory is polled, as "
+            "the memory cgroup is off. To turn it on, add cgroup_enable=memory to the kernel's command line "
+            "(on a Pi, the one line of /boot/firmware/cmdline.txt), and restart."
+        )
+    return "The memory and process limits are polled, because this machine has no cgroup v2 to delegate."
 
 
 def certificate_bundle() -> Path | None:

@@ -118,7 +118,8 @@ class _Sandbox:
                 ],
                 cwd=folder,
                 # bubblewrap stays in the sandbox as its first process, where its environment can be read.
-                env={"PATH": "/usr/bin:/bin:/usr/sbin:/sbin"},
+                # The kernel's newer way to mount limits an option to 256 bytes, too few for the layers.
+                env={"PATH": "/usr/bin:/bin:/usr/sbin:/sbin", "LIBMOUNT_FORCE_MOUNT2": "always"},
                 stdin=subprocess.DEVNULL if output else None,
                 stdout=subprocess.PIPE if output else None,
                 stderr=subprocess.STDOUT if output else None,
@@ -138,8 +139,9 @@ class _Sandbox:
             init = json.loads(self._status.readline())["child-pid"]
             handle = os.pidfd_open(init)
             self._stack.callback(os.close, handle)
-            self._stack.callback(_kill_namespace, handle)
             watchdog = Watchdog(init, limits, writable, proc, profile)
+            self._stack.callback(watchdog.close)
+            self._stack.callback(_kill_namespace, handle)
             watchdog.set_kernel_limits()
             self._gate.write(b"\n")
         except (ValueError, ProcessLookupError, FileNotFoundError, BrokenPipeError):
@@ -154,7 +156,7 @@ class _Sandbox:
                 raise self._failure_to_start()
             if b"Exec format error" in self._last_output:
                 raise self._failure_to_start()
-        return CommandResult(exit_status, exceeded or watchdog.check_disk())
+        return CommandResult(exit_status, exceeded or watchdog.check_ended())
 
     def _supervise(self, watchdog: Watchdog) -> Exceeded | None:
         ended = os.pidfd_open(self._process.pid)

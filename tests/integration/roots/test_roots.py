@@ -11,11 +11,12 @@ import pytest
 from tests.support.apt_archive import AptArchive
 from tests.support.slots import NATIVE, shared_cache
 from wheelfarm_common.model.errors import MachineError, TargetError
-from wheelfarm_common.model.targets import BUILT_IN_TARGETS
-from wheelfarm_slave.roots.apt import ArchiveError, UnknownPackageError
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS, Archive
+from wheelfarm_slave.roots.apt import ArchiveError, UnknownPackageError, apt_command, write_apt_state
 from wheelfarm_slave.roots.cache import Cache
 from wheelfarm_slave.roots.contents import FileIndex
 from wheelfarm_slave.roots.target_roots import RUNTIME_PACKAGES, Roots
+from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.machine import DEBIAN_KEYRING
 from wheelfarm_slave.sandbox.runner import CommandResult, capture
 
@@ -101,6 +102,52 @@ def test_two_slaves_make_one_root_from_a_targets_own_archive_and_follow_its_chan
 
         with pytest.raises(MachineError, match=r"has Python 3\.11"):
             Roots(replace(archive.target, python="3.9.2"), one).runtime()
+
+        def greeting_root(updated_to):
+            with Cache(one.path, updated_to=updated_to) as cache:
+                return Roots(archive.target, cache, stages.append).runtime(["greeting"])
+
+        archive.add("greeting", "3", {"usr/share/greeting": "updated"})
+        archive.publish()
+        assert greeting_root(0) == root
+        refreshed = greeting_root(100)
+        assert refreshed.added == {"greeting": "3"}
+        assert refreshed.folders[1:] == root.folders[1:], "a layer without updates is kept"
+        assert capture(root, ["cat", "/usr/share/greeting"])[1] == "hello again", "one in use is undisturbed"
+
+        shutil.rmtree(tmp_path / "archive/dists")
+        assert greeting_root(200) == refreshed
+        assert stages[-1].startswith("going on without updates")
+
+
+def test_packages_come_from_each_of_a_targets_archives(archive, tmp_path):
+    with AptArchive(tmp_path / "second", NATIVE.suite, NATIVE.machine.debian) as second:
+        for served, name in ((archive, "greeting"), (second, "camera")):
+            served.add(name, "1", {})
+            served.publish()
+        keys = base64.b64encode(base64.b64decode(archive.keyring) + base64.b64decode(second.keyring)).decode()
+        target = replace(archive.target, keyring=keys, archives=(Archive(second.url, NATIVE.suite),))
+        with Cache(tmp_path / "cache") as cache:
+            assert not Roots(archive.target, cache).apt.has("camera")
+            files = Roots(target, cache).apt.download(["greeting", "camera"], None, tmp_path)
+    assert sorted(file.name for file in files) == ["camera_1_all.deb", "greeting_1_all.deb"]
+
+
+def test_apt_3_takes_an_operators_key_that_signed_itself_with_sha1(roots, tmp_path):
+    trixie = Roots(replace(NATIVE, name="newer", suite="trixie", python="3.13.5"), roots.cache).runtime(
+        ["apt"]
+    )
+    state = tmp_path / "state"
+    with AptArchive(tmp_path / "archive", NATIVE.suite, NATIVE.machine.debian, old_key=True) as old:
+        old.add("greeting", "1", {})
+        old.publish()
+        write_apt_state(replace(NATIVE, mirror=old.url, keyring=old.keyring), state)
+        command, environment = apt_command("apt-get", state, "update")
+        options = {"mounts": [Mount(state, str(state), writable=True)], "network": True}
+        refused = capture(trixie, command, environment={"APT_CONFIG": environment["APT_CONFIG"]}, **options)
+        taken = capture(trixie, command, environment=environment, **options)
+    assert refused[0].exit_status and "SHA1" in refused[1]
+    assert taken[0] == CommandResult(0), taken[1]
 
 
 @pytest.mark.emulated
