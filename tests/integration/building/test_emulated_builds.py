@@ -40,6 +40,7 @@ def sections(binary):
 def test_an_extension_is_built_for_the_target_and_imports_there(bench, name):
     target = BUILT_IN_TARGETS[name]
     result = bench.build(bench.order("c-extension", target=target))
+    assert "run natively: pip and the shell, the compilers, the gcc driver, pkg-config, Python" in result.log
     segments = ELFFile(io.BytesIO(extension(result))).iter_segments("PT_LOAD")
     assert all(segment["p_align"] >= 16384 for segment in segments)
     assert result.trial.wheels[0].name == f"c_extension-1.0-{target.abi}-{target.abi}-{target.platform}.whl"
@@ -80,3 +81,13 @@ def test_compilers_of_another_version_stay_emulated():
         assert "emulated: the compilers, since binutils" in toolbox.remark
         assembler = toolbox.root.locate("/usr/bin/as")
         assert assembler == root.locate("/usr/bin/as")
+
+
+def test_a_protected_function_with_alloca_gets_the_targets_own_layout_on_aarch64():
+    source = "void use(char *); void f(int n) { char a[n], b[8]; use(a); use(b); }"
+    script = f"cd /tmp; echo '{source}' > a.c; gcc -O2 -fstack-protector-strong -fno-ident -S a.c -o -"
+    with Cache(shared_cache()) as cache:
+        roots = Roots(BUILT_IN_TARGETS["bookworm-aarch64"], cache)
+        native = capture(with_native_tools(roots, roots.build(), {}).root, ["sh", "-c", script])
+        assert native == capture(roots.build(), ["sh", "-c", script])
+    assert "__stack_chk_fail" in native[1]

@@ -196,3 +196,14 @@ def test_a_device_installs_and_imports_a_wheel_and_has_no_compiler(bench):
     )
     assert run_on_device(NATIVE, shared_cache(), ["sh", "-c", script], folder=bench.folder) == 7
     assert (bench.folder / "answer").read_text() == "42\n"
+
+
+def test_counts_become_the_stage_and_the_log_ends_with_the_profile(bench):
+    slot, code = (
+        bench.slot(),
+        "print('[3/7] Compiling a.o')\nimport time\nwhile time.process_time() < 0.5: pass",
+    )
+    lines = bench.build(bench.order(code=code), slot=slot).log.splitlines()
+    assert "building: step 3 of 7" in slot.farm.stages
+    assert "wheelfarm: processor time of the build: " in lines[-2]
+    assert "python hook_server.py" in lines[-1]

@@ -1,8 +1,10 @@
 import os
+import queue
 import re
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -132,3 +134,16 @@ def test_a_cache_that_is_no_folder_is_the_machines_fault(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(MachineError, match="Cannot write"):
         add(tmp_path / "file", "a")
+
+
+def test_a_user_that_waits_says_what_is_being_made(tmp_path):
+    waits = queue.SimpleQueue()
+
+    def make(folder):
+        waiter.start()
+        assert waits.get(timeout=60) == "waiting for another build, which is making a layer of native tools"
+
+    with Cache(tmp_path) as maker, Cache(tmp_path, on_wait=waits.put) as other:
+        waiter = threading.Thread(target=other.entry, args=("native-tools", "a", make))
+        maker.entry("native-tools", "a", make)
+        waiter.join()
