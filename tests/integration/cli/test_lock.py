@@ -95,3 +95,8 @@ def test_targets_that_no_marker_tells_apart_must_agree(workshop, tmp_path):
     run = workshop.run("build", "lib", "--lock", tmp_path / "lock", *targets)
     assert run.status == 1 and "need different releases of lib" in run.stderr
     assert not (tmp_path / "lock").exists()
+
+
+def test_a_stream_is_refused_as_the_lock_file(idle_workshop, tmp_path):
+    with (tmp_path / "log").open("w") as log, pytest.raises(UsageError, match="not an ordinary file"):
+        idle_workshop.run("build", "lib", "--lock", f"/dev/fd/{log.fileno()}")

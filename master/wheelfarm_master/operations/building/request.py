@@ -33,6 +33,8 @@ from wheelfarm_master.queue.results import JobResult
 
 Wait = Callable[[Sequence[JobResult]], list[JobResult]]
 
+_STREAMS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
+
 
 @dataclass(frozen=True)
 class BuildRequest:
@@ -115,7 +117,10 @@ def _check_destinations(request: BuildRequest) -> None:
         raise UsageError(
             f"--lock would overwrite {request.lock}, which -r reads", "Give --lock another file."
         )
-    if request.lock and request.lock.exists() and not request.lock.is_file():
+    # /dev/stdout may stand for an ordinary file, such as a log, which writing the lock would replace.
+    if request.lock and (
+        request.lock.parent in _STREAMS or (request.lock.exists() and not request.lock.is_file())
+    ):
         raise UsageError(f"{request.lock} is not an ordinary file", "Give --lock another file.")
     if request.out and not request.dry_run:
         check_writable(request.out, "Give --out another folder.")
