@@ -58,6 +58,8 @@ class Master:
     def __enter__(self) -> "Master":
         # A wrong upstream is reported now, and not at the first claim.
         _ = self._farm.settings.upstream
+        # So are wrong AWS settings. A bucket that is only away pauses the farm from its start.
+        self._farm.files.probe()
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
         self._thread.start()

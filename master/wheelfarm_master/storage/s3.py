@@ -5,6 +5,7 @@ import contextlib
 import errno
 import functools
 import hashlib
+import importlib.util
 import io
 import logging
 import os
@@ -34,6 +35,11 @@ class Bucket:
     """Keys are relative to the URL's prefix. Address and credentials come from the standard AWS settings."""
 
     def __init__(self, url: str) -> None:
+        if importlib.util.find_spec("boto3") is None:
+            raise UsageError(
+                f"Storage in {url} needs boto3, which is not installed",
+                "In wheelfarm's checkout, run `.venv/bin/pip install -c constraints.txt -e '.[s3]'`.",
+            )
         self.url = url
         self._name, _, prefix = url.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
@@ -44,14 +50,9 @@ class Bucket:
     @functools.cached_property
     def _client(self) -> Any:
         # Imported here, because it is optional, and takes longer to load than most commands take to run.
-        try:
-            import boto3
-            from botocore.config import Config
-        except ImportError:
-            raise UsageError(
-                f"Storage in {self.url} needs boto3, which is not installed",
-                "In wheelfarm's checkout, run `.venv/bin/pip install -c constraints.txt -e '.[s3]'`.",
-            ) from None
+        import boto3
+        from botocore.config import Config
+
         logging.getLogger("botocore").setLevel(logging.WARNING)
         config = Config(
             connect_timeout=3,

@@ -7,6 +7,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
 
 from starlette.responses import FileResponse, PlainTextResponse, Response, StreamingResponse
@@ -22,6 +23,7 @@ from wheelfarm_master.web.negotiation import already_has
 _log = logging.getLogger(__name__)
 _BINARY = "application/octet-stream"
 _CHUNK_BYTES = 512 * 1024
+_READERS = 16
 _ONE_RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
 
 _TRUST_SECONDS = 3600
@@ -53,6 +55,8 @@ class Files:
     def __init__(self, farm: Farm, count_download: Callable[[str, str], None]) -> None:
         self._farm = farm
         self._count_download = count_download
+        # Threads of its own, so that a slow disk or a bucket that hangs never holds up the index pages.
+        self._readers = ThreadPoolExecutor(_READERS, "store")
         self._require_intact = functools.lru_cache(maxsize=20_000)(self._read_in_full)
 
     async def respond(self, method: str, request: dict[str, str], sha256: str, name: str) -> Response:
@@ -72,7 +76,9 @@ class Files:
         if wants_metadata:
             return Response(wheel.metadata_file, headers=headers, media_type=_BINARY)
         try:
-            response = await asyncio.to_thread(self._body, method, request, sha256, wheel, headers)
+            response = await asyncio.get_running_loop().run_in_executor(
+                self._readers, self._body, method, request, sha256, wheel, headers
+            )
         except StorageAwayError as error:
             _log.warning("%s", error.cause)
             uncached = {"cache-control": "no-store", "retry-after": "2"}

@@ -2,6 +2,8 @@
 
 import hashlib
 import random
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -174,6 +176,35 @@ def test_prune_works_on_a_bucket(used_farm, s3, monkeypatch):
     assert pruning.prune(used_farm, 0).files.count == 1
     assert s3.keys("files") == [published, "files/notes.txt"]
     assert kinds(used_farm) == []
+
+
+def test_a_bucket_that_hangs_holds_up_no_index_page(used_farm, monkeypatch):
+    waiting, answered, find = [], threading.Event(), used_farm.files.find
+
+    def find_slowly(sha256):
+        waiting.append(sha256)
+        answered.wait()
+        return find(sha256)
+
+    with serving(used_farm) as site, ThreadPoolExecutor(16) as pool:
+        url = site.files("good")[WHEEL]["url"]
+        monkeypatch.setattr(used_farm.files, "find", find_slowly)
+        downloads = [pool.submit(site.get, url, "HEAD") for _ in range(16)]
+        try:
+            wait_for(lambda: len(waiting) == 16)
+            assert [site.get(path).status_code for path in ("simple/", "healthz")] == [200, 200]
+        finally:
+            answered.set()
+        assert {download.result().status_code for download in downloads} == {200}
+
+
+def test_a_master_without_a_usable_client_does_not_start(farm, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "127.0.0.1:1")
+    with pytest.raises(UsageError, match="AWS_ENDPOINT_URL looks like"), running_master(farm):
+        pass
+    monkeypatch.setitem(sys.modules, "boto3", None)
+    with pytest.raises(UsageError, match="needs boto3"), open_farm(farm.settings):
+        pass
 
 
 def test_a_missing_bucket_is_an_outage_and_not_a_missing_file(s3):
