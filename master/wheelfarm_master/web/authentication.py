@@ -7,7 +7,7 @@ import functools
 import ipaddress
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -19,6 +19,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.tokens import TRUST_SECONDS, USER, record_use, token_exists, token_hash
 from wheelfarm_master.web.background_tasks import DATABASE_AWAY, DATABASE_OUTAGES, with_retries
+
+_Headers = list[tuple[bytes, bytes]]
 
 _CHECK_PATH = "/check-token"
 """Where nginx asks whether it may serve a file of the static export."""
@@ -39,6 +41,7 @@ _BAD_TOKEN = PlainTextResponse(
 _ADMITTED = Response(status_code=204, headers={"cache-control": "no-store"})
 
 
+@functools.lru_cache(maxsize=128)
 def hash_in(authorization: bytes) -> str | None:
     """The hash of the token in an Authorization header, or None when it holds none."""
     try:
@@ -100,6 +103,17 @@ class TokenChecker:
         return True
 
 
+def _without(name: bytes, headers: _Headers) -> tuple[_Headers, bytes]:
+    """The other headers, and the value of this one, which is empty when there is none."""
+    others, value = [], b""
+    for header in headers:
+        if header[0] == name:
+            value = header[1]
+        else:
+            others.append(header)
+    return others, value
+
+
 @functools.lru_cache(maxsize=32)
 def _private(cache_control: bytes) -> bytes:
     others = (part.strip() for part in cache_control.split(b","))
@@ -109,13 +123,12 @@ def _private(cache_control: bytes) -> bytes:
 def _for_this_client_only(send: Send) -> Send:
     """No shared cache may keep a response, not even a redirect or an error."""
 
-    async def send_private(message: Message) -> None:
+    def send_private(message: Message) -> Awaitable[None]:
         if message["type"] == "http.response.start":
             # Cached pages are sent again and again, so their own list of headers must not change.
-            headers = [pair for pair in message["headers"] if pair[0] != b"cache-control"]
-            caching = b",".join(value for name, value in message["headers"] if name == b"cache-control")
-            message = {**message, "headers": [*headers, (b"cache-control", _private(caching))]}
-        await send(message)
+            headers, caching = _without(b"cache-control", message["headers"])
+            message["headers"] = [*headers, (b"cache-control", _private(caching))]
+        return send(message)
 
     return send_private
 
@@ -128,15 +141,14 @@ class RequireToken:
         self._checker = TokenChecker(database)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        given = [value for name, value in scope["headers"] if name == b"authorization"]
-        scope["headers"] = [pair for pair in scope["headers"] if pair[0] != b"authorization"]
+        scope["headers"], given = _without(b"authorization", scope["headers"])
         responder = self._site if scope["path"] == "/healthz" else await self._responder(scope["path"], given)
         await responder(scope, receive, _for_this_client_only(send))
 
-    async def _responder(self, path: str, authorizations: list[bytes]) -> ASGIApp:
-        if not authorizations:
+    async def _responder(self, path: str, authorization: bytes) -> ASGIApp:
+        if not authorization:
             return _NO_TOKEN
-        digest = hash_in(authorizations[0])
+        digest = hash_in(authorization)
         try:
             if digest is None or not await self._checker.is_valid(digest):
                 return _BAD_TOKEN
