@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from wheelfarm_common.diagnosis.findings import explain
-from wheelfarm_common.model.builds import BuildOrder, MetadataReport, Snapshot, WheelFile
+from wheelfarm_common.model.builds import BuildOrder, Diagnosis, MetadataReport, Snapshot, WheelFile
 from wheelfarm_common.model.errors import MachineError
 from wheelfarm_common.model.records import from_json, to_json
+from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.protocol.enrolment import SlaveConfig
 from wheelfarm_common.protocol.messages import FoundWheels
@@ -31,6 +32,12 @@ from wheelfarm_slave.sandbox.host_programs import remove_tree, writing_to
 from wheelfarm_slave.sandbox.machine import check_machine
 from wheelfarm_slave.service.folders import AttemptFolder
 
+_NO_TAGS = Diagnosis(
+    Reason.INCOMPLETE_SDIST,
+    "Its version comes from a git repository, and the source has none.",
+    "Name a clone or a git URL instead, or state the version in pyproject.toml.",
+)
+
 
 def find_metadata(order: BuildOrder, slot: Slot) -> MetadataReport:
     with writing_to(slot.workspace), Attempt(order, slot) as attempt:
@@ -43,7 +50,11 @@ def find_metadata(order: BuildOrder, slot: Slot) -> MetadataReport:
             outcome = tries.build(search.next_try)
             if metadata := read_pip_report(slot.workspace):
                 return MetadataReport(metadata)
-            search.record(outcome if isinstance(outcome, Outcome) else Outcome())
+            failure = outcome if isinstance(outcome, Outcome) else Outcome()
+            # The repair for this gives the backend the version, which is what nobody knows here.
+            if any(finding.rule.name == "version-from-repository" for finding in failure.findings):
+                return MetadataReport(diagnosis=_NO_TAGS)
+            search.record(failure)
         outcome = search.best.outcome
         if outcome.needs and outcome.diagnosis is None:
             return MetadataReport(needs=outcome.needs)

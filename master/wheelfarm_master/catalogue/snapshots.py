@@ -26,11 +26,13 @@ class OwnRelease(NamedTuple):
     snapshot: Snapshot
 
 
-def own_releases(connection: Connection, *, name: str = "", sha256: str = "") -> list[OwnRelease]:
-    """All of them, or those of one project or one blob. The store must keep their snapshots."""
+def own_releases(
+    connection: Connection, *, name: str = "", sha256: str = "", filename: str = ""
+) -> list[OwnRelease]:
+    """All of them, or those that match. The store must keep their snapshots."""
     query = _OWN_RELEASES.where(projects.c.name == name) if name else _OWN_RELEASES
-    if sha256:
-        query = query.where(releases.c.sdist["snapshot"]["sha256"].astext == sha256)
+    for key, value in {"sha256": sha256, "filename": filename}.items():
+        query = query.where(releases.c.sdist["snapshot"][key].astext == value) if value else query
     return [
         OwnRelease(row.id, row.name, Version(row.version), from_json(Snapshot, row.sdist["snapshot"]))
         for row in connection.execute(query)

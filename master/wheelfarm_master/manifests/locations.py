@@ -49,6 +49,12 @@ class Location:
         object.__setattr__(self, "subdirectory", "/".join(inside.parts))
 
     @property
+    def filename(self) -> str:
+        return PurePosixPath(
+            unquote(urlsplit(self.address).path) if self.kind == "url" else self.address
+        ).name
+
+    @property
     def is_local(self) -> bool:
         return self.address.startswith(("/", "file:")) or ":" not in self.address
 

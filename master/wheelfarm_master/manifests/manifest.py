@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
-from packaging.utils import NormalizedName, canonicalize_name
+from packaging.utils import NormalizedName, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from wheelfarm_common.model.specs import Spec
@@ -199,7 +199,15 @@ class Manifest:
 
     def _sort(self, placed: Placed) -> None:
         entry = placed.entry
-        if entry.location:
+        if entry.location and entry.location.filename.endswith(".whl") and placed.origin != COMMAND_LINE:
+            name, version, _, _ = parse_wheel_filename(entry.location.filename)
+            cause = (
+                f"Can't build {entry.location}: it is a wheel. Publish it with `wheelfarm import --private`."
+            )
+            pin = Entry(name, SpecifierSet(f"=={version}"), entry.extras)
+            refusal = self.refuse(placed.origin, cause, name, placed.devices)
+            refusal.from_private_index.append(replace(placed, entry=pin))
+        elif entry.location:
             if (
                 placed.origin == COMMAND_LINE
                 and entry.location.kind == "path"

@@ -34,10 +34,11 @@ def further_sources(
         ):
             needs.take(entry, origin, extras=placed.entry.extras)
     for refusal in needs.refusals:
-        if refusal.name and refusal.name not in manifest.own_names and not refusal.from_private_index:
-            manifest.refuse(origin, refusal.message.partition(": ")[2], refusal.name, placed.devices)
-        for each in refusal.from_private_index:
-            manifest.take(each.entry, origin, each.devices, extras=placed.entry.extras, constraint=True)
+        if refusal.name and refusal.name not in manifest.own_names:
+            copy = manifest.refuse(origin, refusal.message.partition(": ")[2], refusal.name, placed.devices)
+            copy.from_private_index += [
+                replace(each, is_constraint=True) for each in refusal.from_private_index
+            ]
     for each in needs.own_sources:
         if each.entry.name in manifest.own_names:
             yield Placed(each.entry, origin, each.devices, is_constraint=True)

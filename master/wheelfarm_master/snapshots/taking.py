@@ -12,7 +12,6 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 import requests
 import urllib3
@@ -34,6 +33,7 @@ from wheelfarm_master.storage.blobs import hash_file
 from wheelfarm_master.upstream.session import make_session
 
 _DESCRIBING_FILES = ("pyproject.toml", "setup.cfg", "setup.py", "PKG-INFO")
+_DECLARING_SUFFIXES = (".toml", ".cfg", ".txt", ".in")
 _MAX_DESCRIBING_BYTES = 4 * 2**20
 _ARCHIVE_ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError)
 _NO_PROJECT = "has no pyproject.toml, setup.py or setup.cfg"
@@ -57,7 +57,7 @@ def take_snapshot(
 ) -> Taken:
     """`scratch` is an empty folder. An archive must have one of the `allowed` hashes, if there are any."""
     path = Path(location.address)
-    if _filename(location).lower().endswith(".whl"):
+    if location.filename.lower().endswith(".whl"):
         raise FarmError("It is a wheel, so there is nothing to build", "Publish it with `wheelfarm import`.")
     try:
         if location.kind == "git":
@@ -83,10 +83,17 @@ def take_snapshot(
         raise FarmError(f"{named}{error.strerror or error}", "Check the owner and the free space.") from None
 
 
-def _filename(location: Location) -> str:
-    return PurePosixPath(
-        unquote(urlsplit(location.address).path) if location.kind == "url" else location.address
-    ).name
+def restore_snapshot(location: Location, snapshot: Snapshot, archive: Path) -> Taken:
+    """A commit as the farm took it before, from a copy of that snapshot. Its repository is not asked."""
+    checkout = archive.with_name("checkout")
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            path = PurePosixPath(member.name)
+            if member.isfile() and path.suffix in _DECLARING_SUFFIXES and ".." not in path.parts:
+                copy = checkout.joinpath(*path.parts[1:])
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(_read_start(tar.extractfile, member))
+    return Taken(archive, snapshot, location, read_declaration(checkout / snapshot.subdirectory), checkout)
 
 
 def _from_folder(
@@ -192,7 +199,7 @@ def _from_archive(archive: Path, location: Location, scratch: Path) -> Taken:
         raise FarmError(f"It {_NO_PROJECT}", _NAME_THE_PROJECT)
     sha256, origin = (
         hash_file(archive),
-        one_line(str(location) if location.kind == "url" else _filename(location)),
+        one_line(str(location) if location.kind == "url" else location.filename),
     )
     fingerprint = _fingerprint(sha256, location.subdirectory)
     snapshot = Snapshot(origin, sha256, archive.stat().st_size, fingerprint, location.subdirectory)

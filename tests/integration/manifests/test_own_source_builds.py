@@ -61,6 +61,6 @@ def test_a_backend_is_asked_once_and_its_failure_is_explained(upstream, environm
     assert "Asking the build backend" in wheelfarm(environment, "add", folder).stderr
     again = wheelfarm(environment, "add", folder)
     assert "Asking" not in again.stderr and "a 3" in again.stdout
-    write_files(folder, {"setup.py": "open('VERSION')"})
+    write_files(folder, {"setup.py": "raise LookupError('setuptools-scm was unable to detect version')"})
     failed = wheelfarm(environment, "add", folder, status=1)
-    assert "Its backend can't say its name and version" in failed.stderr and "VERSION" in failed.stderr
+    assert "Its backend can't say its name and version" in failed.stderr and "Name a clone" in failed.stderr

@@ -105,6 +105,18 @@ def test_dependencies_are_followed_to_paths_and_git_and_never_to_a_stranger(work
     assert workshop.run("build", app, "--with-deps").status == 0 and len(workshop.built) == 4
 
 
+def test_a_pinned_commit_needs_its_repository_only_once(workshop, tmp_path):
+    lib = pyproject("lib", "1.0", "base", more='[tool.uv.sources]\nbase = { path = "base" }')
+    pinned = commit(tmp_path / "lib", {"pyproject.toml": lib, "base/pyproject.toml": pyproject("base")})
+    workshop.plan("lib", "1.0", "base")
+    workshop.plan("base")
+    arguments = ["build", f"lib @ git+file://{tmp_path}/lib@{pinned}", "--with-deps", "--json"]
+    assert workshop.run(*arguments).status == 0
+    shutil.rmtree(tmp_path / "lib")
+    assert workshop.run(*arguments).states == ["base 1.0 built", "lib 1.0 built"]
+    assert len(workshop.built) == 2
+
+
 def test_a_fetched_source_cannot_name_this_machines_files_or_variables(workshop, tmp_path):
     secret = project(tmp_path / "secret", "secret")
     needs = [f"secret @ file://{secret}", "leak @ http://127.0.0.1:1/${HOME}.zip"]
@@ -136,6 +148,24 @@ def test_a_source_that_cannot_be_taken_is_refused_and_its_name_stays_off_upstrea
         recorded = connection.scalar(text("SELECT json_agg(actions)::text FROM actions"))
     assert "secret" not in run.stdout + run.stderr + recorded
     assert workshop.run("build", tmp_path / "absent").status == 2
+
+
+def test_a_line_that_names_a_wheel_is_taken_once_that_is_imported(workshop, tmp_path):
+    wheel = make_wheel(tmp_path, "ours")
+    (tmp_path / "list.txt").write_text(f"./{wheel.name}")
+    run = workshop.run("build", "-r", tmp_path / "list.txt")
+    assert run.status == 1 and "wheelfarm import --private" in run.stderr
+    workshop.run("import", "--private", wheel)
+    assert workshop.run("build", "-r", tmp_path / "list.txt", "--json").states == ["ours 1.0 built"]
+
+
+def test_an_own_projects_private_index_keeps_its_dependency_off_upstream(workshop, tmp_path):
+    index = '[tool.uv]\nsources.ours.index = "team"\n'
+    index += 'index = [{ name = "team", url = "https://team.example/simple", explicit = true }]'
+    workshop.plan("app", "1.0", "ours")
+    workshop.wheel("ours", "99.0")
+    run = workshop.run("build", project(tmp_path / "app", "app", "1.0", "ours", more=index), "--with-deps")
+    assert run.status == 1 and "app 1.0: Can't build ours" in run.stderr and "99.0" not in run.stdout
 
 
 def test_an_entry_from_a_private_index_is_taken_once_its_name_is_private(workshop, tmp_path):

@@ -29,7 +29,7 @@ from wheelfarm_master.queue.jobs import hold_open_jobs
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.snapshots.dependencies import further_sources
 from wheelfarm_master.snapshots.metadata import Sandbox
-from wheelfarm_master.snapshots.taking import Taken, take_snapshot
+from wheelfarm_master.snapshots.taking import Taken, restore_snapshot, take_snapshot
 from wheelfarm_master.upstream.listing import project_name, read_version
 
 _MAX_WAITS = 5
@@ -123,17 +123,24 @@ class OwnSources:
             if location not in self._taken:
                 if len(self._taken) >= _MAX_SOURCES:
                     raise FarmError(f"A command takes at most {_MAX_SOURCES} own sources", "Split it.")
-                self.progress(f"Taking a snapshot of {location}")
-                settings, scratch = self.farm.settings, Path(tempfile.mkdtemp(dir=self.scratch))
-                left_out = [settings.home, settings.cache, *self.outputs]
-                self._taken[location] = take_snapshot(
-                    location, scratch, hashes.digests if hashes else (), left_out
-                )
+                self._taken[location] = self._snapshot_of(location, hashes.digests if hashes else ())
                 self.manifest.notes += map(one_line, self._taken[location].notes)
             return self._taken[location]
         except FarmError as error:
             self._refuse(placed, error)
             return None
+
+    def _snapshot_of(self, location: Location, allowed: Collection[str]) -> Taken:
+        farm, scratch = self.farm, Path(tempfile.mkdtemp(dir=self.scratch))
+        # A snapshot's name has the full commit, so only a location that pins one can match.
+        with farm.database.connect() as connection:
+            known = own_releases(connection, filename=str(location)) if location.kind == "git" else []
+        if known and farm.files.copy_to(known[0].snapshot.sha256, scratch / "stored"):
+            return restore_snapshot(location, known[0].snapshot, scratch / "stored")
+        self.progress(f"Taking a snapshot of {location}")
+        return take_snapshot(
+            location, scratch, allowed, [farm.settings.home, farm.settings.cache, *self.outputs]
+        )
 
     def _adopt(self, placed: Placed, taken: Taken) -> _Release | None:
         location = placed.entry.location
@@ -234,7 +241,9 @@ class OwnSources:
             question = FindWheels(0, target.name, project)
             return answer_wheel_request(farm.database, farm.files, farm.settings.keep_deleted, question)
 
-        sandbox = Sandbox(farm.settings.cache, wheels, copy_blob, lambda stage: self.progress(f"  {stage}"))
+        sandbox = Sandbox(
+            farm.settings.cache, wheels, copy_blob, lambda stage: self.progress(f"In the sandbox: {stage}")
+        )
         for _ in range(_MAX_WAITS):
             folder = Path(tempfile.mkdtemp(dir=self.scratch))
             report = sandbox.ask_backend(order, folder)
