@@ -1,7 +1,7 @@
 """A project: its releases by target, the wheels that the farm offers, and the release to install."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -205,6 +205,12 @@ class Offer:
     release: ReleaseReport
     wheel: OfferedWheel | None
     """None when the wheel is upstream's."""
+    job: JobResult | None = None
+
+    @property
+    def runtime_packages(self) -> Sequence[str]:
+        """Those of upstream's wheel are known once it has been examined."""
+        return self.wheel.runtime_packages if self.wheel else self.job.runtime_packages if self.job else ()
 
 
 @dataclass(frozen=True)
@@ -257,7 +263,7 @@ def project_grid(
     unbuilt = {target: release for target in targets if (release := coverage[target].unbuilt(touched))}
 
     cells: dict[tuple[int, str], Cell] = defaultdict(Cell)
-    is_shown = jobs.c.release_id.in_({release.id for release in (*shown, *unbuilt.values())})
+    is_shown = jobs.c.release_id.in_({release.id for release in (*shown, *unbuilt.values(), *best.values())})
     newest = connection.execute(select(jobs.c.release_id, jobs.c.id).where(is_shown, jobs.c.newest)).all()
     for row, result in zip(newest, results_of(connection, [row.id for row in newest]), strict=True):
         cells[row.release_id, result.target].job = result
@@ -267,7 +273,9 @@ def project_grid(
         targets=targets,
         rows=[(release, {target: cells[release.id, target] for target in targets}) for release in shown],
         offers={
-            target: Offer(release, next(iter(cells[release.id, target].wheels), None))
+            target: Offer(
+                release, next(iter(cells[release.id, target].wheels), None), cells[release.id, target].job
+            )
             for target, release in best.items()
             if not project.is_withdrawn
         },

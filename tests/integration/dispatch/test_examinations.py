@@ -19,14 +19,10 @@ COMPILED = {"tag": "cp311-cp311-manylinux_2_31_armv7l", "files": {"fast.so": mak
 class Examining(Workshop):
     """Its slave finds that an examined wheel needs libzbar0, unless the release has a plan to build."""
 
-    def __init__(self, *arguments):
-        super().__init__(*arguments)
-        self.orders = []
-
     def answer(self, slave, assign):
-        self.orders.append(assign.order)
         if (assign.order.project, assign.order.version) in self._plans:
             return super().answer(slave, assign)
+        self.orders.append(assign.order)
         return slave.finish(assign.attempt, BuildReport(State.UPSTREAM, runtime_packages=("libzbar0",)))
 
 

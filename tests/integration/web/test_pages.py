@@ -118,6 +118,16 @@ def test_a_project_says_for_each_system_why_it_has_no_wheel(visit, records):
     assert "The build of 2.0 failed" in read(visit("/project/pkg/2.0/"), ".no-wheel")[0]
 
 
+def test_upstreams_wheel_is_offered_with_the_packages_that_it_was_found_to_need(visit, records):
+    job = records.job("wrapper")
+    report = BuildReport(State.UPSTREAM, runtime_packages=("libzbar0",))
+    records.end(records.start(job), "examined", report=report)
+    records.move(job, "upstream")
+    lines = printed_lines(visit("/project/wrapper/").text, records.target, "uv")
+    assert lines.startswith("sudo apt install libzbar0\nuv pip install wrapper==1.0 ")
+    assert "libzbar0" in read(visit(f"/build/{job}/"))[0]
+
+
 def test_a_release_has_a_page_under_any_spelling(visit, records):
     for version in ("1.0", "1!2.0+local"):
         records.wheel("my-pkg", version)

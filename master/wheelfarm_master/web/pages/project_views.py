@@ -51,7 +51,7 @@ def _systems(context: RequestContext, project: str, grid: Grid) -> list[System]:
     for target in dict.fromkeys([*descriptions, *grid.offers]):
         lines = {}
         if offer := grid.offers.get(target):
-            packages = offer.wheel.runtime_packages if offer.wheel else ()
+            packages = offer.runtime_packages
             lines = context.install_lines(target).install(f"{project}=={offer.release.version}", packages)
         systems.append(System(target, descriptions.get(target), offer, lines, grid.lacking.get(target)))
     return systems
