@@ -7,7 +7,6 @@ import subprocess
 from pathlib import Path
 
 from tests.support.commands import PROGRAMS, wheelfarm
-from tests.support.projects import make_sdist
 
 pytest_plugins = ["tests.support.workshop"]
 
@@ -15,7 +14,7 @@ MANUAL = (Path(__file__).parents[2] / "docs/how-to/ci.md").read_text()
 PACKAGES = Path(__file__).parents[1] / "packages"
 DEVICE_TEST = """\
 import pathlib, shutil, unittest
-import in_tree_backend
+import pure_setuptools
 
 class Device(unittest.TestCase):
     def test_it(self):
@@ -30,11 +29,11 @@ def block(language):
 def test_the_second_ci_run_builds_nothing(upstream, environment, tmp_path):
     del environment["WHEELFARM_DATABASE_URL"]
     upstream.pass_through("pip", "setuptools", "wheel")
-    upstream.add(make_sdist("in-tree-backend", tmp_path))
     project = tmp_path / "project"
-    (project / "tests").mkdir(parents=True)
+    shutil.copytree(PACKAGES / "pure-setuptools", project / "driver")
+    (project / "tests").mkdir()
     (project / "tests/test_device.py").write_text(DEVICE_TEST)
-    (project / "requirements.txt").write_text("in-tree-backend\n")
+    (project / "requirements.txt").write_text("./driver\n")
     variables = os.environ | environment | {"PATH": f"{PROGRAMS}:{os.environ['PATH']}"}
 
     def run(*command, cwd=project):
@@ -57,7 +56,7 @@ def test_the_second_ci_run_builds_nothing(upstream, environment, tmp_path):
 
     install = re.search(r"pip install .*", block("dockerfile"))[0].replace("/wheels", "wheels")
     device = ["wheelfarm-slave", "run", "--target", "bookworm-x86_64", "--folder", project]
-    assert "Successfully installed in-tree-backend-1.0" in run(*device, "--", "sh", "-c", install)
+    assert "Successfully installed pure-setuptools-1.0" in run(*device, "--", "sh", "-c", install)
 
 
 def test_the_dockerfile_finds_the_debian_packages(workshop, tmp_path):
@@ -87,13 +86,3 @@ def test_try_returns_the_commands_status_and_runs_nothing_after_a_failure(worksh
     assert done.stdout == "['--', '-r']\n"
     done = wheelfarm(environment, "try", "app", "absent", "--", "echo", "ran", status=1, cwd=tmp_path)
     assert done.stdout == "" and "no project named absent" in done.stderr
-
-
-def test_an_own_folder_is_locked_and_tried(upstream, environment, tmp_path):
-    upstream.pass_through("pip", "setuptools", "wheel")
-    source = shutil.copytree(PACKAGES / "pure-setuptools", tmp_path / "project/driver")
-    wheelfarm(environment, "build", "./driver", "--lock", "requirements.lock", cwd=source.parent)
-    tried = wheelfarm(environment, "try", "-r", "requirements.lock", cwd=source.parent)
-    assert tried.stdout == "import pure_setuptools: ok\n"
-    tried = wheelfarm(environment, "try", "./driver", cwd=source.parent)
-    assert tried.stdout == "import pure_setuptools: ok\n" and "building on" not in tried.stderr
