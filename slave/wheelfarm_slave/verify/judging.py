@@ -18,7 +18,7 @@ from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.roots.debian_packaging import runtime_libraries
 from wheelfarm_slave.verify.binaries import Binary, brought_by_python, is_for_another_python
 from wheelfarm_slave.verify.loading import Device, Load, Result, project_of
-from wheelfarm_slave.verify.opened import Suppliers, load_with_libraries
+from wheelfarm_slave.verify.opened import STANDARD_MODULES, Suppliers, load_with_libraries
 
 _PI_5_PAGE_BYTES = 16384
 _MAX_WARNINGS = 10
@@ -202,7 +202,8 @@ def _import_warning(name: str, load: Load, context: Context) -> str | None:
 def _is_declared(load: Load, context: Context) -> bool:
     """Whether a missing module may come from a dependency that was not installed here."""
     family = canonicalize_name(load.detail.partition(".")[0]).strip("-")
-    return bool(context.absent) or any(family in name for name in context.optional)
+    is_split_off = load.detail in STANDARD_MODULES
+    return is_split_off or bool(context.absent) or any(family in name for name in context.optional)
 
 
 def _linking_step(binary: Binary) -> str:

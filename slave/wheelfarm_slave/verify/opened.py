@@ -17,7 +17,7 @@ from wheelfarm_slave.verify.loading import Device, Load, Probed, Result
 
 MAX_OPENED = 8
 _MAX_ROUNDS = MAX_OPENED + 3
-_STANDARD_MODULES = {"tkinter": "python3-tk", "_tkinter": "python3-tk", "_gdbm": "python3-gdbm"}
+STANDARD_MODULES = {"tkinter": "python3-tk", "_tkinter": "python3-tk", "_gdbm": "python3-gdbm"}
 """Parts of the standard library that Debian packages apart."""
 
 
@@ -91,7 +91,9 @@ def load_with_libraries(
         missed = [name for name in probed.missed_libraries if library_stem(name) not in inside]
         # A library that is only tried for, by code that is not the wheel's, is not worth a package.
         wanted = [name for name in missed if probed.stuck or _is_named(name, survey)]
-        split_off = {_STANDARD_MODULES[name] for name in lacking & _STANDARD_MODULES.keys()} - set(own)
+        # An inner module that lacks one, such as a binding for Tk, is of use only to those who have it.
+        at_entry = {probed.loads[f"import:{name}"].detail for name in survey.entry_modules}
+        split_off = {STANDARD_MODULES[name] for name in at_entry & STANDARD_MODULES.keys()} - set(own)
         if split_off:
             own += sorted(split_off)
         elif probed.stuck and device.requirements and device.dependencies is None and (lacking or missed):

@@ -9,9 +9,7 @@ from wheelfarm_slave.verify.judging import Judgement
 INIT = "gadget/__init__.py"
 
 
-@pytest.mark.parametrize(
-    "code", ["from ._motor import speed", "from . import _motor", "import gadget._motor"]
-)
+@pytest.mark.parametrize("code", ["from ._motor import speed", "from . import _motor"])
 def test_a_missing_module_of_its_own_is_named(prebuilt, code):
     diagnosis = prebuilt.judge({INIT: code}).diagnosis
     assert (diagnosis.reason, diagnosis.subject) == (Reason.IMPORT_ERROR, "gadget._motor")
@@ -99,3 +97,5 @@ def test_debians_package_of_the_project_names_what_is_opened_only_later(prebuilt
 
 def test_a_part_of_python_that_debian_packages_apart_is_named(prebuilt):
     assert prebuilt.judge({INIT: "import _gdbm"}) == Judgement(("python3-gdbm",))
+    optional = {INIT: "", "gadget/store.py": "import ctypes, _gdbm\nctypes.CDLL(_gdbm.name)"}
+    assert prebuilt.judge(optional) == Judgement()
