@@ -7,7 +7,6 @@ import os
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urljoin
 
 from wheelfarm_common.model.addresses import Address
 from wheelfarm_common.model.builds import Limits
@@ -117,6 +116,6 @@ def configured_index() -> str:
 
 def public_index() -> str:
     # Imported here, because it takes a while to load and is needed only when pip has no index configured.
-    from distlib.index import DEFAULT_INDEX  # type: ignore[import-untyped]
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-    return urljoin(str(DEFAULT_INDEX), "/simple/")
+    return PYPI_SIMPLE_ENDPOINT
