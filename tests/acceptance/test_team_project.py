@@ -53,7 +53,9 @@ def walk_through(environment, folder):
         apt, install = block("--require-hashes").split("\n", 1)
         install = install.replace("farm.example:8443/bookworm-armv7l", f"{site.url.split('/')[2]}/{target}")
         (project / "netrc").write_text(f"machine 127.0.0.1 login __token__ password {token}")
-        script = f"export NETRC=netrc PIP_CERT=tls/authority.crt\n{install}"
+        # The authority is added to those that the device trusts, since upstream's wheels come from upstream.
+        script = 'cat "$PIP_CERT" tls/authority.crt > trusted.crt\n'
+        script += f"export NETRC=netrc PIP_CERT=trusted.crt\n{install}"
         script += "python -m unittest discover -s tests"
         device = ["wheelfarm-slave", "run", "--target", target, "--folder", project, "--apt", apt.split()[-1]]
         installed = run(*device, "--", "sh", "-ec", script)
