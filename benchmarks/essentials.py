@@ -27,6 +27,8 @@ from wheelfarm_master.config.loading import load_settings
 
 GOAL = 0.95
 ONLY_WHEN_NAMED = "large"
+NEVER_FORCED = "wrappers"
+"""That group is about upstream's own wheels, and some of its projects have no sdist."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,8 @@ class Farm:
 def measure(entry, farm, *, force, logs):
     """Prints a line. Gives whether the check passed, and whether the farm had said that all was well."""
     started = time.monotonic()
-    built = farm.run("build", entry.spec, "--json", *(["--force"] if force or entry.force else []))
+    is_forced = entry.force or (force and entry.group != NEVER_FORCED)
+    built = farm.run("build", entry.spec, "--json", *(["--force"] if is_forced else []))
     rows = json.loads(built.stdout or "[]")
     row = next((each for each in rows if canonicalize_name(each["name"]) == entry.project), None)
     if row is None:
@@ -85,7 +88,7 @@ def measure(entry, farm, *, force, logs):
         if not (passed := checked.returncode == 0):
             notes.insert(0, " ".join((checked.stdout + checked.stderr).splitlines()[-3:]))
     else:
-        notes.insert(0, f"{row['reason']}: {row.get('summary')}")
+        notes.insert(0, str(row["reason"]))
     verdict = "passes" if passed else "FAILS"
     print(f"{pinned:32} {row['state']:8} {verdict:6} {time.monotonic() - started:5.0f} s  {'; '.join(notes)}")
     return passed, is_installable and not row["warnings"]
