@@ -140,12 +140,14 @@ def untracked_files(
     return _records(git(folder, *place, "ls-files", "-z", "--others", "--exclude-standard", *patterns))
 
 
-def copy_history(repository: Path, part: str, present: Collection[str], destination: Path) -> Path | None:
+def copy_history(
+    repository: Path, part: str, present: Collection[str], omitted: Collection[str], destination: Path
+) -> Path | None:
     """A new .git folder in which `git describe`, `status` and `ls-files` answer as in the repository.
 
     It has the commits and tags behind HEAD, and HEAD's files below `part`. It has no older files, remotes,
-    hooks or configuration. Files outside `part` that are not `present` count as unchanged. The result is
-    None for a repository without commits.
+    hooks or configuration. The `omitted` files count as unchanged, and so do those outside `part` that are
+    not `present`. The result is None for a repository without commits.
     """
     if not (head := _commit(repository, "HEAD")):
         return None
@@ -174,7 +176,9 @@ def copy_history(repository: Path, part: str, present: Collection[str], destinat
     git(destination, "update-index", "-z", "--index-info", feed=index)
     paths = (record.partition("\t")[2] for record in _records(index))
     absent = [
-        os.fsencode(path) + b"\0" for path in paths if not path.startswith(prefix) and path not in present
+        os.fsencode(path) + b"\0"
+        for path in paths
+        if path in omitted or not (path.startswith(prefix) or path in present)
     ]
     git(destination, "update-index", "-z", "--skip-worktree", "--stdin", feed=b"".join(absent))
     return copy

@@ -39,6 +39,8 @@ class Selection:
     """The folder that was asked for."""
     is_repository: bool
     files: dict[str, os.stat_result] = field(default_factory=dict)
+    omitted: set[str] = field(default_factory=set)
+    """Files that the folder has and the snapshot does not, which must not pass for deleted."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -53,13 +55,17 @@ def select_files(folder: Path, scratch: Path, left_out: Collection[Path] = ()) -
     pending = list(_listed(folder, scratch, selection.is_repository, selection.notes))
     for path in pending:
         name = _relative(path, top)
-        if name in selection.files or f"{path}/".startswith(outside) or not os.path.lexists(path):
+        if f"{path}/".startswith(outside):
+            selection.omitted.add(name)
+            continue
+        if name in selection.files or not os.path.lexists(path):
             continue
         status = path.lstat()
         if stat.S_ISLNK(status.st_mode):
             target = Path(os.path.realpath(path))
             if not target.is_relative_to(top) or ".git" in target.relative_to(top).parts:
                 selection.notes.append(f"{name} is left out of the snapshot: it links to outside {top}.")
+                selection.omitted.add(name)
                 continue
             if not target.is_relative_to(folder) and target != top:
                 pending += _listed(target, scratch, True, selection.notes) if target.is_dir() else [target]
@@ -135,7 +141,7 @@ def pack(selection: Selection, destination: Path, *, with_history: bool) -> Pack
     history = None
     if with_history and selection.is_repository:
         scratch = destination.with_name("history")
-        history = git.copy_history(selection.top, selection.part, selection.files, scratch)
+        history = git.copy_history(selection.top, selection.part, selection.files, selection.omitted, scratch)
     with destination.open("wb") as file, gzip.GzipFile("", "wb", 1, file, mtime=0) as compressed:
         hashing = _HashingWriter(compressed)
         with tarfile.open(fileobj=cast("IO[bytes]", hashing), mode="w") as archive:

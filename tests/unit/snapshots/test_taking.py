@@ -130,6 +130,16 @@ def test_git_answers_in_the_snapshot_as_in_the_folder(take, tmp_path):
     assert git(unpacked(take(top / "driver")), "describe", "--dirty").endswith("-dirty")
 
 
+def test_a_tracked_file_that_is_left_out_does_not_make_the_version_dirty(take, tmp_path):
+    top = write_files(tmp_path / "driver", COMPUTED | {"pins.lock": "", "wheels/README": ""})
+    (top / "outside").symlink_to(tmp_path / "elsewhere")
+    commit(top, {}, "v1.0")
+    outputs = [top / "pins.lock", top / "wheels"]
+    assert git(unpacked(take(top, left_out=outputs)), "describe", "--dirty") == "v1.0"
+    (top / "driver.py").unlink()
+    assert git(unpacked(take(top, left_out=outputs)), "describe", "--dirty") == "v1.0-dirty"
+
+
 def test_no_program_that_a_folders_git_configuration_names_is_run(take, tmp_path):
     commit(tmp_path / "driver", COMPUTED | {".gitattributes": "* filter=mine"})
     for key in ("core.fsmonitor", "filter.mine.clean"):
