@@ -1,14 +1,16 @@
 """Releases whose source is a snapshot in the farm's own store. Only a private name has them."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from packaging.version import Version
 from sqlalchemy import Connection, func, select, update
+from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_common.model.builds import Snapshot
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_master.catalogue.releases import ensure_release
-from wheelfarm_master.db.tables import projects, releases
+from wheelfarm_master.db.tables import known_snapshots, projects, releases
 
 HAS_SNAPSHOT = func.jsonb_typeof(releases.c.sdist["snapshot"]) == "object"
 
@@ -46,6 +48,12 @@ def set_snapshot(
     values: dict[str, Any] = {"released_at": func.clock_timestamp()} if is_changed else {}
     release = update(releases).filter_by(id=ensure_release(connection, name, version)[1])
     connection.execute(release.values(sdist=to_json(snapshot.as_sdist()), requires_python=None, **values))
+    connection.execute(insert(known_snapshots).values(sha256=snapshot.sha256).on_conflict_do_nothing())
+
+
+def snapshots_among(connection: Connection, hashes: Collection[str]) -> set[str]:
+    """Those that are a release's source, or once were."""
+    return set(connection.scalars(select(known_snapshots).where(known_snapshots.c.sha256.in_(hashes))))
 
 
 def forget_snapshots(connection: Connection, name: str) -> None:

@@ -111,6 +111,9 @@ releases = Table(
     Index("releases_operator_yanked", "project_id", postgresql_where=text("operator_yank IS NOT NULL")),
 )
 
+# Every snapshot that a release has had. `prune` must not take a replaced one for another database's file.
+known_snapshots = Table("known_snapshots", metadata, Column("sha256", Text, primary_key=True))
+
 # The pages that a poll has yet to fetch. An interrupted poll goes on from here.
 due_projects = Table(
     "due_projects",

@@ -13,7 +13,7 @@ from typing import TypeVar
 from sqlalchemy import Engine
 
 from wheelfarm_common.model.text import counted, size
-from wheelfarm_master.catalogue.snapshots import own_releases
+from wheelfarm_master.catalogue.snapshots import own_releases, snapshots_among
 from wheelfarm_master.db.cluster import release_reserve
 from wheelfarm_master.db.history import record_action
 from wheelfarm_master.farm import Farm
@@ -131,8 +131,10 @@ def prune_store(sweep: Sweep, files: BlobStore, tally: Tally) -> str | None:
     with sweep.database.connect() as connection:
         snapshots = {release.snapshot.sha256 for release in own_releases(connection)}
     for batch in sweep.batches(files.listing()):
+        hashes = [blob.sha256 for blob in batch]
         with sweep.database.connect() as connection:
-            needed = needed_blobs(connection, [blob.sha256 for blob in batch], sweep.before)
+            needed = dict.fromkeys(snapshots_among(connection, hashes), False)
+            needed |= needed_blobs(connection, hashes, sweep.before)
         needed |= {blob.sha256: True for blob in batch if blob.sha256 in snapshots}
         known += len(needed)
         for blob in batch:

@@ -139,6 +139,22 @@ def test_an_own_sources_snapshot_is_kept_and_its_loss_is_reported(used_farm):
     assert [finding.problem.kind for finding in check_farm(used_farm)] == ["damaged-source"]
 
 
+def test_replaced_snapshots_go_however_many_there_are(used_farm):
+    for number in range(30):
+        (path := used_farm.files.spool / "source").write_text(f"edit {number}")
+        sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
+        used_farm.files.add(path, sha256)
+        snapshot = Snapshot("./driver", sha256, path.stat().st_size, fingerprint=sha256)
+        path.unlink()
+        with used_farm.database.begin() as connection:
+            make_private(connection, "driver")
+            set_snapshot(connection, "driver", Version("1.0"), snapshot, is_changed=True)
+    let_days_pass(used_farm, 400)
+    pruned = prune(used_farm, 0)
+    assert (pruned.files.count, pruned.warning) == (29, None)
+    assert used_farm.files.is_intact(sha256)
+
+
 def test_the_wrong_database_costs_no_wheel(used_farm, environment, new_database):
     let_days_pass(used_farm, 400)
     before = contents(used_farm)
