@@ -183,3 +183,16 @@ def test_an_entry_from_a_private_index_is_taken_once_its_name_is_private(worksho
         ["ours 1.0 built"],
         [],
     ) and "Error" not in run.stderr
+
+
+def test_a_name_that_may_yet_turn_public_does_not_admit_a_private_indexs_entry(workshop, tmp_path):
+    lock = tmp_path / "uv.lock"
+    lock.write_text(
+        '[[package]]\nname = "ours"\nversion = "2.0"\nsource.registry = "https://team.example/simple"'
+    )
+    workshop.sdist("ours", "2.0")
+    workshop.upstream.fail(403)
+    workshop.run("import", make_wheel(tmp_path, "ours"))
+    workshop.upstream.recover()
+    run = workshop.run("build", "-r", lock)
+    assert (run.status, workshop.built) == (1, []) and "uv.lock:1: Can't build ours" in run.stderr

@@ -87,7 +87,9 @@ class OwnSources:
             self._note_served(release, [name for name in manifest.own_names if name in names])
         if any(refusal.from_private_index for refusal in manifest.refusals):
             with self.farm.database.connect() as connection:
-                manifest.admit_private({*private_names(connection), *manifest.own_names})
+                # An unconfirmed name may turn public at the very next look at upstream.
+                confirmed = [name for name, is_sure in private_names(connection).items() if is_sure]
+            manifest.admit_private({*confirmed, *manifest.own_names})
 
     def _note_served(self, release: _Release, names: Collection[str]) -> None:
         """A wheel that was built while it named these dependencies by URL is built again."""
