@@ -94,7 +94,8 @@ class Overrides:
         if entry.name in self.replaced:
             # uv disregards the replaced requirement's marker, except for the extra that it belongs to.
             needing = extras_named(entry.marker)
-            return self.replaced[entry.name] if not needing or needing.intersection(extras) else []
+            standing_in = self.replaced[entry.name] if not needing or needing.intersection(extras) else []
+            return [replace(each, index=each.index or entry.index) for each in standing_in]
         if other := self.versions.get(entry.name):
             entry = replace(entry, specifier=other.specifier, location=other.location)
         bound = (url for pattern, url in self.indexes if fnmatch.fnmatchcase(entry.name or "", pattern))
@@ -285,6 +286,11 @@ class Manifest:
         """The lines that say which files of this release may be used."""
         hashed = self._hashed.get((target.name, name), ())
         return [want for want in hashed if want.specifier.contains(version, prereleases=True)]
+
+    def locked_digests(self, target: Target, name: str) -> set[str]:
+        """The hashes that choose among the farm's builds. A source that the command names outranks them."""
+        hashed = () if name in self.own_names else self._hashed.get((target.name, name), ())
+        return {digest for want in hashed if want.hashes for digest in want.hashes.digests}
 
     def specs(self, target: Target) -> list[Spec]:
         """One spec for each release to build, when dependencies are left out.

@@ -1,6 +1,13 @@
 """A requirement's hashes decide which of upstream's files the farm may use."""
 
+import shutil
+from pathlib import Path
+
 import pytest
+
+from tests.support.repositories import pyproject, write_files
+from tests.support.wheels import make_wheel
+from wheelfarm_master.storage.blobs import hash_file
 
 pytest_plugins = ["tests.support.workshop"]
 
@@ -55,3 +62,33 @@ def test_a_lock_that_lists_only_another_platforms_wheel_still_builds(workshop, t
     assert build(workshop, tmp_path / "pylock.toml", with_sdist).status == 1
     run = build(workshop, tmp_path / "pylock.toml", entry.format(wheel.sha256))
     assert run.states == ["lib 1.0 built"] and "lib-1.0.tar.gz is not checked" in run.stderr
+
+
+def test_a_lock_gets_the_build_that_it_pins_and_not_a_later_one(workshop, tmp_path):
+    folder = write_files(tmp_path / "driver", {"pyproject.toml": pyproject("driver")})
+    lock, out = tmp_path / "old.lock", tmp_path / "out"
+    workshop.plan("driver")
+    workshop.run("build", folder, "--lock", lock)
+    write_files(folder, {"code.py": "changed"})
+    workshop.plan("driver", "1.0", "added-later")
+    assert workshop.run("build", folder, "-r", lock, "--json").results[0]["wheels"] == [
+        "driver-1.0-1-py3-none-any.whl"
+    ]
+    run = workshop.run("build", "-r", lock, "--out", out, "--lock", tmp_path / "new.lock")
+    assert (run.status, [each.name for each in out.iterdir()]) == (0, ["driver-1.0-py3-none-any.whl"])
+    assert (tmp_path / "new.lock").read_text() == lock.read_text()
+    assert "driver 1.0 has a newer build" in run.stderr
+
+
+def test_hashes_hold_for_imported_wheels_and_own_sources_too(workshop, tmp_path):
+    wheel = make_wheel(tmp_path, "imported")
+    workshop.run("import", wheel)
+    write_files(tmp_path / "driver-1.0", {"pyproject.toml": pyproject("driver")})
+    sdist = Path(shutil.make_archive(tmp_path / "driver-1.0", "gztar", tmp_path, "driver-1.0"))
+    workshop.plan("driver")
+    workshop.run("build", sdist)
+    lines = "imported==1.0 --hash=sha256:{}\ndriver==1.0 --hash=sha256:{}"
+    assert build(workshop, tmp_path / "pins.txt", lines.format(*map(hash_file, (wheel, sdist)))).status == 0
+    run = build(workshop, tmp_path / "pins.txt", lines.format(WRONG, WRONG), "--out", tmp_path / "out")
+    assert (run.status, run.states) == (1, ["imported 1.0 download-failed", "driver 1.0 download-failed"])
+    assert "pins.txt:2" in run.stderr and not any((tmp_path / "out").iterdir())

@@ -271,3 +271,12 @@ def test_a_file_that_cannot_be_read_is_refused_whole(tmp_path, name, text, messa
 def test_a_misspelt_extra_is_refused():
     with pytest.raises(UsageError, match="Did you mean config"):
         read(SAMPLES / "uv.lock", ["confg"])
+
+
+def test_an_override_keeps_a_requirement_on_its_private_index(tmp_path):
+    (tmp_path / "pyproject.toml").write_text(
+        '[project]\nname = "app"\ndependencies = ["ours"]\n[tool.uv]\noverride-dependencies = ["ours==1.0"]\n'
+        'index = [{ name = "team", url = "https://team.example/simple", default = true }]'
+    )
+    manifest = read(tmp_path / "pyproject.toml")
+    assert (specs(manifest), [each.name for each in manifest.refusals]) == ([], ["ours"])

@@ -68,7 +68,13 @@ class _Search:
         """
         order, named = self._order, {want.name for want in self._order.manifest.wants[self._target.name]}
         offers = TargetOffers(
-            order.sources, self._target, self._forced, self._passed_over, self._exhausted, named
+            order.sources,
+            self._target,
+            self._forced,
+            self._passed_over,
+            self._exhausted,
+            named,
+            order.manifest.locked_digests,
         )
         self._resolution = order.resolutions[self._target.name] = resolve(
             order.manifest, self._target, offers

@@ -2,16 +2,20 @@
 
 import hashlib
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from wheelfarm_common.model.builds import Diagnosis
+from packaging.version import Version
+
+from wheelfarm_common.model.builds import Diagnosis, WheelFile
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.catalogue.choice import best_wheel, initial_state
+from wheelfarm_master.index.contents import wheel_records
 from wheelfarm_master.index.reading import usable_wheels
 from wheelfarm_master.manifests.manifest import Manifest, Want
 from wheelfarm_master.operations.building.offers import Sources
+from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.upstream.listing import ListedFile, ListedRelease
 
 
@@ -28,7 +32,7 @@ def check_release(
 ) -> HashCheck:
     """Raises UpstreamError if a file has to be downloaded and can't be."""
     wants = manifest.hashed_wants(target, name, release.version)
-    # A release without a URL is a snapshot, whose hash was checked when it was taken.
+    # A release without a URL is a snapshot, which `as_locked` checks once its wheels are known.
     if not wants or not any(file.url for file in release.files):
         return HashCheck()
     with sources.farm.database.connect() as connection:
@@ -92,4 +96,43 @@ def _mismatch(want: Want, file: ListedFile) -> Diagnosis:
         Reason.DOWNLOAD_FAILED,
         f"Hash mismatch: upstream's {file.filename}{listed} is not among the hashes at {want.origin}.",
         "Lock again, with the hashes of all its files. If they were all listed, this one has been replaced.",
+    )
+
+
+def as_locked(sources: Sources, manifest: Manifest, result: JobResult, notes: list[str]) -> JobResult:
+    """The result with the build that a device would install, which is the newest that the hashes allow."""
+    if not result.wheels or not result.state.is_installable:
+        return result
+    farm, version = sources.farm, Version(str(result.version))
+    target = farm.settings.target(result.target)
+    wants = manifest.hashed_wants(target, result.name, version)
+    digests = manifest.locked_digests(target, result.name)
+    if not wants or not digests or any(f"sha256:{wheel.sha256}" in digests for wheel in result.wheels):
+        return result
+    with farm.database.connect() as connection:
+        records = wheel_records(
+            connection, farm.settings.keep_deleted, names=[result.name], targets=[target.name]
+        )
+        offered = [each for each in records if each.withdrawal is None and Version(each.version) == version]
+    if allowed := [each.build_number for each in offered if f"sha256:{each.sha256}" in digests]:
+        notes.append(
+            f"{result.name} {version} has a newer build for {target.name} than {wants[0].origin} pins."
+            " To take it, lock again."
+        )
+        build = [each for each in offered if each.build_number == max(allowed)]
+        wheels = (WheelFile(each.filename, each.sha256, each.size, each.runtime_packages) for each in build)
+        return replace(result, wheels=tuple(wheels), is_damaged=False)
+    # Of a public name, `check_release` has compared upstream's files.
+    archives = {f"sha256:{each.sdist.hashes.get('sha256')}" for each in offered if each.sdist}
+    if not any(each.private for each in offered) or archives & digests:
+        return result
+    mismatch = Diagnosis(
+        Reason.DOWNLOAD_FAILED,
+        f"Hash mismatch: the farm's {result.wheels[0].filename} is not among the hashes at"
+        f" {wants[0].origin}.",
+        f"{result.name} is a private name. Lock again with `wheelfarm build --lock`, or name its source in"
+        " the command too.",
+    )
+    return JobResult(
+        None, result.name, result.version, target.name, State.FAILED, mismatch.reason, diagnosis=mismatch
     )

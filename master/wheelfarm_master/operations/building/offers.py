@@ -73,7 +73,7 @@ def open_sources(
 class _Project:
     listing: Listing
     built: dict[Version, Metadata]
-    """From the newest farm wheel of each release."""
+    """From the newest farm wheel of each release, or the one that the request's hashes pin."""
 
 
 class TargetOffers:
@@ -87,10 +87,12 @@ class TargetOffers:
         passed_over: Collection[tuple[str, Version]] = (),
         exhausted: Collection[str] = (),
         named: Collection[str] = (),
+        locked: Callable[[Target, str], Collection[str]] = lambda target, name: (),
     ) -> None:
         """Of `forced` projects only farm wheels count, and of `exhausted` ones only releases with a wheel.
 
         The `passed_over` releases come last. The `named` projects are those that the request itself lists.
+        `locked` gives the hashes that the request lists for a project.
         """
         self._sources = sources
         self._target = target
@@ -98,6 +100,7 @@ class TargetOffers:
         self._passed_over = passed_over
         self._exhausted = exhausted
         self._named = named
+        self._locked = locked
         self._projects = Background(self._load)
         self._guesses = Background(self._fetch_ahead)
         self._candidates = functools.cache(self._find_candidates)
@@ -149,7 +152,8 @@ class TargetOffers:
             wheels = usable_wheels(connection, name, self._target.name, farm.settings.keep_deleted)
         files = list(project.listing.files if project else ())
         built: dict[Version, Metadata] = {}
-        for file, dependencies in wheels:
+        locked = self._locked(self._target, name)
+        for file, dependencies in sorted(wheels, key=lambda each: f"sha256:{each.file.sha256}" not in locked):
             _, version, _, tags = parse_wheel_filename(file.filename)
             yank = "" if file.yanked else None
             files.append(ListedFile(file.filename, url="", yank=yank, version=version, tags=tags))

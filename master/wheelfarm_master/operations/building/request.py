@@ -19,6 +19,7 @@ from wheelfarm_master.manifests.file_formats import read_files
 from wheelfarm_master.manifests.locations import KnownIndexes, without_secrets
 from wheelfarm_master.manifests.manifest import COMMAND_LINE, Manifest, Refusal
 from wheelfarm_master.operations.building.dependencies import order_with_dependencies
+from wheelfarm_master.operations.building.hash_checks import as_locked
 from wheelfarm_master.operations.building.lock_file import LockedRelease, lock_text, write_lock
 from wheelfarm_master.operations.building.offers import open_sources
 from wheelfarm_master.operations.building.orders import Order
@@ -150,6 +151,7 @@ def run_request(
             _record(farm, request)
         order = Order(sources, manifest, request.force)
         results = order_with_dependencies(order, wait) if request.with_deps else wait(order.place())
+        results = [as_locked(sources, manifest, result, order.notes) for result in results]
         results += [
             JobResult(None, name, version, target, State.QUEUED, note="dry run")
             for (name, target), version in manifest.previewed.items()
