@@ -16,6 +16,7 @@ from sqlalchemy import Engine
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.text import counted, size
+from wheelfarm_master.catalogue.snapshots import own_releases
 from wheelfarm_master.db.history import record_action
 from wheelfarm_master.db.leadership import Leadership
 from wheelfarm_master.db.state import read_state, write_state
@@ -66,7 +67,7 @@ def move_store(
         if source != FOLDER:
             sync_home(database, home)
         move = _Move(database, home, source, destination)
-        moved = move.copy(on_progress) if copy else move.require_wheels()
+        moved = move.copy(on_progress) if copy else move.require_blobs()
         with database.begin() as connection:
             record_store(connection, destination)
             write_state(connection, _LEFT_BEHIND, source if copy and not keep else None)
@@ -162,15 +163,23 @@ class _Move:
                 raise _differs(self._new_logs.location(attempt))
         return self._new_logs.size(attempt)
 
-    def require_wheels(self) -> Moved:
-        """For files that were copied by other means."""
+    def require_blobs(self) -> Moved:
+        """For wheels and source snapshots that were copied by other means."""
         for expected, blob in published_blobs(self._database, self._new_blobs):
-            if not expected.damaged and (blob is None or blob.size != expected.size):
-                raise FarmError(
-                    f"{self._new_blobs.location(expected.sha256)} is missing or cut short",
-                    "Finish the copy, or leave out --no-copy. The farm has not switched.",
-                )
+            if not expected.damaged:
+                self._require(expected.sha256, expected.size, blob)
+        with self._database.connect() as connection:
+            snapshots = [release.snapshot for release in own_releases(connection)]
+        for snapshot in snapshots:
+            self._require(snapshot.sha256, snapshot.size, self._new_blobs.find(snapshot.sha256))
         return Moved()
+
+    def _require(self, sha256: str, expected_size: int, found: Blob | None) -> None:
+        if found is None or found.size != expected_size:
+            raise FarmError(
+                f"{self._new_blobs.location(sha256)} is missing or cut short",
+                "Finish the copy, or leave out --no-copy. The farm has not switched.",
+            )
 
     def delete_source(self) -> None:
         def delete_blob(blob: Blob) -> None:
