@@ -1,5 +1,6 @@
 """Choosing the files of a folder's snapshot, and packing them so that the same files give the same bytes."""
 
+import contextlib
 import gzip
 import hashlib
 import os
@@ -18,6 +19,8 @@ from wheelfarm_master.snapshots import git
 
 MAX_SNAPSHOT_BYTES = 512 * 2**20
 MAX_SNAPSHOT_FILES = 100_000
+LOCK_HEADING = "# Written by `wheelfarm build --lock`."
+"""How a lock file starts. It may hold the hash of the folder's own wheel, so it is no part of the source."""
 
 # What earlier builds on this machine leave behind. A file that git tracks is taken whatever its name.
 _LEFTOVERS = (
@@ -72,7 +75,19 @@ def select_files(folder: Path, scratch: Path, left_out: Collection[Path] = ()) -
         if stat.S_ISLNK(status.st_mode) or stat.S_ISREG(status.st_mode):
             selection.files[name] = status
     check_size({name: status.st_size for name, status in selection.files.items()}, selection.part)
+    # Only now, so that a folder that is too large is refused without opening its files.
+    for name, status in list(selection.files.items()):
+        if stat.S_ISREG(status.st_mode) and _is_lock_file(top / name):
+            del selection.files[name]
+            selection.omitted.add(name)
     return selection
+
+
+def _is_lock_file(path: Path) -> bool:
+    # `pack` reports a file that can't be read.
+    with contextlib.suppress(OSError), path.open("rb", buffering=0) as file:
+        return file.read(len(LOCK_HEADING)) == LOCK_HEADING.encode()
+    return False
 
 
 def _relative(path: Path, top: Path) -> str:

@@ -34,6 +34,8 @@ def test_only_a_changed_folder_is_built_again_and_it_gets_the_next_tag(workshop,
     assert required_features(workshop.orders[0]) == {"snapshots"}
     assert filenames(workshop.run(*arguments)) == filenames(first)
     assert workshop.run("build", "driver", "--json").states == ["driver 1.0 built"]
+    # A later command is not told which file is the lock.
+    assert workshop.run("build", folder).status == 0
     assert len(workshop.built) == 1
 
     write_files(folder, {"code.py": "changed"})

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.targets import Target
+from wheelfarm_master.snapshots.packing import LOCK_HEADING
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class _Environment(NamedTuple):
 def lock_text(locked: Sequence[LockedRelease], devices: Sequence[tuple[Target, str]]) -> str:
     """`devices` has each target with each of its values of `platform_machine`."""
     wanted = _releases_by_environment(locked, devices)
-    lines = ["# Written by `wheelfarm build --lock`. Install from the farm's index, with --require-hashes."]
+    lines = [f"{LOCK_HEADING} Install from the farm's index, with --require-hashes."]
     for target in dict.fromkeys(target.name for target, _ in devices):
         packages = {name for each in locked if each.target.name == target for name in each.runtime_packages}
         lines.append(" ".join([f"# Debian packages for {target}:", *sorted(packages)]))
