@@ -2,8 +2,14 @@
 
 import threading
 
+import pytest
+
 from tests.support.slaves import answering_slave, running_master, write_recipe
+from wheelfarm_common.model.specs import Spec
 from wheelfarm_master.cli import progress
+from wheelfarm_master.index.stored_wheels import mark
+from wheelfarm_master.index.withdrawals import make_private, remove_wheels
+from wheelfarm_master.storage.blobs import hash_file
 
 pytest_plugins = ["tests.support.workshop"]
 
@@ -94,3 +100,30 @@ def test_a_damaged_wheel_is_built_again(workshop, farm):
     stored.unlink()
     assert workshop.run("build", "lib", "--json").results[0]["warnings"] == []
     assert (len(workshop.built), stored.read_bytes()) == (2, whole)
+
+
+@pytest.mark.parametrize("event", ["removed", "damaged", "private", "private-upstream"])
+def test_a_wheel_that_is_withdrawn_during_the_wait_is_not_handed_out(
+    workshop, farm, tmp_path, monkeypatch, event
+):
+    workshop.sdist("slow")
+    (workshop.wheel if event == "private-upstream" else workshop.sdist)("lib")
+    workshop.run("build", "lib")
+    wait = progress.Waiter.wait
+
+    def withdraw_after_the_last_wait(waiter, results):
+        ended = wait(waiter, results)
+        if not results:
+            with farm.database.begin() as connection:
+                if event == "removed":
+                    remove_wheels(connection, Spec.parse("lib"), ())
+                elif event == "damaged":
+                    mark(connection, [hash_file(next((tmp_path / "built").rglob("lib-*")))], damaged=True)
+                else:
+                    make_private(connection, "lib")
+        return ended
+
+    monkeypatch.setattr(progress.Waiter, "wait", withdraw_after_the_last_wait)
+    run = workshop.run("build", "lib", "slow", "--out", tmp_path / "out", "--lock", tmp_path / "lock")
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["slow-1.0-py3-none-any.whl"]
+    assert run.status == 1 and "withdrawn" in run.stdout and not (tmp_path / "lock").exists()

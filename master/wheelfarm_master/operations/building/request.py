@@ -29,6 +29,7 @@ from wheelfarm_master.operations.building.wheelhouse import (
     check_writable,
     fill_wheelhouse,
     served_hashes,
+    unless_withdrawn,
 )
 from wheelfarm_master.queue.results import JobResult
 
@@ -146,12 +147,22 @@ def run_request(
     farm: Farm, request: BuildRequest, manifest: Manifest, wait: Wait, on_progress: Callable[[int], object]
 ) -> BuildOutcome:
     """`wait` returns the jobs once they have ended, or at once. `on_progress` gets the projects looked up."""
+    has_waited = False
+
+    def waiting(jobs: Sequence[JobResult]) -> list[JobResult]:
+        nonlocal has_waited
+        ended = wait(jobs)
+        has_waited |= ended != list(jobs)
+        return ended
+
     with open_sources(farm, dry_run=request.dry_run, on_progress=on_progress) as sources:
         if not request.dry_run:
             _record(farm, request)
         order = Order(sources, manifest, request.force)
-        results = order_with_dependencies(order, wait) if request.with_deps else wait(order.place())
+        results = order_with_dependencies(order, waiting) if request.with_deps else waiting(order.place())
         results = [as_locked(sources, manifest, result, order.notes) for result in results]
+        if has_waited and not request.dry_run:
+            results = [unless_withdrawn(farm, result) for result in results]
         results += [
             JobResult(None, name, version, target, State.QUEUED, note="dry run")
             for (name, target), version in manifest.previewed.items()

@@ -4,7 +4,7 @@ import contextlib
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -14,9 +14,13 @@ from wheelfarm_common.model.builds import WheelFile
 from wheelfarm_common.model.errors import FarmError, UsageError
 from wheelfarm_common.model.states import State
 from wheelfarm_master.catalogue.choice import best_wheel
+from wheelfarm_master.catalogue.listings import recorded_project
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.index.withdrawals import withdrawal_of
 from wheelfarm_master.operations.building.offers import Sources
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.storage.blobs import BlobStore, hash_file
+from wheelfarm_master.upstream.client import UnknownProjectError
 from wheelfarm_master.upstream.listing import ListedFile
 from wheelfarm_master.upstream.wheel_downloads import matches
 
@@ -34,6 +38,31 @@ def check_writable(folder: Path, remedy: str) -> None:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise UsageError(f"Can't write to {folder}: {error.strerror}", remedy) from None
+
+
+def unless_withdrawn(farm: Farm, result: JobResult) -> JobResult:
+    """A result may be hours old. If the index has stopped offering its wheel since, it has none."""
+    if not result.state.is_final or result.is_damaged or not (cause := _withdrawal(farm, result)):
+        return result
+    if not result.state.is_installable:
+        return replace(result, wheels=())
+    note = f"its wheel was withdrawn while this command waited: {cause}"
+    return JobResult(result.job_id, result.name, result.version, result.target, State.SKIPPED, note=note)
+
+
+def _withdrawal(farm: Farm, result: JobResult) -> str | None:
+    with farm.database.connect() as connection:
+        for wheel in result.wheels:
+            if cause := withdrawal_of(connection, result.target, wheel.filename, farm.settings.keep_deleted):
+                return cause
+        if result.wheels or result.state is not State.UPSTREAM:
+            return None
+        with contextlib.suppress(UnknownProjectError):
+            listing = recorded_project(connection, canonicalize_name(result.name)).listing
+            release = listing.releases.get(Version(str(result.version)))
+            if release and best_wheel(release, farm.settings.target(result.target)):
+                return None
+    return "no longer listed"
 
 
 def fill_wheelhouse(sources: Sources, results: Sequence[JobResult], folder: Path) -> Wheelhouse:
