@@ -9,6 +9,8 @@ from click.testing import CliRunner
 
 from tests.support.slaves import answering_slave, running_master
 from tests.support.wheels import make_wheel
+from wheelfarm_common.model.builds import BuildReport
+from wheelfarm_common.model.states import State
 from wheelfarm_master.cli.main import wheelfarm
 
 
@@ -56,6 +58,9 @@ class Workshop:
     def answer(self, slave, assign):
         order = assign.order
         self.orders.append(order)
+        if order.examine and (order.project, order.version) not in self._plans:
+            slave.finish(assign.attempt, BuildReport(State.UPSTREAM))
+            return
         self.built.append(f"{order.project} {order.version}")
         path, reason, packages = self._plans[order.project, order.version]
         if reason:

@@ -3,10 +3,13 @@
 Most wheels are plain Python, which the command can see from their files. It runs none of their code.
 """
 
+import contextlib
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+
+from sqlalchemy import Connection
 
 from wheelfarm_common.model.builds import GivenWheel
 from wheelfarm_common.model.errors import InvalidWheelError
@@ -14,6 +17,7 @@ from wheelfarm_common.model.features import EXAMINE
 from wheelfarm_common.model.states import State
 from wheelfarm_common.wheels.survey import survey_wheel
 from wheelfarm_master.config.recipe_files import operator_recipe, shipped_recipe
+from wheelfarm_master.db.leadership import master_is_running
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.queue import examinations
 from wheelfarm_master.queue.examinations import IMPORTED, Examined, read_examined
@@ -24,6 +28,10 @@ from wheelfarm_master.upstream.listing import ListedFile
 
 MAX_SURVEYED_BYTES = 64 * 2**20
 """A larger wheel is left to a slave, so that it is not downloaded twice."""
+
+
+class _NoSlaveError(Exception):
+    """The wheel will do as it is, so the command must not wait for a slave that may never come."""
 
 
 def examine_result(
@@ -46,7 +54,10 @@ def examine_result(
             else:
                 examinations.hurry_examination(connection, seen)
     elif _is_imported(result, seen):
-        _examine_imported(farm, result, seen, Priority.OPERATOR)
+        try:
+            _examine_imported(farm, result, seen, Priority.OPERATOR)
+        except _NoSlaveError as error:
+            return replace(result, warnings=(*result.warnings, examinations.unexamined_warning(str(error))))
     elif result.state is State.UPSTREAM and not result.wheels and upstream_wheel:
         given = GivenWheel(upstream_wheel.filename, upstream_wheel.url, upstream_wheel.hashes)
         try:
@@ -54,6 +65,8 @@ def examine_result(
                 return result
         except UpstreamError as error:
             return replace(result, warnings=(examinations.unexamined_warning(f"{error.cause}."),))
+        except _NoSlaveError as error:
+            return replace(result, warnings=(*result.warnings, examinations.unexamined_warning(str(error))))
     else:
         return result
     with farm.database.connect() as connection:
@@ -66,7 +79,8 @@ def examine_import(farm: Farm, job_id: int) -> None:
         [result], seen = results_of(connection, [job_id]), read_examined(connection, job_id)
         has_slave = examinations.has_slave_for(connection, result.target, [EXAMINE])
     if has_slave and _is_imported(result, seen):
-        _examine_imported(farm, result, seen, Priority.FRESH)
+        with contextlib.suppress(_NoSlaveError):
+            _examine_imported(farm, result, seen, Priority.FRESH)
 
 
 def _is_imported(result: JobResult, seen: Examined) -> bool:
@@ -110,9 +124,16 @@ def _examine(
     with farm.database.begin() as connection:
         if is_plain:
             examinations.mark_plain(connection, seen, wheel, operators.digest)
+        elif result.state.is_installable and _lacks_slave(connection, result.target):
+            raise _NoSlaveError(f"No slave for {result.target} is connected.")
         else:
             examinations.queue_examination(connection, seen, wheel, priority)
     return not is_plain
+
+
+def _lacks_slave(connection: Connection, target: str) -> bool:
+    """With no master running, the command starts a farm of its own."""
+    return master_is_running(connection) and not examinations.has_slave_for(connection, target, ())
 
 
 def _is_plain(wheel: Path) -> bool:

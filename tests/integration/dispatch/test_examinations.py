@@ -56,6 +56,14 @@ def test_what_wrappers_and_their_dependents_need_is_in_the_one_apt_line(shop):
     assert [order.examine.filename for order in shop.orders] == ["wrapper-1.0-py3-none-any.whl"]
 
 
+def test_a_usable_wheel_does_not_wait_for_a_slave_that_the_farm_lacks(idle, farm):
+    idle.wheel("wrapper", files=WRAPPER)
+    with idle.running(farm, architectures=("aarch64",)):
+        run = idle.run("build", "wrapper", "--json")
+    assert (run.status, run.states) == (0, ["wrapper 1.0 upstream"])
+    assert "No slave for bookworm-x86_64 is connected" in run.results[0]["warnings"][0]
+
+
 def test_a_changed_recipe_has_even_a_plain_wheel_examined(shop, farm):
     shop.wheel("plain")
     shop.run("build", "plain")
