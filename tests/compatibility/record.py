@@ -18,7 +18,8 @@ from tests.compatibility.observations import TARGET, UPLOADED, Installation, ans
 from tests.support.slots import shared_cache
 from tests.support.upstream import MockUpstream
 from tests.support.wheels import make_wheel
-from wheelfarm_master.db.cluster import USER, PrivateCluster, find_programs
+from wheelfarm_master.db.cluster import USER, PrivateCluster
+from wheelfarm_master.db.server_programs import newest_programs
 
 RELEASES = Path(__file__).with_name("releases")
 _SETTINGS = f'default_target = "{TARGET}"\nexport_dir = "export"\npoll_interval = 86400\n'
@@ -57,7 +58,7 @@ def pack_home(home, archive):
     """The database goes as a dump, which is small and suits any version of PostgreSQL."""
     with PrivateCluster(home) as cluster:
         dump = [
-            find_programs() / "pg_dump",
+            newest_programs() / "pg_dump",
             "-h",
             cluster.host,
             "-U",

@@ -16,7 +16,7 @@ _PACKAGES = ["pip", "uv", "poetry", "pdm", "pypiserver[cache]", "waitress"]
 
 def install_clients():
     """The folder of their programs. The first caller installs them, while any others wait."""
-    folder = _TESTS.parent / ".tools" / "clients"
+    folder = (_TESTS.parent / ".tools" / "clients").resolve()
     folder.parent.mkdir(exist_ok=True)
     recipe = f"{folder} {sys.version} {_PACKAGES} {_CONSTRAINTS.read_text()}"
     finished = folder / hashlib.sha256(recipe.encode()).hexdigest()

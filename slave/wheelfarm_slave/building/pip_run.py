@@ -42,13 +42,11 @@ def pip_arguments(order: BuildOrder, source: Source) -> list[str]:
     """
     archive, snapshot = f"/sdist/{source.path.name}", order.sdist.snapshot
     release = [f"{order.project}=={order.version}", "--no-binary", order.project, "--find-links", archive]
+    command, *wanted = (
+        pip_command(order, snapshot, archive) if snapshot else ["wheel", *release, "--wheel-dir", "/wheels"]
+    )
     return [
-        *(
-            pip_command(order, snapshot, archive)
-            if snapshot
-            else ["wheel", *release, "--wheel-dir", "/wheels"]
-        ),
-        *("-v", "--no-deps", "--no-index", "--use-pep517"),
+        *(command, "-v", "--no-deps", *wanted, "--no-index", "--use-pep517"),
         *("--no-build-isolation", "--no-cache-dir", "--no-clean", "--disable-pip-version-check", "-v"),
     ]
 

@@ -35,7 +35,9 @@ def test_show_gives_results_apt_line_diagnosis_and_recipes(environment, farm, re
     assert MISSING_HEADER.evidence[0] in shown
     assert f'recipe for 1.10 on {records.target}:\n  environment.FAST = "1"' in shown
     assert 'debian_packages = ["libasound2-dev"]' in shown
-    assert "operator's recipe" not in wheelfarm(environment, "show", "my-pkg<1.10").stdout
+    # Only the wheel's row was made, so it counts as damaged.
+    shown = wheelfarm(environment, "show", "my-pkg<1.10", status=1).stdout
+    assert "operator's recipe" not in shown and "missing or damaged" in shown
 
 
 def test_show_warns_of_what_installers_pass_over(environment, records):

@@ -39,8 +39,8 @@ def test_an_import_that_meets_the_publishing_of_its_release_waits_its_turn(farm,
     job, slave, wheel = queue_job(farm, "a"), connect(), make_wheel(tmp_path, "a")
     release = {"project": "a", "version": "1.0", "target": farm.settings.target()}
     with ThreadPoolExecutor() as pool, farm.database.begin() as connection:
-        # Publishing reads this table once it has the job, and so stands still as on a slow disk.
-        connection.execute(text("LOCK TABLE listings"))
+        # Publishing writes to this table once it has the job, and so stands still as on a slow disk.
+        connection.execute(text("LOCK TABLE wheels IN SHARE MODE"))
         answer = pool.submit(slave.succeed, slave.take(), wheel)
         wait_for(lambda: waiters(farm) == 1)
         is_new = pool.submit(publish_wheel, farm, wheel, filename=wheel.name, **release)

@@ -30,8 +30,8 @@ WORKER = """
 import pathlib, signal, sys
 from tests.support.slots import NATIVE, shared_cache
 from wheelfarm_slave.roots.cache import Cache
-from wheelfarm_slave.roots.roots import Roots
-from wheelfarm_slave.sandbox.sandbox import Mount, capture
+from wheelfarm_slave.roots.target_roots import Roots
+from wheelfarm_slave.sandbox.runner import Mount, capture
 signal.signal(signal.SIGTERM, lambda *_: sys.exit())
 folder = pathlib.Path(sys.argv[1])
 root = Roots(NATIVE, Cache(shared_cache())).runtime()
