@@ -51,7 +51,9 @@ def test_every_command_flag_setting_recipe_key_and_message_is_still_offered(obse
     assert losses(observed["offered"], offered(CHECKOUT)) == []
 
 
-def test_the_home_opens_whole_and_every_route_and_json_key_gives_what_it_gave(upgraded, observed):
+def test_the_home_opens_whole_and_every_route_and_json_key_gives_what_it_gave(upgraded, observed, tmp_path):
+    # A master does the same when it starts, since an upgrade may change the pages.
+    upgraded.run("export", tmp_path / "home/export")
     assert losses(observed["answers"], answers(upgraded)) == []
 
 

@@ -8,7 +8,19 @@ from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Engine, exists, func, select, update
+from sqlalchemy import (
+    ARRAY,
+    ColumnElement,
+    Connection,
+    Double,
+    Engine,
+    Text,
+    exists,
+    func,
+    literal,
+    select,
+    update,
+)
 
 from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.db.tables import projects, releases, wheels
@@ -86,10 +98,33 @@ def verify(
 
 def scan_store(database: Engine, files: BlobStore, should_stop: Callable[[], bool] = lambda: False) -> None:
     """Bring every mark up to date, reading only the blobs that were written since the last look."""
+    good: dict[str, float] = {}
     for expected, blob in published_blobs(database, files):
         if should_stop():
-            return
-        verify(database, files, expected, blob)
+            break
+        whole = is_whole(files, expected, blob)
+        if blob is None or not whole or expected.damaged:
+            record_look(database, files, expected, blob, whole)
+        elif blob.added_at != expected.checked_mtime:
+            good[expected.sha256] = blob.added_at
+        if len(good) == _BATCH:
+            _record_good_looks(database, files, good)
+            good.clear()
+    _record_good_looks(database, files, good)
+
+
+def _record_good_looks(database: Engine, files: BlobStore, mtimes: dict[str, float]) -> None:
+    """Every new wheel gets one, so a commit for each would slow a busy master."""
+    if not mtimes:
+        return
+    columns = literal(list(mtimes), ARRAY(Text)), literal(list(mtimes.values()), ARRAY(Double))
+    looks = func.unnest(*columns).table_valued("sha256", "mtime").render_derived()
+    # Waiting for one of many rows could deadlock with a command. The next scan looks at it again.
+    free = select(wheels.c.id, looks.c.mtime).where(wheels.c.sha256 == looks.c.sha256, ~wheels.c.damaged)
+    locked = free.with_for_update(of=wheels, key_share=True, skip_locked=True).subquery()
+    with database.begin() as connection:
+        if recorded_store(connection) == files.url:
+            connection.execute(update(wheels).filter_by(id=locked.c.id).values(checked_mtime=locked.c.mtime))
 
 
 def verify_blob(database: Engine, files: BlobStore, sha256: str) -> bool:
