@@ -1,6 +1,6 @@
 """The share of real releases whose wheels are whole: they do their job on a device, with no recipe.
 
-    python -m benchmarks.essentials [--target T] [--force] [--logs FOLDER] [GROUP | PROJECT ...]
+    python -m benchmarks.essentials [--target T] [--force] [--logs FOLDER] [--home DIR] [GROUP | PROJECT ...]
 
 It starts with an empty home, and keeps only the cache of build roots. Each entry of essentials.toml is
 built, installed from the farm's index into a root that has only the Debian packages that the farm named,
@@ -100,6 +100,7 @@ def main():
     parser.add_argument("--target", default="bookworm-armv7l")
     parser.add_argument("--force", action="store_true", help="build even where upstream has a wheel")
     parser.add_argument("--logs", type=Path, help="a folder to keep each build's log in")
+    parser.add_argument("--home", type=Path, help="keep the farm here, to go on with it in a later run")
     arguments = parser.parse_args()
     entries, names = list(listed_entries()), list(map(canonicalize_name, arguments.names))
     if unknown := set(names) - {name for each in entries for name in (each.group, each.project)}:
@@ -110,7 +111,7 @@ def main():
         arguments.logs.mkdir(parents=True, exist_ok=True)
     sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory() as home:
-        farm = Farm(home, arguments.target)
+        farm = Farm(arguments.home or home, arguments.target)
         results = [measure(each, farm, force=arguments.force, logs=arguments.logs) for each in chosen]
     total, whole = len(results), sum(passed for passed, _ in results)
     silent = sum(was_promised and not passed for passed, was_promised in results)
