@@ -3,10 +3,14 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from wheelfarm_common.model.targets import Target
-from wheelfarm_slave.building.environments import debian_pip
+from wheelfarm_slave.building.downloads import Downloads
+from wheelfarm_slave.building.environments import own_pip
+from wheelfarm_slave.building.python_archive import fetch_python
 from wheelfarm_slave.roots.cache import Cache
 from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox import machine, runner
@@ -47,10 +51,12 @@ def run_on_device(
         command = ["python3", "-P", _START.destination, _WHEELS, *imports, "--", *command]
     if folder:
         mounts.append(Mount(folder, str(folder.resolve()), writable=True))
-    with Cache(cache) as held:
-        roots = Roots(target, held, lambda text: print(text, file=sys.stderr))
+    with Cache(cache) as held, closing(Downloads(upstream="")) as downloads:
+        roots = Roots(
+            target, held, lambda text: print(text, file=sys.stderr), partial(fetch_python, downloads, None)
+        )
         return runner.run(
-            roots.runtime(debian_packages).with_layers(debian_pip(roots, ENVIRONMENT)),
+            roots.runtime(debian_packages).with_layers(own_pip(roots, ENVIRONMENT)),
             command,
             output=None,
             mounts=mounts,

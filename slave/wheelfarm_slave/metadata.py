@@ -5,6 +5,7 @@ answers for the master. Its arguments are the cache and a folder, and the order 
 """
 
 import json
+import shutil
 import signal
 import sys
 import threading
@@ -17,6 +18,7 @@ from wheelfarm_common.model.builds import BuildOrder, Diagnosis, MetadataReport,
 from wheelfarm_common.model.errors import MachineError
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.model.states import Reason
+from wheelfarm_common.model.targets import PythonArchive
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.protocol.enrolment import SlaveConfig
 from wheelfarm_common.protocol.messages import FoundWheels
@@ -76,8 +78,10 @@ class _Command:
     def is_private(self, project: str) -> bool:
         return from_json(FoundWheels, self.ask({"wheels": project})).private
 
-    def fetch(self, stored: WheelFile | Snapshot, destination: Path) -> None:
-        if not self.ask({"fetch": stored.sha256, "to": str(destination)}):
+    def fetch(self, stored: WheelFile | Snapshot | PythonArchive, destination: Path) -> None:
+        if isinstance(stored, PythonArchive):
+            shutil.copyfile(stored.location, destination)
+        elif not self.ask({"fetch": stored.sha256, "to": str(destination)}):
             raise DownloadError(
                 f"The farm's copy of {stored.filename} is damaged", "Run `wheelfarm check --repair`."
             )

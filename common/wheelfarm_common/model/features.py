@@ -22,6 +22,7 @@ FEATURES: dict[str, Callable[[BuildOrder], object]] = {
     "check": lambda order: order.recipe.check,
     "bundle-libraries": lambda order: order.recipe.bundle_libraries,
     "snapshots": lambda order: order.sdist.snapshot,
+    "python-archive": lambda order: order.target.python_archive,
     EXAMINE: lambda order: order.examine,
 }
 """Each feature, with the test for whether an order uses it. A slave offers all that its release lists.

@@ -2,7 +2,8 @@
 
 import functools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from urllib.parse import unquote
 
 from packaging import tags
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -46,6 +47,26 @@ class Archive:
 
 
 @dataclass(frozen=True)
+class PythonArchive:
+    """A tarball in python-build-standalone's layout."""
+
+    location: str
+    """A URL, or the path of a file that the master has."""
+    sha256: str = ""
+    """Empty for a URL whose hash the operator did not give."""
+    size: int = 0
+    """Of a file."""
+
+    @property
+    def is_url(self) -> bool:
+        return not self.location.startswith("/")
+
+    @property
+    def filename(self) -> str:
+        return unquote(self.location.partition("?")[0].rpartition("/")[2])
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
     suite: str
@@ -62,6 +83,8 @@ class Target:
     """Overrides the farm's setting of that name. Only the master reads it."""
     archives: tuple[Archive, ...] = ()
     """Further archives, beside the mirror."""
+    python_archive: PythonArchive | None = None
+    """The Python that devices use in place of the distribution's."""
 
     def __post_init__(self) -> None:
         _check_words(self.name, self.suite, *self.components)
@@ -71,6 +94,18 @@ class Target:
             raise ValueError("python must be a full version, such as 3.11.2")
         if not re.fullmatch(r"2\.\d{1,3}", self.glibc):
             raise ValueError("glibc must be a version such as 2.36")
+        if self.python_archive and self.suite not in SUITES:
+            raise ValueError(f"python_archive needs the suite {' or '.join(SUITES)}")
+        # The slave's own scripts run on it.
+        if self.python_archive and int(self.python.split(".")[1]) < 11:
+            raise ValueError("python_archive needs Python 3.11 or later")
+
+    @property
+    def distribution(self) -> "Target":
+        """The same system with its own Python."""
+        return (
+            replace(self, python=SUITES[self.suite][0], python_archive=None) if self.python_archive else self
+        )
 
     @property
     def machine(self) -> Architecture:
@@ -83,6 +118,10 @@ class Target:
     @property
     def abi(self) -> str:
         return "cp" + self.python_minor.replace(".", "")
+
+    @property
+    def extension_suffix(self) -> str:
+        return f".cpython-{self.abi[2:]}-{self.machine.triplet}.so"
 
     @property
     def platform(self) -> str:

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 import click
 
@@ -12,6 +13,7 @@ from wheelfarm_common.system.host import free_disk_mb
 from wheelfarm_master.cli.options import json_option
 from wheelfarm_master.cli.output import say, say_json
 from wheelfarm_master.config.loading import load_settings
+from wheelfarm_master.config.python_archives import check_interpreter
 from wheelfarm_master.config.recipe_files import read_sections, recipe_files
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.farm import open_farm
@@ -64,6 +66,9 @@ def _web(settings: Settings) -> str:
 
 def _builds(settings: Settings) -> str:
     """The slave knows what it needs, and the master never imports it, so this asks its command."""
+    for target in settings.targets.values():
+        if (archive := target.python_archive) and not archive.is_url:
+            check_interpreter(target, Path(archive.location))
     done = subprocess.run(
         [sys.executable, "-P", "-m", "wheelfarm_slave", "doctor"], capture_output=True, text=True
     )

@@ -14,9 +14,10 @@ from wheelfarm_common.system.host import user_path
 from wheelfarm_common.system.user_files import refuse_unknown_keys, suggestion
 from wheelfarm_master.config.apt_sources import read_apt_sources
 from wheelfarm_master.config.keyrings import pool_keyrings, read_keyring
+from wheelfarm_master.config.python_archives import read_python_archive, version_in_name
 
 KEYS = (
-    *("suite", "architecture", "python", "glibc", "always_tag"),
+    *("suite", "architecture", "python", "python_archive", "glibc", "always_tag"),
     *("mirror", "keyring", "components", "archives", "apt_from"),
 )
 ARCHIVE_KEYS = ("mirror", "keyring", "suite", "components")
@@ -71,6 +72,10 @@ def _parse_target(name: str, table: dict[str, Any], file: Path) -> Target:
     if known := SUITES.get(str(fields.get("suite"))):
         fields = {"python": known[0], "glibc": known[1]} | fields
     try:
+        if "python_archive" in table:
+            archive = read_python_archive(table["python_archive"], file.parent, where)
+            fields["python_archive"] = asdict(archive)
+            fields["python"] = table.get("python") or version_in_name(archive)
         target = from_json(Target, _with_archives(fields, file.parent, where))
     except ValueError as error:
         raise UsageError(f"In {where}, {error}", "See Targets in docs/reference/settings.md.") from None
@@ -129,8 +134,8 @@ def _check_packages_exist(target: Target, keys: Collection[str], where: str) -> 
             f"Give it the mirror and keyring of an ARMv6 archive, such as Raspbian. See {_HOW_TO}.",
         )
     shipped = SUITES.get(target.suite, (target.python,))[0].rpartition(".")[0]
-    if target.python_minor != shipped and "mirror" not in keys:
+    if target.python_minor != shipped and "mirror" not in keys and not target.python_archive:
         raise UsageError(
             f"{where} asks for Python {target.python}, but {target.suite} has only Python {shipped}",
-            "Leave python out, or choose another suite.",
+            "Give that Python as python_archive, or leave python out. See docs/how-to/other-pythons.md.",
         )

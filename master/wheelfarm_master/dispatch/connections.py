@@ -204,7 +204,7 @@ class Connections:
             with contextlib.suppress(StorageAwayError):
                 return await self._database.with_retries(
                     lambda: answer_wheel_request(
-                        self._farm.database, self._farm.files, self._farm.settings.keep_deleted, question
+                        self._farm.database, self._farm.files, self._farm.settings, question
                     )
                 )
             await asyncio.sleep(1)

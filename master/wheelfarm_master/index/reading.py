@@ -3,6 +3,7 @@
 import functools
 from collections import defaultdict
 from datetime import datetime
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from packaging.version import Version
@@ -19,6 +20,7 @@ from wheelfarm_common.protocol.messages import (
 )
 from wheelfarm_master.catalogue.listings import stored_listing
 from wheelfarm_master.catalogue.private_names import is_private
+from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.tables import projects, releases, wheels
 from wheelfarm_master.index.page import FarmWheel, Project, yank_reason
 from wheelfarm_master.index.withdrawals import IS_DELETED, WHEELS, Withdrawal, is_offered, withdrawal
@@ -199,15 +201,17 @@ _MOST_WHEELS = 1000
 
 
 def answer_wheel_request(
-    database: Engine, files: BlobStore, keep_deleted: bool, question: WheelRequest
+    database: Engine, files: BlobStore, settings: Settings, question: WheelRequest
 ) -> Answer:
     if isinstance(question, FindWheels):
         with database.connect() as connection:
-            found = usable_wheels(connection, question.project, question.target, keep_deleted)
+            found = usable_wheels(connection, question.project, question.target, settings.keep_deleted)
             offered = tuple(wheel.file for wheel in found[:_MOST_WHEELS])
             return FoundWheels(question.request, offered, is_private(connection, question.project))
+    archives = filter(None, (target.python_archive for target in settings.targets.values()))
+    python = next((each for each in archives if each.sha256 == question.sha256 and not each.is_url), None)
     try:
-        with files.open(question.sha256) as file:
+        with Path(python.location).open("rb") if python else files.open(question.sha256) as file:
             file.seek(question.offset)
             return WheelData(question.request, file.read(2 * CHUNK_BYTES))
     except FileNotFoundError:

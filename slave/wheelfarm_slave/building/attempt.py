@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from wheelfarm_common import __version__
@@ -20,6 +21,7 @@ from wheelfarm_slave.building.native_build import NativeBuild
 from wheelfarm_slave.building.own_sources import fetch_snapshot, project_in
 from wheelfarm_slave.building.patches import patch_sdist
 from wheelfarm_slave.building.pip_run import PipRun, build_variables
+from wheelfarm_slave.building.python_archive import fetch_python
 from wheelfarm_slave.building.resolution import BuildRequirements
 from wheelfarm_slave.building.slot import Slot
 from wheelfarm_slave.building.source import Source, fetch_sdist, inspect_sdist
@@ -82,7 +84,9 @@ class Attempt:
         cache = self._resources.enter_context(
             Cache(slot.cache, slot.cache_limit_mb, self._announce, order.updated_to)
         )
-        self.roots = Roots(order.target, cache, self._announce)
+        self.roots = Roots(
+            order.target, cache, self._announce, partial(fetch_python, self._downloads, slot.farm)
+        )
         self._native = NativeBuild(self.roots, self._downloads)
         self.environments = Environments(self.roots, order.upstream, self._downloads, slot.farm)
 

@@ -11,6 +11,7 @@ from wheelfarm_slave.building.downloads import Downloads
 from wheelfarm_slave.building.installation import install_wheel, site_packages
 from wheelfarm_slave.building.resolution import BuildRequirements, resolve
 from wheelfarm_slave.building.slot import Farm
+from wheelfarm_slave.roots import other_python
 from wheelfarm_slave.roots.cache import cache_key
 from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox.root import ENVIRONMENT
@@ -79,7 +80,7 @@ class Environments:
         return Environment(tuple(wheels), tuple(layers))
 
     def pip(self) -> Path:
-        """A layer with the farm's own pip at `PIP_PREFIX`. An upstream that lacks it gets Debian's."""
+        """A layer with the farm's own pip at `PIP_PREFIX`. An upstream that lacks it gets the target's."""
         key = cache_key(_PIP_SHA256, self._roots.target.python_minor)
         if layer := self._cache.find("installed", key):
             return layer
@@ -89,7 +90,7 @@ class Environments:
                 if ("sha256", _PIP_SHA256) in wheel.hashes:
                     return self._layer(key, wheel, PIP_PREFIX)
             self._cache.remember(lacking, "")
-        return debian_pip(self._roots, PIP_PREFIX)
+        return own_pip(self._roots, PIP_PREFIX)
 
     def _recall(self, key: str) -> Environment | None:
         try:
@@ -118,11 +119,18 @@ class Environments:
         )
 
 
-def debian_pip(roots: Roots, prefix: str) -> Path:
-    """A layer with the pip of the target's own distribution."""
-    root = roots.runtime([_DEBIAN_PIP])
-    wheel = max((root.folders[0] / "usr/share/python-wheels").glob("pip-*.whl"))
-    key = cache_key(_DEBIAN_PIP, root.packages[_DEBIAN_PIP], prefix, roots.target.python_minor)
+def own_pip(roots: Roots, prefix: str) -> Path:
+    """A layer with the pip that comes with the target's Python, or else with its distribution."""
+    python = roots.target.python_minor
+    bundled = roots.runtime().locate(f"{other_python.PREFIX}/lib/python{python}/ensurepip/_bundled")
+    if bundled and (wheel := max(bundled.glob("pip-*.whl"), default=None)):
+        key = cache_key(wheel.name, prefix, python)
+    else:
+        root = roots.runtime([_DEBIAN_PIP])
+        wheel = max(
+            file for layer in root.folders for file in layer.glob("usr/share/python-wheels/pip-*.whl")
+        )
+        key = cache_key(_DEBIAN_PIP, root.packages[_DEBIAN_PIP], prefix, python)
     return roots.cache.entry("installed", key, lambda layer: _install(roots, wheel, layer, prefix))
 
 

@@ -19,7 +19,7 @@ from wheelfarm_slave.building.installation import install_wheel
 from wheelfarm_slave.roots.cache import cache_key
 from wheelfarm_slave.roots.host_binaries import UnfitError, use_loader
 from wheelfarm_slave.roots.native_programs import LOADER
-from wheelfarm_slave.roots.native_python import EMULATED_PYTHON, native_suffix
+from wheelfarm_slave.roots.native_python import EMULATED_PYTHON
 from wheelfarm_slave.roots.native_tools import CMAKE, PYTHON, SHELL, Toolbox, with_native_tools
 from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox.root import ENVIRONMENT, Root
@@ -102,7 +102,9 @@ class NativeBuild:
                 if file.suffix == ".py" and own.is_file() and not filecmp.cmp(file, own, shallow=False):
                     raise UnfitError(f"{name} differs")
                 if file.suffix == ".so" and wheel.project in _TOOLS_WITH_MODULES:
-                    _move(file, layer / name.with_name(file.name.partition(".")[0] + native_suffix(twin)))
+                    # The posing Python loads a module of that name, and the target's overlooks it.
+                    module = file.name.partition(".")[0] + twin.target.extension_suffix
+                    _move(file, layer / name.with_name(module))
                 elif wheel.project in _TOOLS_WITH_PROGRAMS and own.is_file() and use_loader(file, LOADER):
                     _move(file, layer / name)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from wheelfarm_common.model.builds import Snapshot, WheelFile
+from wheelfarm_common.model.targets import PythonArchive
 
 
 class Farm(Protocol):
@@ -19,8 +20,8 @@ class Farm(Protocol):
     def is_private(self, project: str) -> bool:
         """Whether those wheels are all that a build may use of the project. Upstream's are a stranger's."""
 
-    def fetch(self, stored: WheelFile | Snapshot, destination: Path) -> None:
-        """Download one of those wheels, or the order's snapshot. Its hash is checked."""
+    def fetch(self, stored: WheelFile | Snapshot | PythonArchive, destination: Path) -> None:
+        """Download one of those wheels, the order's snapshot or its target's Python. Its hash is checked."""
 
 
 @dataclass(frozen=True)

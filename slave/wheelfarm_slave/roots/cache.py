@@ -32,6 +32,7 @@ _DESCRIPTIONS = {
     "layers": "a root or a layer of Debian packages",
     "lists": "a copy of the archive's package lists",
     "native-tools": "a layer of native tools",
+    "pythons": "the layer of the target's Python",
 }
 
 

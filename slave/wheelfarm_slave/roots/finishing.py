@@ -11,6 +11,7 @@ from wheelfarm_slave.sandbox.limits import SandboxLimits
 from wheelfarm_slave.sandbox.root import ENVIRONMENT, USER_ID, Root
 from wheelfarm_slave.sandbox.runner import capture
 
+DEBIANS_PYTHON = "/usr/bin/python3"
 _COMPILING = SandboxLimits(seconds=1800, memory_mb=2048)
 
 
@@ -19,15 +20,22 @@ def write_system_files(layer: Path, target: Target) -> None:
         "etc/passwd": f"root:x:0:0::/root:/bin/sh\nbuilder:x:{USER_ID}:{USER_ID}::{HOME}:/bin/sh\n",
         "etc/group": f"root:x:0:\nbuilder:x:{USER_ID}:\n",
         "etc/hosts": "127.0.0.1 localhost wheelfarm\n::1 localhost\n",
-        f"{ENVIRONMENT[1:]}/pyvenv.cfg": "home = /usr/bin\ninclude-system-site-packages = true\n",
     }
+    for name, text in files.items():
+        (layer / name).write_text(text)
+    write_environment(layer, target, DEBIANS_PYTHON, with_system_packages=True)
+
+
+def write_environment(layer: Path, target: Target, python: str, *, with_system_packages: bool) -> None:
+    """An empty virtual environment of that interpreter."""
     environment = layer / ENVIRONMENT[1:]
     for folder in (environment / "bin", environment / f"lib/python{target.python_minor}/site-packages"):
         folder.mkdir(parents=True)
     for name in ("python", "python3", f"python{target.python_minor}"):
-        (environment / "bin" / name).symlink_to("/usr/bin/python3")
-    for name, text in files.items():
-        (layer / name).write_text(text)
+        (environment / "bin" / name).symlink_to(python)
+    (environment / "pyvenv.cfg").write_text(
+        f"home = {Path(python).parent}\ninclude-system-site-packages = {str(with_system_packages).lower()}\n"
+    )
 
 
 def write_linker_cache(layer: Path, root: Root) -> None:
@@ -46,7 +54,7 @@ def write_linker_cache(layer: Path, root: Root) -> None:
         )
 
 
-def byte_compile(layer: Path, folder: str, interpreter: Root) -> None:
+def byte_compile(layer: Path, folder: str, interpreter: Root, python: str = DEBIANS_PYTHON) -> None:
     """Compile the modules in a folder of the layer, with the Python of any root of the same version.
 
     Byte code is the same on every architecture. A module that does not compile is left for Python to
@@ -58,19 +66,7 @@ def byte_compile(layer: Path, folder: str, interpreter: Root) -> None:
     with tempfile.TemporaryDirectory(dir=layer.parent) as scratch:
         capture(
             interpreter,
-            [
-                "/usr/bin/python3",
-                "-I",
-                "-m",
-                "compileall",
-                "-qq",
-                "-j0",
-                "-x",
-                "/tests?/",
-                "-d",
-                folder,
-                "/mnt",
-            ],
+            [python, "-I", "-m", "compileall", "-qq", "-j0", "-x", "/tests?/", "-d", folder, "/mnt"],
             mounts=[Mount(source, "/mnt", writable=True)],
             limits=_COMPILING,
             scratch=Path(scratch),

@@ -24,13 +24,9 @@ _MACHINE_MODULES = ("_ctypes", "_test", "_xx", "xx")
 
 
 def python_versions(root: Root) -> dict[str, str]:
+    """Only Debian's Python has a build for this machine from the same source."""
     name = f"python{root.target.python_minor}"
-    return {name: root.packages[name]} if name in root.packages else {}
-
-
-def native_suffix(twin: Roots) -> str:
-    """Of the extension modules that the posing Python loads. The target's Python overlooks them."""
-    return f".cpython-{twin.target.abi[2:]}-{twin.target.machine.triplet}.so"
+    return {name: root.packages[name]} if name in root.packages and not root.target.python_archive else {}
 
 
 def make_python_layer(twin: Roots, root: Root, layer: Path) -> None:

@@ -15,6 +15,7 @@ from wheelfarm_slave.roots import cross_compilers, host_binaries, native_program
 from wheelfarm_slave.roots.apt import archive_key
 from wheelfarm_slave.roots.cache import cache_key
 from wheelfarm_slave.roots.host_binaries import SCRIPTS, UnfitError
+from wheelfarm_slave.roots.other_python import interpreter
 from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox.host_programs import remove_tree
 from wheelfarm_slave.sandbox.root import Root
@@ -66,7 +67,9 @@ class Toolbox:
     @property
     def python(self) -> str:
         """The quickest interpreter for work that does not depend on the architecture."""
-        return native_programs.PLAIN_PYTHON if SHELL in self.native else "/usr/bin/python3"
+        # pip checks Requires-Python against the Python that it runs on.
+        is_native = SHELL in self.native and not self.root.target.python_archive
+        return native_programs.PLAIN_PYTHON if is_native else interpreter(self.root.target)
 
     @property
     def variables(self) -> dict[str, str]:
@@ -87,6 +90,8 @@ def with_native_tools(
     if environment.get(SWITCH) == "0" or (twin := roots.twin) is None:
         return Toolbox(root)
     archives = [archive_key(roots.target), archive_key(twin.target), roots.target.architecture]
+    # Each tool is tried in the root, so what holds with one Python may not hold with another.
+    archives += [roots.target.python] if roots.target.python_archive else []
     native, refusals = [], []
     for tool in _TOOLS:
         if tool.name in without or not (versions := dict(tool.versions(root))):

@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from wheelfarm_common.model.errors import TargetError
-from wheelfarm_common.model.targets import SUITES, Target
+from wheelfarm_common.model.targets import SUITES, PythonArchive, Target
 from wheelfarm_common.wheels.elf import read_elf
-from wheelfarm_slave.roots import finishing
+from wheelfarm_slave.roots import finishing, other_python
 from wheelfarm_slave.roots.apt import Apt, UnknownPackageError, archive_key
 from wheelfarm_slave.roots.cache import Cache, cache_key, generation_key
 from wheelfarm_slave.roots.unpacking import STATUS, installed_versions, unpack
@@ -42,9 +42,16 @@ _ARCHIVE_CHECK_SECONDS = 3600
 
 class Roots:
     def __init__(
-        self, target: Target, cache: Cache, progress: Callable[[str], None] = lambda text: None
+        self,
+        target: Target,
+        cache: Cache,
+        progress: Callable[[str], None] = lambda text: None,
+        fetch_python: Callable[[PythonArchive, Path], None] | None = None,
     ) -> None:
+        """Only a target with a `python_archive` needs a way to fetch that."""
         self.target = target
+        self._distribution = target.distribution
+        self._fetch_python = fetch_python
         self.cache = cache
         self.progress = progress
         self.apt = Apt(target, cache, progress)
@@ -52,11 +59,11 @@ class Roots:
 
     def runtime(self, packages: Iterable[str] = ()) -> Root:
         """Python with no compiler and no headers, as on a user's device, plus the packages."""
-        return self._with_packages(self._runtime, packages)
+        return self._with_python(self._with_packages(self._runtime, packages))
 
     def build(self, packages: Iterable[str] = ()) -> Root:
         """The runtime root with a compiler and Python's headers, plus the packages."""
-        return self._with_packages(self._build, packages)
+        return self._with_python(self._with_packages(self._build, packages))
 
     @functools.cached_property
     def twin(self) -> "Roots | None":
@@ -64,7 +71,7 @@ class Roots:
 
         It comes from the target's own mirror if that has the architecture, and otherwise from Debian.
         """
-        native, target = machine.native_architectures(), self.target
+        native, target = machine.native_architectures(), self._distribution
         if not native or not machine.is_emulated(target.architecture):
             return None
         debian = Target(f"{target.suite}-{native[0]}", target.suite, native[0], target.python, target.glibc)
@@ -87,7 +94,7 @@ class Roots:
 
         Not for ARMv6, since Rust's standard library ends up in the wheel, and Debian's is for ARMv7.
         """
-        target = self.target
+        target = self._distribution
         if not target.mirror or target.suite not in SUITES or target.architecture == "armv6l":
             return None
         plain = Target(target.name, target.suite, target.architecture, target.python, target.glibc)
@@ -108,17 +115,33 @@ class Roots:
 
     def byte_compile(self, layer: Path, folder: str) -> None:
         """Compile a layer's modules for the target's Python, without emulation where that is possible."""
-        finishing.byte_compile(layer, folder, (self.twin or self).runtime())
+        roots = self if self.target.python_archive else self.twin or self
+        finishing.byte_compile(layer, folder, roots.runtime(), other_python.interpreter(roots.target))
+
+    def _with_python(self, root: Root) -> Root:
+        target, archive = self.target, self.target.python_archive
+        if archive is None:
+            return root
+
+        def make(layer: Path) -> None:
+            assert self._fetch_python
+            self.progress(f"setting up Python {target.python} for {target.name}")
+            with tempfile.TemporaryDirectory(dir=layer.parent) as scratch:
+                self._fetch_python(archive, tarball := Path(scratch, "python.tar"))
+                other_python.make_python_layer(tarball, self._runtime, layer)
+
+        key = cache_key(archive.sha256 or archive.location, target.suite, target.extension_suffix)
+        return root.with_layers(self.cache.entry("pythons", key, make))
 
     # Not cached_property, which in Python 3.11 has one lock for a target and its twin.
     @property
     def _runtime(self) -> Root:
         root = self._stack(Root(self.target), RUNTIME_PACKAGES)
-        if f"python{self.target.python_minor}" not in root.packages:
+        if f"python{self._distribution.python_minor}" not in root.packages:
             raise TargetError(
                 f"The archive of {self.target.name} has Python {root.packages['python3']}, "
-                f"and the target says {self.target.python}",
-                "Correct the target's python setting.",
+                f"and the target says {self._distribution.python}",
+                "Correct the target's python setting, or give that Python as python_archive.",
             )
         # Another target of the same archive may have made it.
         _check_architecture(root)
@@ -179,17 +202,17 @@ class Roots:
             unpack(files, layer, below)
         root = below.with_layers(layer)
         if not below.folders:
-            finishing.write_system_files(layer, self.target)
+            finishing.write_system_files(layer, self._distribution)
             _check_architecture(root)
         self.progress(f"writing the linker's cache and Python's byte code for {self.target.name}")
         finishing.write_linker_cache(layer, root)
-        for folder in (f"/usr/lib/python{self.target.python_minor}", "/usr/lib/python3/dist-packages"):
+        for folder in (f"/usr/lib/python{self._distribution.python_minor}", "/usr/lib/python3/dist-packages"):
             finishing.byte_compile(layer, folder, native.result() if native else root)
 
 
 def _check_architecture(root: Root) -> None:
     """An archive's name for its architecture proves little: armhf is ARMv6 in some, and ARMv7 in Debian's."""
-    target, python = root.target, root.locate("/usr/bin/python3")
+    target, python = root.target, root.locate(finishing.DEBIANS_PYTHON)
     if python is None:
         return
     with python.open("rb") as file:

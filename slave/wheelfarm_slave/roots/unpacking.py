@@ -108,12 +108,17 @@ def installed_versions(layer: Path) -> dict[str, str]:
     return {name: _field(text, "Version") for name, text in _stanzas((layer / STATUS).read_text()).items()}
 
 
+def write_guard(*writable: Path) -> list[str]:
+    """The prefix of a command that may write only to those folders. tar follows links that lie in its way."""
+    guard = ["bwrap", "--unshare-user", "--unshare-pid", "--die-with-parent", "--ro-bind", "/", "/"]
+    for folder in writable:
+        guard += ["--bind", str(folder.resolve()), str(folder.resolve())]
+    return guard
+
+
 def _unpack_one(layer: Path, package: Path) -> _Unpacked:
     require("dpkg-deb")
-    # tar follows links that another package made. With the host read-only, an absolute one does no harm.
-    guard = ["bwrap", "--unshare-user", "--unshare-pid", "--die-with-parent", "--ro-bind", "/", "/"]
-    for folder in (str(layer.resolve()), str(package.parent.resolve())):
-        guard += ["--bind", folder, folder]
+    guard = write_guard(layer, package.parent)
     excluded = [f"--exclude=./usr/share/{name}/*" for name in _LEFT_OUT]
     result = run_program([*guard, "bash", "-c", _UNPACK_SCRIPT, "unpack", package, layer, *excluded])
     if result.returncode:

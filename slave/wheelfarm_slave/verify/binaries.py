@@ -76,8 +76,7 @@ def read_binary(folder: Path, member: str) -> Binary | None:
 
 def is_for_another_python(binary: Binary, target: Target) -> bool:
     suffix = binary.path.name.partition(".")[2]
-    ours = f"cpython-{target.abi[2:]}-{target.machine.triplet}.so"
-    return binary.module is not None and suffix not in ("so", "abi3.so", ours)
+    return binary.module is not None and suffix not in ("so", "abi3.so", target.extension_suffix[1:])
 
 
 def _describe(elf: Any, path: PurePosixPath) -> Binary | None:
@@ -154,8 +153,8 @@ def library_owners(binaries: Sequence[Binary], root: Root) -> dict[str, str | No
 
 
 def brought_by_python(root: Root) -> set[str]:
-    """Debian's python3 and all that it depends on, which every device has."""
-    return dependency_closure(package_status(root), "python3")
+    """Debian's python3 with all that it depends on. A device with another Python is sure only of libc."""
+    return dependency_closure(package_status(root), "libc6" if root.target.python_archive else "python3")
 
 
 def package_status(root: Root) -> str:

@@ -161,7 +161,7 @@ class Device:
 
     def imports_natively(self, modules: Sequence[str]) -> bool:
         """A short cut for plain Python on an emulated target. False proves nothing."""
-        if not (twin := self._attempt.roots.twin):
+        if not (twin := self._attempt.roots.twin) or self._attempt.order.target.python_archive:
             return False
         steps = [f"import:{module}" for module in modules]
         probed = self._run_probe(steps, twin.runtime().with_layers(self._layer), ()) if steps else Probed({})

@@ -1,11 +1,12 @@
 """Targets with several archives, and those of Raspberry Pi OS."""
 
 import base64
+import hashlib
 
 import pytest
 
 from wheelfarm_common.model.errors import UsageError
-from wheelfarm_common.model.targets import Archive
+from wheelfarm_common.model.targets import Archive, PythonArchive
 from wheelfarm_master.config.loading import load_settings
 
 MIRROR, OWN = "http://base.example/raspbian", "http://pi.example/debian"
@@ -69,6 +70,20 @@ def test_an_operators_own_target_keeps_its_meaning_under_a_ready_ones_name(load)
     assert not settings.tags_first_builds(settings.target("raspios-trixie-aarch64"))
 
 
+OTHER = '[targets.other]\nsuite = "bookworm"\narchitecture = "armv7l"\n'
+
+
+def test_a_python_archive_gives_the_target_its_version_and_tags(load):
+    name = "cpython-3.12.8+20250115-armv7-unknown-linux-gnueabihf-install_only.tar.gz"
+    target = load(f'{OTHER}python_archive = "pi/{name}"', {name: "tarball"}).target("other")
+    assert (target.python, target.abi, target.distribution.python) == ("3.12.8", "cp312", "3.11.2")
+    assert target.python_archive.sha256 == hashlib.sha256(b"tarball").hexdigest()
+
+    url = f"{OWN}/{name.replace('+', '%2B')}"
+    target = load(f'{OTHER}python_archive = "{url}#sha256={"A" * 64}"').target("other")
+    assert (target.python, target.python_archive) == ("3.12.8", PythonArchive(url, "a" * 64))
+
+
 @pytest.mark.parametrize(
     ("toml", "message"),
     [
@@ -83,7 +98,13 @@ def test_an_operators_own_target_keeps_its_meaning_under_a_ready_ones_name(load)
         (f'[targets.bookworm-armv7l]\narchives = ["{OWN}"]', "list of tables"),
         (f'[targets.bookworm-armv7l]\narchives = [{{mirror = "deb {OWN} x"}}]', "URL alone"),
         (f'[targets.bookworm-armv7l]\narchives = [{{miror = "{OWN}"}}]', "Did you mean mirror"),
-        ('[targets.bookworm-armv7l]\npython = "3.12.7"', "bookworm has only Python 3.11"),
+        ('[targets.bookworm-armv7l]\npython = "3.12.7"', "bookworm has only Python 3.11.*python_archive"),
+        (f"{OTHER}python_archive = 1", "must be a path or a URL"),
+        (f'{OTHER}python_archive = "none.tar.gz"', "Can't read the python_archive"),
+        (f'{OTHER}python_archive = "{OWN}/cpython-3.12.8+1-full.tar.zst"', "is a .zst file.*install_only"),
+        (f'{OTHER}python_archive = "{OWN}/python.tar.gz"', 'add one like python = "3.12.8"'),
+        (f'{OTHER}python_archive = "{OWN}/cpython-3.9.2+1.tar.gz"', "Python 3.11 or later"),
+        (f'{OTHER}python_archive = "{OWN}/cpython-3.12.8+1.tar.gz#md5=0"', "only with #sha256="),
     ],
 )
 def test_a_wrong_target_is_refused_at_once(load, toml, message):

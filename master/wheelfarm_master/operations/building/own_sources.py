@@ -241,7 +241,7 @@ class OwnSources:
 
         def wheels(project: str) -> object:
             question = FindWheels(0, target.name, project)
-            return answer_wheel_request(farm.database, farm.files, farm.settings.keep_deleted, question)
+            return answer_wheel_request(farm.database, farm.files, farm.settings, question)
 
         sandbox = Sandbox(
             farm.settings.cache, wheels, copy_blob, lambda stage: self.progress(f"In the sandbox: {stage}")

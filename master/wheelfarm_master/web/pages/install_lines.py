@@ -19,7 +19,7 @@ _SYSTEMS = {
 }
 
 # From Debian 12 on, nothing may be installed into the system's Python. Poetry and PDM make their own.
-_VIRTUAL_ENVIRONMENT = "python3 -m venv ~/env && source ~/env/bin/activate"
+_VIRTUAL_ENVIRONMENT = "{} -m venv ~/env && source ~/env/bin/activate"
 _UV_FILE = "~/.config/uv/uv.toml"
 
 
@@ -47,6 +47,8 @@ class InstallLines:
     target: str
     merged: bool
     """An index that merges upstream's files replaces upstream, and any other goes beside it."""
+    python: str = "python3"
+    """The command that starts the target's Python."""
 
     def set_up(self) -> dict[str, str]:
         """Settings that last. Running the lines again, for another target too, replaces them."""
@@ -63,9 +65,10 @@ class InstallLines:
             f"cat >> {_UV_FILE} <<'END'\n\n# wheelfarm\n[[index]]",
             f"url = {json.dumps(self._url, ensure_ascii=False)}\ndefault = {json.dumps(self.merged)}\nEND",
         ]
+        environment = _VIRTUAL_ENVIRONMENT.format(self.python)
         return {
-            "pip": _script(_VIRTUAL_ENVIRONMENT, *pip),
-            "uv": _script(_VIRTUAL_ENVIRONMENT, *uv),
+            "pip": _script(environment, *pip),
+            "uv": _script(environment, *uv),
             "Poetry": self._poetry_source,
             "PDM": self._pdm_source,
         }

@@ -126,7 +126,10 @@ class RequestContext:
         return sorted(settings.targets.values(), key=lambda target: target.name != settings.default_target)
 
     def install_lines(self, target: str) -> InstallLines:
-        return InstallLines(self.url, target, merged=self.farm.settings.merge_upstream)
+        settings = self.farm.settings
+        known = settings.targets.get(target)
+        python = f"python{known.python_minor}" if known and known.python_archive else "python3"
+        return InstallLines(self.url, target, merged=settings.merge_upstream, python=python)
 
     def number(self, key: str) -> int | None:
         """A whole number from the path or the query, if it is there."""
