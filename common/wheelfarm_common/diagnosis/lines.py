@@ -41,8 +41,9 @@ def lines_with(triggers: Collection[str], log: IO[str]) -> Iterator[Line]:
     """Each line that holds any of the lower-case triggers."""
     needles = [(trigger, trigger.encode()) for trigger in triggers]
     for block in _blocks(log):
+        # A log that was copied from a web page or an email may have no-break spaces.
+        content = block.replace("\r", "\n").replace("\xa0", " ").encode(errors="replace")
         # Lowering bytes keeps every offset, which lowering text does not.
-        content = block.replace("\r", "\n").encode(errors="replace")
         lowered = content.lower()
         held: dict[int, list[str]] = {}
         for trigger, needle in needles:

@@ -50,6 +50,10 @@ def test_timestamps_and_prefixes_change_nothing(stamp):
         assert verdict("".join(stamp + line for line in text.splitlines(keepends=True))) == verdict(text)
 
 
+def test_no_break_spaces_change_nothing():
+    assert verdict(FAILED.replace(" ", "\xa0")) == verdict(FAILED)
+
+
 def test_a_message_after_a_timestamp_is_not_taken_for_a_prefix():
     assert (
         verdict("2021-09-10T13:01:37,049 fatal error: ffi.h: No such file or directory\n").subject == "ffi.h"
