@@ -51,6 +51,8 @@ _FIND_LIBRARY = re.compile(r"""find_library\(\s*['"]([\w.+-]+)['"]""")
 _HARDWARE_FILE = re.compile(r"/proc/cpuinfo|/proc/device-tree|/sys/firmware/devicetree|/etc/rpi-issue")
 _QUOTED_VARIABLE = re.compile(r"""['"]([A-Z][A-Z0-9_]{3,60})['"]""")
 _APT_COMMAND = re.compile(r"\bapt(?:-get|itude)? +(?:-\S+ +)*install((?:[ \t]+[\w.+-]+|[ \t]*\\\r?\n)+)")
+_VERSIONED_FOLDER = re.compile(r"(?:[\w.+-]+/){0,3}?(?P<name>[A-Za-z][\w+-]*)[-_]v?\d+(?:\.\w+)+/")
+_ARCHIVE_SUFFIX = re.compile(r"\.(?:tar\.(?:gz|bz2|xz)|tgz|zip)\b")
 _SYSTEM_COPY = r"USE_(?:SYSTEM|SHARED|EXTERNAL)|SYSTEM_LIB|BUILD_SYSTEM_"
 # For a reason, the names of variables by which a build script may offer a way round it.
 _SWITCHES = {
@@ -136,6 +138,17 @@ class Hints:
                 yield noticed("offers-switch", f"The sdist may have its own copy of {subject}", setting)
         if finding.rule.name in ("missing-source-file", "missing-header", "missing-generated-source"):
             yield from self._other_spellings(subject.removeprefix("/build/source/").removeprefix("./"))
+        if finding.rule.reason is Reason.NEEDS_NETWORK:
+            yield from self._unpacked_downloads()
+
+    def _unpacked_downloads(self) -> Iterator[Finding]:
+        """A release may hold what its script once unpacked, without the archive that it looks for."""
+        found = filter(None, map(_VERSIONED_FOLDER.match, self._source.members))
+        folders = dict.fromkeys(each[0][:-1] for each in found if each["name"].lower() in self._scripts)
+        suffixes = dict.fromkeys(_ARCHIVE_SUFFIX.findall(self._scripts))
+        if pairs := [f"{folder}{suffix}={folder}" for folder in folders for suffix in suffixes]:
+            summary = "The sdist may already hold what it downloads"
+            yield noticed("unpacked-download", summary, " ".join(pairs[:_MAX_SWITCHES]))
 
     def _other_spellings(self, path: str) -> Iterator[Finding]:
         """A release that was tested on macOS or Windows may spell a name in another case than its file."""

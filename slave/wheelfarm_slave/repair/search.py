@@ -33,7 +33,7 @@ _MAY_BE_THE_WRONG_CANDIDATE = (
 )
 _PERIOD_TOOLS = Repair(Change(period_tools=True), "No other repair is left")
 _MAY_BE_THE_TOOLS = (Reason.COMPILE_ERROR, Reason.UNKNOWN)
-_EMULATED_ONLY = Repair(Change(emulated_only=True), "The build used native tools. Trying once without them.")
+_EMULATED_ONLY = Repair(Change(emulated_only=True), "The native tools may be at fault")
 _Result = TypeVar("_Result")
 
 

@@ -201,6 +201,16 @@ def test_a_name_in_another_case_gets_a_link(hints, line, expected):
     assert [each.subject for each in ways] == expected
 
 
+def test_an_archive_that_the_sdist_has_unpacked_counts_as_downloaded(hints):
+    script = "fetch('https://code.example/libblink-%s.tar.gz' % VERSION)"
+    files = {"setup.py": script, "lib/libblink-3.1.2/src/a.c": "", "docs/theme-1.0/a.css": ""}
+    failure = find("urllib.error.URLError: <urlopen error [Errno -3] Temporary failure in name resolution>")[
+        0
+    ]
+    ways = hints(files).ways_round(failure)
+    assert [each.subject for each in ways] == ["lib/libblink-3.1.2.tar.gz=lib/libblink-3.1.2"]
+
+
 @pytest.mark.parametrize(
     ("condition", "expected"),
     [
