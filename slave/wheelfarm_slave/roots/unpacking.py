@@ -50,9 +50,13 @@ def read_alternatives(script: str) -> list[Alternative]:
     return [alternative for alternative in found if alternative.links]
 
 
-def choose_alternatives(candidates: Iterable[Alternative]) -> dict[str, Alternative]:
-    """For each name, the candidate with the highest priority."""
-    return {each.name: each for each in sorted(candidates, key=lambda each: each.priority)}
+def choose_alternatives(candidates: Iterable[Alternative], root: Root) -> dict[str, Alternative]:
+    """For each name, the candidate with the highest priority, of those whose main link leads to something.
+
+    A script may install one only where another package is there, as HDF5's does for its MPI build.
+    """
+    present = (each for each in candidates if root.resolve(next(iter(each.links.values()))))
+    return {each.name: each for each in sorted(present, key=lambda each: each.priority)}
 
 
 def _is_plain(path: str) -> bool:
@@ -137,8 +141,8 @@ def _unpack_one(layer: Path, package: Path) -> _Unpacked:
 def _link_alternatives(candidates: list[Alternative], layer: Path, below: Root) -> None:
     record = below.locate(_ALTERNATIVES)
     earlier = [from_json(Alternative, each) for each in json.loads(record.read_text())] if record else []
-    chosen = choose_alternatives([*candidates, *earlier]).values()
     root = below.with_layers(layer)
+    chosen = choose_alternatives([*candidates, *earlier], root).values()
     for alternative in chosen:
         for link, destination in alternative.links.items():
             path = layer / _merged(link)[1:]

@@ -6,6 +6,7 @@ from wheelfarm_slave.building.pip_run import build_variables
 from wheelfarm_slave.building.source import BuildSystem, Source
 from wheelfarm_slave.roots.host_binaries import same_source
 from wheelfarm_slave.roots.unpacking import Alternative, choose_alternatives, read_alternatives
+from wheelfarm_slave.sandbox.root import Root
 
 SCRIPT = """
 PRIORITY=20
@@ -23,9 +24,14 @@ def test_alternatives_are_read_from_a_script_as_far_as_they_are_plain():
     assert read_alternatives(SCRIPT) == [Alternative("tool", 20, links)]
 
 
-def test_the_highest_priority_wins():
-    low, high = Alternative("blas", 10, {}), Alternative("blas", 100, {})
-    assert choose_alternatives([high, low]) == choose_alternatives([low, high]) == {"blas": high}
+def test_the_highest_priority_wins_of_those_that_are_there(tmp_path):
+    root = Root(BUILT_IN_TARGETS["bookworm-armv7l"], (tmp_path,))
+    (tmp_path / "low").touch()
+    (tmp_path / "high").touch()
+    priorities = {"/low": 10, "/high": 50, "/absent": 100}
+    low, high, absent = (Alternative("blas", rank, {"/blas": path}) for path, rank in priorities.items())
+    assert choose_alternatives([absent, high, low], root) == {"blas": high}
+    assert choose_alternatives([low, high, absent], root) == {"blas": high}
 
 
 @pytest.mark.parametrize(
