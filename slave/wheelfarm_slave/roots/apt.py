@@ -20,6 +20,7 @@ from wheelfarm_slave.sandbox.host_programs import complaint, run_program
 
 # Of the host's settings, only how it reaches an archive. Its hooks and pins have no business here.
 _HOST_SETTING = re.compile(r"Acquire::(https?::|Check-Valid-Until|Check-Date|Force)", re.IGNORECASE)
+# A Pi unpacks lists in gzip several times as fast as in xz, and some are kept in gzip anyway.
 _SETTINGS = """
 Dir::Etc::main "/dev/null";
 Dir::Etc::parts "/dev/null";
@@ -27,6 +28,7 @@ Dir::Cache::pkgcache "";
 APT::Install-Recommends "false";
 APT::Sandbox::User "root";
 APT::Update::Error-Mode "any";
+Acquire::CompressionTypes::Order:: "gz";
 Acquire::Languages "none";
 Acquire::Retries "2";
 Debug::NoLocking "true";

@@ -1,6 +1,8 @@
 """What installing would have done beyond unpacking: accounts, the linker's cache and byte code."""
 
+import struct
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from wheelfarm_common.model.errors import MachineError
@@ -52,6 +54,28 @@ def write_linker_cache(layer: Path, root: Root) -> None:
             f"Programs of {root.target.name} do not run on this machine: {one_line(output)}",
             "Check that the target's mirror has its architecture, and that qemu-user-static is installed.",
         )
+
+
+def borrow_byte_code(compiled: Path, modules: Path, python_minor: str) -> None:
+    """Give each of the modules the byte code that the same source has in another folder.
+
+    A Pi mostly runs its target's release, and so has already done the slowest part of making a root.
+    """
+    for source in modules.rglob("*.py"):
+        own = compiled / source.relative_to(modules)
+        name = f"__pycache__/{source.stem}.cpython-{python_minor.replace('.', '')}.pyc"
+        with suppress(OSError):
+            code = (own.parent / name).read_bytes()
+            if code[4:16] == _stamp(own) and own.read_bytes() == source.read_bytes():
+                (source.parent / name).parent.mkdir(exist_ok=True)
+                with (source.parent / name).open("xb") as file:
+                    file.write(code[:4] + _stamp(source) + code[16:])
+
+
+def _stamp(source: Path) -> bytes:
+    """By this, as PEP 552 lays it out, Python knows that byte code is of that source."""
+    status = source.lstat()
+    return struct.pack("<3L", 0, int(status.st_mtime) & 0xFFFFFFFF, status.st_size & 0xFFFFFFFF)
 
 
 def byte_compile(layer: Path, folder: str, interpreter: Root, python: str = DEBIANS_PYTHON) -> None:

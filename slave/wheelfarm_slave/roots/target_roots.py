@@ -206,7 +206,9 @@ class Roots:
             _check_architecture(root)
         self.progress(f"writing the linker's cache and Python's byte code for {self.target.name}")
         finishing.write_linker_cache(layer, root)
-        for folder in (f"/usr/lib/python{self._distribution.python_minor}", "/usr/lib/python3/dist-packages"):
+        python = self._distribution.python_minor
+        for folder in (f"/usr/lib/python{python}", "/usr/lib/python3/dist-packages"):
+            finishing.borrow_byte_code(Path(folder), layer / folder[1:], python)
             finishing.byte_compile(layer, folder, native.result() if native else root)
 
 
