@@ -1,11 +1,12 @@
 # Each target first installs what it needs. See docs/contributing.md.
 
 BIN := .venv/bin
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo install quick test test-tools test-roots lint bench trial
+.PHONY: demo install quick test test-tools test-roots lint bench trial arm-trial
 
 # .venv is installed without byte code. Where Python may not write it, every start would compile anew.
-demo quick test bench trial: export PYTHONDONTWRITEBYTECODE :=
+demo quick test bench trial arm-trial: export PYTHONDONTWRITEBYTECODE :=
 
 demo: install
 	@scripts/demo
@@ -38,4 +39,8 @@ bench:
 
 trial:
 	@scripts/install trial
-	$(if $(filter 0,$(shell id -u)),,sudo) $(BIN)/pytest -x deploy/trial
+	$(AS_ROOT) $(BIN)/pytest -x deploy/trial/test_deployment.py deploy/trial/test_newer_host.py
+
+arm-trial:
+	@scripts/install arm-trial
+	$(AS_ROOT) $(BIN)/pytest -x -s -v deploy/trial/test_arm_slave.py $(if $(KERNEL),-k $(KERNEL))

@@ -13,7 +13,9 @@ import tempfile
 from pathlib import Path
 
 from tests.support.commands import wait_for
+from tests.support.manual import commands_in
 from wheelfarm_master.config.settings import configured_index
+from wheelfarm_slave.roots.cache import cache_key
 
 CHECKOUT = Path(__file__).parents[2]
 CACHE = Path(os.environ.get("WHEELFARM_CACHE") or CHECKOUT / ".tools" / "cache")
@@ -25,18 +27,21 @@ _ENVIRONMENT = {
 }
 _WAY_TO_THE_ARCHIVE = ("Acquire::http", "Acquire::Check-")
 _SLIRP_NAME_SERVER = "10.0.2.3"
+_PACKAGES = ("systemd-sysv", "dbus", "sudo", "curl", "ca-certificates")
 
 
-def debian_image(suite):
-    """A minimal Debian with systemd, and no Python. It is kept in the cache."""
-    image = CACHE / "trial" / f"{suite}.tar"
+def debian_image(suite, *options, packages=(), prefix=()):
+    """A minimal Debian with systemd, as a tar archive in the cache. The options are mmdebstrap's."""
+    options = [*options, "--quiet", "--variant=apt", f"--include={','.join([*_PACKAGES, *packages])}"]
+    image = CACHE / "trial" / f"{suite}-{cache_key(options)}.tar"
     if not image.exists():
         image.parent.mkdir(parents=True, exist_ok=True)
-        draft = image.with_suffix(".draft.tar")
-        options = ["--quiet", "--variant=apt", "--include=systemd-sysv,dbus,sudo,curl,ca-certificates"]
+        draft = image.with_suffix(f".{os.getpid()}")
         host_settings = subprocess.check_output(["apt-config", "dump"], text=True).splitlines()
         options += [f"--aptopt={line}" for line in host_settings if line.startswith(_WAY_TO_THE_ARCHIVE)]
-        subprocess.run(["mmdebstrap", *options, "--dpkgopt=force-unsafe-io", suite, draft], check=True)
+        with draft.open("wb") as archive:
+            command = [*prefix, "mmdebstrap", *options, "--dpkgopt=force-unsafe-io", suite, "-"]
+            subprocess.run(command, stdout=archive, cwd="/", check=True)
         draft.rename(image)
     return image
 
@@ -50,7 +55,7 @@ def copy_of_checkout():
 
 
 @contextlib.contextmanager
-def _background(command, **options):
+def background(command, **options):
     with subprocess.Popen(command, **{"stdin": subprocess.DEVNULL} | options) as process:
         try:
             yield process
@@ -59,17 +64,24 @@ def _background(command, **options):
 
 
 @contextlib.contextmanager
-def private_network():
-    """The command prefix that enters the namespaces. It reaches what the host does, but not its loopback."""
-    with _background(["unshare", "--user", "--net", "cat"], stdin=subprocess.PIPE) as holder:
+def user_namespace(*others):
+    """The id of a process that holds one with a whole system's users, and any other new namespaces."""
+    with background(["unshare", "--user", *others, "cat"], stdin=subprocess.PIPE) as holder:
         process = Path(f"/proc/{holder.pid}")
         wait_for(lambda: (process / "comm").read_text() == "cat\n")
         for table in ("uid_map", "gid_map"):
             (process / table).write_text(f"0 {FIRST_ID} 65536")
+        yield holder.pid
+
+
+@contextlib.contextmanager
+def private_network():
+    """The command prefix that enters the namespaces. It reaches what the host does, but not its loopback."""
+    with user_namespace("--net") as holder:
         slirp = ["slirp4netns", "--configure", "--mtu=65520", "--disable-host-loopback", "--netns-type=path"]
-        with _background([*slirp, process / "ns" / "net", "tap0"]):
-            wait_for(lambda: "tap0" in (process / "net" / "route").read_text())
-            yield ["nsenter", f"--target={holder.pid}", "--user", "--net"]
+        with background([*slirp, f"/proc/{holder}/ns/net", "tap0"]):
+            wait_for(lambda: "tap0" in Path(f"/proc/{holder}/net/route").read_text())
+            yield ["nsenter", f"--target={holder}", "--user", "--net"]
 
 
 @contextlib.contextmanager
@@ -90,7 +102,47 @@ def _delegated_cgroup():
             Path(folder).rmdir()
 
 
-class Machine:
+class Shell:
+    """Running scripts on a machine, as root. A subclass says how to get there."""
+
+    def _command(self, script):
+        raise NotImplementedError
+
+    def run(self, script, *, check=True, stdin=b""):
+        """Returns its exit status and output."""
+        done = subprocess.run(self._command(script), env=_ENVIRONMENT, input=stdin, capture_output=True)
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        assert not (check and done.returncode), f"{script}\n{done.stdout}\n{done.stderr}\n{self.journal()}"
+        return done
+
+    def output(self, script):
+        return self.run(script).stdout.strip()
+
+    def write(self, path, data):
+        self.run(f"install -Dm 644 /dev/null {shlex.quote(path)}; cat > {shlex.quote(path)}", stdin=data)
+
+    def journal(self):
+        return self.run("journalctl --no-pager --lines 60", check=False).stdout
+
+    def follow(self, page, *headings):
+        """Run the commands that the manual has under those headings, in the checkout."""
+        return self.run(f"cd /root/wheelfarm\n{commands_in(page, *headings)}")
+
+    def unit_property(self, unit, name):
+        return self.output(f"systemctl show --value --property {name} {unit}")
+
+    def settle_in(self):
+        """Give it the host's way to the package archives, and a copy of this checkout in /root/wheelfarm."""
+        self.write("/etc/resolv.conf", f"nameserver {_SLIRP_NAME_SERVER}\n".encode())
+        for certificate in Path("/usr/local/share/ca-certificates").glob("*.crt"):
+            self.write(str(certificate), certificate.read_bytes())
+        self.run("update-ca-certificates; echo 127.0.0.1 localhost $(uname -n) > /etc/hosts")
+        pip = f"[global]\nindex-url = {configured_index()}\ncert = /etc/ssl/certs/ca-certificates.crt\n"
+        self.write("/etc/pip.conf", pip.encode())
+        self.run("mkdir /root/wheelfarm; tar -xC /root/wheelfarm --no-same-owner", stdin=copy_of_checkout())
+
+
+class Machine(Shell):
     def __init__(self, network, folder, cgroup):
         self._network = network
         self._folder = folder
@@ -126,37 +178,9 @@ class Machine:
         for folder, _, _ in list(os.walk(self._cgroup, topdown=False))[:-1]:
             Path(folder).rmdir()
 
-    def run(self, script, *, check=True, stdin=b""):
-        """Run a script as root, and return its exit status and output."""
+    def _command(self, script):
         enter = ["nsenter", f"--target={self._init}", "--all", "--root", "--wd"]
-        done = subprocess.run(
-            [*self._spawn_prefix(self._cgroup / "init.scope"), *enter, "bash", "-ec", script],
-            env=_ENVIRONMENT,
-            input=stdin,
-            capture_output=True,
-        )
-        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
-        assert not (check and done.returncode), f"{script}\n{done.stdout}\n{done.stderr}\n{self.journal()}"
-        return done
-
-    def output(self, script):
-        return self.run(script).stdout.strip()
-
-    def write(self, path, data):
-        self.run(f"install -Dm 644 /dev/null {shlex.quote(path)}; cat > {shlex.quote(path)}", stdin=data)
-
-    def journal(self):
-        return self.run("journalctl --no-pager --lines 60", check=False).stdout
-
-    def settle_in(self):
-        """Give it the host's way to the package archives, and a copy of this checkout in /root/wheelfarm."""
-        self.write("/etc/resolv.conf", f"nameserver {_SLIRP_NAME_SERVER}\n".encode())
-        for certificate in Path("/usr/local/share/ca-certificates").glob("*.crt"):
-            self.write(str(certificate), certificate.read_bytes())
-        self.run("update-ca-certificates; echo 127.0.0.1 localhost $(uname -n) > /etc/hosts")
-        pip = f"[global]\nindex-url = {configured_index()}\ncert = /etc/ssl/certs/ca-certificates.crt\n"
-        self.write("/etc/pip.conf", pip.encode())
-        self.run("mkdir /root/wheelfarm; tar -xC /root/wheelfarm --no-same-owner", stdin=copy_of_checkout())
+        return [*self._spawn_prefix(self._cgroup / "init.scope"), *enter, "bash", "-ec", script]
 
 
 @contextlib.contextmanager

@@ -53,10 +53,6 @@ def pi(machines):
     return machines[1]
 
 
-def follow(machine, page, *headings):
-    return machine.run(f"cd /root/wheelfarm\n{commands_in(page, *headings)}")
-
-
 def ask(master, query):
     return master.output(f'cd /; runuser -u wheelfarm -- psql -XAtc "{query}"')
 
@@ -65,17 +61,13 @@ def wait_until(master, query):
     wait_for(lambda: ask(master, f"SELECT EXISTS ({query})") == "t", timeout=1200, interval=1)
 
 
-def unit_property(machine, unit, name):
-    return machine.output(f"systemctl show --value --property {name} {unit}")
-
-
 def build(master, target):
     (result,) = json.loads(master.output(f"wheelfarm build {PACKAGE} --target {target} --json"))
     return result["wheels"]
 
 
 def test_one_script_installs_a_master_that_listens_only_on_loopback(master):
-    follow(master, "public-farm.md", "Install")
+    master.follow("public-farm.md", "Install")
     assert json.loads(master.output("wheelfarm status --json"))["master_running"]
     master.run("curl -fs http://127.0.0.1:8080/healthz")
     listeners = re.findall(r"(\w{8}):\w{4} 00000000:0000 0A", master.output("cat /proc/net/tcp"))
@@ -91,10 +83,10 @@ def test_a_bad_config_installs_no_slave(pi):
 
 
 def test_one_script_installs_a_slave_without_a_compiler(master, pi):
-    follow(master, "public-farm.md", "Let slaves in")
-    follow(master, "adding-a-pi.md", "Enroll it")
+    master.follow("public-farm.md", "Let slaves in")
+    master.follow("adding-a-pi.md", "Enroll it")
     pi.write("/root/pi-1.toml", master.run("cat /tmp/pi-1.toml").stdout.encode())
-    follow(pi, "adding-a-pi.md", "Install")
+    pi.follow("adding-a-pi.md", "Install")
     wait_until(master, "SELECT FROM slaves WHERE connected")
     assert pi.run("command -v gcc cc", check=False).returncode
     assert pi.run("runuser -u nobody -- cat /etc/wheelfarm/pi-1.toml", check=False).returncode
@@ -108,7 +100,7 @@ def test_a_stop_hands_the_job_back_and_leaves_no_process(master, pi):
     pi.run(f"systemctl stop {SLAVE}")
     assert ask(master, "SELECT outcome FROM attempts") == "returned"
     assert ask(master, "SELECT state, retries FROM jobs") == "queued|0"
-    assert unit_property(pi, SLAVE, "Result") == "success"
+    assert pi.unit_property(SLAVE, "Result") == "success"
     assert pi.run(its_processes, check=False).stdout == ""
     pi.run(f"systemctl start {SLAVE}")
 
@@ -124,9 +116,9 @@ def test_an_emulated_build_carries_on_through_an_upgrade_of_the_master(master, p
     wait_until(master, "SELECT FROM attempts WHERE outcome = 'running' AND stage IS NOT NULL")
     attempt = ask(master, "SELECT id FROM attempts WHERE outcome = 'running'")
     # The build is held, so that it can't end before the master restarts. Its slave runs on.
-    builds = pi.output(f"cat /proc/{unit_property(pi, SLAVE, 'MainPID')}/task/*/children")
+    builds = pi.output(f"cat /proc/{pi.unit_property(SLAVE, 'MainPID')}/task/*/children")
     pi.run(f"kill -STOP {builds}")
-    follow(master, "public-farm.md", "Upgrade")
+    master.follow("public-farm.md", "Upgrade")
     pi.run(f"kill -CONT {builds}")
     assert master.output("readlink /opt/wheelfarm/master/current") != before
     (wheel,) = build(master, "bookworm-armv7l")
@@ -137,22 +129,22 @@ def test_an_emulated_build_carries_on_through_an_upgrade_of_the_master(master, p
 def test_a_failed_upgrade_leaves_the_running_farm_alone(master):
     before = (
         master.output("ls -l /opt/wheelfarm/master"),
-        unit_property(master, "wheelfarm-master", "MainPID"),
+        master.unit_property("wheelfarm-master", "MainPID"),
     )
     master.run("cp -r /root/wheelfarm /root/broken; echo '[' >> /root/broken/pyproject.toml")
     assert master.run("/root/broken/deploy/install-master", check=False).returncode == 1
     assert before == (
         master.output("ls -l /opt/wheelfarm/master"),
-        unit_property(master, "wheelfarm-master", "MainPID"),
+        master.unit_property("wheelfarm-master", "MainPID"),
     )
 
 
 def test_the_slaves_script_upgrades_and_keeps_one_older_release(master, pi):
     for _ in range(2):
-        follow(pi, "adding-a-pi.md", "Upgrade")
+        pi.follow("adding-a-pi.md", "Upgrade")
     assert len(pi.output("ls -d /opt/wheelfarm/slave/2*").split()) == 2
     current = pi.output("readlink /opt/wheelfarm/slave/current")
-    assert current in pi.output(f"cat /proc/{unit_property(pi, SLAVE, 'MainPID')}/cmdline")
+    assert current in pi.output(f"cat /proc/{pi.unit_property(SLAVE, 'MainPID')}/cmdline")
     wait_until(master, "SELECT FROM slaves WHERE connected")
 
 
@@ -160,22 +152,22 @@ def test_every_service_feeds_its_watchdog(master, pi):
     for machine, unit in ((master, "wheelfarm-master"), (master, "wheelfarm-web"), (pi, SLAVE)):
 
         def last_fed(machine=machine, unit=unit):
-            return unit_property(machine, unit, "WatchdogTimestampMonotonic")
+            return machine.unit_property(unit, "WatchdogTimestampMonotonic")
 
         first = last_fed()
         wait_for(lambda first=first, last_fed=last_fed: last_fed() != first, interval=0.5)
-        assert unit_property(machine, unit, "NRestarts") == "0"
+        assert machine.unit_property(unit, "NRestarts") == "0"
 
 
 def test_the_web_process_can_neither_write_nor_read_the_key(master):
-    as_web = f"nsenter -t {unit_property(master, 'wheelfarm-web', 'MainPID')} -m runuser -u wheelfarm --"
+    as_web = f"nsenter -t {master.unit_property('wheelfarm-web', 'MainPID')} -m runuser -u wheelfarm --"
     master.run(f"{as_web} cat /var/lib/wheelfarm/wheelfarm.toml; test -s /var/lib/wheelfarm/keys/master.key")
     assert master.run(f"{as_web} cat /var/lib/wheelfarm/keys/master.key", check=False).returncode
     assert master.run(f"{as_web} touch /var/lib/wheelfarm/new", check=False).returncode
 
 
 def test_nginx_serves_hard_links_and_its_downloads_are_counted(master):
-    follow(master, "public-farm.md", "Serve it with nginx")
+    master.follow("public-farm.md", "Serve it with nginx")
     wait_for(lambda: not master.run("wheelfarm check", check=False).returncode, interval=1)
     wheel = master.output("cd /var/lib/wheelfarm/export; ls files/*/*armv7l.whl")
     assert master.output(f"stat -c %h /var/lib/wheelfarm/export/{wheel}") == "2"
@@ -223,7 +215,7 @@ def test_a_standby_needs_no_postgres_of_its_own_and_takes_over(master, pi):
         chown wheelfarm .pgpass
         chmod 600 .pgpass
     """)
-    follow(pi, "public-farm.md", "Install")
+    pi.follow("public-farm.md", "Install")
     assert pi.run("ls /usr/lib/postgresql", check=False).returncode
     wait_for(lambda: "Standing by" in pi.output("journalctl -u wheelfarm-master"), interval=0.5)
     master.run("systemctl stop wheelfarm-master")
