@@ -49,7 +49,8 @@ flags="-O2 -g -fno-ident"
 mkdir made
 gcc $flags -fPIC -DLENGTH=n -c probe.c -o c.o
 g++ $flags -fPIC -c probe.cpp -o cpp.o
-if [ -e /usr/bin/gfortran ]; then gfortran $flags -fPIC -c probe.f90 -o fortran.o; fi
+# gfortran would record the folder of its own modules, which a cross driver reaches by another path.
+if [ -e /usr/bin/gfortran ]; then gfortran $flags -gno-record-gcc-switches -fPIC -c probe.f90 -o fortran.o; fi
 g++ -shared *.o -o made/library
 gcc c.o -o made/program
 gcc $flags -fPIC -fstack-protector-strong -DLENGTH=64 -c probe.c -o made/protected-array
