@@ -1,5 +1,6 @@
 """Failures by reason and by cause, with those that most people are waiting for first."""
 
+import functools
 import shlex
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ _CAUSES_PER_REASON = 5
 _EXAMPLES_PER_CAUSE = 6
 
 
+@functools.cache
 def _sample() -> Select[*tuple[Any, ...]]:
     """A farm may have millions of failures, so causes are drawn from the wanted ones and the recent ones."""
     wanted = (

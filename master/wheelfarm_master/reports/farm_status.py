@@ -11,6 +11,7 @@ from sqlalchemy import (
     BigInteger,
     Connection,
     Row,
+    bindparam,
     cast,
     func,
     select,
@@ -185,12 +186,19 @@ def _poll(connection: Connection) -> Poll | None:
     return Poll(finished, state.get("error"), state.get("done") or 0, state.get("total") or 0)
 
 
+_DEMANDS = tables.jobs.c["min_memory_mb", "features"]
+_DEMANDING_JOBS = (
+    select(func.count(), *_DEMANDS)
+    .filter_by(state="queued", target=bindparam("target"))
+    # These are the conditions of the indexes `jobs_large` and `jobs_with_features`.
+    .where((_DEMANDS.min_memory_mb > 0) | (_DEMANDS.features != []))
+    .group_by(*_DEMANDS)
+)
+
+
 def _demanding_jobs(connection: Connection, target: str) -> list[tuple[int, int, frozenset[str]]]:
     """The queued jobs that not every slave can take, in groups: their number, memory and features."""
-    memory_mb, features = tables.jobs.c["min_memory_mb", "features"]
-    query = select(func.count(), memory_mb, features).filter_by(state="queued", target=target)
-    # These are the conditions of the indexes `jobs_large` and `jobs_with_features`.
-    rows = connection.execute(query.where((memory_mb > 0) | (features != [])).group_by(memory_mb, features))
+    rows = connection.execute(_DEMANDING_JOBS, {"target": target})
     return [(row[0], row.min_memory_mb, frozenset(row.features)) for row in rows]
 
 

@@ -6,11 +6,13 @@ from datetime import datetime
 from typing import Any
 
 from sqlalchemy import (
+    Boolean,
     Connection,
+    Integer,
     Select,
     Text,
+    bindparam,
     func,
-    literal,
     select,
     true,
 )
@@ -76,42 +78,33 @@ def _described(
     )
 
 
-def _lines(connection: Connection, query: Select[*tuple[Any, ...]]) -> list[JobLine]:
+def _lines(connection: Connection, query: Select[*tuple[Any, ...]], **values: object) -> list[JobLine]:
     return [
         JobLine(**{**row, "state": State(row["state"]), "reason": row["reason"] and Reason(row["reason"])})
-        for row in connection.execute(query).mappings()
+        for row in connection.execute(query, values).mappings()
     ]
 
 
-_RUNNING = _described(select(jobs).filter_by(state="building"), "started_at")
+_LIMIT = bindparam("limit", type_=Integer)
 _CLAIM_ORDER = ("priority", "turn", "id")
 _SEARCHED_BUILDS = 2000
 
 
-def running_jobs(connection: Connection) -> list[JobLine]:
-    return _lines(connection, _RUNNING)
-
-
-def waiting_jobs(connection: Connection, limit: int) -> list[JobLine]:
-    return _lines(connection, _described(select(jobs).filter_by(state="waiting").limit(limit), "id"))
-
-
-def next_jobs(connection: Connection, targets: Collection[str], limit: int) -> list[JobLine]:
+def _first_queued() -> Select[*tuple[Any, ...]]:
     """The index `jobs_claim` orders each target's jobs apart, so the first of each are merged."""
-    wanted = func.unnest(literal(list(targets), ARRAY(Text))).table_valued("target").render_derived("wanted")
+    targets = bindparam("targets", type_=ARRAY(Text))
+    wanted = func.unnest(targets).table_valued("target").render_derived("wanted")
     first = (
         select(jobs)
         .filter_by(state="queued", target=wanted.c.target)
         .order_by(*jobs.c[_CLAIM_ORDER])
-        .limit(limit)
+        .limit(_LIMIT)
         .lateral()
     )
-    merged = select(first).join_from(wanted, first, true()).order_by(*first.c[_CLAIM_ORDER]).limit(limit)
-    return _lines(connection, _described(merged, *_CLAIM_ORDER))
+    return select(first).join_from(wanted, first, true()).order_by(*first.c[_CLAIM_ORDER]).limit(_LIMIT)
 
 
-def recent_builds(connection: Connection, limit: int, *, only_failed: bool = False) -> list[JobLine]:
-    """Newest first. Failures are sought among the last 2,000 builds."""
+def _last_ended() -> Select[*tuple[Any, ...]]:
     recent = (
         select(attempts.c.job_id, attempts.c.outcome)
         .where(HAS_RESULT)
@@ -119,14 +112,33 @@ def recent_builds(connection: Connection, limit: int, *, only_failed: bool = Fal
         .limit(_SEARCHED_BUILDS)
         .subquery()
     )
-    ended = (
-        select(recent.c.job_id)
-        .where(recent.c.outcome == "failed" if only_failed else true())
-        .limit(limit)
-        .subquery()
-    )
-    chosen = select(jobs).join_from(ended, jobs, jobs.c.id == ended.c.job_id)
-    return _lines(connection, _described(chosen, "finished_at", descending=True))
+    is_wanted = (recent.c.outcome == "failed") | ~bindparam("only_failed", type_=Boolean)
+    ended = select(recent.c.job_id).where(is_wanted).limit(_LIMIT).subquery()
+    return select(jobs).join_from(ended, jobs, jobs.c.id == ended.c.job_id)
+
+
+# These are put together once, since that takes longer than running them.
+_RUNNING = _described(select(jobs).filter_by(state="building"), "started_at")
+_WAITING = _described(select(jobs).filter_by(state="waiting").limit(_LIMIT), "id")
+_NEXT = _described(_first_queued(), *_CLAIM_ORDER)
+_RECENT = _described(_last_ended(), "finished_at", descending=True)
+
+
+def running_jobs(connection: Connection) -> list[JobLine]:
+    return _lines(connection, _RUNNING)
+
+
+def waiting_jobs(connection: Connection, limit: int) -> list[JobLine]:
+    return _lines(connection, _WAITING, limit=limit)
+
+
+def next_jobs(connection: Connection, targets: Collection[str], limit: int) -> list[JobLine]:
+    return _lines(connection, _NEXT, targets=list(targets), limit=limit)
+
+
+def recent_builds(connection: Connection, limit: int, *, only_failed: bool = False) -> list[JobLine]:
+    """Newest first. Failures are sought among the last 2,000 builds."""
+    return _lines(connection, _RECENT, limit=limit, only_failed=only_failed)
 
 
 def count_urgent_jobs(connection: Connection, targets: Collection[str], limit: int) -> int:

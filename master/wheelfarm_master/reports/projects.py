@@ -1,7 +1,7 @@
 """A project: its releases by target, the wheels that the farm offers, and the release to install."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -97,7 +97,7 @@ def releases_of(connection: Connection, project: ProjectReport) -> list[ReleaseR
     columns = tables.releases.c["id", "version", "released_at", "operator_yank", "upstream_yank", "deleted"]
     query = select(*columns).filter_by(project_id=project.id)
     found = []
-    for number, version, released_at, ours, theirs, deleted in connection.execute(query):
+    for number, version, released_at, ours, theirs, deleted in connection.execute(query).all():
         is_gone = deleted or project.deleted
         yank = yank_reason(operator_yank=ours, upstream_yank=theirs, deleted=is_gone, outranks_rebuild=False)
         found.append(
@@ -160,6 +160,16 @@ def download_counts_json(connection: Connection) -> str:
 RELEASES_PER_PAGE = 30
 
 
+def _preferred(releases: Iterable[ReleaseReport]) -> ReleaseReport | None:
+    """The first that is final and not yanked. Failing that, a prerelease comes before a yanked one."""
+    others = []
+    for release in releases:
+        if release.yank is None and not release.version.is_prerelease:
+            return release
+        others.append(release)
+    return min(others, key=lambda each: (each.yank is not None, each.version.is_prerelease), default=None)
+
+
 @dataclass
 class Coverage:
     """What one target has, by release id."""
@@ -173,15 +183,13 @@ class Coverage:
 
     def best(self, releases: list[ReleaseReport]) -> ReleaseReport | None:
         """What an installer would take of the releases that need no compiler."""
-        usable = [release for release in releases if self.installs(release)]
-        return min(usable, key=lambda each: (each.yank is not None, each.version.is_prerelease), default=None)
+        return _preferred(filter(self.installs, releases))
 
     def newest(self, releases: list[ReleaseReport]) -> ReleaseReport | None:
         """The newest release that has a job or a wheel and is not yanked, a final one if possible."""
-        known = [
+        return _preferred(
             each for each in releases if each.yank is None and (each.id in self.states or self.installs(each))
-        ]
-        return min(known, key=lambda release: release.version.is_prerelease, default=None)
+        )
 
     def unbuilt(self, releases: list[ReleaseReport]) -> ReleaseReport | None:
         """The newest release, or the newest yanked one if there are no others, when it has no wheel."""
