@@ -17,7 +17,12 @@ _MAX_BINARIES = 2000
 _SHARED_OBJECT = re.compile(r"\.so(?:\.[\d.]+)?$")
 _EXTENSION = re.compile(r"([\w/]+)(?:\.(?:cpython|abi3)[\w-]*)?\.so")
 _BUNDLE = re.compile(r"\.libs/")
-_FOR_X86 = re.compile(r"(?:^|[._])(?:s?sse\d*|avx\w*|aesni|clmul|x86\w*|x64|amd64|fma\d?|bmi\d?)(?:$|[._])")
+_X86_NAMES = (
+    *(r"x86\w*", "x64", "amd64", "i[3-6]86", "haswell", "skylake", "icelake"),
+    *("mmx", r"s?sse\d*a?", r"avx\w*", r"fma\d?", "f16c", r"bmi\d?", "adx", "popcnt", "rdrand", "rdseed"),
+    *("(?:aes|sha|gf)_?ni", "vaes", "(?:v?p)?clmul(?:qdq)?"),
+)
+_FOR_X86 = re.compile(rf"(?:^|[._])(?:{'|'.join(_X86_NAMES)})(?:$|[._])", re.IGNORECASE)
 _FOR_TESTS = re.compile(r"(?:^|\.)(?:tests?|_?test_\w+|\w+_tests?)(?:\.|$)")
 # Parts of a library's filename that only say which build of it this is.
 _BUILD_MARK = re.compile(r"[0-9a-f]{8}|r?\d*|scipy|serial|gnutls|openssl|mt")

@@ -109,6 +109,13 @@ def test_an_extension_that_pcs_get_is_a_gap_unless_it_is_for_their_processor_or_
     assert gaps(hints({}), upstreams, ours) == ["a._fast"]
 
 
+def test_a_module_for_an_x86_instruction_set_is_told_from_one_with_a_like_name(hints):
+    for_x86 = ("_SHA256_shani", "_sha_ni", "ghash_pclmulqdq", "blit_AVX512", "_mul_adx", "kernels_i686")
+    for_all = ("_SHA256", "_aes", "_assess", "_shanite")
+    upstreams = [f"a/{name}.abi3.so" for name in (*for_x86, *for_all)]
+    assert gaps(hints({}), upstreams, ["a/_core.abi3.so"]) == [f"a.{name}" for name in for_all]
+
+
 @pytest.mark.parametrize(
     ("files", "linked", "expected"),
     [
