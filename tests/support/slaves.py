@@ -24,7 +24,7 @@ from wheelfarm_master.catalogue.releases import ensure_release
 from wheelfarm_master.db.tables import jobs, releases
 from wheelfarm_master.queue.jobs import NewJob, Priority, renew_jobs
 from wheelfarm_master.queue.results import results_of
-from wheelfarm_master.queue.slaves import KeyPair, enroll, master_keys
+from wheelfarm_master.queue.slaves import KeyPair, enroll, master_keys, read_presence
 from wheelfarm_master.runtime.master import Master
 
 
@@ -196,10 +196,16 @@ def answering_slave(farm, master, answer=FakeSlave.succeed, *, name="fake", **he
             slave.send(messages.Heartbeat(messages.Vitals()))
             slave.poll(messages.Pulse, 1)
 
+    def is_present():
+        with farm.database.connect() as connection:
+            return read_presence(connection, name)
+
     with FakeSlave(enrol(farm, name, master.address)).connect(**hello) as slave:
         thread = threading.Thread(target=serve)
         thread.start()
         try:
+            # Commands learn of a slave from the database, which the master writes after its welcome.
+            wait_for(is_present, interval=0.005)
             yield slave
         finally:
             stopping.set()

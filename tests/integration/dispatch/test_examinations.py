@@ -10,7 +10,6 @@ from wheelfarm_common.model.builds import BuildReport
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.index.page import page_of
 from wheelfarm_master.index.reading import read_project
-from wheelfarm_master.queue.slaves import read_presence
 
 WRAPPER = {"wrapper.py": "import ctypes\nctypes.CDLL('libzbar.so.0')\n"}
 COMPILED = {"tag": "cp311-cp311-manylinux_2_31_armv7l", "files": {"fast.so": make_elf()}}
@@ -140,11 +139,6 @@ def test_an_imported_wheel_is_examined_when_it_is_asked_for(idle, farm, tmp_path
     assert (order.examine.imported.filename, order.sdist.url) == ("wrapper-1.0-py3-none-any.whl", "")
 
 
-def test_a_running_farm_examines_an_import_at_once(shop, farm, tmp_path):
-    def is_present():
-        with farm.database.connect() as connection:
-            return read_presence(connection, "fake")
-
-    wait_for(is_present)
+def test_a_running_farm_examines_an_import_at_once(shop, tmp_path):
     shop.run("import", make_wheel(tmp_path, "wrapper", files=WRAPPER))
     wait_for(lambda: shop.run("show", "wrapper", "--json").results[0]["runtime_packages"] == ["libzbar0"])
