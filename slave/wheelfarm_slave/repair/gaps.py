@@ -47,7 +47,7 @@ class Contents:
     binaries: Sequence[str]
     """The wheels' ELF files."""
     libraries: Collection[str]
-    """The files of the system that those load, directly or not."""
+    """The files of the system that the wheels load, directly or not."""
     build_requirements: Sequence[str]
     log: str
 
@@ -113,6 +113,16 @@ def loaded_libraries(linked: Iterable[str], root: Root) -> set[str]:
             found.add(library)
             if file := root.locate(find_library(library, (), root) or library):
                 pending += _needed_by(file)
+    return found
+
+
+def opened_libraries(packages: Iterable[str], linked: Collection[str], root: Root) -> set[str]:
+    """What a wheel loads from those of its Debian packages that it opens by name, and does not link."""
+    found = set()
+    for package in packages:
+        names = {path.rpartition("/")[2] for path in root.files_of(package) if ".so" in path}
+        if names.isdisjoint(linked):
+            found |= loaded_libraries(names, root)
     return found
 
 

@@ -9,7 +9,7 @@ from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.source import Source
 from wheelfarm_slave.repair.changes import Change
 from wheelfarm_slave.repair.debian import Suppliers, preferred
-from wheelfarm_slave.repair.gaps import Contents, find_gaps, loaded_libraries
+from wheelfarm_slave.repair.gaps import Contents, find_gaps, loaded_libraries, opened_libraries
 from wheelfarm_slave.repair.hints import Hints
 from wheelfarm_slave.repair.outcomes import Outcome
 from wheelfarm_slave.repair.pc_wheel import PcWheel, fetch_pc_wheel, library_name
@@ -49,6 +49,9 @@ class Plan:
         libraries = {library for each in verified for library in each.linked}
         if self._pc_wheel and self._pc_wheel.libraries:
             libraries = loaded_libraries(libraries, self._attempt.roots.build(packages))
+            for each in verified:
+                needed = each.judgement.runtime_packages
+                libraries |= opened_libraries(needed, each.linked, self._attempt.roots.runtime(needed))
         made = Contents([x for each in verified for x in each.checked.binaries], libraries, requirements, log)
         return find_gaps(made, self._pc_wheel, self._hints, self._suppliers)
 

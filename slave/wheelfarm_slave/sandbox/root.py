@@ -59,6 +59,9 @@ class Root:
         """The Debian package that brings the file that the path leads to."""
         return self._owners.get(self.resolve(path) or "")
 
+    def files_of(self, package: str) -> list[str]:
+        return [path for path, owner in self._owners.items() if owner == package]
+
     def _topmost(self, parts: list[str]) -> Path | None:
         for folder in self.folders:
             candidate = folder.joinpath(*parts)

@@ -45,6 +45,13 @@ def test_a_gap_to_the_pc_wheel_is_repaired_and_what_remains_is_named(builder, tm
     assert "has the compiled _turbo, and this one does not" in warning
 
 
+def test_a_library_that_the_wheel_opens_by_name_is_no_gap(builder, tmp_path):
+    bundling = pc_wheel(builder, tmp_path, "0.2", "broken.libs/libyaml-0-0123abcd.so.2")
+    report = builder("opens-library", pc_wheel=bundling)
+    assert (report.wheels[0].runtime_packages, report.warnings) == (("liblzo2-2", "libyaml-0-2"), ())
+    assert report.repairs == ()
+
+
 def test_a_pc_wheel_that_cannot_be_had_does_not_stop_the_build(builder):
     report = builder("optional-library", pc_wheel=Sdist("a.whl", f"{builder.upstream.origin}/files/a.whl"))
     assert report.wheels and "will not be compared" in builder.slot.log.read_text()
