@@ -19,9 +19,11 @@ from wheelfarm_slave.sandbox.root import Root
 _FORMAT_FUNCTION = re.compile(rb"\0(?:PyArg_ParseTuple(?:AndKeywords)?|Py_BuildValue)\0")
 _UNITS = rb"[szyUSYObBhHiIlkLKncCfdDpN!&*#|$()]{0,30}"
 _LENGTH_FORMAT = re.compile(rb"\0" + _UNITS + rb"[szy]#" + _UNITS + rb"(?::\w{1,80})?\0")
+_LIBRARY_FILENAME = re.compile(rb"lib(?<=[\0/]lib)[\w.+-]{1,60}?\.so(?:\.\d{1,4}){0,3}(?=\0)")
 _FIELD = re.compile(r"^(Package|Depends|Pre-Depends): (.*)", re.MULTILINE)
 _FIRST_CHOICE = re.compile(r"(?:^|,) *([a-z0-9][a-z0-9+.-]*)")
 _MAX_DYNAMIC_ENTRIES = 4096
+_MAX_OPENED = 60
 _MAX_STRINGS_BYTES = 64 * MEBIBYTE
 
 
@@ -41,6 +43,8 @@ class Binary:
     """It uses '#' formats without PY_SSIZE_T_CLEAN, and each such call fails from Python 3.10 to 3.12."""
     soname: str | None = None
     """The name by which others ask for it, which need not be its file's."""
+    opens: tuple[str, ...] = ()
+    """The libraries whose filenames it spells out, if it calls dlopen."""
 
 
 def unpack(wheel: Path, folder: Path, *, limit_mb: int) -> None:
@@ -104,17 +108,27 @@ def _describe(elf: Any, path: PurePosixPath) -> Binary | None:
         is_program=has_interpreter and module is None,
         module=module,
         has_int_lengths=module is not None and _has_int_lengths(elf, strings),
+        opens=_spelled_out_libraries(elf) if b"dlopen\0" in strings else (),
     )
 
 
 def _has_int_lengths(elf: Any, strings: bytes) -> bool:
     if b"_SizeT\0" in strings or not _FORMAT_FUNCTION.search(strings):
         return False
-    constants = elf.get_section_by_name(".rodata")
-    if constants is None:
-        return False
-    elf.stream.seek(constants["sh_offset"])
-    return bool(_LENGTH_FORMAT.search(elf.stream.read(min(constants["sh_size"], _MAX_STRINGS_BYTES))))
+    return bool(_LENGTH_FORMAT.search(_constants(elf)))
+
+
+def _spelled_out_libraries(elf: Any) -> tuple[str, ...]:
+    names = dict.fromkeys(_LIBRARY_FILENAME.findall(_constants(elf)))
+    return tuple(name.decode() for name in names)[:_MAX_OPENED]
+
+
+def _constants(elf: Any) -> bytes:
+    """Each of its strings has a zero byte on both sides, the first one too."""
+    if (section := elf.get_section_by_name(".rodata")) is None:
+        return b""
+    elf.stream.seek(section["sh_offset"])
+    return b"\0" + bytes(elf.stream.read(min(section["sh_size"], _MAX_STRINGS_BYTES)))
 
 
 def _module_name(path: PurePosixPath, strings: bytes) -> str | None:
@@ -150,6 +164,14 @@ def library_owners(binaries: Sequence[Binary], root: Root) -> dict[str, str | No
     """Each library from outside the wheel, with its package in the root."""
     needed = outside_libraries(binaries).items()
     return {library: root.owner(find_library(library, folders, root) or "") for library, folders in needed}
+
+
+def opened_packages(binaries: Sequence[Binary], root: Root) -> set[str]:
+    """Of the packages that were added for the build, those with a library that a binary opens by name."""
+    inside = {name for binary in binaries for name in (binary.path.name, binary.soname)}
+    opened = {library for binary in binaries for library in binary.opens} - inside
+    owners = {root.owner(find_library(library, (), root) or "") for library in opened}
+    return {package for package in root.added if package in owners}
 
 
 def brought_by_python(root: Root) -> set[str]:

@@ -13,7 +13,7 @@ from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
-from wheelfarm_common.wheels.survey import Survey
+from wheelfarm_common.wheels.survey import Survey, library_stem
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.roots.debian_packaging import runtime_libraries
 from wheelfarm_slave.verify.binaries import Binary, brought_by_python, is_for_another_python
@@ -102,6 +102,8 @@ def judge(
     if borrowed:
         device.install_dependencies()
     packages = sorted({*linked, *order.recipe.runtime_packages})
+    spelled_out = {library_stem(x).removeprefix("lib") for each in usable if each.module for x in each.opens}
+    survey = replace(survey, words=survey.words | spelled_out)
     settled = load_with_libraries(device, list(dict.fromkeys(steps)), packages, survey, suppliers)
     optional = frozenset(map(project_of, set(device.declared) - set(device.requirements)))
     context = Context(project, survey, optional, frozenset(device.absent))

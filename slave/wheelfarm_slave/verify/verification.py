@@ -20,6 +20,7 @@ from wheelfarm_slave.verify.binaries import (
     Binary,
     brought_by_python,
     library_owners,
+    opened_packages,
     outside_libraries,
     read_binaries,
     unpack,
@@ -61,7 +62,7 @@ def verify(
         device = Device(attempt, Path(scratch), checked.dependencies)
         unpack(wheel, device.folder, limit_mb=order.limits.disk_mb)
         binaries, bundle, owners = read_binaries(device.folder, checked.binaries), Bundle(), {}
-        outside = tuple(sorted(outside_libraries(binaries)))
+        outside, opened = tuple(sorted(outside_libraries(binaries))), set[str]()
         if binaries:
             root = attempt.roots.build(debian_packages)
             if order.recipe.bundle_libraries:
@@ -69,8 +70,8 @@ def verify(
             if _relink(wheel, device.folder, binaries, bundle, attempt):
                 checked = _check(wheel, attempt)
                 binaries = read_binaries(device.folder, checked.binaries)
-            owners = library_owners(binaries, root)
-        linked = set(filter(None, owners.values())) - brought_by_python(attempt.roots.runtime())
+            owners, opened = library_owners(binaries, root), opened_packages(binaries, root)
+        linked = {*filter(None, owners.values()), *opened} - brought_by_python(attempt.roots.runtime())
         unowned = {library for library, owner in owners.items() if owner is None}
         borrowed = _borrowed(unowned, attempt, requirements) if unowned and checked.dependencies else set()
         judgement = judge(

@@ -40,6 +40,11 @@ def test_libraries_that_are_opened_by_name_are_runtime_packages(builder):
     assert (report.wheels[0].runtime_packages, report.warnings) == (("liblzo2-2", "libyaml-0-2"), ())
 
 
+def test_so_are_those_that_an_extension_opens_and_was_built_with(builder):
+    report = builder("extension-opens-library", recipe=Recipe(debian_packages=("liblzo2-dev",)))
+    assert (report.wheels[0].runtime_packages, report.warnings) == (("liblzo2-2", "libyaml-0-2"), ())
+
+
 def test_other_machines_copies_of_a_library_are_left_out(builder):
     binaries = checked(builder, builder("libraries-for-each-machine"), NATIVE).binaries
     assert [name for name in binaries if "libanswer" in name] == ["gadget/libanswer.so"]
