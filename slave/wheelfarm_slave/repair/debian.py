@@ -95,7 +95,11 @@ class Suppliers:
         for filename in [name] if is_filename else [f"lib{name}.so", f"lib{name}.a"]:
             for file in _ranked(self._named(filename), filename, self._library_folders):
                 folder = file.path.rpartition("/")[0]
-                yield _supply(file) if folder in self._library_folders else _supply(file, library_path=folder)
+                if folder in self._library_folders:
+                    yield _supply(file)
+                else:
+                    run_path = "" if filename.endswith(".a") else f"-Wl,-rpath,{folder}"
+                    yield _supply(file, library_path=folder, link_flags=run_path)
 
     def _pkg_config(self, module: str) -> Iterator[Change]:
         folders = tuple(f"{folder}/pkgconfig" for folder in (*self._library_folders, "/usr/share"))

@@ -29,9 +29,6 @@ _COMPILERS = ("cc1", "cc1plus", "f951", "lto1")
 _DRIVERS = ("cpp", "gcc", "g++", "gfortran")
 _BINUTILS = ("as", "ld.bfd", "ld.gold", "ar", "nm", "ranlib", "objcopy", "objdump", "readelf", "strip")
 _LINKER_PLUGIN = "liblto_plugin.so"
-_DRIVER_QUESTIONS = (
-    "-v | '-###' | --verbose | --version | --help* | -print-* | --print-* | -dump[fmsv]* | *=native"
-)
 _SOURCES = {
     "probe.c": "#include <stdio.h>\n#include <time.h>\n"
     "double probe(int n, long long m, double x) {\n"
@@ -103,9 +100,7 @@ def make_driver_layer(twin: Roots, root: Root, layer: Path) -> None:
         if own := root.resolve(path):
             programs[native] = path
             emulated = keep_emulated(root, own, layer)
-            write_script(
-                layer, own, "either.sh", native=native, emulated=emulated, questions=_DRIVER_QUESTIONS
-            )
+            write_script(layer, own, "gcc_driver.sh", native=native, emulated=emulated)
     transplant(donor, programs, layer, "driver")
     _refuse_differences(_differing(_probe(root.with_layers(layer), layer.parent), _probe(root, layer.parent)))
 

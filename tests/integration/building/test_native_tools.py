@@ -52,6 +52,17 @@ def test_a_project_bakes_in_the_targets_pointer_size_and_machine(bench, project,
     assert not re.search("python|perl|cmake|ninja|rustc|cargo|cc1", emulated_programs(result.log))
 
 
+def test_the_linker_searches_library_path(bench):
+    code = """
+import subprocess
+script = "echo 'int a;' > a.c; mkdir -p off; gcc -shared a.c -o off/libaside.so; gcc -shared a.c -laside"
+print("status:", subprocess.call(["sh", "-ec", f"export LIBRARY_PATH=$PWD/off; {script}"], cwd="/tmp"))
+"""
+    log = bench.build(bench.order(code=code, target=ARMV7)).log
+    assert re.search("run natively: .*the gcc driver", log)
+    assert "status: 0" in log
+
+
 def test_the_posing_python_answers_as_the_target(bench):
     code = """
 import importlib.machinery, os, platform, struct, subprocess, sys, sysconfig

@@ -45,6 +45,11 @@ def test_so_are_those_that_an_extension_opens_and_was_built_with(builder):
     assert (report.wheels[0].runtime_packages, report.warnings) == (("liblzo2-2", "libyaml-0-2"), ())
 
 
+def test_a_library_off_the_search_path_is_found_on_a_device_too(builder):
+    report = builder("library-off-path")
+    assert (len(report.wheels), len(report.repairs), report.warnings) == (1, 1, ())
+
+
 def test_other_machines_copies_of_a_library_are_left_out(builder):
     binaries = checked(builder, builder("libraries-for-each-machine"), NATIVE).binaries
     assert [name for name in binaries if "libanswer" in name] == ["gadget/libanswer.so"]

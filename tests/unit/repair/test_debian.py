@@ -9,6 +9,7 @@ from wheelfarm_slave.repair.changes import describe
 from wheelfarm_slave.repair.debian import Suppliers
 from wheelfarm_slave.roots.contents import DebianFile
 
+OFF_PATH = "LDFLAGS=-Wl,-rpath,/usr/lib/arm/gadget, LIBRARY_PATH=/usr/lib/arm/gadget"
 FILES = {
     "libasound2-dev": ["include/alsa/asoundlib.h", "lib/arm/libasound.so", "lib/arm/pkgconfig/alsa.pc"],
     "libdssialsacompat-dev": ["include/dssi/alsa/asoundlib.h"],
@@ -43,7 +44,7 @@ class Index:
         ("header", "gadget.h", []),
         ("header", "*", []),
         ("library", "asound", ["libasound2-dev"]),
-        ("library", "gadget", ["libgadget-dev, LIBRARY_PATH=/usr/lib/arm/gadget", "libgadget-dev"]),
+        ("library", "gadget", [f"libgadget-dev, {OFF_PATH}", "libgadget-dev"]),
         ("pkg-config", "alsa", ["libasound2-dev"]),
         ("cmake-package", "Widget", ["libwidget2-dev"]),
         ("program", "gadget-config", ["libgadget-dev"]),
