@@ -205,7 +205,9 @@ def _is_declared(load: Load, context: Context) -> bool:
     """Whether a missing module may come from a dependency that was not installed here."""
     family = canonicalize_name(load.detail.partition(".")[0]).strip("-")
     is_split_off = load.detail in STANDARD_MODULES
-    return is_split_off or bool(context.absent) or any(family in name for name in context.optional)
+    # A project's module may have a shorter name than it has, or a longer one, as _cffi_backend does.
+    is_optional = any(family in name or family.startswith(f"{name}-") for name in context.optional)
+    return is_split_off or bool(context.absent) or is_optional
 
 
 def _linking_step(binary: Binary) -> str:

@@ -47,6 +47,7 @@ def test_a_declared_dependency_is_no_gap_and_an_undeclared_one_is(prebuilt):
     assert prebuilt.judge(files, prebuilt.dependency({"wires.py": "connect = int"})) == Judgement()
     assert prebuilt.judge(files, prebuilt.dependency()) == Judgement()
     assert prebuilt.judge(files, "wires; extra == 'wired'") == Judgement()
+    assert prebuilt.judge({INIT: "import _wires_backend"}, "wires; extra == 'wired'") == Judgement()
     assert ["Python module wires" in each for each in prebuilt.judge(files).warnings] == [True]
     outdated = prebuilt.judge(files, prebuilt.dependency({"wires.py": "pass"}))
     assert ["AttributeError" in each for each in outdated.warnings] == [True]
