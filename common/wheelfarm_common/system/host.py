@@ -26,6 +26,7 @@ def user_path(typed: str | Path) -> Path:
 
 
 _SLOT_MEMORY_MB = 1536
+_SYSTEM_MEMORY_MB = 256
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -46,12 +47,16 @@ def free_disk_mb(folder: Path) -> int:
 
 
 def build_memory_mb() -> int:
-    """What builds may use together, leaving a tenth for the system and the slave."""
+    """What builds may use together.
+
+    The system and the slave keep a tenth. That is too little on a small Pi, which would run out of memory
+    before a build reached its limit.
+    """
     total = memory_figure_mb("MemTotal")
     for file in map(Path, _CONTAINER_LIMITS):
         if os.access(file, os.R_OK) and (limit := file.read_text().strip()).isdecimal():
             total = min(total, int(limit) // 2**20)
-    return total * 9 // 10
+    return total - max(total // 10, min(_SYSTEM_MEMORY_MB, total // 3))
 
 
 def default_slots(memory_mb: int) -> int:

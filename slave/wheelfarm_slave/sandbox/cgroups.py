@@ -13,7 +13,8 @@ HIERARCHY = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
 CONTROLLERS = frozenset({"memory", "pids"})
 _SLAVE = "slave"
-_LIMIT_EVENTS = {"memory": "oom", "pids": "max"}
+# oom_kill also counts a process that was ended because the whole machine ran out of memory.
+_LIMIT_EVENTS = {"memory": ("oom", "oom_kill"), "pids": ("max",)}
 
 
 def _own_folder() -> Path | None:
@@ -78,11 +79,12 @@ class SandboxCgroup:
                 self.controllers = frozenset(wanted)
 
     def has_refused(self, controller: str) -> bool:
-        """Whether the kernel has denied the sandbox something because of that controller's limit."""
+        """Whether the kernel has denied the sandbox what that controller counts."""
         if self._folder is None or controller not in self.controllers:
             return False
         lines = (self._folder / f"{controller}.events").read_text().splitlines()
-        return dict(line.split() for line in lines)[_LIMIT_EVENTS[controller]] != "0"
+        counts = dict(line.split() for line in lines)
+        return any(counts[event] != "0" for event in _LIMIT_EVENTS[controller])
 
     def close(self) -> None:
         if self._folder:

@@ -6,6 +6,7 @@ import pytest
 
 from wheelfarm_common.model.errors import MachineError
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_common.system import host
 from wheelfarm_slave.sandbox import cgroups, isolation, machine
 
 
@@ -54,9 +55,16 @@ def test_a_sandbox_gets_a_cgroup_beside_the_slaves(unit):
         "memory.max": "1048576",
         "cgroup.procs": "42",
     }
-    for events, refused in (("max 7\noom 0\noom_kill 0\n", False), ("max 9\noom 1\noom_kill 1\n", True)):
-        (folder / "memory.events").write_text(events)
+    for at_limit, killed, refused in ((0, 0, False), (1, 1, True), (0, 1, True)):
+        (folder / "memory.events").write_text(f"max 7\noom {at_limit}\noom_kill {killed}\n")
         assert (sandbox.has_refused("memory"), sandbox.has_refused("pids")) == (refused, False)
+
+
+@pytest.mark.parametrize(("total", "for_builds"), [(420, 280), (977, 721), (7800, 7020)])
+def test_builds_leave_the_system_enough_memory(monkeypatch, total, for_builds):
+    monkeypatch.setattr(host, "memory_figure_mb", {"MemTotal": total}.get)
+    monkeypatch.setattr(host, "_CONTAINER_LIMITS", ())
+    assert host.build_memory_mb() == for_builds
 
 
 @pytest.mark.parametrize("doubt", ["shared", "unmarked"])
