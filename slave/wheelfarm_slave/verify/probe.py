@@ -105,6 +105,9 @@ class Probe:
                 break
             sys.modules[detail] = StandIn(detail)
             sys.modules[detail].__path__ = []
+        # An inner extension may be part of an import cycle that users enter elsewhere.
+        if kind == "extension" and result == "objects" and f"partially initialized module '{name}'" in detail:
+            result, detail = "loaded", ""
         self.say(f"{kind}:{name}", result, detail)
 
     def judge(self, error: BaseException) -> tuple[str, str]:

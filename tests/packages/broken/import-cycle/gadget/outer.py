@@ -1,0 +1,3 @@
+from gadget._inner import ready
+
+assert ready
