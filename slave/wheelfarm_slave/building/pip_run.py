@@ -134,6 +134,8 @@ class PipRun:
             else:
                 _write_script(wrappers / compiler, (_INSIDE / "edit_flags.sh").read_text())
         _write_script(wrappers / _ALIGNING_LINKER, f'#!/bin/sh\nexec gcc {_ALIGNMENT} "$@"\n')
+        if variables.get("WHEELFARM_LENIENT_PATCH") == "1":
+            _write_script(wrappers / "patch", (_INSIDE / "lenient_patch.sh").read_text())
         if root.resolve(_NINJA):
             _write_script(wrappers / "ninja", f'#!/bin/sh\nexec {_NINJA} -j "${{WHEELFARM_JOBS:-1}}" "$@"\n')
 

@@ -30,6 +30,7 @@ _SWITCHES = {
     "one_job": ("WHEELFARM_JOBS", "1"),
     "as_pi": ("WHEELFARM_AS_PI", "1"),
     "emulated_only": ("WHEELFARM_NATIVE_TOOLS", "0"),
+    "lenient_patch": ("WHEELFARM_LENIENT_PATCH", "1"),
     "regenerate_cython": ("CYTHON_FORCE_REGEN", "1"),
     "fetch_crates": ("CARGO_NET_OFFLINE", "true"),
 }
@@ -78,6 +79,8 @@ class Change:
     """Show the build the files by which a script recognises a Raspberry Pi."""
     emulated_only: bool = False
     """Use none of this machine's own tools for an emulated target."""
+    lenient_patch: bool = False
+    """Have the `patch` program pass over files that the sdist lacks."""
     regenerate_cython: bool = False
     """Have Cython write again the sources that an older Cython generated."""
     fetch_crates: bool = False

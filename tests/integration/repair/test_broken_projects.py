@@ -79,6 +79,7 @@ REPAIRED = {
     "own-copy": "BROKEN_DISTRIBUTION=standalone",
     "quiet-cython": "the build requirement Cython",
     "other-case": "",
+    "stale-patch": "WHEELFARM_LENIENT_PATCH=1",
 }
 FAILING = {
     "out-of-memory": "out-of-memory",
@@ -112,7 +113,7 @@ BUILT_FOR_REAL = {
     *("common-symbols", "unlinked-library", "header-off-path", "foreign-flags", "newer-cpp-standard"),
     *("old-python-api", "removed-from-libc", "implied-include", "cmake-download"),
     *("abandoned-extension", "silent-fallback", "empty-wheel", "crashes", "wrong-entry-point"),
-    *("unsatisfied-requirement", "own-copy", "quiet-cython", "other-case", "out-of-disk"),
+    *("unsatisfied-requirement", "own-copy", "quiet-cython", "other-case", "out-of-disk", "stale-patch"),
 }
 
 

@@ -50,6 +50,11 @@ def test_a_library_off_the_search_path_is_found_on_a_device_too(builder):
     assert (len(report.wheels), len(report.repairs), report.warnings) == (1, 1, ())
 
 
+def test_a_patch_that_does_not_fit_an_existing_file_still_fails(builder):
+    unfit = {"answer.c": "long answer(void) { return 6 * 7; }\n"}
+    assert builder("stale-patch", extra_files=unfit, period_tools_allowed=False).state is State.FAILED
+
+
 def test_other_machines_copies_of_a_library_are_left_out(builder):
     binaries = checked(builder, builder("libraries-for-each-machine"), NATIVE).binaries
     assert [name for name in binaries if "libanswer" in name] == ["gadget/libanswer.so"]
