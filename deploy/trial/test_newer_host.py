@@ -11,7 +11,7 @@ pytestmark = pytest.mark.timeout(1800)
 def host():
     with private_network() as network, fresh_machine(network, debian_image("trixie")) as machine:
         machine.run("""
-            apt-get update -qq; apt-get install -qq make
+            apt-get update -qq; apt-get install -qq make passwd
             useradd --create-home pi
             cp -r /root/wheelfarm /home/pi; chown -R pi: /home/pi
             echo 'pi ALL = NOPASSWD: ALL' > /etc/sudoers.d/pi
