@@ -19,6 +19,8 @@ from wheelfarm_slave.sandbox.root import Root
 _FORMAT_FUNCTION = re.compile(rb"\0(?:PyArg_ParseTuple(?:AndKeywords)?|Py_BuildValue)\0")
 _UNITS = rb"[szyUSYObBhHiIlkLKncCfdDpN!&*#|$()]{0,30}"
 _LENGTH_FORMAT = re.compile(rb"\0" + _UNITS + rb"[szy]#" + _UNITS + rb"(?::\w{1,80})?\0")
+_WORD = re.compile(rb"[A-Za-z_]{4}")
+_NEAR_BYTES = 64
 _LIBRARY_FILENAME = re.compile(rb"lib(?<=[\0/]lib)[\w.+-]{1,60}?\.so(?:\.\d{1,4}){0,3}(?=\0)")
 _FIELD = re.compile(r"^(Package|Depends|Pre-Depends): (.*)", re.MULTILINE)
 _FIRST_CHOICE = re.compile(r"(?:^|,) *([a-z0-9][a-z0-9+.-]*)")
@@ -115,7 +117,15 @@ def _describe(elf: Any, path: PurePosixPath) -> Binary | None:
 def _has_int_lengths(elf: Any, strings: bytes) -> bool:
     if b"_SizeT\0" in strings or not _FORMAT_FUNCTION.search(strings):
         return False
-    return bool(_LENGTH_FORMAT.search(_constants(elf)))
+    return has_length_format(_constants(elf))
+
+
+def has_length_format(constants: bytes) -> bool:
+    """A table of numbers can spell `z#` by chance. A real format lies among the program's other strings."""
+    return any(
+        _WORD.search(constants, max(found.start() - _NEAR_BYTES, 0), found.end() + _NEAR_BYTES)
+        for found in _LENGTH_FORMAT.finditer(constants)
+    )
 
 
 def _spelled_out_libraries(elf: Any) -> tuple[str, ...]:
