@@ -41,6 +41,7 @@ class Probe:
         self.folder = folder
         self.has_stand_ins = has_stand_ins
         self.output = os.dup(1)
+        self.started_extensions: list[str] = []
 
     def say(self, step: str, result: str, detail: str = "") -> None:
         if seconds := _SECONDS.get(step.partition(":")[0]):
@@ -92,6 +93,21 @@ class Probe:
 
         ctypes.util.find_library = watched
 
+    def watch_extensions(self) -> None:
+        loader = sys.modules["_frozen_importlib_external"].ExtensionFileLoader
+
+        def watched(instance: object, module: object, start: object = loader.exec_module) -> None:
+            start(instance, module)  # type: ignore[operator]
+            self.started_extensions.append(vars(instance)["path"])
+
+        loader.exec_module = watched
+
+    def is_imported_another_way(self, extension: str, detail: str) -> bool:
+        """Its package may load it under another name, or enter an import cycle with it at another module."""
+        stem = f"{self.folder}/{extension.replace('.', '/')}."
+        is_in_cycle = f"partially initialized module '{extension}'" in detail
+        return is_in_cycle or any(path.startswith(stem) for path in self.started_extensions)
+
     def import_module(self, kind: str, name: str) -> None:
         self.say(f"{kind}:{name}", "started")
         for _ in range(_MAX_STAND_INS):
@@ -105,8 +121,7 @@ class Probe:
                 break
             sys.modules[detail] = StandIn(detail)
             sys.modules[detail].__path__ = []
-        # An inner extension may be part of an import cycle that users enter elsewhere.
-        if kind == "extension" and result == "objects" and f"partially initialized module '{name}'" in detail:
+        if kind == "extension" and result == "objects" and self.is_imported_another_way(name, detail):
             result, detail = "loaded", ""
         self.say(f"{kind}:{name}", result, detail)
 
@@ -164,6 +179,7 @@ def main(marker: str, folder: str, plan: str, *switches: str) -> None:
     for path in subjects["program"]:
         probe.trace(path)
     del sys.argv[1:]
+    probe.watch_extensions()
     if switches:
         probe.watch_find_library()
     for kind in ("extension", "import"):

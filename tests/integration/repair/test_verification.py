@@ -22,7 +22,7 @@ def checked(builder, report, target):
     )
 
 
-@pytest.mark.parametrize("project", ["base", "ctypes-library", "import-cycle"])
+@pytest.mark.parametrize("project", ["base", "ctypes-library", "import-cycle", "renamed-extension"])
 def test_a_sound_wheel_is_delivered_with_nothing_to_add(builder, project):
     report = builder(project)
     (wheel,) = report.wheels
