@@ -41,8 +41,11 @@ class Suppliers:
             # The wheel is good whatever the answer, so this is no reason to pause the slave.
             self.error = error.cause
             return None
+        listed = [each for each in listed if fnmatch.fnmatchcase(each.path.rpartition("/")[2], library)]
         files = [each for each in listed if each.path.rpartition("/")[0] in folders]
-        files = [each for each in files if fnmatch.fnmatchcase(each.path.rpartition("/")[2], library)]
+        # One that several packages offer, such as BLAS, lies a folder deeper and is linked in on installing.
+        deeper = (each for each in listed if each.path.rsplit("/", 2)[0] in folders)
+        files = files or [each for each in deeper if each.package.startswith(library_stem(library))]
         return min(files, key=self._rank).package if files else None
 
     def of_each(self, libraries: Iterable[str], packages: Sequence[str]) -> dict[str, str]:
