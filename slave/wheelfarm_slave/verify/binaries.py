@@ -152,9 +152,13 @@ def _module_name(path: PurePosixPath, strings: bytes) -> str | None:
     return ".".join(parts) if has_own_entry or (has_any_entry and suffix != "so") else None
 
 
+def _own_names(binaries: Sequence[Binary]) -> set[str | None]:
+    return {name for binary in binaries for name in (binary.path.name, binary.soname)}
+
+
 def outside_libraries(binaries: Sequence[Binary]) -> dict[str, list[str]]:
     """Each library that is needed directly and is not in the wheel, with the run paths of those that ask."""
-    inside = {name for binary in binaries for name in (binary.path.name, binary.soname)}
+    inside = _own_names(binaries)
     needed: dict[str, list[str]] = {}
     for binary in binaries:
         for library in binary.needed:
@@ -178,8 +182,7 @@ def library_owners(binaries: Sequence[Binary], root: Root) -> dict[str, str | No
 
 def opened_packages(binaries: Sequence[Binary], root: Root) -> set[str]:
     """Of the packages that were added for the build, those with a library that a binary opens by name."""
-    inside = {name for binary in binaries for name in (binary.path.name, binary.soname)}
-    opened = {library for binary in binaries for library in binary.opens} - inside
+    opened = {library for binary in binaries for library in binary.opens} - _own_names(binaries)
     owners = {root.owner(find_library(library, (), root) or "") for library in opened}
     return {package for package in root.added if package in owners}
 
