@@ -29,6 +29,7 @@ _OPENS = re.compile(
 )
 _BY_STEM = re.compile(rb"""(?:find_library|load_library|dlopen)\(\s*['"](\w[\w+-]{0,60}(?:\.\d+)*)['"]""")
 _BY_FILENAME = re.compile(rb"""['"/](lib[\w.+-]{1,60}\.so(?:\.\d{1,4}){0,3})['"]""")
+_BY_PREFIX = re.compile(rb"""['"](lib\w[\w+-]{1,60}(?:\.\d+)*)['"]""")
 _QUOTED_WORD = re.compile(rb"""['"/](?:lib)?([\w+-]{1,60}(?:\.\d+)*)(?:\.so\b|\.?['"%{])""")
 
 _OWN_IMPORT = re.compile(rb"^(?:from|import) +([\w.]+)(?: +import +\(?\s*(\w+))?", re.MULTILINE)
@@ -129,6 +130,8 @@ def _note_opening(survey: Survey, module: str, code: bytes) -> None:
     ]
     if named or _OPENS.search(code):
         survey.opening_modules = [*survey.opening_modules, module][:_MAX_MODULES]
+        # Such a word proves nothing by itself. Beside a call that opens libraries, it is in a table of them.
+        named += (f"{stem.decode()}.so.*" for stem in _BY_PREFIX.findall(code))
         survey.libraries = list(dict.fromkeys([*survey.libraries, *named]))[:_MAX_LIBRARIES]
         if module in survey.opening_modules:
             survey.words |= {word.decode() for word in _QUOTED_WORD.findall(code)}

@@ -85,8 +85,7 @@ def judge(
 
     `borrowed` are libraries inside a dependency's wheel, which only that project's own import can find.
     """
-    order, roots = attempt.order, attempt.roots
-    project = canonicalize_name(order.project)
+    order, roots, project = attempt.order, attempt.roots, device.project
     if survey.is_plain and not order.recipe.check and device.imports_natively(survey.entry_modules):
         return Judgement(order.recipe.runtime_packages)
     usable = [binary for binary in binaries if not is_for_another_python(binary, order.target)]

@@ -5,7 +5,7 @@ import secrets
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from email.parser import BytesHeaderParser
 from enum import StrEnum
 from pathlib import Path
@@ -67,6 +67,8 @@ class Probed:
     """By step. probe.py lists the kinds of step."""
     missed_libraries: tuple[str, ...] = ()
     """Those that were looked for in vain. One that ends in `.*` stands for any version."""
+    askers: dict[str, str] = field(default_factory=dict)
+    """For those that ctypes looked for, the Python file that had it do so, below site-packages."""
 
     @property
     def stuck(self) -> set[str]:
@@ -107,6 +109,7 @@ class Device:
         self.folder = self._layer / self._site[1:]
         """Where to unpack the wheel."""
         self.folder.mkdir(parents=True)
+        self.project = canonicalize_name(attempt.order.project)
         self.declared = requirements
         self.requirements: list[str] = []
         """The dependencies that apply to the target."""
@@ -152,12 +155,13 @@ class Device:
 
     def probe(self, steps: Sequence[str], packages: Sequence[str], switches: Sequence[str] = ()) -> Probed:
         """A result for each step. After one that ends the interpreter, the rest get a new run."""
-        loads, missed = dict[str, Load](), list[str]()
+        loads, missed, askers = dict[str, Load](), list[str](), dict[str, str]()
         while pending := [step for step in steps if step not in loads]:
             probed = self._run_probe(pending, self.root(packages), switches)
             loads |= probed.loads
             missed += probed.missed_libraries
-        return Probed(loads, tuple(dict.fromkeys(missed)))
+            askers |= probed.askers
+        return Probed(loads, tuple(dict.fromkeys(missed)), askers)
 
     def imports_natively(self, modules: Sequence[str]) -> bool:
         """A short cut for plain Python on an emulated target. False proves nothing."""
@@ -179,7 +183,7 @@ class Device:
         return ended.exit_status, output
 
     def _prepare(self, left_out: Sequence[str], max_bytes: int | None) -> Environment:
-        provided = (canonicalize_name(self._attempt.order.project), *left_out)
+        provided = (self.project, *left_out)
         needed = BuildRequirements(tuple(self.requirements), provided=provided, max_wheel_bytes=max_bytes)
         return self._attempt.environment(needed)
 
@@ -207,10 +211,12 @@ class Device:
         arguments = [_PROBE.destination, marker, self._site, _PLAN, *switches]
         ended, output = self._capture(arguments, root, [Mount(plan, _PLAN), _PROBE], {"LD_DEBUG": "files"})
         loads, missed, found = dict[str, Load](), list[str](), set(_FOUND.findall(output))
+        askers = dict[str, str]()
         for line in output.split("\n"):
             match line.split("\t"):
-                case [first, "library", _, name] if first == marker and _LIBRARY.fullmatch(name):
-                    missed.append(name)
+                case [first, "library", name, asker] if first == marker:
+                    askers[name] = asker
+                    missed += [name] if _LIBRARY.fullmatch(name) else []
                 case [first, step, result, detail] if (
                     first == marker and step in known and result in _RESULTS
                 ):
@@ -222,7 +228,8 @@ class Device:
         # What a Python module does when it is imported is no reason to refuse its wheel.
         if ended.exceeded and not all(step.startswith("import:") for step in unfinished):
             raise LimitError(ended.exceeded)
-        return Probed(loads | {step: _sudden_end(step, ended) for step in unfinished}, tuple(missed))
+        loads |= {step: _sudden_end(step, ended) for step in unfinished}
+        return Probed(loads, tuple(missed), askers)
 
 
 _RESULTS = frozenset(Result)

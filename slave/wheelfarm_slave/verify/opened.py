@@ -7,7 +7,7 @@ them in vain. Debian's own package of the project may know of yet more.
 import fnmatch
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from wheelfarm_common.wheels.survey import Survey, library_stem
 from wheelfarm_slave.roots.apt import ArchiveError, UnknownPackageError
@@ -90,6 +90,7 @@ def load_with_libraries(
     inside = {library_stem(name) for name in survey.files if ".so" in name}
     probed = bare = device.probe(steps, own, switches)
     for _ in range(_MAX_ROUNDS):
+        survey = _with_own_requests(survey, probed)
         lacking = {load.detail for load in probed.loads.values() if load.result is Result.LACKS}
         missed = [name for name in probed.missed_libraries if library_stem(name) not in inside]
         # A library that is only tried for, by code that is not the wheel's, is not worth a package.
@@ -120,8 +121,11 @@ def load_with_libraries(
     # Code that has found one library has most likely tried other names for the same.
     if own != list(linked) or all(load.result is not Result.OBJECTS for load in probed.loads.values()):
         unsupplied = []
-    opened = suppliers.of_each((x for x in survey.libraries if library_stem(x) not in inside), own)
-    own += _worth_naming(opened, survey, suppliers)
+    later = _opened_later(survey, device.project, inside, own, suppliers)
+    if probed.stuck and later and (better := _try(device, steps, [*own, *others, *later], switches)):
+        # Code that searches the disk by itself fails without ever asking for a library.
+        probed, unsupplied = better, unsupplied if better.stuck else []
+    own += later
     loads = {step: _fairly(bare.loads[step], load, device) for step, load in probed.loads.items()}
     return Settled(loads, sorted(set(own)), others, unsupplied)
 
@@ -142,20 +146,44 @@ def _is_named(library: str, survey: Survey) -> bool:
     return stem.removeprefix("lib") in survey.words or stem in map(library_stem, survey.libraries)
 
 
+def _with_own_requests(survey: Survey, probed: Probed) -> Survey:
+    """What the wheel's code asks for counts as named, even if the name is in a module that opens nothing."""
+    asked = (library for library, asker in probed.askers.items() if asker in survey.files)
+    return replace(survey, words=survey.words | {library_stem(name).removeprefix("lib") for name in asked})
+
+
 def _opens_by_itself(survey: Survey, device: Device) -> bool:
     return bool(survey.opening_modules) or not device.requirements
 
 
-def _worth_naming(spelled_out: dict[str, str], survey: Survey, suppliers: Suppliers) -> list[str]:
-    """Of the libraries that no import asked for, those that a later call may open.
+def _opened_later(
+    survey: Survey, project: str, inside: Collection[str], packages: Sequence[str], suppliers: Suppliers
+) -> list[str]:
+    """The packages of the libraries that no import asked for, and that a later call may open.
 
-    Where Debian packages the project, its maintainer has decided which of them matter.
+    Where Debian packages the project, its maintainer has decided which of them matter. But a package that
+    depends on none may take its library for granted, so the one that the project is named after still counts.
     """
+
+    def supplying(libraries: Iterable[str]) -> list[str]:
+        outside = (name for name in libraries if library_stem(name) not in inside)
+        return list(suppliers.of_each(outside, packages).values())[:MAX_OPENED]
+
     if not survey.opening_modules:
         return []
+    words = (f"lib{word}.so.*" for word in sorted(survey.words))
+    namesakes = supplying(name for name in (*survey.libraries, *words) if _is_namesake(name, project))
     if suppliers.preferred is not None and not survey.binaries:
-        return list(suppliers.preferred)
-    return list(spelled_out.values())[:MAX_OPENED]
+        found = list(suppliers.preferred) or namesakes
+    else:
+        found = [*supplying(survey.libraries), *namesakes]
+    return [package for package in dict.fromkeys(found) if package not in packages]
+
+
+def _is_namesake(library: str, project: str) -> bool:
+    """Whether the project is named after the library, as pygadget is after libgadget1."""
+    name = re.match(r"lib([a-z]{3,})[\d.-]*$", library_stem(library).lower())
+    return bool(name and re.search(rf"(?:^|-|py|lib){name[1]}(?:$|[-\d]|py|lib|c?ffi)", project))
 
 
 def _fairly(bare: Load, final: Load, device: Device) -> Load:

@@ -2,8 +2,8 @@
 
 Arguments: a marker, the wheel's folder, a file of steps, and switches. A step is `link:PATH`, `program:PATH`,
 `extension:MODULE` or `import:MODULE`. Each prints a line as it starts and one as it ends, so that a step that
-kills the interpreter is known. The switch `watch` reports the libraries that `find_library` misses, and
-`stand-ins` lets an import go on past a dependency that is not installed.
+kills the interpreter is known. The switch `watch` reports the libraries that ctypes misses, with the file
+that asked for each, and `stand-ins` lets an import go on past a dependency that is not installed.
 The probe's own imports are few, since under emulation each one counts.
 """
 
@@ -14,6 +14,7 @@ _signal = __import__("_signal")  # `signal` would bring `enum` along.
 _LOADER_COMPLAINTS = ("undefined symbol", "not found")
 _EXCUSED_SYSTEM_ERRORS = ("unreported exception", "without raising", "without setting")
 _SECONDS = {"link": 120, "program": 120, "extension": 120, "import": 30}
+_GO_BETWEENS = ("__main__", "ctypes", "cffi")
 _MAX_STAND_INS = 20
 
 
@@ -81,17 +82,31 @@ class Probe:
         detail = "".join(complaints[:1]).replace(" => not found", ": cannot open shared object file")
         self.say(f"program:{path}", "broken" if complaints else "loaded", detail)
 
-    def watch_find_library(self) -> None:
-        """It asks ldconfig and not the loader, whose own searches show in its debugging output."""
+    def watch_ctypes(self) -> None:
+        """The loader's debugging output shows neither what ldconfig was asked, nor who asked."""
         import ctypes.util
 
-        def watched(name: str, find: object = ctypes.util.find_library) -> str | None:
+        def find_library(name: str, find: object = ctypes.util.find_library) -> str | None:
             found: str | None = find(name)  # type: ignore[operator]
             if not found:
-                self.say("library", "lacks", f"lib{name}.so.*")
+                self.say_missed(f"lib{name}.so.*")
             return found
 
-        ctypes.util.find_library = watched
+        def dlopen(name: object, *mode: int, load: object = vars(ctypes)["_dlopen"]) -> object:
+            try:
+                return load(name, *mode)  # type: ignore[operator]
+            except OSError:
+                self.say_missed(str(name))
+                raise
+
+        ctypes.util.find_library = find_library
+        vars(ctypes)["_dlopen"] = dlopen
+
+    def say_missed(self, library: str) -> None:
+        frame = sys._getframe()
+        while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _GO_BETWEENS:
+            frame = frame.f_back
+        self.say("library", library, frame.f_code.co_filename.removeprefix(f"{self.folder}/"))
 
     def watch_extensions(self) -> None:
         loader = sys.modules["_frozen_importlib_external"].ExtensionFileLoader
@@ -181,7 +196,7 @@ def main(marker: str, folder: str, plan: str, *switches: str) -> None:
     del sys.argv[1:]
     probe.watch_extensions()
     if switches:
-        probe.watch_find_library()
+        probe.watch_ctypes()
     for kind in ("extension", "import"):
         for name in subjects[kind]:
             probe.import_module(kind, name)

@@ -100,3 +100,48 @@ def test_a_part_of_python_that_debian_packages_apart_is_named(prebuilt):
     assert prebuilt.judge({INIT: "import _gdbm"}) == Judgement(("python3-gdbm",))
     optional = {INIT: "", "gadget/store.py": "import ctypes, _gdbm\nctypes.CDLL(_gdbm.name)"}
     assert prebuilt.judge(optional) == Judgement()
+
+
+TOLERANT_LOADERS = {
+    "find_library": "from ctypes.util import find_library\nload = lambda name: find_library(name)",
+    "ctypes": "import ctypes\ndef load(name):\n try: return ctypes.CDLL(f'lib{name}.so.2')\n"
+    " except OSError: pass",
+}
+
+
+@pytest.mark.parametrize("loader", TOLERANT_LOADERS.values(), ids=TOLERANT_LOADERS)
+def test_a_library_that_an_import_does_without_counts_if_the_wheels_own_code_asked(prebuilt, loader):
+    files = {INIT: "from .loader import load\nHAS_YAML = load('yaml-0')", "gadget/loader.py": loader}
+    assert prebuilt.judge(files) == Judgement(("libyaml-0-2",))
+    files[INIT] = "import wires"
+    wires = prebuilt.dependency({"wires.py": f"{loader}\nload('yaml-0')"})
+    assert prebuilt.judge(files, wires) == Judgement()
+
+
+OPENS_LATER = "import ctypes.util\nNAMES = {}\nload = lambda: [ctypes.util.find_library(x) for x in NAMES]"
+
+
+@pytest.mark.parametrize(
+    ("project", "names", "packages"),
+    [
+        ("gadget", ["libyaml-0", "library"], ("libyaml-0-2",)),
+        ("gadget-yaml", ["yaml-0", "magic"], ("libyaml-0-2",)),
+        ("gadget", ["yaml-0", "magic"], ()),
+    ],
+    ids=["with its prefix", "named like the project", "ordinary words"],
+)
+def test_a_library_from_a_table_of_names_is_found(prebuilt, project, names, packages):
+    assert prebuilt.judge({INIT: OPENS_LATER.format(names)}, project=project) == Judgement(packages)
+
+
+def test_a_library_that_debians_package_takes_for_granted_is_named(prebuilt):
+    code = OPENS_LATER.format(["pam", "libyaml-0"])
+    assert prebuilt.judge({INIT: code}, project="python-pam") == Judgement(("libpam0g",))
+
+
+def test_an_import_that_searches_the_disk_is_judged_with_the_library_that_is_named_for_it(prebuilt):
+    code = (
+        "import ctypes, glob\nfound = glob.glob('/usr/lib/*/' + 'libyaml-0' + '.so.?')\n"
+        "if not found: raise ImportError('No library was found')\nctypes.CDLL(found[0])"
+    )
+    assert prebuilt.judge({INIT: code}) == Judgement(("libyaml-0-2",))
