@@ -1,5 +1,6 @@
 """What installing would have done beyond unpacking: accounts, the linker's cache and byte code."""
 
+import os
 import struct
 import tempfile
 from contextlib import suppress
@@ -54,6 +55,11 @@ def write_linker_cache(layer: Path, root: Root) -> None:
             f"Programs of {root.target.name} do not run on this machine: {one_line(output)}",
             "Check that the target's mirror has its architecture, and that qemu-user-static is installed.",
         )
+
+
+def copy_folders(layer: Path, skeleton: Path) -> None:
+    for folder, _, _ in os.walk(layer):
+        (skeleton / Path(folder).relative_to(layer)).mkdir(exist_ok=True)
 
 
 def borrow_byte_code(compiled: Path, modules: Path, python_minor: str) -> None:

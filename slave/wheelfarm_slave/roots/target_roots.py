@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -170,8 +170,21 @@ class Roots:
         if key not in self._stacked:
             make = functools.partial(self._make_layer, below, packages)
             layer = self.cache.entry("layers", generation_key(key, self._generation(key)), make)
-            self._stacked[key] = Root(self.target, (layer, *below.folders), installed_versions(layer))
+            versions = installed_versions(layer)
+            folders = (layer, *below.folders, *self._skeleton(layer, versions))
+            self._stacked[key] = Root(self.target, folders, versions)
         return self._stacked[key]
+
+    def _skeleton(self, layer: Path, versions: Mapping[str, str]) -> list[Path]:
+        """A bottom layer with only the layer's folders, where programs could not list them otherwise.
+
+        qemu-user hands ext4's 64-bit directory offsets to a 32-bit program, whose readdir then fails unless
+        it was built for large files. An overlay gives its own small offsets to a folder that two layers have.
+        """
+        if self.target.machine.debian != "armhf" or not machine.is_emulated(self.target.architecture):
+            return []
+        make = functools.partial(finishing.copy_folders, layer)
+        return [self.cache.entry("skeletons", cache_key(layer.parent.name, dict(versions)), make)]
 
     def _generation(self, key: str) -> int:
         """That of the newest layer, unless it is due for a check and the archive has updates for it."""

@@ -151,6 +151,22 @@ def test_apt_3_takes_an_operators_key_that_signed_itself_with_sha1(roots, tmp_pa
 
 
 @pytest.mark.emulated
+def test_a_32_bit_program_without_large_file_support_can_list_every_folder_of_the_root():
+    code = """
+import ctypes, os
+libc = ctypes.CDLL(None)
+libc.opendir.restype = libc.readdir.restype = ctypes.c_void_p
+for folder, inner, files in os.walk(b'/usr/lib'):
+    stream = ctypes.c_void_p(libc.opendir(folder))
+    print(len(list(iter(lambda: libc.readdir(stream), None))) == len(inner + files) + 2)
+    libc.closedir(stream)
+"""
+    with Cache(shared_cache()) as cache:
+        root = Roots(BUILT_IN_TARGETS["bookworm-armv7l"], cache).runtime(["libblas3"])
+        assert set(capture(root, ["python", "-c", code])[1].split()) == {"True"}
+
+
+@pytest.mark.emulated
 def test_an_armv7_archive_is_refused_for_an_armv6_target():
     armv7 = BUILT_IN_TARGETS["bookworm-armv7l"]
     with Cache(shared_cache()) as cache:
