@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 from wheelfarm_common.wheels.survey import installed_path
 from wheelfarm_slave.building.attempt import Attempt
@@ -65,9 +66,19 @@ def extensions_in(files: Iterable[str]) -> set[str]:
     return found
 
 
+def _without_plug_ins(files: Sequence[str]) -> list[str]:
+    """A copy of a whole library has its drivers in folders below it, named like untagged extensions."""
+    homes = {PurePosixPath(name).parent for name in files if ".so." in name} - {PurePosixPath()}
+    return [
+        name
+        for name in files
+        if (path := PurePosixPath(name)).name.count(".") > 1 or homes.isdisjoint(path.parent.parents)
+    ]
+
+
 def summarise(files: Iterable[str]) -> PcWheel:
     names = list(files)
-    extensions = extensions_in(name for name in names if not _BUNDLE.search(name))
+    extensions = extensions_in(_without_plug_ins([name for name in names if not _BUNDLE.search(name)]))
     bundled = [name for name in names if _BUNDLE.search(name) and _SHARED_OBJECT.search(name)]
     libraries = {library_name(name): _linker_name(name) for name in bundled}
     return PcWheel(

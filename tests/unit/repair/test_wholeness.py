@@ -237,3 +237,10 @@ def test_the_variable_that_selects_a_bundled_copy_is_found_with_its_value(condit
 def test_a_variable_that_only_drops_the_extension_is_no_way_round():
     script = "modules = [] if os.getenv('LIGHT') else [Extension('m', ['m.c'], libraries=['blink'])]"
     assert bundling_switches(script, "blink") == []
+
+
+def test_the_drivers_of_a_library_inside_the_pc_wheel_are_no_extensions():
+    library = ["a/cam/libcam.so.6", "a/cam/drivers/canon.so", "a/cam/drivers/usb/serial.so"]
+    extensions = ["a/_core.abi3.so", "a/helper.so", "a/cam/_bind.so", "a/cam/inner/_fast.abi3.so"]
+    found = summarise([*library, *extensions]).extensions
+    assert found == {"a._core", "a.helper", "a.cam._bind", "a.cam.inner._fast"}
