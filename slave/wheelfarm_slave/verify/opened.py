@@ -100,7 +100,7 @@ def load_with_libraries(
         split_off = {STANDARD_MODULES[name] for name in at_entry & STANDARD_MODULES.keys()} - set(own)
         if split_off:
             own += sorted(split_off)
-        elif probed.stuck and device.requirements and device.dependencies is None and (lacking or missed):
+        elif device.requirements and device.dependencies is None and _may_lack_a_dependency(probed, missed):
             device.install_dependencies()
         elif found := _untried(suppliers.of_each(wanted, own + others), own + others):
             # Of several that would do, code tries its first choice first.
@@ -128,6 +128,14 @@ def load_with_libraries(
     own += later
     loads = {step: _fairly(bare.loads[step], load, device) for step, load in probed.loads.items()}
     return Settled(loads, sorted(set(own)), others, unsupplied)
+
+
+def _may_lack_a_dependency(probed: Probed, missed: Sequence[str]) -> bool:
+    """C code that imports a module in vain often raises an ImportError of its own, which names no module."""
+    stuck = (probed.loads[step] for step in probed.stuck)
+    return any(
+        missed or load.result is Result.LACKS or load.detail.startswith("ImportError") for load in stuck
+    )
 
 
 def _untried(found: dict[str, str], tried: Sequence[str]) -> list[tuple[str, str]]:

@@ -145,3 +145,9 @@ def test_an_import_that_searches_the_disk_is_judged_with_the_library_that_is_nam
         "if not found: raise ImportError('No library was found')\nctypes.CDLL(found[0])"
     )
     assert prebuilt.judge({INIT: code}) == Judgement(("libyaml-0-2",))
+
+
+def test_an_import_error_that_hides_the_missing_dependency_is_no_gap(prebuilt):
+    code = "from importlib.util import *\nif not find_spec('wires'): raise ImportError('failed to import')"
+    assert prebuilt.judge({INIT: code}, prebuilt.dependency({"wires.py": "pass"})) == Judgement()
+    assert ["failed to import" in each for each in prebuilt.judge({INIT: code}).warnings] == [True]
