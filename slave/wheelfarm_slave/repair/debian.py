@@ -32,6 +32,8 @@ _FOREIGN = re.compile(
 class Index(Protocol):
     def named(self, pattern: str) -> list[DebianFile]: ...
 
+    def at(self, path: str) -> list[DebianFile]: ...
+
     def has_package(self, package: str) -> bool: ...
 
     def files_of(self, package: str) -> list[str]: ...
@@ -132,7 +134,7 @@ class Suppliers:
         return (_supply(file) for file in _ranked(files, name, ("/usr/bin",)) if "bin/" in file.path)
 
     def _file(self, path: str) -> Iterator[Change]:
-        return (_supply(file) for file in self._named(path) if file.path == path)
+        return (_supply(file) for file in self._index.at(path) if not _FOREIGN.search(file.package))
 
     def _development_package(self, name: str) -> Iterator[Change]:
         stem = re.sub(r"^lib|(?:-devel|-dev|\.so[.\d]*)$", "", name.lower()).replace("_", "-")

@@ -36,6 +36,17 @@ class FileIndex:
         """The files whose own name, in lower case, matches a glob pattern."""
         return self._select("name GLOB ?", pattern)
 
+    def at(self, path: str) -> list[DebianFile]:
+        """Any file, by its whole path. One that is not indexed costs a search of several seconds."""
+        if indexed := self._select("path = ?", path):
+            return indexed
+        line = re.compile(rf"\n({re.escape(path[1:])})[ \t]+(\S+)(?=\n)")
+        owners = (
+            owner for each in self.contents for _, x in matching_lines(each, line) for owner in x.split(",")
+        )
+        packages = (owner.rpartition("/")[2] for owner in owners)
+        return [DebianFile(path, package) for package in packages if self._roots.apt.has(package)]
+
     def has_package(self, package: str) -> bool:
         """Whether there is a package of that name for development, or with a library or program."""
         return bool(self._select("package = ? LIMIT 1", package))

@@ -67,6 +67,12 @@ def test_another_releases_file_lists_stand_in_for_ones_that_do_not_verify(roots,
     assert FileIndex(roots).has_package("libpython3.11-dev") and not index.has_package("libpython3.11-dev")
 
 
+def test_the_package_of_any_file_is_found_by_its_path(roots):
+    index, data = FileIndex(roots), "/usr/share/wayland/wayland.xml"
+    assert index.at(data) == [(data, "libwayland-dev")]
+    assert index.at("/usr/include/yaml.h") == [("/usr/include/yaml.h", "libyaml-dev")]
+
+
 def test_a_file_that_does_not_match_its_signed_hash_is_named(archive, tmp_path):
     archive.add("greeting", "1", {})
     archive.publish()

@@ -28,6 +28,9 @@ class Index:
         files = (DebianFile(f"/usr/{path}", package) for package, paths in FILES.items() for path in paths)
         return [file for file in files if fnmatch.fnmatchcase(file.path.rpartition("/")[2].lower(), pattern)]
 
+    def at(self, path):
+        return [file for file in self.named("*") if file.path == path]
+
     def files_of(self, package):
         return [f"/usr/{path}" for path in FILES[package]]
 
