@@ -29,7 +29,10 @@ _OPENS = re.compile(
 )
 _BY_STEM = re.compile(rb"""(?:find_library|load_library|dlopen)\(\s*['"](\w[\w+-]{0,60}(?:\.\d+)*)['"]""")
 _BY_FILENAME = re.compile(rb"""['"/](lib[\w.+-]{1,60}\.so(?:\.\d{1,4}){0,3})['"]""")
-_BY_PREFIX = re.compile(rb"""['"](lib\w[\w+-]{1,60}(?:\.\d+)*)['"]""")
+_BY_PREFIX = re.compile(rb"""(?:\.(\w+)\(\s*)?['"](lib\w[\w+-]{1,60}(?:\.\d+)*)['"]""")
+_LOADING_METHOD = re.compile(rb"^$|load|open|lib|dll|append", re.IGNORECASE)
+_PROSE = re.compile(rb"""^[ \t]*#[^\n]*|("{3}|'{3}).*?\1""", re.MULTILINE | re.DOTALL)
+"""Comments and docstrings, whose examples name libraries that the code never opens."""
 _QUOTED_WORD = re.compile(rb"""['"/](?:lib)?([\w+-]{1,60}(?:\.\d+)*)(?:\.so\b|\.?['"%{])""")
 
 _OWN_IMPORT = re.compile(rb"^(?:from|import) +([\w.]+)(?: +import +\(?\s*(\w+))?", re.MULTILINE)
@@ -125,13 +128,15 @@ def _note_binary(survey: Survey, archive: WheelArchive, name: str) -> None:
 def _note_opening(survey: Survey, module: str, code: bytes) -> None:
     if not ((b"ctypes" in code or b"cffi" in code or b"dlopen" in code) and _FOREIGN_CALLS.search(code)):
         return
+    opens, code = _OPENS.search(code), _PROSE.sub(b"", code)
     named = [
         name for name in _named_libraries(code) if library_stem(name) not in ("libc", "libm", "libpthread")
     ]
-    if named or _OPENS.search(code):
+    if named or opens:
         survey.opening_modules = [*survey.opening_modules, module][:_MAX_MODULES]
         # Such a word proves nothing by itself. Beside a call that opens libraries, it is in a table of them.
-        named += (f"{stem.decode()}.so.*" for stem in _BY_PREFIX.findall(code))
+        stems = (stem for method, stem in _BY_PREFIX.findall(code) if _LOADING_METHOD.search(method))
+        named += (f"{stem.decode()}.so.*" for stem in stems)
         survey.libraries = list(dict.fromkeys([*survey.libraries, *named]))[:_MAX_LIBRARIES]
         if module in survey.opening_modules:
             survey.words |= {word.decode() for word in _QUOTED_WORD.findall(code)}

@@ -18,6 +18,8 @@ _MAX_BINARIES = 2000
 _SHARED_OBJECT = re.compile(r"\.so(?:\.[\d.]+)?$")
 _EXTENSION = re.compile(r"([\w/]+)(?:\.(?:cpython|abi3)[\w-]*)?\.so")
 _BUNDLE = re.compile(r"\.libs/")
+_OWN_SUFFIX = re.compile(r"^(\w+)\.libs/(lib[^/]+)-\1(?=[.-])")
+"""A project may put its own name after that of each library that it bundles."""
 _X86_NAMES = (
     *(r"x86\w*", "x64", "amd64", "i[3-6]86", "haswell", "skylake", "icelake"),
     *("mmx", r"s?sse\d*a?", r"avx\w*", r"fma\d?", "f16c", r"bmi\d?", "adx", "popcnt", "rdrand", "rdseed"),
@@ -79,7 +81,7 @@ def _without_plug_ins(files: Sequence[str]) -> list[str]:
 def summarise(files: Iterable[str]) -> PcWheel:
     names = list(files)
     extensions = extensions_in(_without_plug_ins([name for name in names if not _BUNDLE.search(name)]))
-    bundled = [name for name in names if _BUNDLE.search(name) and _SHARED_OBJECT.search(name)]
+    bundled = [_OWN_SUFFIX.sub(r"\2", x) for x in names if _BUNDLE.search(x) and _SHARED_OBJECT.search(x)]
     libraries = {library_name(name): _linker_name(name) for name in bundled}
     return PcWheel(
         frozenset(name for name in extensions if not _FOR_X86.search(name) and not _FOR_TESTS.search(name)),

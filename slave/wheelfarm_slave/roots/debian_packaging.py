@@ -21,7 +21,7 @@ from wheelfarm_slave.roots.contents import FileIndex, matching_lines
 from wheelfarm_slave.roots.target_roots import Roots
 
 _TABLE = "projects.json"
-_VERSION = 2
+_VERSION = 3
 _RETRY_SECONDS = 3600
 _METADATA = re.compile(
     r"\nusr/lib/python3/dist-packages/([^/\s-]+)(?:-[^/\s]*)?\.(?:dist|egg)-info(?:/METADATA|/PKG-INFO)?"
@@ -56,6 +56,9 @@ class Packaging:
     libraries: tuple[Library, ...] = ()
     tools: tuple[str, ...] = ()
     runtime_libraries: tuple[str, ...] = ()
+    """The library packages that it depends on. A pure wrapper opens these."""
+    companions: tuple[str, ...] = ()
+    """What it depends on besides libraries and Python, such as a program or a library's plug-ins."""
 
 
 def debian_packaging(roots: Roots, project: str) -> Packaging | None:
@@ -72,12 +75,6 @@ def debian_packaging(roots: Roots, project: str) -> Packaging | None:
     name = canonicalize_name(project)
     entry = table.get(name, table.get(_VARIANT.sub("", name)))
     return None if entry is None else from_json(Packaging, entry)
-
-
-def runtime_libraries(roots: Roots, project: str) -> tuple[str, ...] | None:
-    """The library packages that Debian's package of the project depends on. A pure wrapper opens these."""
-    packaging = debian_packaging(roots, project)
-    return packaging.runtime_libraries if packaging else None
 
 
 def _table(roots: Roots) -> Mapping[str, object]:
@@ -180,7 +177,8 @@ class Archive:
         ]
         tools = ["swig"] if "swig" in needed else []
         tools += ["gfortran"] if any(name.startswith("libgfortran") for name in direct) else []
-        return Packaging(tuple(libraries), tuple(tools), tuple(direct))
+        companions = [name for name in self._depends[package] if not name.startswith(("python", "lib"))]
+        return Packaging(tuple(libraries), tuple(tools), tuple(direct), tuple(companions))
 
     def _with_siblings(self, package: str, prefix: str) -> list[str]:
         """The package, and those of the same source that it depends on. It may be a mere metapackage."""

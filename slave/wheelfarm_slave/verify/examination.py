@@ -16,7 +16,7 @@ from wheelfarm_slave.building.installation import read_metadata
 from wheelfarm_slave.verify.binaries import library_owners, read_binaries, unpack
 from wheelfarm_slave.verify.judging import Judgement, judge
 from wheelfarm_slave.verify.loading import Device, LimitError
-from wheelfarm_slave.verify.opened import Suppliers
+from wheelfarm_slave.verify.suppliers import Suppliers
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,11 @@ from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.wheels.survey import Survey, library_stem
 from wheelfarm_slave.building.attempt import Attempt
-from wheelfarm_slave.roots.debian_packaging import runtime_libraries
+from wheelfarm_slave.roots.debian_packaging import debian_packaging
 from wheelfarm_slave.verify.binaries import Binary, brought_by_python, is_for_another_python
 from wheelfarm_slave.verify.loading import Device, Load, Result, project_of
-from wheelfarm_slave.verify.opened import STANDARD_MODULES, Suppliers, load_with_libraries
+from wheelfarm_slave.verify.opened import STANDARD_MODULES, load_with_libraries
+from wheelfarm_slave.verify.suppliers import Suppliers
 
 _PI_5_PAGE_BYTES = 16384
 _MAX_WARNINGS = 10
@@ -91,13 +92,12 @@ def judge(
     usable = [binary for binary in binaries if not is_for_another_python(binary, order.target)]
     steps = [_linking_step(binary) for binary in usable if set(borrowed).isdisjoint(binary.needed)]
     steps += [f"extension:{binary.module}" for binary in usable if binary.module]
-    known = runtime_libraries(roots, project) if survey.opening_modules else None
-    if known == ():
+    suppliers = Suppliers(roots, debian_packaging(roots, project) if survey.opening_modules else None)
+    if are_optional := suppliers.preferred == ():
         # Debian's maintainer found none of them needed, so only those that the main import asks for count.
         attempt.log.note(one_line(f"optional parts open libraries: {' '.join(survey.opening_modules)}"))
-    inner = survey.opening_modules if known != () else []
+    inner = [] if are_optional else survey.opening_modules
     steps += [f"import:{module}" for module in (*survey.entry_modules, *inner)]
-    suppliers = Suppliers(roots, known)
     if borrowed:
         device.install_dependencies()
     packages = sorted({*linked, *order.recipe.runtime_packages})

@@ -4,70 +4,20 @@ Some names are spelled out in its code. Others are built at run time, and show o
 them in vain. Debian's own package of the project may know of yet more.
 """
 
-import fnmatch
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from wheelfarm_common.wheels.survey import Survey, library_stem
-from wheelfarm_slave.roots.apt import ArchiveError, UnknownPackageError
-from wheelfarm_slave.roots.contents import DebianFile, FileIndex
-from wheelfarm_slave.roots.target_roots import Roots
+from wheelfarm_slave.roots.apt import UnknownPackageError
 from wheelfarm_slave.verify.loading import Device, Load, Probed, Result
+from wheelfarm_slave.verify.suppliers import Suppliers
 
 MAX_OPENED = 8
+_MAX_COMPANIONS = 3
 _MAX_ROUNDS = MAX_OPENED + 3
 STANDARD_MODULES = {"tkinter": "python3-tk", "_tkinter": "python3-tk", "_gdbm": "python3-gdbm"}
 """Parts of the standard library that Debian packages apart."""
-
-
-class Suppliers:
-    """Which package brings a library to a device."""
-
-    def __init__(self, roots: Roots, preferred: Collection[str] | None = None) -> None:
-        self._roots = roots
-        self._index = FileIndex(roots)
-        self.preferred = preferred
-        """The libraries that Debian's package of the project depends on. None if it has no such package."""
-        self.error: str | None = None
-        """Why the archive could not be asked."""
-
-    def of(self, library: str) -> str | None:
-        """The name is a filename, or ends in `.*` for any version."""
-        folders = (f"/usr/lib/{self._roots.target.machine.triplet}", "/usr/lib")
-        try:
-            listed = [] if self.error else self._index.named(library.lower())
-        except ArchiveError as error:
-            # The wheel is good whatever the answer, so this is no reason to pause the slave.
-            self.error = error.cause
-            return None
-        listed = [each for each in listed if fnmatch.fnmatchcase(each.path.rpartition("/")[2], library)]
-        files = [each for each in listed if each.path.rpartition("/")[0] in folders]
-        # One that several packages offer, such as BLAS, lies a folder deeper and is linked in on installing.
-        deeper = (each for each in listed if each.path.rsplit("/", 2)[0] in folders)
-        files = files or [each for each in deeper if each.package.startswith(library_stem(library))]
-        return min(files, key=self._rank).package if files else None
-
-    def of_each(self, libraries: Iterable[str], packages: Sequence[str]) -> dict[str, str]:
-        """By a library's stem, one package for each that a device with those packages lacks."""
-        found: dict[str, str] = {}
-        if not (libraries := list(libraries)):
-            return found
-        folder = f"usr/lib/{self._roots.target.machine.triplet}"
-        layers = self._roots.runtime(packages).folders
-        present = {library_stem(path.name) for layer in layers for path in (layer / folder).glob("lib*.so*")}
-        # A name without a version is a -dev package's link, and so the last choice.
-        for library in sorted(libraries, key=lambda name: name.endswith(".so")):
-            stem = library_stem(library)
-            if stem not in present and stem not in found and (package := self.of(library)):
-                found[stem] = package
-        return found
-
-    def _rank(self, file: DebianFile) -> tuple[object, ...]:
-        version = re.search(r"\.so\.(\d{1,9})", file.path)
-        newest = -int(version[1]) if version else 0
-        is_preferred = file.package in (self.preferred or ())
-        return not is_preferred, newest, len(file.path), len(file.package), file.package
 
 
 @dataclass(frozen=True)
@@ -126,6 +76,10 @@ def load_with_libraries(
         # Code that searches the disk by itself fails without ever asking for a library.
         probed, unsupplied = better, unsupplied if better.stuck else []
     own += later
+    for package in suppliers.companions[:_MAX_COMPANIONS]:
+        better = _try(device, steps, [*own, *others, package], switches) if probed.stuck else None
+        if better and probed.stuck - better.stuck:
+            probed, own = better, [*own, package]
     loads = {step: _fairly(bare.loads[step], load, device) for step, load in probed.loads.items()}
     return Settled(loads, sorted(set(own)), others, unsupplied)
 
@@ -183,6 +137,12 @@ def _opened_later(
     namesakes = supplying(name for name in (*survey.libraries, *words) if _is_namesake(name, project))
     if suppliers.preferred is not None and not survey.binaries:
         found = list(suppliers.preferred) or namesakes
+        # Debian patches code that opens a library by its development link. Unpatched, it needs that link.
+        stems = [library_stem(name) for name in survey.libraries]
+        links = (x for x in survey.libraries if x.endswith(".so") and stems.count(library_stem(x)) == 1)
+        links = (x for x in links if _is_namesake(x, project))
+        links = (x for x in links if library_stem(x) not in suppliers.stems_in(packages))
+        found += filter(None, map(suppliers.of, links))
     else:
         found = [*supplying(survey.libraries), *namesakes]
     return [package for package in dict.fromkeys(found) if package not in packages]

@@ -151,3 +151,26 @@ def test_an_import_error_that_hides_the_missing_dependency_is_no_gap(prebuilt):
     code = "from importlib.util import *\nif not find_spec('wires'): raise ImportError('failed to import')"
     assert prebuilt.judge({INIT: code}, prebuilt.dependency({"wires.py": "pass"})) == Judgement()
     assert ["failed to import" in each for each in prebuilt.judge({INIT: code}).warnings] == [True]
+
+
+def test_another_package_that_debians_depends_on_is_named_only_if_an_import_needs_it(prebuilt):
+    opens = "import ctypes, glob\nload = lambda name: ctypes.CDLL(name)\n"
+    needs = opens + "if not glob.glob('/usr/lib/*/xtables'): raise OSError('No plug-ins')"
+    assert prebuilt.judge({INIT: needs}, project="python-iptables") == Judgement(("iptables",))
+    assert (
+        prebuilt.judge({INIT: opens + "open('/dev/i2c-1')"}, project="python-iptables").runtime_packages == ()
+    )
+
+
+@pytest.mark.parametrize(
+    ("names", "packages"),
+    [
+        (["libusb-1.0.so"], ("libusb-1.0-0", "libusb-1.0-0-dev")),
+        (["libusb-1.0.so", "libusb-1.0.so.0"], ("libusb-1.0-0",)),
+    ],
+)
+def test_a_library_that_is_opened_only_without_its_version_needs_the_development_link(
+    prebuilt, names, packages
+):
+    code = f"import ctypes\nload = lambda: [ctypes.CDLL(name) for name in {names}]"
+    assert prebuilt.judge({INIT: code}, project="pyusb") == Judgement(packages)

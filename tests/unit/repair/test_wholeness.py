@@ -22,7 +22,7 @@ BINARIES = {
         "libc6, libjpeg62 (>= 2), libxcb1, libpaint1, libgfortran5, python3-other",
     ),
     "python3-other": ("other", "libgadget1"),
-    "python3-reader": ("reader", "libzbar0 | libzbar1, python3:any, libjs-jquery"),
+    "python3-reader": ("reader", "libzbar0 | libzbar1, python3:any, libjs-jquery, zbar-tools"),
     "libpaint1": ("paintbox", "libgadget1"),
     "libjpeg-dev": ("jpeg", "libjpeg62-dev"),
     "libjpeg62-dev": ("jpeg", "libjpeg62"),
@@ -62,6 +62,7 @@ def test_debian_names_the_libraries_that_its_build_really_uses():
 
 def test_a_package_goes_by_its_own_name_only_if_it_has_no_metadata():
     assert packaged()["reader"].runtime_libraries == ("libzbar0",)
+    assert packaged()["reader"].companions == ("zbar-tools",)
     assert "paint" not in packaged()
 
 
@@ -244,3 +245,11 @@ def test_the_drivers_of_a_library_inside_the_pc_wheel_are_no_extensions():
     extensions = ["a/_core.abi3.so", "a/helper.so", "a/cam/_bind.so", "a/cam/inner/_fast.abi3.so"]
     found = summarise([*library, *extensions]).extensions
     assert found == {"a._core", "a.helper", "a.cam._bind", "a.cam.inner._fast"}
+
+
+@pytest.mark.parametrize("filename", ["libcode-gadget.so.1", "libcode-gadget-0123abcd.so.1.2"])
+def test_a_bundled_library_that_carries_the_projects_name_is_recognised(filename):
+    assert summarise([f"gadget.libs/{filename}", "gadget.libs/libgadget.so.1"]).libraries == {
+        "code": "code",
+        "gadget": "gadget",
+    }

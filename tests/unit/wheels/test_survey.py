@@ -32,3 +32,19 @@ def test_entry_modules_lie_below_namespaces_and_leave_programs_out(tmp_path):
     files = dict.fromkeys(("a/__init__.py", "a/b.py", "space/c/__init__.py", "old/d.py", "setup.py"), "")
     files |= {"old/__init__.py": "__path__ = extend_path(__path__, __name__)", "tests/__init__.py": ""}
     assert survey_wheel(make_wheel(tmp_path, files=files)).entry_modules == ["a", "old.d", "space.c"]
+
+
+def test_libraries_are_read_from_the_code_and_not_from_what_is_said_about_it(tmp_path):
+    code = '''
+import cffi
+ffi.cdef("""
+int speed();
+""")
+lib = ffi.dlopen('libmotor.so.1')
+# As with 'libcomment.so.9'.
+def find(match):
+    """>>> find('libexample.so')"""
+    return match.group('libgroup') or loader.load('libgear') or ['libwheel']
+'''
+    survey = survey_wheel(make_wheel(tmp_path, files={"a.py": code}))
+    assert survey.libraries == ["libmotor.so.1", "libgear.so.*", "libwheel.so.*"]
