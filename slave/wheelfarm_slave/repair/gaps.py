@@ -27,6 +27,11 @@ _ABSENT_FEATURE = re.compile(
     r"^\S* +(?:\*\*\* )?([A-Z][A-Z0-9_]{1,30})(?: *: not found|(?: \([\w/ ]+\))? support not available)$",
     re.MULTILINE,
 )
+_ABSENT_IN_PROSE = re.compile(
+    r"^\S* +(?:INFO|NOTE|WARNING): +([\w-]{2,30}) (?:headers?|librar(?:y|ies)|development files)(?: and \w+)?"
+    r" (?:is |are |was |were )?not found",
+    re.MULTILINE | re.IGNORECASE,
+)
 _MAX_NAMED = 12
 
 # For each kind of gap, the warning that a wheel gets if no repair closes it.
@@ -66,7 +71,7 @@ def find_gaps(made: Contents, pc: PcWheel | None, hints: Hints, suppliers: Suppl
         ]
     else:
         # Some builds print a table of their features. It says less than a wheel that PCs really get.
-        names = dict.fromkeys(_ABSENT_FEATURE.findall(made.log))
+        names = dict.fromkeys(_ABSENT_FEATURE.findall(made.log) + _ABSENT_IN_PROSE.findall(made.log))
         gaps += [gap("absent-feature", name, Lack.SOFTWARE) for name in names]
     return tuple(gaps)
 
@@ -79,7 +84,10 @@ def gap_warnings(gaps: Sequence[Finding]) -> Iterator[str]:
 
 
 def _absent_extensions(made: Contents, pc: PcWheel | None) -> list[str]:
-    return sorted(pc.extensions - extensions_in(made.binaries)) if pc else []
+    ours = extensions_in(made.binaries)
+    # maturin wraps a module in a package of the same name, and other backends do not.
+    ours |= {f"{name}.{name}" for name in ours}
+    return sorted(pc.extensions - ours) if pc else []
 
 
 def _absent_libraries(made: Contents, pc: PcWheel, hints: Hints, suppliers: Suppliers) -> list[str]:

@@ -39,6 +39,7 @@ _BOARD_TEST = re.compile(
 )
 # Modules without which a build script may leave its extensions out, and the projects that provide them.
 _COMPILING_TOOLS = {"Cython": "Cython", "cffi": "cffi", "pybind11": "pybind11", "numpy": "numpy"}
+_PART_SWITCH = re.compile(r"(?!.*(?:NO|NOT|DONT|SKIP)_)(?:\w+_)?(?:BUILD|ENABLE|USE|WITH)_(\w+)")
 _COMPILE_SWITCH = re.compile(
     r"(?!.*(?:NO_|WITHOUT|DISABLE|SKIP|PURE|DEBUG|TRAC|COVERAGE|PROFIL))(?:\w+_)?(?:CYTHONIZE|MYPYC"
     r"|(?:USE|WITH|ENABLE|BUILD|COMPILE)_(?:WITH_)?(?:CYTHON|MYPYC|SPEEDUPS|(?:C_?)?EXT(?:ENSIONS?)?))"
@@ -117,13 +118,18 @@ class Hints:
                 if isinstance(entry, str) and (found := _EXTERNAL_NAME.fullmatch(entry.strip())):
                     yield from _external_need(key, found[1], found[2].lower(), entry)
 
-    def ways_to_compile(self, build_requirements: Sequence[str]) -> Iterator[Finding]:
-        """For a build that left an extension out: the tools that it imports and lacks, and its switches."""
+    def ways_to_compile(
+        self, build_requirements: Sequence[str], absent: Sequence[str] = ()
+    ) -> Iterator[Finding]:
+        """For a build that left extensions out: the tools that it imports and lacks, and its switches."""
         present = {pin.partition("==")[0] for pin in build_requirements}
         if tools := [each for each in self._imported_tools if each.lower() not in present]:
             yield noticed("undeclared-tool", "The build script can use a tool that it lacks", " ".join(tools))
         quoted = _QUOTED_VARIABLE.findall("\n".join(self._texts[name] for name in self._python_scripts))
         settings = [f"{name}=1" for name in dict.fromkeys(quoted) if _COMPILE_SWITCH.fullmatch(name)]
+        parts = {name.rpartition(".")[2].strip("_").upper() for name in absent}
+        for_parts = filter(None, map(_PART_SWITCH.fullmatch, dict.fromkeys(quoted)))
+        settings += [f"{each[0]}=1" for each in for_parts if each[1] in parts]
         if re.search(r"enable-by-default *= *false", self._texts.get("pyproject.toml", "")):
             settings.append("HATCH_BUILD_HOOKS_ENABLE=1")
         if settings:

@@ -79,7 +79,7 @@ def propose(
         yield from itertools.islice(repairs(finding, is_guess=True, is_cause=False), 1)
     causes = [gap for gap in outcome.gaps if gap.rule.lack][:_MAX_GAPS]
     if len(causes) < len(outcome.gaps):
-        causes += hints.ways_to_compile(outcome.build_requirements)
+        causes += hints.ways_to_compile(outcome.build_requirements, [x.subject or "" for x in outcome.gaps])
     first_answers = (next(changes_for(each, suppliers), Change()) for each in causes)
     yield from _for_gaps(outcome.gaps, list(filter(is_new, first_answers)))
 

@@ -253,3 +253,19 @@ def test_a_bundled_library_that_carries_the_projects_name_is_recognised(filename
         "code": "code",
         "gadget": "gadget",
     }
+
+
+def test_an_extension_is_the_same_without_maturins_package_around_it(hints):
+    assert gaps(hints({}), ["_a/_a.abi3.so", "b/c.abi3.so"], ["_a.abi3.so", "c.abi3.so"]) == ["b.c"]
+
+
+def test_a_notice_that_a_library_was_not_found_is_a_gap(hints):
+    log = "T   INFO: Kerberos headers and libraries are not found.\nT   warning: no files found\n"
+    assert gaps(hints({}), None, ["a.so"], log=log) == ["Kerberos"]
+
+
+def test_a_variable_that_is_named_after_an_absent_extension_is_its_switch(hints):
+    names = ("A_BUILD_GSL", "WITH_FFT", "A_BUILD_DOCS", "A_NO_BUILD_GSL", "A_GSL_LIB_DIR")
+    script = "\n".join(f"os.environ.get('{name}')" for name in names)
+    ways = hints({"setup.py": script}).ways_to_compile([], ["a.gsl", "a._fft"])
+    assert [way.subject for way in ways] == ["A_BUILD_GSL=1 WITH_FFT=1"]
