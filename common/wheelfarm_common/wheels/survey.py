@@ -36,8 +36,8 @@ _PROSE = re.compile(rb"""^[ \t]*#[^\n]*|("{3}|'{3}).*?\1""", re.MULTILINE | re.D
 _QUOTED_WORD = re.compile(rb"""['"/](?:lib)?([\w+-]{1,60}(?:\.\d+)*)(?:\.so\b|\.?['"%{])""")
 
 _OWN_IMPORT = re.compile(rb"^(?:from|import) +([\w.]+)(?: +import +\(?\s*(\w+))?", re.MULTILINE)
-_TKINTER = re.compile(rb"^(?:from|import) tkinter\b", re.MULTILINE)
-"""Debian packages it apart from Python."""
+_SPLIT_OFF = re.compile(rb"^(?:from|import) (?:tkinter|distutils)\b", re.MULTILINE)
+"""Debian packages them apart from Python."""
 _PYTHON_2 = re.compile(rb"""^[ \t]*(?:print ['"]|except [\w.]+, *\w+:)""", re.MULTILINE)
 
 
@@ -153,4 +153,4 @@ def _looks_broken(survey: Survey, module: str, code: bytes) -> bool:
         path = (source + name if source == b"." else source).decode()
         imported.add(module + path if path.startswith(".") and not path.startswith("..") else path)
     has_hole = any(map(survey.lacks_own_module, sorted(imported)[:200]))
-    return has_hole or bool(_PYTHON_2.search(code) or _TKINTER.search(code))
+    return has_hole or bool(_PYTHON_2.search(code) or _SPLIT_OFF.search(code))

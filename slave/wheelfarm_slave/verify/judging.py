@@ -18,7 +18,7 @@ from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.roots.debian_packaging import debian_packaging
 from wheelfarm_slave.verify.binaries import Binary, brought_by_python, is_for_another_python
 from wheelfarm_slave.verify.loading import Device, Load, Result, project_of
-from wheelfarm_slave.verify.opened import STANDARD_MODULES, load_with_libraries
+from wheelfarm_slave.verify.opened import load_with_libraries, split_off_package
 from wheelfarm_slave.verify.suppliers import Suppliers
 
 _PI_5_PAGE_BYTES = 16384
@@ -26,6 +26,7 @@ _MAX_WARNINGS = 10
 # Any other error from Python code is its way to say that a device, a display or a setting is missing.
 _FAULTS_OF_CODE = re.compile(r"(?:Import|Attribute|Name|Syntax|Indentation|Tab|System)Error:")
 _FAULTS_OF_LOADER = re.compile(r"cannot open shared object|undefined symbol|wrong ELF class|GLIBC\w*_\d")
+_ABOUT_A_LIBRARY = re.compile(r"\blib[a-z]\w|(?<!/)\bversion\b")
 _ABOUT_HARDWARE = re.compile(r"raspberry|\bpi\b|board|gpio|hardware|device|display|platform", re.IGNORECASE)
 
 
@@ -154,7 +155,7 @@ def judge_binaries(
             warnings.setdefault(
                 load, f"{name} links, and objects to the machine that built it: {load.detail}"
             )
-        elif not _is_declared(load, context):
+        elif not _is_declared(load, context) and not split_off_package(load):
             warnings.setdefault(load, f"{name} links, and its import needs the Python module {load.detail}.")
     return Judgement((), tuple(warnings.values()), tuple(failures))
 
@@ -194,7 +195,9 @@ def _import_warning(name: str, load: Load, context: Context) -> str | None:
         return f"{name} can't be imported, since the wheel lacks its own module {load.detail}."
     if load.result is Result.LACKS and not _is_declared(load, context):
         return f"{name} needs the Python module {load.detail}, which its dependencies do not bring."
-    is_faulty = _FAULTS_OF_CODE.match(load.detail) and not _ABOUT_HARDWARE.search(load.detail)
+    is_about_a_library = load.result is Result.OBJECTS and _ABOUT_A_LIBRARY.search(load.detail)
+    is_of_software = _FAULTS_OF_CODE.match(load.detail) or is_about_a_library
+    is_faulty = is_of_software and not _ABOUT_HARDWARE.search(load.detail)
     if load.result is Result.BROKEN or is_faulty or _FAULTS_OF_LOADER.search(load.detail):
         return f"{name} can't be imported on a fresh device: {load.detail}"
     return None
@@ -203,10 +206,9 @@ def _import_warning(name: str, load: Load, context: Context) -> str | None:
 def _is_declared(load: Load, context: Context) -> bool:
     """Whether a missing module may come from a dependency that was not installed here."""
     family = canonicalize_name(load.detail.partition(".")[0]).strip("-")
-    is_split_off = load.detail in STANDARD_MODULES
     # A project's module may have a shorter name than it has, or a longer one, as _cffi_backend does.
     is_optional = any(family in name or family.startswith(f"{name}-") for name in context.optional)
-    return is_split_off or bool(context.absent) or is_optional
+    return bool(context.absent) or is_optional
 
 
 def _linking_step(binary: Binary) -> str:

@@ -16,8 +16,15 @@ from wheelfarm_slave.verify.suppliers import Suppliers
 MAX_OPENED = 8
 _MAX_COMPANIONS = 3
 _MAX_ROUNDS = MAX_OPENED + 3
-STANDARD_MODULES = {"tkinter": "python3-tk", "_tkinter": "python3-tk", "_gdbm": "python3-gdbm"}
-"""Parts of the standard library that Debian packages apart."""
+_SPLIT_OFF = {
+    "python3-tk": re.compile(r"_?tkinter"),
+    "python3-gdbm": re.compile(r"_gdbm"),
+    # Debian's Python 3.11 keeps a stub of it. From 3.12 on there is neither a stub nor a package.
+    "python3-distutils": re.compile(
+        r"distutils\.\w+|ImportError: cannot import name '\w+' from 'distutils' .*"
+    ),
+}
+"""Parts of the standard library that Debian packages apart, by what an import lacks without them."""
 
 
 @dataclass(frozen=True)
@@ -46,9 +53,9 @@ def load_with_libraries(
         # A library that is only tried for, by code that is not the wheel's, is not worth a package.
         wanted = [name for name in missed if probed.stuck or _is_named(name, survey)]
         # An inner module that lacks one, such as a binding for Tk, is of use only to those who have it.
-        at_entry = {probed.loads[f"import:{name}"].detail for name in survey.entry_modules}
-        split_off = {STANDARD_MODULES[name] for name in at_entry & STANDARD_MODULES.keys()} - set(own)
-        if split_off:
+        at_entry = (probed.loads[f"import:{name}"] for name in survey.entry_modules)
+        apart = set(filter(None, map(split_off_package, at_entry))) - set(own)
+        if split_off := list(filter(suppliers.has_package, apart)):
             own += sorted(split_off)
         elif device.requirements and device.dependencies is None and _may_lack_a_dependency(probed, missed):
             device.install_dependencies()
@@ -82,6 +89,10 @@ def load_with_libraries(
             probed, own = better, [*own, package]
     loads = {step: _fairly(bare.loads[step], load, device) for step, load in probed.loads.items()}
     return Settled(loads, sorted(set(own)), others, unsupplied)
+
+
+def split_off_package(load: Load) -> str | None:
+    return next((package for package, lack in _SPLIT_OFF.items() if lack.fullmatch(load.detail)), None)
 
 
 def _may_lack_a_dependency(probed: Probed, missed: Sequence[str]) -> bool:

@@ -50,6 +50,9 @@ class Suppliers:
                 found[stem] = package
         return found
 
+    def has_package(self, package: str) -> bool:
+        return self._roots.has_package(package)
+
     def stems_in(self, packages: Sequence[str]) -> set[str]:
         """Of the libraries on a device with those packages."""
         folder = f"usr/lib/{self._roots.target.machine.triplet}"

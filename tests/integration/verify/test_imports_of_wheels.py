@@ -174,3 +174,14 @@ def test_a_library_that_is_opened_only_without_its_version_needs_the_development
 ):
     code = f"import ctypes\nload = lambda: [ctypes.CDLL(name) for name in {names}]"
     assert prebuilt.judge({INIT: code}, project="pyusb") == Judgement(packages)
+
+
+@pytest.mark.parametrize("code", ["from distutils.util import strtobool", "from distutils import sysconfig"])
+def test_distutils_comes_from_its_debian_package(prebuilt, code):
+    assert prebuilt.judge({INIT: code}) == Judgement(("python3-distutils",))
+
+
+@pytest.mark.parametrize("complaint", ["libgadget 1.x is required", "Found version 0.24, which is too old"])
+def test_an_import_that_complains_about_a_library_is_a_warning(prebuilt, complaint):
+    warnings = prebuilt.judge({INIT: f"raise OSError({complaint!r})"}).warnings
+    assert [complaint in each for each in warnings] == [True]
