@@ -38,13 +38,11 @@ class FileIndex:
 
     def at(self, path: str) -> list[DebianFile]:
         """Any file, by its whole path. One that is not indexed costs a search of several seconds."""
-        if indexed := self._select("path = ?", path):
+        namesakes = self._select("name = ?", path.rpartition("/")[2].lower())
+        if indexed := [file for file in namesakes if file.path == path]:
             return indexed
         line = re.compile(rf"\n({re.escape(path[1:])})[ \t]+(\S+)(?=\n)")
-        owners = (
-            owner for each in self.contents for _, x in matching_lines(each, line) for owner in x.split(",")
-        )
-        packages = (owner.rpartition("/")[2] for owner in owners)
+        packages = (package for each in self.contents for _, _, package in _rows(each, line))
         return [DebianFile(path, package) for package in packages if self._roots.apt.has(package)]
 
     def has_package(self, package: str) -> bool:

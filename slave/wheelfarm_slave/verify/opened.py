@@ -84,7 +84,9 @@ def load_with_libraries(
         probed, unsupplied = better, unsupplied if better.stuck else []
     own += later
     for package in suppliers.companions[:_MAX_COMPANIONS]:
-        better = _try(device, steps, [*own, *others, package], switches) if probed.stuck else None
+        if not probed.stuck:
+            break
+        better = _try(device, steps, [*own, *others, package], switches)
         if better and probed.stuck - better.stuck:
             probed, own = better, [*own, package]
     loads = {step: _fairly(bare.loads[step], load, device) for step, load in probed.loads.items()}
@@ -149,14 +151,16 @@ def _opened_later(
     if suppliers.preferred is not None and not survey.binaries:
         found = list(suppliers.preferred) or namesakes
         # Debian patches code that opens a library by its development link. Unpatched, it needs that link.
-        stems = [library_stem(name) for name in survey.libraries]
-        links = (x for x in survey.libraries if x.endswith(".so") and stems.count(library_stem(x)) == 1)
-        links = (x for x in links if _is_namesake(x, project))
-        links = (x for x in links if library_stem(x) not in suppliers.stems_in(packages))
-        found += filter(None, map(suppliers.of, links))
+        links = (name for name in _named_only_by_link(survey.libraries) if _is_namesake(name, project))
+        found += suppliers.of_each(links, packages).values()
     else:
         found = [*supplying(survey.libraries), *namesakes]
     return [package for package in dict.fromkeys(found) if package not in packages]
+
+
+def _named_only_by_link(libraries: Sequence[str]) -> list[str]:
+    stems = [library_stem(name) for name in libraries]
+    return [name for name in libraries if name.endswith(".so") and stems.count(library_stem(name)) == 1]
 
 
 def _is_namesake(library: str, project: str) -> bool:

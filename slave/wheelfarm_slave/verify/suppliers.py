@@ -42,7 +42,7 @@ class Suppliers:
         found: dict[str, str] = {}
         if not (libraries := list(libraries)):
             return found
-        present = self.stems_in(packages)
+        present = self._stems_in(packages)
         # A name without a version is a -dev package's link, and so the last choice.
         for library in sorted(libraries, key=lambda name: name.endswith(".so")):
             stem = library_stem(library)
@@ -53,7 +53,7 @@ class Suppliers:
     def has_package(self, package: str) -> bool:
         return self._roots.has_package(package)
 
-    def stems_in(self, packages: Sequence[str]) -> set[str]:
+    def _stems_in(self, packages: Sequence[str]) -> set[str]:
         """Of the libraries on a device with those packages."""
         folder = f"usr/lib/{self._roots.target.machine.triplet}"
         layers = self._roots.runtime(packages).folders
