@@ -65,6 +65,10 @@ class Leadership:
         return self._held
 
     def release(self) -> None:
+        if self._held:
+            # Closing alone returns before the server has dropped the lock.
+            with contextlib.suppress(*DRIVER_OUTAGES):
+                self._link.cursor().execute(f"SELECT pg_advisory_unlock({Lock.MASTER})")
         if self._link is not None:
             with contextlib.suppress(*DRIVER_OUTAGES):
                 self._link.close()

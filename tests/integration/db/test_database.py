@@ -8,7 +8,7 @@ from sqlalchemy import create_engine, text
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.db.connections import DatabaseUnreachableError
-from wheelfarm_master.db.leadership import Leadership, master_is_temporary
+from wheelfarm_master.db.leadership import Leadership, master_is_running, master_is_temporary
 from wheelfarm_master.db.tables import metadata
 from wheelfarm_master.farm import open_farm
 
@@ -84,3 +84,12 @@ def test_a_process_id_left_by_a_power_cut_does_not_keep_the_cluster_down(tmp_pat
     (tmp_path / "postgres/postmaster.pid").write_text("1\n")
     with open_farm(settings) as farm, farm.database.connect() as connection:
         assert connection.scalar(text("SELECT count(*) FROM projects")) == 0
+
+
+def test_the_masters_lock_is_free_as_soon_as_it_is_released(farm):
+    leadership = Leadership(farm.database)
+    with farm.database.connect() as connection:
+        for _ in range(100):
+            assert leadership.hold()
+            leadership.release()
+            assert not master_is_running(connection)
