@@ -15,7 +15,7 @@ from wheelfarm_slave.repair.hints import Hints
 from wheelfarm_slave.repair.outcomes import noticed
 from wheelfarm_slave.repair.pc_wheel import PcWheel, extensions_in, library_name
 from wheelfarm_slave.sandbox.root import Root
-from wheelfarm_slave.verify.binaries import find_library, read_binary
+from wheelfarm_slave.wheel_edit.binaries import find_library, read_binary
 
 _STARTED = re.compile(r"""building ['"]([\w./]+)['"] extension""")
 _SIGNS_OF_FAILURE = (

@@ -37,8 +37,8 @@ from wheelfarm_slave.repair.planning import Plan
 from wheelfarm_slave.roots.apt import UnknownPackageError
 from wheelfarm_slave.roots.native_tools import with_native_tools
 from wheelfarm_slave.sandbox.isolation import Mount
-from wheelfarm_slave.sandbox.limits import Exceeded
-from wheelfarm_slave.verify.loading import LimitError, await_dependencies
+from wheelfarm_slave.sandbox.limits import Exceeded, LimitError
+from wheelfarm_slave.verify.loading import await_dependencies
 from wheelfarm_slave.verify.verification import Verification, verify
 
 _SHIMS = Mount(Path(__file__).with_name("shims"), "/opt/shims")

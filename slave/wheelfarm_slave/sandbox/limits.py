@@ -22,6 +22,14 @@ class Exceeded(StrEnum):
     DISK = "disk"
 
 
+class LimitError(Exception):
+    """A step after the build ran into one of the build's limits."""
+
+    def __init__(self, exceeded: Exceeded) -> None:
+        super().__init__(exceeded)
+        self.exceeded = exceeded
+
+
 @dataclass(frozen=True)
 class SandboxLimits:
     """None is no limit."""

@@ -13,10 +13,11 @@ from wheelfarm_common.wheels.survey import Survey, is_sample, survey_wheel
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.errors import CorruptArchiveError
 from wheelfarm_slave.building.installation import read_metadata
-from wheelfarm_slave.verify.binaries import library_owners, read_binaries, unpack
+from wheelfarm_slave.sandbox.limits import LimitError
 from wheelfarm_slave.verify.judging import Judgement, judge
-from wheelfarm_slave.verify.loading import Device, LimitError
+from wheelfarm_slave.verify.loading import Device
 from wheelfarm_slave.verify.suppliers import Suppliers
+from wheelfarm_slave.wheel_edit.binaries import library_owners, read_binaries, unpack
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from wheelfarm_common.wheels.archive import MEBIBYTE, WheelArchive, open_wheel
 from wheelfarm_common.wheels.survey import installed_path
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.sandbox.root import MANIFEST, Root
-from wheelfarm_slave.verify.binaries import Binary, library_owners, package_status, read_binaries, unpack
 from wheelfarm_slave.verify.static_code import Match, compare, read_code
+from wheelfarm_slave.wheel_edit.binaries import Binary, library_owners, package_status, read_binaries, unpack
 
 # The report has to fit into one message.
 _MAX_LIBRARIES = 500

@@ -26,7 +26,7 @@ from wheelfarm_slave.building.installation import site_packages
 from wheelfarm_slave.building.resolution import BuildRequirements
 from wheelfarm_slave.building.source import applicable_requirement
 from wheelfarm_slave.sandbox.isolation import Mount
-from wheelfarm_slave.sandbox.limits import Exceeded
+from wheelfarm_slave.sandbox.limits import LimitError
 from wheelfarm_slave.sandbox.root import ENVIRONMENT, Root
 from wheelfarm_slave.sandbox.runner import CommandResult, capture
 
@@ -73,14 +73,6 @@ class Probed:
     @property
     def stuck(self) -> set[str]:
         return {step for step, load in self.loads.items() if load.result is not Result.LOADED}
-
-
-class LimitError(Exception):
-    """Loading ran into one of the build's limits."""
-
-    def __init__(self, exceeded: Exceeded) -> None:
-        super().__init__(exceeded)
-        self.exceeded = exceeded
 
 
 def project_of(requirement: str) -> str:

@@ -1,23 +1,18 @@
 """Whether a freshly built wheel may be published, and what a device needs in order to use it."""
 
-import re
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelfarm_common.model.text import one_line
-from wheelfarm_common.wheels import elf
-from wheelfarm_common.wheels.archive import open_wheel
-from wheelfarm_common.wheels.checks import CheckedWheel, WrongMachineError, check_wheel
-from wheelfarm_common.wheels.retag import retag
-from wheelfarm_common.wheels.survey import installed_path, library_stem, survey_wheel
+from wheelfarm_common.wheels.checks import CheckedWheel
+from wheelfarm_common.wheels.survey import survey_wheel
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.resolution import BuildRequirements
-from wheelfarm_slave.sandbox.host_programs import writing_to
-from wheelfarm_slave.verify import relinking
-from wheelfarm_slave.verify.binaries import (
-    Binary,
+from wheelfarm_slave.verify.judging import Judgement, judge
+from wheelfarm_slave.verify.loading import Device
+from wheelfarm_slave.wheel_edit.binaries import (
     brought_by_python,
     library_owners,
     opened_packages,
@@ -25,12 +20,11 @@ from wheelfarm_slave.verify.binaries import (
     read_binaries,
     unpack,
 )
-from wheelfarm_slave.verify.judging import Judgement, judge
-from wheelfarm_slave.verify.loading import Device
-from wheelfarm_slave.verify.relinking import Bundle, Edit
+from wheelfarm_slave.wheel_edit.bundling import ON_EVERY_DEVICE, Bundle, bundle_libraries
+from wheelfarm_slave.wheel_edit.relinking import relink
+from wheelfarm_slave.wheel_edit.retagging import check_and_tag, check_release
 
 _REFUSE_INT_LENGTHS = ("3.10", "3.11", "3.12")
-_LIBRARY = re.compile(r"(?:^|/)lib[^/.]+[^/]*\.so[.\d]*$")
 
 
 @dataclass(frozen=True)
@@ -54,7 +48,7 @@ def verify(
     Raises InvalidWheelError, LimitError, and BuildError if a recipe's check can't have its dependencies.
     """
     order = attempt.order
-    wheel, checked = _check_and_tag(wheel, attempt)
+    wheel, checked = check_and_tag(wheel, order, attempt.log.note)
     if not checked.has_files and not order.recipe.check:
         warning = "The wheel holds no files, and only brings its dependencies."
         return Verification(wheel, checked, Judgement(order.recipe.runtime_packages, (warning,)))
@@ -66,9 +60,12 @@ def verify(
         if binaries:
             root = attempt.roots.build(debian_packages)
             if order.recipe.bundle_libraries:
-                bundle = relinking.bundle_libraries(binaries, device.folder, root, attempt.roots)
-            if _relink(wheel, device.folder, binaries, bundle, attempt):
-                checked = _check(wheel, attempt)
+                bundle = bundle_libraries(binaries, device.folder, root, attempt.roots)
+            if bundle.packages:
+                attempt.log.note(f"bundling the libraries of: {' '.join(bundle.packages)}")
+            if edited := relink(wheel, device.folder, binaries, bundle, attempt.roots, attempt.limits()):
+                attempt.log.note(one_line(f"set the run path of: {' '.join(map(str, edited))}"))
+                checked = check_release(wheel, order)
                 binaries = read_binaries(device.folder, checked.binaries)
             owners, opened = library_owners(binaries, root), opened_packages(binaries, root)
         linked = {*filter(None, owners.values()), *opened} - brought_by_python(attempt.roots.runtime())
@@ -78,7 +75,7 @@ def verify(
             device, survey_wheel(wheel), binaries, [*linked, *bundle.data_packages], borrowed, attempt
         )
     if order.recipe.bundle_libraries:
-        judgement = judgement.without_packages(relinking.ON_EVERY_DEVICE)
+        judgement = judgement.without_packages(ON_EVERY_DEVICE)
     int_lengths = [each.module for each in binaries if each.has_int_lengths]
     int_lengths = int_lengths if order.target.python_minor in _REFUSE_INT_LENGTHS else []
     if checked.adaptive_binaries:
@@ -95,64 +92,6 @@ def verify(
         outside,
         tuple(f"{name}={version}" for name, version in sorted(bundle.packages.items())),
     )
-
-
-def _check(wheel: Path, attempt: Attempt) -> CheckedWheel:
-    order = attempt.order
-    return check_wheel(
-        wheel, filename=wheel.name, project=order.project, version=order.version, target=order.target
-    )
-
-
-def _check_and_tag(wheel: Path, attempt: Attempt) -> tuple[Path, CheckedWheel]:
-    """Leave out other machines' copies of a library, and give a wheel with binaries the platform's tag."""
-    try:
-        checked = _check(wheel, attempt)
-    except WrongMachineError:
-        if not (spare := spare_copies(survey_wheel(wheel).binaries, attempt.order.target.architecture)):
-            raise
-        attempt.log.note(one_line(f"left out, as copies for other machines: {' '.join(spare)}"))
-        wheel = _rewrite(wheel, dict.fromkeys(spare))
-        checked = _check(wheel, attempt)
-    if checked.binaries and wheel.name.endswith("-any.whl"):
-        attempt.log.note(one_line(f"tagging it for its platform, since it holds {checked.binaries[0]}"))
-        wheel = _rewrite(wheel, {}, attempt.order.target.platform)
-        checked = _check(wheel, attempt)
-    return wheel, checked
-
-
-def spare_copies(binaries: Mapping[str, elf.Elf], architecture: str) -> list[str]:
-    """Libraries that the target can't load, where the wheel has one of the same name that it can."""
-    libraries = {name: library_stem(name).partition(".")[0] for name in binaries if _LIBRARY.search(name)}
-    usable = {stem for name, stem in libraries.items() if not binaries[name].misfit(architecture)}
-    return [
-        name for name, stem in libraries.items() if stem in usable and binaries[name].misfit(architecture)
-    ]
-
-
-def _rewrite(wheel: Path, changes: Mapping[str, Path | None], platform: str | None = None) -> Path:
-    draft = wheel.with_suffix(".draft")
-    with writing_to(wheel.parent):
-        filename = retag(wheel, wheel.name, draft, platform=platform, changes=changes)
-        wheel.unlink()
-        return draft.rename(wheel.with_name(filename))
-
-
-def _relink(wheel: Path, folder: Path, binaries: Sequence[Binary], bundle: Bundle, attempt: Attempt) -> bool:
-    """Rewrite the wheel if a binary would miss a library inside it, and say whether that was so."""
-    edits = relinking.plan_edits([*binaries, *bundle.binaries])
-    for copy in bundle.binaries:
-        edits[copy.path] = replace(edits.get(copy.path, Edit(())), soname=copy.path.name)
-    if not edits:
-        return False
-    if bundle.packages:
-        attempt.log.note(f"bundling the libraries of: {' '.join(bundle.packages)}")
-    attempt.log.note(one_line(f"setting the run path of: {' '.join(map(str, edits))}"))
-    relinking.apply_edits(edits, folder, attempt)
-    with open_wheel(wheel) as archive:
-        members = {installed_path(name): name for name in archive.files}
-    _rewrite(wheel, {members.get(path, str(path)): folder / path for path in (*edits, *bundle.licences)})
-    return True
 
 
 def _borrowed(libraries: Collection[str], attempt: Attempt, requirements: Sequence[str]) -> set[str]:

@@ -17,7 +17,7 @@ from wheelfarm_slave.repair.crates import Crate, manifest_for, wanted_crates
 from wheelfarm_slave.repair.gaps import fallback_findings
 from wheelfarm_slave.repair.outcomes import noticed
 from wheelfarm_slave.repair.remedies import changes_for, remedies
-from wheelfarm_slave.verify.binaries import dependency_closure
+from wheelfarm_slave.wheel_edit.binaries import dependency_closure
 
 SLAVE = Path(wheelfarm_slave.__file__).parent
 ERROR = "a.c:1:1: fatal error: a.h: No such file or directory\n"

@@ -2,7 +2,7 @@
 
 import struct
 
-from wheelfarm_slave.verify.binaries import has_length_format
+from wheelfarm_slave.wheel_edit.binaries import has_length_format
 
 
 def test_a_format_among_strings_counts():

@@ -48,6 +48,11 @@ class Binary:
     opens: tuple[str, ...] = ()
     """The libraries whose filenames it spells out, if it calls dlopen."""
 
+    @property
+    def is_relocatable(self) -> bool:
+        """Scripts and data files are installed at a distance from modules that only the installer knows."""
+        return not self.path.parts[0].endswith(".data")
+
 
 def unpack(wheel: Path, folder: Path, *, limit_mb: int) -> None:
     with open_wheel(wheel) as archive, writing_to(folder.parent):

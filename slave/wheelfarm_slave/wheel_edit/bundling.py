@@ -1,14 +1,8 @@
-"""Making a wheel's binaries find the libraries inside it, and copying Debian's libraries into it.
-
-auditwheel does this for manylinux, but Debian does not package it, and it reads the host's libraries where
-ours lie in a root. The rewriting itself is patchelf's, which runs in the sandbox.
-"""
+"""Copying Debian's libraries into an unpacked wheel, with their licences."""
 
 import hashlib
 import io
-import os
 import re
-import shlex
 import shutil
 import subprocess
 import tarfile
@@ -17,16 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-from wheelfarm_common.model.text import one_line
 from wheelfarm_common.wheels.archive import refusal
-from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.roots.cache import cache_key
 from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox.host_programs import require
-from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.root import Root
-from wheelfarm_slave.sandbox.runner import capture
-from wheelfarm_slave.verify.binaries import (
+from wheelfarm_slave.wheel_edit.binaries import (
     Binary,
     brought_by_python,
     direct_dependencies,
@@ -35,24 +25,12 @@ from wheelfarm_slave.verify.binaries import (
     package_status,
     read_binary,
 )
-from wheelfarm_slave.verify.loading import LimitError
 
 ON_EVERY_DEVICE = frozenset({"libstdc++6", "libgcc-s1"})
 """apt itself needs these. A second C++ runtime in one process would also break exceptions."""
 
 _DRIVERS = re.compile(r"lib(?:GL|EGL|GLES\w*|GLX|OpenGL|OpenCL|vulkan|gbm)\.so")
-_TEMPORARY_FOLDERS = ("/build", "/tmp", "/opt/environment")
 _COMMON_LICENCE = re.compile(rb"/usr/share/common-licenses/([\w.-]*\w)")
-
-
-@dataclass(frozen=True)
-class Edit:
-    """What patchelf is to change in one binary."""
-
-    run_path: tuple[str, ...]
-    renamed: dict[str, str] = field(default_factory=dict)
-    """New names for the libraries that it needs."""
-    soname: str | None = None
 
 
 @dataclass
@@ -66,80 +44,12 @@ class Bundle:
     """What those packages need besides libraries, which can't go into a wheel."""
 
 
-def plan_edits(binaries: Sequence[Binary]) -> dict[PurePosixPath, Edit]:
-    """For each binary that would miss a library of the wheel: a run path relative to itself."""
-    placed = [binary for binary in binaries if is_relocatable(binary)]
-    edits = {}
-    for binary in placed:
-        run_path = [folder for folder in binary.run_path if folder.startswith(("/", "$"))]
-        run_path = [folder for folder in run_path if not folder.startswith(_TEMPORARY_FOLDERS)]
-        kept, renamed = len(run_path), dict[str, str]()
-        for name in binary.needed:
-            short = PurePosixPath(name).name
-            copies = [
-                each.path for each in placed if each != binary and short in (each.path.name, each.soname)
-            ]
-            if name.startswith(("$", "/usr/", "/lib/")) or not copies:
-                continue
-            folders = {_from(binary, copy.parent): copy for copy in copies}
-            reached = {_followed(binary, folder) for folder in run_path}
-            known = [folder for folder in folders if _followed(binary, folder) in reached]
-            folder = min(known or folders, key=lambda each: (folders[each].name != name, len(each)))
-            run_path += [] if known else [folder]
-            renamed |= {name: folders[folder].name} if folders[folder].name != name else {}
-        if renamed or len(run_path) > kept:
-            edits[binary.path] = Edit(tuple(run_path), renamed)
-    return edits
-
-
-def is_relocatable(binary: Binary) -> bool:
-    """Scripts and data files are installed at a distance from the modules that only the installer knows."""
-    return not binary.path.parts[0].endswith(".data")
-
-
-def _from(binary: Binary, folder: PurePosixPath) -> str:
-    relative = os.path.relpath(f"/{folder}", f"/{binary.path.parent}")
-    return "$ORIGIN" if relative == "." else f"$ORIGIN/{relative}"
-
-
-def _followed(binary: Binary, folder: str) -> str:
-    origin = f"/site/{binary.path.parent}"
-    return os.path.normpath(folder.replace("${ORIGIN}", origin).replace("$ORIGIN", origin))
-
-
-def apply_edits(edits: Mapping[PurePosixPath, Edit], folder: Path, attempt: Attempt) -> None:
-    """patchelf reads the binaries of any machine, so the one for this machine serves."""
-    # It aligns a segment that it adds to the page size, and a Pi 5 has pages of 16 KiB.
-    patchelf, lines = "patchelf --page-size 65536", ["set -e"]
-    for path, edit in edits.items():
-        # Some versions of patchelf spoil a file when they make several changes in one run.
-        changes = [["--replace-needed", old, new] for old, new in edit.renamed.items()]
-        changes += [["--set-soname", edit.soname]] if edit.soname else []
-        changes += [["--set-rpath", ":".join(edit.run_path)]] if edit.run_path else []
-        lines += [f"{patchelf} {shlex.join([*change, f'./{path}'])}" for change in changes]
-    with tempfile.NamedTemporaryFile("w", dir=attempt.slot.workspace, encoding="utf-8") as script:
-        print("\n".join(lines), file=script, flush=True)
-        ended, output = capture(
-            (attempt.roots.twin or attempt.roots).runtime(["patchelf"]),
-            ["sh", "/opt/edits"],
-            mounts=[Mount(folder, "/mnt", writable=True), Mount(Path(script.name), "/opt/edits")],
-            directory="/mnt",
-            limits=attempt.limits(),
-            scratch=attempt.slot.workspace,
-        )
-    if ended.exceeded:
-        raise LimitError(ended.exceeded)
-    # A binary that took patchelf over could have left links, which the slave would follow on the host.
-    if ended.exit_status or any(path.is_symlink() for path in folder.rglob("*")):
-        raise refusal(f"patchelf could not set the run paths of the wheel's binaries: {one_line(output)}")
-
-
 def bundle_libraries(binaries: Sequence[Binary], folder: Path, root: Root, roots: Roots) -> Bundle:
     """Copy into the unpacked wheel all that its binaries link with, except what every device has."""
     dist_info = next(folder.glob("*.dist-info")).name
     home = PurePosixPath(f"{dist_info.partition('-')[0]}.libs")
     present = brought_by_python(roots.runtime()) | ON_EVERY_DEVICE
-    bundle, own, seen = Bundle(), [each for each in binaries if is_relocatable(each)], set[str]()
+    bundle, own, seen = Bundle(), [each for each in binaries if each.is_relocatable], set[str]()
     while pending := {k: v for k, v in outside_libraries(own + bundle.binaries).items() if k not in seen}:
         seen |= pending.keys()
         for library, run_path in pending.items():

@@ -1,0 +1,1 @@
+"""Changing a wheel after its build: relinking, bundling and retagging."""
