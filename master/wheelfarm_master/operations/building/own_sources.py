@@ -24,12 +24,12 @@ from wheelfarm_master.manifests.locations import Location, without_secrets
 from wheelfarm_master.manifests.manifest import Manifest, Placed
 from wheelfarm_master.manifests.requirements import Entry
 from wheelfarm_master.operations.refresh import request_release
+from wheelfarm_master.own_sources.dependencies import further_sources
+from wheelfarm_master.own_sources.metadata import Sandbox
+from wheelfarm_master.own_sources.taking import Taken, restore_snapshot, take_snapshot
 from wheelfarm_master.queue.build_orders import write_metadata_order
 from wheelfarm_master.queue.jobs import hold_open_jobs
 from wheelfarm_master.queue.results import JobResult
-from wheelfarm_master.snapshots.dependencies import further_sources
-from wheelfarm_master.snapshots.metadata import Sandbox
-from wheelfarm_master.snapshots.taking import Taken, restore_snapshot, take_snapshot
 from wheelfarm_master.upstream.listing import project_name, read_version
 
 _MAX_WAITS = 5

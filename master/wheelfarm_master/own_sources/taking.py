@@ -20,9 +20,9 @@ from wheelfarm_common.model.builds import Snapshot
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.text import one_line, size
 from wheelfarm_master.manifests.locations import Location, expand_variables, is_project
-from wheelfarm_master.snapshots import git
-from wheelfarm_master.snapshots.metadata import Declaration, read_declaration
-from wheelfarm_master.snapshots.packing import (
+from wheelfarm_master.own_sources import git
+from wheelfarm_master.own_sources.metadata import Declaration, read_declaration
+from wheelfarm_master.own_sources.packing import (
     MAX_SNAPSHOT_BYTES,
     MAX_SNAPSHOT_FILES,
     check_size,

@@ -8,7 +8,7 @@ from wheelfarm_common.model.builds import SourceMetadata
 from wheelfarm_master.manifests.locations import Location
 from wheelfarm_master.manifests.manifest import Manifest, Placed
 from wheelfarm_master.manifests.project_files import read_sources
-from wheelfarm_master.snapshots.taking import Taken
+from wheelfarm_master.own_sources.taking import Taken
 
 
 def further_sources(

@@ -15,8 +15,8 @@ import pytest
 from tests.support.repositories import commit, git, pyproject, write_files
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_master.manifests.locations import parse_location
-from wheelfarm_master.snapshots.packing import MAX_SNAPSHOT_BYTES
-from wheelfarm_master.snapshots.taking import take_snapshot
+from wheelfarm_master.own_sources.packing import MAX_SNAPSHOT_BYTES
+from wheelfarm_master.own_sources.taking import take_snapshot
 
 STATIC = {"pyproject.toml": pyproject("driver"), "driver.py": ""}
 COMPUTED = {"pyproject.toml": '[project]\nname = "driver"\ndynamic = ["version"]', "driver.py": ""}

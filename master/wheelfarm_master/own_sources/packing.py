@@ -15,7 +15,7 @@ from typing import IO, Any, cast
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.text import size
-from wheelfarm_master.snapshots import git
+from wheelfarm_master.own_sources import git
 
 MAX_SNAPSHOT_BYTES = 512 * 2**20
 MAX_SNAPSHOT_FILES = 100_000
