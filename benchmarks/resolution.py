@@ -17,7 +17,7 @@ from tests.support.offers import Index
 from tests.support.upstream import MockUpstream
 from tests.support.wheels import make_wheel
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
-from wheelfarm_master.manifests.manifest import Manifest
+from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.requirements import MAX_REQUIREMENTS
 from wheelfarm_master.manifests.resolver import resolve
 
@@ -34,10 +34,10 @@ def requirements(count):
 def resolver_seconds(count):
     """The resolver alone, on releases in memory."""
     (lines, releases), target = requirements(count), BUILT_IN_TARGETS[TARGET]
-    manifest, index, started = Manifest([target]), Index(releases), time.process_time()
+    manifest, index, started = ManifestDraft([target]), Index(releases), time.process_time()
     for number, line in enumerate(lines):
         manifest.add(line, f"pins.txt:{number}")
-    assert len(resolve(manifest, target, index).releases) == count
+    assert len(resolve(manifest.finish(), target, index).releases) == count
     return time.process_time() - started
 
 

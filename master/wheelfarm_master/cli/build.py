@@ -13,8 +13,8 @@ from wheelfarm_master.cli.output import describe, print_results, say, tell
 from wheelfarm_master.cli.progress import LookupProgress, Waiter, explain_stall
 from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.farm import Farm
+from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.file_formats import FORMATS
-from wheelfarm_master.manifests.manifest import Manifest
 from wheelfarm_master.operations.building.request import (
     BuildOutcome,
     BuildRequest,
@@ -146,7 +146,7 @@ add.params.append(
 )
 
 
-def read_and_tell(request: BuildRequest) -> tuple[Manifest, bool]:
+def read_and_tell(request: BuildRequest) -> tuple[ManifestDraft, bool]:
     """The manifest, and whether a spec on the command line is malformed."""
     manifest, is_malformed = read_manifest(load_settings(), request)
     _tell_all("Note", manifest.notes)
@@ -155,24 +155,29 @@ def read_and_tell(request: BuildRequest) -> tuple[Manifest, bool]:
     return manifest, is_malformed
 
 
-def build_and_wait(farm: Farm, request: BuildRequest, manifest: Manifest, *, wait: bool) -> BuildOutcome:
+def build_and_wait(farm: Farm, request: BuildRequest, manifest: ManifestDraft, *, wait: bool) -> BuildOutcome:
     """Run the request, with its progress on standard error."""
     with Waiter(farm, manifest.targets, expects_farm=request.command == "add") as waiter:
         waiting: Wait = waiter.wait if wait and not request.dry_run else list
         told = {*manifest.notes, *(each.message for each in manifest.refusals if not each.from_private_index)}
-        take_own_sources(farm, request, manifest, waiting, lambda step: tell(one_line(step)))
+        previewed = take_own_sources(farm, request, manifest, waiting, lambda step: tell(one_line(step)))
         _tell_all("Note", [note for note in manifest.notes if note not in told])
         _tell_all("Error", [problem for problem in manifest.problems if problem not in told])
         names = {want.name for wants in manifest.wants.values() for want in wants}
         if request.with_deps:
             tell("Resolving dependencies.")
         return run_request(
-            farm, request, manifest, waiting, LookupProgress(None if request.with_deps else len(names))
+            farm,
+            request,
+            manifest,
+            previewed,
+            waiting,
+            LookupProgress(None if request.with_deps else len(names)),
         )
 
 
 def _tell_what_was_made(
-    request: BuildRequest, manifest: Manifest, outcome: BuildOutcome, as_json: bool
+    request: BuildRequest, manifest: ManifestDraft, outcome: BuildOutcome, as_json: bool
 ) -> None:
     _tell_all("Note", outcome.notes)
     for target, house in outcome.wheelhouses.items():
@@ -187,7 +192,7 @@ def _tell_what_was_made(
             (tell if as_json else say)(f"For all of these, on {name}: {apt_line(packages)}")
 
 
-def tell_failures(manifest: Manifest, outcome: BuildOutcome, *, in_full: bool) -> None:
+def tell_failures(manifest: ManifestDraft, outcome: BuildOutcome, *, in_full: bool) -> None:
     """`in_full` is for when standard output does not have the failures as text."""
     _tell_all("Error", [each.message for each in outcome.refusals[len(manifest.refusals) :]])
     outages = list(outcome.outages.values())

@@ -82,5 +82,5 @@ def try_command(
         for target in manifest.targets:
             wheels = counted(len(outcome.wheelhouses[target.name].filenames), "wheel")
             tell(f"Installing {wheels} on a fresh {target.name} device.")
-            statuses.append(run_trial(farm.settings, manifest, outcome, target, command))
+            statuses.append(run_trial(farm.settings, manifest.finish(), outcome, target, command))
     return next(filter(None, statuses), 0)

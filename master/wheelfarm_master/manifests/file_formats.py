@@ -7,8 +7,8 @@ from pathlib import Path
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.system.user_files import suggestion
 from wheelfarm_master.manifests.documents import Document
+from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.lock_files import read_pdm_lock, read_poetry_lock, read_pylock, read_uv_lock
-from wheelfarm_master.manifests.manifest import Manifest
 from wheelfarm_master.manifests.pipenv import read_pipenv_file
 from wheelfarm_master.manifests.project_files import read_pyproject, read_setup_cfg
 from wheelfarm_master.manifests.requirements_txt import RequirementsReader, read_requirements_text
@@ -25,7 +25,7 @@ _DOCUMENT_NAMES = ("uv.lock", "poetry.lock", "pdm.lock", "Pipfile", "Pipfile.loc
 _SETUP_CFG_LINE = re.compile(r"^\[options(?:\.extras_require)?\][ \t]*$", re.M)
 
 
-def read_files(manifest: Manifest, files: Sequence[Path], constraint_files: Sequence[Path] = ()) -> None:
+def read_files(manifest: ManifestDraft, files: Sequence[Path], constraint_files: Sequence[Path] = ()) -> None:
     """A file that can't be read at all is a UsageError. A bad line is one of the manifest's refusals."""
     requirements = RequirementsReader(manifest)
     for path in files:
@@ -59,7 +59,7 @@ def _is_document(path: Path, text: str) -> bool:
     return path.suffix.lower() not in (".txt", ".in") and bool(_TOML_LINE.search(text))
 
 
-def _reader_of(document: Document) -> Callable[[Document, Manifest], None]:
+def _reader_of(document: Document) -> Callable[[Document, ManifestDraft], None]:
     keys, name = document.top.keys(), document.path.name
     if "lock-version" in keys or (name.startswith("pylock.") and "packages" in keys):
         return read_pylock
@@ -80,7 +80,7 @@ def _unknown_format(path: Path) -> UsageError:
     return UsageError(f"{path} is in none of the formats that list what to build", f"Name {FORMATS}.")
 
 
-def _check_offered(manifest: Manifest, kind: str, chosen: frozenset[str]) -> None:
+def _check_offered(manifest: ManifestDraft, kind: str, chosen: frozenset[str]) -> None:
     offered = {name for each, name in manifest.offered if each == kind and name}
     for name in sorted(chosen - offered):
         remedy = suggestion(name, offered) if offered else f"Leave --{kind} out."

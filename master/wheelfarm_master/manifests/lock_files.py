@@ -17,8 +17,8 @@ from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_master.manifests import poetry, tool_tables
 from wheelfarm_master.manifests.documents import Document, Table
+from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.locations import Location, git_location, location_in, other_version_control
-from wheelfarm_master.manifests.manifest import Manifest
 from wheelfarm_master.manifests.project_files import declared_dependencies
 from wheelfarm_master.manifests.requirements import (
     Device,
@@ -48,7 +48,7 @@ class _Locked:
 @dataclass
 class _Lock:
     document: Document
-    manifest: Manifest
+    manifest: ManifestDraft
     source_of: Callable[[Document, Table], _Source]
     hashes_of: Callable[[Document, Table], Hashes | None]
 
@@ -152,7 +152,7 @@ def _file_hashes(document: Document, table: Table) -> Hashes | None:
     return _hashes((document.get(file, "hash", str) for file in files), covers_sdist=has_sdist)
 
 
-def read_pylock(document: Document, manifest: Manifest) -> None:
+def read_pylock(document: Document, manifest: ManifestDraft) -> None:
     top, lock = document.top, _Lock(document, manifest, _pylock_source, _pylock_hashes)
     if not (version := str(top.get("lock-version", "1.0"))).startswith("1."):
         raise UsageError(f"{document.path} has lock-version {version[:20]}", "Export it as version 1.")
@@ -200,7 +200,7 @@ def _version_from_files(document: Document, table: Table) -> str:
     return ""
 
 
-def read_uv_lock(document: Document, manifest: Manifest) -> None:
+def read_uv_lock(document: Document, manifest: ManifestDraft) -> None:
     lock, workspace = _Lock(document, manifest, _uv_source, _uv_hashes), document.table("manifest")
     entries, members = lock.entries("package"), []
     member_names = normalised(document.each(workspace, "members", str))
@@ -283,7 +283,7 @@ def _uv_edges(document: Document, table: Table, key: str) -> list[Entry]:
         raise UsageError(f"{document.path}: {error}", "Generate the lock file again.") from None
 
 
-def read_poetry_lock(document: Document, manifest: Manifest) -> None:
+def read_poetry_lock(document: Document, manifest: ManifestDraft) -> None:
     """From Poetry 2 each entry has its groups and markers. Before that, only edges have them."""
     lock = _Lock(document, manifest, _poetry_source, _file_hashes)
     manifest.offer("extra", document.table("extras"))
@@ -313,7 +313,7 @@ def _poetry_source(document: Document, table: Table) -> _Source:
     return url
 
 
-def _poetry_markers(document: Document, table: Table, manifest: Manifest) -> list[str]:
+def _poetry_markers(document: Document, table: Table, manifest: ManifestDraft) -> list[str]:
     """One for each chosen group that has the entry."""
     groups = document.each(table, "groups", str) or ["main"]
     manifest.offer("group", groups)
@@ -341,7 +341,9 @@ def _poetry_edges(document: Document, table: Table) -> dict[str, list[Entry]]:
     return edges
 
 
-def _guess_poetry_roots(document: Document, entries: Sequence[_Locked], manifest: Manifest) -> list[Entry]:
+def _guess_poetry_roots(
+    document: Document, entries: Sequence[_Locked], manifest: ManifestDraft
+) -> list[Entry]:
     extras = document.by_name("extras")
     optional = [name for extra in manifest.extras for name in _names(document.each(extras, extra, str))]
     categories = {entry.name: document.get(entry.table, "category", str) or "main" for entry in entries}
@@ -354,7 +356,7 @@ def _guess_poetry_roots(document: Document, entries: Sequence[_Locked], manifest
     return [Entry(canonicalize_name(name), extras=every_extra) for name in names]
 
 
-def read_pdm_lock(document: Document, manifest: Manifest) -> None:
+def read_pdm_lock(document: Document, manifest: ManifestDraft) -> None:
     """Only the project file says which index an entry came from. PDM calls extras groups too."""
     project = document.beside("pyproject.toml")
     index = tool_tables.default_index(project, manifest) if project else ""
@@ -387,7 +389,7 @@ def _pdm_location(document: Document, table: Table) -> Location | None:
     return location_in(document.folder, address, subdirectory) if address else None
 
 
-def _pdm_graph(document: Document, entries: Sequence[_Locked], manifest: Manifest) -> list[_Locked]:
+def _pdm_graph(document: Document, entries: Sequence[_Locked], manifest: ManifestDraft) -> list[_Locked]:
     """PDM lists a release once more for each set of its extras. Those entries become edges of the first."""
     releases: dict[tuple[str, str], _Locked] = {}
     for entry in entries:

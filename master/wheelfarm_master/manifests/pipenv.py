@@ -5,15 +5,15 @@ from dataclasses import replace
 from packaging.utils import canonicalize_name
 
 from wheelfarm_master.manifests.documents import Document, Table
+from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.locations import Location, git_location, location_in, other_version_control
-from wheelfarm_master.manifests.manifest import Manifest
 from wheelfarm_master.manifests.requirements import Entry, Hashes, normalised, parse_requirement
 
 _NOT_CATEGORIES = ("source", "requires", "scripts", "pipenv", "pipfile", "_meta")
 _GROUP_NAMES = {"packages": "", "default": "", "dev-packages": "dev", "develop": "dev"}
 
 
-def read_pipenv_file(document: Document, manifest: Manifest) -> None:
+def read_pipenv_file(document: Document, manifest: ManifestDraft) -> None:
     sources = document.each(document.top, "source", dict)
     sources += document.each(document.table("_meta"), "sources", dict)
     manifest.prereleases |= document.table("pipenv").get("allow_prereleases") is True
@@ -31,7 +31,7 @@ def read_pipenv_file(document: Document, manifest: Manifest) -> None:
                 manifest.take(replace(entry, index=_index(document, table, sources)), origin)
 
 
-def _entry(document: Document, name: str, table: Table, manifest: Manifest) -> Entry:
+def _entry(document: Document, name: str, table: Table, manifest: ManifestDraft) -> Entry:
     version = document.get(table, "version", str).strip()
     joint = "==" if version[:1].isdigit() else " @ " if "://" in version else ""
     entry = parse_requirement(name + joint + ("" if version == "*" else version), [document.folder])

@@ -15,7 +15,7 @@ from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.system.user_files import suggestion
 from wheelfarm_master.manifests import poetry, tool_tables
 from wheelfarm_master.manifests.documents import Document, Table
-from wheelfarm_master.manifests.manifest import Manifest
+from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.requirements import Device, Entry, applies, normalised, parse_requirement
 from wheelfarm_master.manifests.requirements_txt import (
     RequirementsReader,
@@ -48,7 +48,7 @@ class _Lists:
         return self.optional[name]() if name in self.optional else []
 
 
-def read_pyproject(document: Document, manifest: Manifest) -> None:
+def read_pyproject(document: Document, manifest: ManifestDraft) -> None:
     tool_tables.read_overrides(document, manifest)
     index = tool_tables.default_index(document, manifest)
     for (entry, origin), devices in declared_dependencies(document, manifest).items():
@@ -62,7 +62,7 @@ def read_pyproject(document: Document, manifest: Manifest) -> None:
             RequirementsReader(manifest).read(path, read_requirements_text(path))
 
 
-def read_sources(document: Document, manifest: Manifest, *, with_dependencies: bool) -> None:
+def read_sources(document: Document, manifest: ManifestDraft, *, with_dependencies: bool) -> None:
     """For a project that is itself to be built, take the entries that say where its needs come from."""
     sources = tool_tables.UvSources(document, manifest)
     for text in document.each(document.table("build-system"), "requires", str):
@@ -77,7 +77,7 @@ def read_sources(document: Document, manifest: Manifest, *, with_dependencies: b
             manifest.take(replace(entry, index=entry.index or index), origin, devices, extras=manifest.extras)
 
 
-def read_setup_cfg(path: Path, text: str, manifest: Manifest) -> None:
+def read_setup_cfg(path: Path, text: str, manifest: ManifestDraft) -> None:
     lists = _setup_cfg_lists(path, text)
     if lists is None:
         remedy = _only_code(path.parent) if path.with_name("setup.py").exists() else "Name another file."
@@ -93,7 +93,7 @@ def _only_code(folder: Path) -> str:
     )
 
 
-def declared_dependencies(document: Document, manifest: Manifest) -> dict[Declared, list[Device]]:
+def declared_dependencies(document: Document, manifest: ManifestDraft) -> dict[Declared, list[Device]]:
     """The project's requirements, with the manifest's extras and groups, and the devices that need each."""
     lists = _setup_cfg_behind(document) or _standard_lists(document)
     groups = _chosen_groups(document, manifest)
@@ -215,7 +215,7 @@ def _section(parser: configparser.RawConfigParser, name: str) -> list[tuple[str,
 
 
 def _expand(
-    lists: _Lists, more: list[_Line], manifest: Manifest, *, takes_extras: bool = True
+    lists: _Lists, more: list[_Line], manifest: ManifestDraft, *, takes_extras: bool = True
 ) -> dict[Declared, list[Device]]:
     """A project names itself to mean its own extras. Each device takes an extra once, so a cycle ends."""
     manifest.offer("extra", lists.optional)
@@ -240,7 +240,7 @@ def _expand(
     return found
 
 
-def _chosen_groups(document: Document, manifest: Manifest) -> dict[str, list[_Line]]:
+def _chosen_groups(document: Document, manifest: ManifestDraft) -> dict[str, list[_Line]]:
     """The manifest's groups and those that they include, each with its requirements in the standard form."""
     standard, own = document.by_name("dependency-groups"), poetry.group_tables(document)
     legacy = document.by_name("tool", "pdm", "dev-dependencies")
@@ -262,7 +262,7 @@ def _chosen_groups(document: Document, manifest: Manifest) -> dict[str, list[_Li
     return chosen
 
 
-def _poetry_main(document: Document, lists: _Lists, manifest: Manifest) -> dict[Declared, list[Device]]:
+def _poetry_main(document: Document, lists: _Lists, manifest: ManifestDraft) -> dict[Declared, list[Device]]:
     """Poetry's table adds what `[project]` leaves to it, and narrows the rest."""
     own = document.table("tool", "poetry", "dependencies")
     extras = document.by_name("tool", "poetry", "extras")
@@ -284,7 +284,11 @@ def _poetry_main(document: Document, lists: _Lists, manifest: Manifest) -> dict[
 
 
 def _with_poetry(
-    document: Document, own: Table, standard: dict[Declared, list[Device]], manifest: Manifest, adds: set[str]
+    document: Document,
+    own: Table,
+    standard: dict[Declared, list[Device]],
+    manifest: ManifestDraft,
+    adds: set[str],
 ) -> dict[Declared, list[Device]]:
     """The standard requirements as Poetry's table narrows them, and the table's entries named in `adds`."""
     entries: dict[NormalizedName | None, list[Entry]] = {}
@@ -300,7 +304,7 @@ def _with_poetry(
     return found
 
 
-def _poetry_entries(document: Document, own: Table, manifest: Manifest) -> Iterator[tuple[str, Entry]]:
+def _poetry_entries(document: Document, own: Table, manifest: ManifestDraft) -> Iterator[tuple[str, Entry]]:
     for name in own:
         for table in poetry.alternatives(document, own, name) if name.lower() != "python" else ():
             with manifest.reporting(document.origin_of(name), canonicalize_name(name)):

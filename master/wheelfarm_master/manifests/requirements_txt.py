@@ -8,8 +8,8 @@ from pathlib import Path
 
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.system.user_files import read_text, suggestion
+from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.locations import expand_variables, is_location
-from wheelfarm_master.manifests.manifest import Manifest
 from wheelfarm_master.manifests.requirements import MAX_REQUIREMENTS, Hashes
 
 MAX_NESTING = 50
@@ -51,7 +51,7 @@ _FLAGS = {"--pre", "--no-index", "--require-hashes", "--prefer-binary"}
 class RequirementsReader:
     """Reads files and those that they include, each once."""
 
-    def __init__(self, manifest: Manifest) -> None:
+    def __init__(self, manifest: ManifestDraft) -> None:
         self._manifest = manifest
         self._seen: set[tuple[Path, bool]] = set()
         self._lines = 0

@@ -24,6 +24,7 @@ from resolvelib.structs import RequirementInformation
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
+from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.manifest import Manifest, Want, by_name
 from wheelfarm_master.manifests.requirements import Device, devices_of
 
@@ -105,11 +106,17 @@ class _Dependencies:
         self._manifest = manifest
         self._target = target
         self._offers = offers
-        self._needs: dict[_Candidate, Manifest] = {}
+        self._needs: dict[_Candidate, ManifestDraft] = {}
 
-    def of(self, candidate: _Candidate) -> Manifest:
+    def of(self, candidate: _Candidate) -> ManifestDraft:
         if candidate not in self._needs:
-            needs = self._manifest.for_dependencies(self._target)
+            manifest = self._manifest
+            needs = ManifestDraft(
+                [self._target],
+                indexes=manifest.indexes,
+                overrides=manifest.overrides,
+                own_names=set(manifest.own_names),
+            )
             for text in self._offers.dependencies(candidate.name, candidate.version) or ():
                 needs.add_dependency(text, f"{candidate.name} {candidate.version}", candidate.extras)
             self._offers.expect(needs.wants[self._target.name])
@@ -119,7 +126,7 @@ class _Dependencies:
     def depends_on_machine(self) -> bool:
         """Whether any requirement so far holds on only some of the target's devices."""
         count, name = len(devices_of(self._target)), self._target.name
-        lists = [
+        lists: list[Mapping[str, Sequence[Want]]] = [
             self._manifest.constraints,
             self._manifest.wants,
             *(each.wants for each in self._needs.values()),
@@ -189,7 +196,7 @@ class _Provider(AbstractProvider[Want, _Candidate, _Key]):
         self._device = device
         self._offers = offers
         self._dependencies = dependencies
-        self._withheld = manifest.withheld(device.target)
+        self._withheld = manifest.withheld[device.target.name]
         self._order = {want.name: place for place, want in enumerate(manifest.wants_on(device))}
         self._constraints = manifest.limits(device)
         self._limits: dict[NormalizedName, list[Want]] = {}
@@ -338,7 +345,8 @@ class _Provider(AbstractProvider[Want, _Candidate, _Key]):
 
     def get_dependencies(self, candidate: _Candidate) -> list[Want]:
         is_known = self.identify(candidate) in self._expanded
-        wants = [] if is_known else self.usable(self._dependencies.of(candidate).wants_on(self._device))
+        needs = () if is_known else self._dependencies.of(candidate).wants[self._device.target.name]
+        wants = self.usable(want for want in needs if self._device.machine in want.machines)
         if candidate.extras:
             wants.insert(
                 0, Want(candidate.name, SpecifierSet(f"=={candidate.version}"), origin=_SAME_RELEASE)

@@ -9,15 +9,15 @@ from packaging.utils import canonicalize_name
 
 from wheelfarm_master.manifests import poetry
 from wheelfarm_master.manifests.documents import Document, Table
+from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.locations import Location, git_location, location_in, without_secrets
-from wheelfarm_master.manifests.manifest import Manifest
 from wheelfarm_master.manifests.requirements import Device, Entry, applies, normalised
 
 
 class UvSources:
     """[tool.uv.sources]. A member of a workspace also has those of the workspace's root."""
 
-    def __init__(self, document: Document, manifest: Manifest) -> None:
+    def __init__(self, document: Document, manifest: ManifestDraft) -> None:
         self._manifest = manifest
         self._documents = list(dict.fromkeys([document, _workspace_root(document) or document]))
         self._sources = [each.by_name("tool", "uv", "sources") for each in self._documents]
@@ -80,7 +80,7 @@ def _workspace_root(document: Document) -> Document | None:
     return root if root and folder in map(Path.resolve, _members(root)) else None
 
 
-def read_overrides(document: Document, manifest: Manifest) -> None:
+def read_overrides(document: Document, manifest: ManifestDraft) -> None:
     uv, overrides, folders = document.table("tool", "uv"), manifest.overrides, [document.folder]
     sources = UvSources(document, manifest)
     for text in document.get(uv, "override-dependencies", list):
@@ -106,7 +106,7 @@ def read_overrides(document: Document, manifest: Manifest) -> None:
     manifest.prereleases |= uv.get("prerelease") == "allow" or resolution.get("allow-prereleases") is True
 
 
-def bind_pdm_sources(document: Document, manifest: Manifest) -> None:
+def bind_pdm_sources(document: Document, manifest: ManifestDraft) -> None:
     for source in document.each(document.table("tool", "pdm"), "source", dict):
         for pattern in normalised(document.each(source, "include_packages", str)):
             manifest.overrides.indexes.append((pattern, _pdm_url(document, source)))
@@ -117,7 +117,7 @@ def _pdm_url(document: Document, source: Table) -> str:
     return document.first(source, "url", "name")
 
 
-def default_index(document: Document, manifest: Manifest) -> str:
+def default_index(document: Document, manifest: ManifestDraft) -> str:
     """The private index that has taken the public one's place in the project, if one has.
 
     A private index that is searched besides the public one gets a note, since the file does not say which

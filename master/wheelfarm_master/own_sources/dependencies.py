@@ -5,14 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from wheelfarm_common.model.builds import SourceMetadata
+from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.locations import Location
-from wheelfarm_master.manifests.manifest import Manifest, Placed
+from wheelfarm_master.manifests.manifest import Placed
 from wheelfarm_master.manifests.project_files import read_sources
 from wheelfarm_master.own_sources.taking import Taken
 
 
 def further_sources(
-    taken: Taken, metadata: SourceMetadata, placed: Placed, manifest: Manifest, *, with_deps: bool
+    taken: Taken, metadata: SourceMetadata, placed: Placed, manifest: ManifestDraft, *, with_deps: bool
 ) -> Iterator[Placed]:
     """Each as a constraint, which says where a project comes from if it is needed.
 
@@ -20,7 +21,7 @@ def further_sources(
     becomes one of the manifest's refusals.
     """
     targets = list(dict.fromkeys(device.target for device in placed.devices))
-    needs = Manifest(targets, placed.entry.extras, indexes=manifest.indexes)
+    needs = ManifestDraft(targets, placed.entry.extras, indexes=manifest.indexes)
     if document := taken.declaration.project_file:
         read_sources(document, needs, with_dependencies=with_deps)
     origin = f"{metadata.name} {metadata.version}"
@@ -35,10 +36,9 @@ def further_sources(
             needs.take(entry, origin, extras=placed.entry.extras)
     for refusal in needs.refusals:
         if refusal.name and refusal.name not in manifest.own_names:
-            copy = manifest.refuse(origin, refusal.message.partition(": ")[2], refusal.name, placed.devices)
-            copy.from_private_index += [
-                replace(each, is_constraint=True) for each in refusal.from_private_index
-            ]
+            cause = refusal.message.partition(": ")[2]
+            constraints = [replace(each, is_constraint=True) for each in refusal.from_private_index]
+            manifest.refuse(origin, cause, refusal.name, placed.devices, if_private=constraints)
     for each in needs.own_sources:
         if each.entry.name in manifest.own_names:
             yield Placed(each.entry, origin, each.devices, is_constraint=True)

@@ -10,9 +10,9 @@ from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_master.config.settings import public_index
+from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.file_formats import read_files
 from wheelfarm_master.manifests.locations import KnownIndexes
-from wheelfarm_master.manifests.manifest import Manifest
 from wheelfarm_master.manifests.resolver import resolve
 
 SAMPLES = Path(__file__).parents[2] / "support" / "fleet_files"
@@ -23,13 +23,13 @@ LOCKS = ["uv.lock", "pylock.toml", "poetry.lock", "old/poetry.lock"]
 
 
 def read(path, extras=(), groups=()):
-    manifest = Manifest([PI, NEWER_PI], frozenset(extras), frozenset(groups), KNOWN)
+    manifest = ManifestDraft([PI, NEWER_PI], frozenset(extras), frozenset(groups), KNOWN)
     read_files(manifest, [path])
     return manifest
 
 
 def specs(manifest, target=PI):
-    return sorted(str(spec) for spec in manifest.specs(target))
+    return sorted(str(spec) for spec in manifest.finish().specs(target))
 
 
 def line_of(path, origin):
@@ -103,7 +103,7 @@ def test_an_entry_from_a_private_index_is_refused_by_name(tmp_path, name):
     assert "Can't build ours: it comes from the private index https://team.example/simple," in problem
     manifest.add("ours", "another line")
     assert specs(manifest) == ["web==1"]
-    assert [*resolve(manifest, PI, Index({"web 1": ["ours"], "ours 1": []})).releases] == [
+    assert [*resolve(manifest.finish(), PI, Index({"web 1": ["ours"], "ours 1": []})).releases] == [
         ("web", Version("1"))
     ]
     manifest.admit_private({"ours"})
@@ -143,7 +143,7 @@ def test_a_private_index_for_the_whole_project_refuses_all_or_gets_a_note(tmp_pa
 )
 def test_extras_and_groups_are_taken_when_named(name, choice, added):
     def names(manifest):
-        return {spec.name for spec in manifest.specs(PI)}
+        return {spec.name for spec in manifest.finish().specs(PI)}
 
     assert names(read(SAMPLES / name, **choice)) - names(read(SAMPLES / name)) == {added}
 
@@ -151,8 +151,8 @@ def test_extras_and_groups_are_taken_when_named(name, choice, added):
 @pytest.mark.parametrize("name", ["pyproject.toml", "old/pyproject.toml"])
 def test_a_project_file_gives_ranges_and_keeps_private_names_off_the_index(name):
     manifest = read(SAMPLES / name)
-    assert manifest.specs(PI) == list(map(Spec.parse, ["web<4,>=3.0", "gpio", "maths<2,>=1.0"]))
-    assert manifest.specs(NEWER_PI) == list(map(Spec.parse, ["web<4,>=3.0", "maths>=2"]))
+    assert manifest.finish().specs(PI) == list(map(Spec.parse, ["web<4,>=3.0", "gpio", "maths<2,>=1.0"]))
+    assert manifest.finish().specs(NEWER_PI) == list(map(Spec.parse, ["web<4,>=3.0", "maths>=2"]))
     assert [want.extras for want in manifest.wants[PI.name] if want.name == "web"] == [{"proxy"}]
     [source] = manifest.own_sources
     assert source.entry.name == "private" and "private" in line_of(SAMPLES / name, source.origin)[0]

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.file_formats import read_files
-from wheelfarm_master.manifests.manifest import COMMAND_LINE, Manifest
+from wheelfarm_master.manifests.manifest import COMMAND_LINE
 from wheelfarm_master.manifests.requirements import MAX_REQUIREMENTS
 from wheelfarm_master.manifests.requirements_txt import MAX_NESTING, RequirementsReader
 
@@ -39,7 +40,7 @@ def read(tmp_path, monkeypatch):
         for name, data in {"requirements.txt": content, **(others or {})}.items():
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
-        manifest = Manifest([PI, NEWER_PI])
+        manifest = ManifestDraft([PI, NEWER_PI])
         read_files(manifest, [(tmp_path / "requirements.txt").relative_to(tmp_path)])
         return manifest
 
@@ -47,7 +48,7 @@ def read(tmp_path, monkeypatch):
 
 
 def specs(manifest, target=PI):
-    return [str(spec) for spec in manifest.specs(target)]
+    return [str(spec) for spec in manifest.finish().specs(target)]
 
 
 @pytest.mark.parametrize(
@@ -233,6 +234,6 @@ WORDS = [
 
 @given(st.lists(st.sampled_from(WORDS) | st.text(max_size=3), max_size=20).map("".join))
 def test_no_text_hides_the_line_after_it(tmp_path, text):
-    manifest = Manifest([PI])
+    manifest = ManifestDraft([PI])
     RequirementsReader(manifest).read(tmp_path / "requirements.txt", f"{text}\n\nlast==9")
     assert "last==9" in specs(manifest)

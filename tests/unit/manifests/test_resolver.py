@@ -10,17 +10,17 @@ from packaging.specifiers import SpecifierSet
 
 from tests.support.offers import Index
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
-from wheelfarm_master.manifests.manifest import Manifest
+from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.resolver import resolve
 
 PI = BUILT_IN_TARGETS["bookworm-armv7l"]
 
 
 def solve(wants, releases, constraints=()):
-    manifest = Manifest([PI])
+    manifest = ManifestDraft([PI])
     for number, text in enumerate([*wants, *constraints], start=1):
         manifest.add(text, f"list:{number}", constraint=number > len(wants))
-    return resolve(manifest, PI, Index(releases))
+    return resolve(manifest.finish(), PI, Index(releases))
 
 
 def chosen(*arguments):

@@ -7,9 +7,9 @@ import pytest
 from tests.support.offers import Index
 from tests.support.project_tools import CASES, INDEX, RELEASES, recorded, write_case
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.file_formats import read_files
 from wheelfarm_master.manifests.locations import KnownIndexes
-from wheelfarm_master.manifests.manifest import Manifest
 from wheelfarm_master.manifests.resolver import resolve
 
 PC = BUILT_IN_TARGETS["bookworm-x86_64"]
@@ -27,7 +27,7 @@ def read(name, file, folder):
     extras, groups = (
         frozenset(() if file in EXPORTS else CASES[name].get(key, ())) for key in ("extras", "groups")
     )
-    manifest = Manifest([PC], extras, groups, KnownIndexes([f"{INDEX}/simple"]))
+    manifest = ManifestDraft([PC], extras, groups, KnownIndexes([f"{INDEX}/simple"]))
     read_files(manifest, [path])
     assert manifest.problems == []
     return manifest
@@ -36,9 +36,9 @@ def read(name, file, folder):
 @pytest.mark.parametrize(("name", "file"), FILES)
 def test_the_choice_is_the_tools(name, file, tmp_path):
     manifest = read(name, file, tmp_path)
-    chosen = [str(spec) for spec in manifest.specs(PC)]
+    chosen = [str(spec) for spec in manifest.finish().specs(PC)]
     if file not in EXPORTS:
-        resolution = resolve(manifest, PC, Index(RELEASES))
+        resolution = resolve(manifest.finish(), PC, Index(RELEASES))
         resolved = [f"{project}=={version}" for project, version in resolution.releases]
         assert not resolution.unmet and (not file or sorted(resolved) == sorted(chosen))
         chosen = resolved

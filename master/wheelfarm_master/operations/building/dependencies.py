@@ -116,7 +116,8 @@ class _Search:
         resolution, order = self._resolution, self._order
         known = {each.message: each for each in order.refusals}
         for problem in resolution.problems:
-            known.setdefault(problem, Refusal(problem)).targets.append(self._target.name)
+            targets = known[problem].targets if problem in known else ()
+            known[problem] = Refusal(problem, targets=(*targets, self._target.name))
         order.refusals = list(known.values())
         results = [self._tried[each] for each in resolution.releases]
         order.note_outages(name for name, _ in resolution.releases)

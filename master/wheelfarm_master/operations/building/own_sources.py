@@ -20,8 +20,9 @@ from wheelfarm_master.catalogue.snapshots import own_releases, set_snapshot
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.reading import answer_wheel_request
 from wheelfarm_master.index.withdrawals import make_private
+from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.locations import Location, without_secrets
-from wheelfarm_master.manifests.manifest import Manifest, Placed
+from wheelfarm_master.manifests.manifest import Placed
 from wheelfarm_master.manifests.requirements import Entry
 from wheelfarm_master.operations.refresh import request_release
 from wheelfarm_master.own_sources.dependencies import further_sources
@@ -49,7 +50,7 @@ class _Release:
 @dataclass
 class OwnSources:
     farm: Farm
-    manifest: Manifest
+    manifest: ManifestDraft
     scratch: Path
     wait: Callable[[Sequence[JobResult]], list[JobResult]]
     """For the build requirements that a backend needs in order to say a project's version."""
@@ -58,6 +59,8 @@ class OwnSources:
     dry_run: bool = False
     outputs: Collection[Path] = ()
     """What the command writes, which is no part of a source even when it lies inside."""
+    previewed: dict[tuple[NormalizedName, str], str] = field(default_factory=dict)
+    """By project and target, the version of each that a dry run has not stored, and so can't look up."""
     _taken: dict[Location, Taken] = field(default_factory=dict)
     _releases: dict[Location, _Release] = field(default_factory=dict)
 
@@ -163,7 +166,7 @@ class OwnSources:
         self.manifest.want(replace(placed, entry=pin))
         self.manifest.own_names.add(release.name)
         for device in placed.devices if self.dry_run and release.is_changed else ():
-            self.manifest.previewed[release.name, device.target.name] = str(release.version)
+            self.previewed[release.name, device.target.name] = str(release.version)
         return release
 
     def _identify(self, placed: Placed, taken: Taken) -> _Release:

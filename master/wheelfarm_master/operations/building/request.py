@@ -2,10 +2,10 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
+from packaging.utils import NormalizedName, canonicalize_name
 from packaging.version import Version
 
 from wheelfarm_common.model.builds import Diagnosis
@@ -15,9 +15,10 @@ from wheelfarm_common.model.targets import Target
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.history import record_action
 from wheelfarm_master.farm import Farm
+from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.file_formats import read_files
 from wheelfarm_master.manifests.locations import KnownIndexes, without_secrets
-from wheelfarm_master.manifests.manifest import COMMAND_LINE, Manifest, Refusal
+from wheelfarm_master.manifests.manifest import COMMAND_LINE, Refusal
 from wheelfarm_master.operations.building.dependencies import order_with_dependencies
 from wheelfarm_master.operations.building.hash_checks import as_locked
 from wheelfarm_master.operations.building.lock_file import LockedRelease, lock_text, write_lock
@@ -34,6 +35,8 @@ from wheelfarm_master.operations.building.wheelhouse import (
 from wheelfarm_master.queue.results import JobResult
 
 Wait = Callable[[Sequence[JobResult]], list[JobResult]]
+
+Previewed = dict[tuple[NormalizedName, str], str]
 
 _STREAMS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
 
@@ -92,11 +95,11 @@ class BuildOutcome:
         ]
 
 
-def read_manifest(settings: Settings, request: BuildRequest) -> tuple[Manifest, bool]:
+def read_manifest(settings: Settings, request: BuildRequest) -> tuple[ManifestDraft, bool]:
     """The manifest, and whether a spec on the command line is malformed. A wrong call is refused here."""
     if not request.specs and not request.files:
         raise UsageError("There is nothing to build", f"Try `wheelfarm {request.command} NAME`, or -r FILE.")
-    manifest = Manifest(
+    manifest = ManifestDraft(
         targets=[settings.target(name) for name in request.targets] or [settings.target()],
         extras=frozenset(map(canonicalize_name, request.extras)),
         groups=frozenset(map(canonicalize_name, request.groups)),
@@ -131,23 +134,33 @@ def _check_destinations(request: BuildRequest) -> None:
 
 
 def take_own_sources(
-    farm: Farm, request: BuildRequest, manifest: Manifest, wait: Wait, on_step: Callable[[str], None]
-) -> None:
+    farm: Farm, request: BuildRequest, manifest: ManifestDraft, wait: Wait, on_step: Callable[[str], None]
+) -> Previewed:
     """Store the manifest's own sources, and pin them in it. This comes before `run_request`."""
     outputs = [path for path in (request.out, request.lock) if path]
     with tempfile.TemporaryDirectory(
         dir=farm.files.spool, prefix="sources-", ignore_cleanup_errors=True
     ) as scratch:
-        OwnSources(
+        sources = OwnSources(
             farm, manifest, Path(scratch), wait, on_step, request.with_deps, request.dry_run, outputs
-        ).adopt_all()
+        )
+        sources.adopt_all()
+    return sources.previewed
 
 
 def run_request(
-    farm: Farm, request: BuildRequest, manifest: Manifest, wait: Wait, on_progress: Callable[[int], object]
+    farm: Farm,
+    request: BuildRequest,
+    draft: ManifestDraft,
+    previewed: Previewed,
+    wait: Wait,
+    on_progress: Callable[[int], object],
 ) -> BuildOutcome:
     """`wait` returns the jobs once they have ended, or at once. `on_progress` gets the projects looked up."""
     has_waited = False
+    manifest = draft.finish()
+    unstored = {name for name, _ in previewed}
+    manifest = replace(manifest, withheld={key: names | unstored for key, names in manifest.withheld.items()})
 
     def waiting(jobs: Sequence[JobResult]) -> list[JobResult]:
         nonlocal has_waited
@@ -165,9 +178,9 @@ def run_request(
             results = [unless_withdrawn(farm, result) for result in results]
         results += [
             JobResult(None, name, version, target, State.QUEUED, note="dry run")
-            for (name, target), version in manifest.previewed.items()
+            for (name, target), version in previewed.items()
         ]
-        outcome = BuildOutcome(results, [*manifest.refusals, *order.refusals], order.notes, order.outages)
+        outcome = BuildOutcome(results, [*draft.refusals, *order.refusals], order.notes, order.outages)
         if request.out and not request.dry_run:
             for target in manifest.targets:
                 # Two targets may give one filename to different wheels.

@@ -1,0 +1,217 @@
+"""Collecting a manifest line by line, with a refusal for each line that can't be taken."""
+
+import contextlib
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import NormalizedName, canonicalize_name, parse_wheel_filename
+
+from wheelfarm_common.model.targets import Target
+from wheelfarm_common.model.text import one_line
+from wheelfarm_master.manifests.locations import KnownIndexes, without_secrets
+from wheelfarm_master.manifests.manifest import COMMAND_LINE, Manifest, Overrides, Placed, Refusal, Want
+from wheelfarm_master.manifests.requirements import (
+    MAX_REQUIREMENT_LENGTH,
+    Device,
+    Entry,
+    Hashes,
+    applies,
+    devices_of,
+    name_before_location,
+    parse_requirement,
+    split_marker,
+)
+
+
+@dataclass
+class ManifestDraft:
+    """Readers fill it in, and `finish` gives what the later steps work from."""
+
+    targets: Sequence[Target]
+    extras: frozenset[str] = frozenset()
+    groups: frozenset[str] = frozenset()
+    """With `extras`, the optional parts to take from project files and lock files."""
+    indexes: KnownIndexes = field(default_factory=KnownIndexes)
+    prereleases: bool = False
+    overrides: Overrides = field(default_factory=Overrides)
+    wants: dict[str, list[Want]] = field(default_factory=lambda: defaultdict(list))
+    constraints: dict[str, list[Want]] = field(default_factory=lambda: defaultdict(list))
+    own_sources: list[Placed] = field(default_factory=list)
+    """Entries with a location. Each becomes a pin once its snapshot is taken."""
+    own_names: set[NormalizedName] = field(default_factory=set)
+    """The projects whose snapshots have been taken."""
+    notes: list[str] = field(default_factory=list)
+    offered: set[tuple[str, str]] = field(default_factory=set)
+    """Each ("extra", name) and ("group", name) that the files define."""
+    _refusals: dict[tuple[str, str | None], Refusal] = field(default_factory=dict)
+
+    @property
+    def devices(self) -> list[Device]:
+        return [device for target in self.targets for device in devices_of(target)]
+
+    @property
+    def refusals(self) -> list[Refusal]:
+        return list(self._refusals.values())
+
+    @property
+    def problems(self) -> list[str]:
+        return list(dict.fromkeys(message for message, _ in self._refusals))
+
+    def add(
+        self,
+        text: str,
+        origin: str,
+        *,
+        folders: Sequence[Path] = (Path(),),
+        extras: Collection[str] = (),
+        constraint: bool = False,
+        hashes: Hashes | None = None,
+    ) -> None:
+        """Take a requirement for the devices on which its marker holds, or record why it can't be taken."""
+        if entry := self.parse(text, origin, folders, extras):
+            entry = replace(entry, hashes=hashes) if hashes else entry
+            self.take(entry, origin, extras=extras, constraint=constraint)
+
+    def add_dependency(self, text: str, origin: str, extras: Collection[str]) -> None:
+        """Take a line of a wheel's metadata. The operator did not write it, so no location is fetched."""
+        self.add(text, origin, extras=extras)
+        while self.own_sources:
+            placed = self.own_sources.pop()
+            if placed.entry.name in self.own_names:
+                self.want(placed)
+            else:
+                remedy = (
+                    "The farm fetches only the sources that you name. To build it, add it to the command."
+                )
+                cause = f"Can't build {placed.entry.name} @ {placed.entry.location}. {remedy}"
+                self.refuse(origin, cause, placed.entry.name)
+
+    def parse(
+        self, text: str, origin: str, folders: Sequence[Path], extras: Collection[str] = ()
+    ) -> Entry | None:
+        """None for a malformed requirement, which is refused unless its marker rules it out."""
+        try:
+            return parse_requirement(text, folders)
+        except ValueError as error:
+            if not all(_is_ruled_out(text, device, extras) for device in self.devices):
+                self.refuse(origin, error, name_before_location(text))
+            return None
+
+    def take(
+        self,
+        entry: Entry,
+        origin: str,
+        devices: Sequence[Device] | None = None,
+        *,
+        extras: Collection[str] = (),
+        constraint: bool = False,
+    ) -> None:
+        with self.reporting(origin, entry.name):
+            for each in [entry] if constraint else self.overrides.apply(entry, extras):
+                offered = self.devices if devices is None else devices
+                if holding := tuple(device for device in offered if applies(each.marker, device, extras)):
+                    self._sort(Placed(each, origin, holding, constraint))
+
+    def _sort(self, placed: Placed) -> None:
+        entry = placed.entry
+        if entry.location and entry.location.filename.endswith(".whl") and placed.origin != COMMAND_LINE:
+            name, version, _, _ = parse_wheel_filename(entry.location.filename)
+            cause = (
+                f"Can't build {entry.location}: it is a wheel. Publish it with `wheelfarm import --private`."
+            )
+            pin = Entry(name, SpecifierSet(f"=={version}"), entry.extras)
+            self.refuse(placed.origin, cause, name, placed.devices, if_private=[replace(placed, entry=pin)])
+        elif entry.location:
+            if (
+                placed.origin == COMMAND_LINE
+                and entry.location.kind == "path"
+                and not os.path.lexists(entry.location.address)
+            ):
+                raise ValueError(f"There is no file or folder {entry.location.address}. Check the path.")
+            self.own_sources.append(placed)
+        elif entry.index and self.indexes.is_private(entry.index):
+            error = ValueError(
+                f"Can't build {entry.name}: it comes from the private index {entry.index}, and upstream's"
+                " project of that name may be a stranger's. Build it from its folder or git URL, or"
+                " publish its wheel with `wheelfarm import --private`. If that index only mirrors upstream,"
+                " add it to the setting upstream_mirrors."
+            )
+            self.refuse(placed.origin, error, entry.name, placed.devices, if_private=[placed])
+        else:
+            self.want(placed)
+
+    def want(self, placed: Placed) -> None:
+        """Take an entry as a requirement on the farm and its upstream, whatever source it names."""
+        entry, chosen = placed.entry, self.constraints if placed.is_constraint else self.wants
+        assert entry.name is not None
+        for name in dict.fromkeys(device.target.name for device in placed.devices):
+            machines = frozenset(device.machine for device in placed.devices if device.target.name == name)
+            want = Want(entry.name, entry.specifier, entry.extras, placed.origin, machines, entry.hashes)
+            chosen[name].append(want)
+
+    def admit_private(self, names: Collection[str]) -> None:
+        """These names take nothing from upstream, so it does not matter which index a file gives them."""
+        for refusal in self.refusals:
+            if refusal.from_private_index and refusal.name in names:
+                del self._refusals[refusal.message, refusal.name]
+                for placed in refusal.from_private_index:
+                    # The hashes are of that index's files, and the farm has its own.
+                    self.want(replace(placed, entry=replace(placed.entry, hashes=None)))
+
+    def refuse(
+        self,
+        origin: str,
+        cause: object,
+        name: NormalizedName | None = None,
+        devices: Sequence[Device] = (),
+        *,
+        if_private: Sequence[Placed] = (),
+    ) -> None:
+        """`if_private` is what to take after all, if the name turns out to be private on this farm."""
+        problem = str(cause) if origin == COMMAND_LINE else f"{origin}: {cause}"
+        message = one_line(without_secrets(problem), 1000)
+        earlier = self._refusals.get((message, name), Refusal(message, name))
+        concerned = [device.target.name for device in devices or self.devices]
+        targets = tuple(dict.fromkeys([*earlier.targets, *concerned]))
+        self._refusals[message, name] = Refusal(
+            message, name, targets, (*earlier.from_private_index, *if_private)
+        )
+
+    @contextlib.contextmanager
+    def reporting(self, origin: str, name: NormalizedName | None = None) -> Iterator[None]:
+        """Make a ValueError a refusal of that line alone, so that the rest goes on."""
+        try:
+            yield
+        except ValueError as error:
+            self.refuse(origin, error, name)
+
+    def offer(self, kind: str, names: Iterable[str]) -> None:
+        self.offered.update((kind, canonicalize_name(name)) for name in names)
+
+    def finish(self) -> Manifest:
+        names = [target.name for target in self.targets]
+        return Manifest(
+            tuple(self.targets),
+            wants={name: tuple(self.wants[name]) for name in names},
+            constraints={name: tuple(self.constraints[name]) for name in names},
+            withheld={name: self._refused_names(name) for name in names},
+            own_names=frozenset(self.own_names),
+            overrides=self.overrides,
+            indexes=self.indexes,
+            prereleases=self.prereleases,
+        )
+
+    def _refused_names(self, target: str) -> frozenset[NormalizedName]:
+        return frozenset(each.name for each in self.refusals if each.name and target in each.targets)
+
+
+def _is_ruled_out(text: str, device: Device, extras: Collection[str]) -> bool:
+    """A path for Windows, or a malformed dependency of an unused extra, is nobody's problem here."""
+    try:
+        return len(text) <= MAX_REQUIREMENT_LENGTH and not applies(split_marker(text)[1], device, extras)
+    except ValueError:
+        return False
