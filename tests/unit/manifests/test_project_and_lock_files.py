@@ -190,7 +190,7 @@ def test_an_old_poetry_lock_without_its_project_leaves_out_other_platforms(tmp_p
 )
 def test_poetry_constraints_allow_what_poetry_allows(tmp_path, constraint, allowed):
     (tmp_path / "pyproject.toml").write_text(f'[tool.poetry.dependencies]\na = "{constraint}"')
-    [spec] = read(tmp_path / "pyproject.toml").specs(PI)
+    [spec] = read(tmp_path / "pyproject.toml").finish().specs(PI)
     assert " ".join(spec.specifier.filter(["0.2.3", "0.3", "1.2.3", "1.4", "1.5", "2"])) == allowed
 
 
@@ -232,7 +232,9 @@ def test_a_project_whose_setup_py_lists_the_dependencies_says_so(tmp_path):
 
 
 def test_a_project_that_names_itself_means_its_extras():
-    assert {"yaml", "socks"} <= {spec.name for spec in read(SAMPLES / "pyproject.toml", ["all"]).specs(PI)}
+    assert {"yaml", "socks"} <= {
+        spec.name for spec in read(SAMPLES / "pyproject.toml", ["all"]).finish().specs(PI)
+    }
 
 
 def test_dynamic_dependencies_come_from_their_file_or_are_reported(tmp_path):

@@ -199,7 +199,7 @@ def test_ranges_narrow_each_other_and_pins_stand_alone(read):
 
 def test_variables_are_expanded_and_pre_is_honoured(read, monkeypatch):
     monkeypatch.setenv("WANTED", "1.2")
-    [spec] = read("--pre\na>=${WANTED}").specs(PI)
+    [spec] = read("--pre\na>=${WANTED}").finish().specs(PI)
     assert (str(spec), spec.specifier.prereleases) == ("a>=1.2", True)
 
 
