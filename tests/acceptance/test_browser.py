@@ -108,7 +108,13 @@ def test_a_build_is_followed_live_from_the_queue_to_its_error(browser, site, rec
 def test_hostile_text_stays_text_and_every_page_fits_a_phone(browser, site, records):
     hostile = HOSTILE + "w" * 300
     diagnosis = Diagnosis(Reason.COMPILE_ERROR, hostile, hostile, (hostile,), hostile)
-    report = BuildReport(State.FAILED, diagnosis=diagnosis, repairs=(hostile,), warnings=(hostile,))
+    report = BuildReport(
+        State.FAILED,
+        diagnosis=diagnosis,
+        repairs=(hostile,),
+        warnings=(hostile,),
+        warning_codes=("import-fails",),
+    )
     records.project("pkg", summary=hostile, status="archived", status_reason=hostile)
     records.release("pkg", "1.0", upstream_yank=hostile, sdist={"filename": hostile, "url": "javascript:1"})
     job, _ = records.build("pkg", diagnosis=diagnosis, log=hostile, report=report)

@@ -7,6 +7,7 @@ from wheelfarm_common.model.inventory import Inventory
 from wheelfarm_common.model.recipes import Recipe, check_debian_packages, parse_index_requirement
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import Target
+from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 
 MAX_WHEEL_BYTES = 8 * 2**30
 MAX_WHEELS_PER_BUILD = 4
@@ -151,6 +152,8 @@ class BuildReport:
     repairs: tuple[str, ...] = ()
     """Each repair that was tried, as a sentence."""
     warnings: tuple[str, ...] = ()
+    warning_codes: tuple[WarningCode, ...] = ()
+    """One for each warning, in the same order. It fills itself from warnings of the type WheelWarning."""
     build_requirements: tuple[str, ...] = ()
     """Exactly what the last try ran with, as name==version."""
     debian_packages: tuple[str, ...] = ()
@@ -171,6 +174,17 @@ class BuildReport:
             raise ValueError(f"a build makes at most {MAX_WHEELS_PER_BUILD} wheels")
         for need in self.needs:
             parse_index_requirement(need)
+        self._pair_warnings()
+
+    def _pair_warnings(self) -> None:
+        """Code gives warnings that have their codes. JSON gives the two apart."""
+        warnings = [each for each in self.warnings if isinstance(each, WheelWarning)]
+        if len(warnings) < len(self.warnings):
+            if len(self.warning_codes) != len(self.warnings):
+                raise ValueError("each warning has one code")
+            warnings = list(map(WheelWarning, self.warning_codes, self.warnings))
+        object.__setattr__(self, "warnings", tuple(warnings))
+        object.__setattr__(self, "warning_codes", tuple(each.code for each in warnings))
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,9 @@ def to_json(value: Any) -> Any:
     """The plain form of a record, ready for `json.dumps`."""
     if isinstance(value, Enum):
         return value.value
-    if value is None or isinstance(value, str | int | float):
+    if isinstance(value, str):
+        return str(value)  # Plain text, also for a subclass.
+    if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, tuple | list):
         return [to_json(item) for item in value]

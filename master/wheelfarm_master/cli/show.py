@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from wheelfarm_common.model.records import to_json
 from wheelfarm_common.model.specs import Spec
+from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_master.catalogue.releases import NoMatchError
 from wheelfarm_master.cli.options import current_farm, json_option, target_option
 from wheelfarm_master.cli.output import exit_status, print_results, say, say_json
@@ -39,14 +40,17 @@ def _with_standing(
     def warned(result: JobResult) -> JobResult:
         release = releases[Version(str(result.version))]
         if project.status == QUARANTINED:
-            warning = "Upstream has quarantined this project, so none of its wheels is served."
+            code = WarningCode.WITHDRAWN
+            sentence = "Upstream has quarantined this project, so none of its wheels is served."
         elif release.is_withdrawn:
-            warning = "Upstream has deleted this release, so its wheels are not served. See keep_deleted."
+            code = WarningCode.WITHDRAWN
+            sentence = "Upstream has deleted this release, so its wheels are not served. See keep_deleted."
         elif release.yank is not None:
-            warning = f"Yanked, so it installs only on an exact pin. {release.yank}".strip()
+            code = WarningCode.YANKED
+            sentence = f"Yanked, so it installs only on an exact pin. {release.yank}".strip()
         else:
             return result
-        return replace(result, warnings=(*result.warnings, warning))
+        return replace(result, warnings=(*result.warnings, WheelWarning(code, sentence)))
 
     return list(map(warned, results))
 

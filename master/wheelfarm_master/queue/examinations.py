@@ -12,6 +12,7 @@ from sqlalchemy import Connection, exists, select, update
 from wheelfarm_common.model.builds import BuildReport, GivenWheel
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.model.states import State
+from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_master.catalogue.releases import lock_projects
 from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.db.tables import attempts, jobs, slaves
@@ -108,8 +109,9 @@ def end_unexamined(
     return transition
 
 
-def unexamined_warning(why: str) -> str:
-    return f"The wheel was not examined, so it may need Debian packages that are not named here. {why}"
+def unexamined_warning(why: str) -> WheelWarning:
+    sentence = f"The wheel was not examined, so it may need Debian packages that are not named here. {why}"
+    return WheelWarning(WarningCode.NOT_CHECKED, sentence)
 
 
 def has_slave_for(connection: Connection, target: str, features: Collection[str]) -> bool:

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, select
 from wheelfarm_common.model.builds import BuildReport, Diagnosis
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import Target
+from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_master.catalogue.choice import withheld_extensions
 from wheelfarm_master.db.tables import wheels
 from wheelfarm_master.queue.attempts import Transition
@@ -25,7 +26,7 @@ ONLY_PURE = Diagnosis(
 
 @dataclass(frozen=True)
 class Fallback:
-    warning: str
+    warning: WheelWarning
 
     def apply(self, failure: Transition, report: BuildReport | None) -> tuple[Transition, BuildReport]:
         """The job ends as `upstream`. It keeps its diagnosis, which also marks it as one that fell back."""
@@ -52,10 +53,11 @@ def with_unbuildable_gap(result: JobResult, release: ListedRelease, target: Targ
     return result
 
 
-def _gap(compiled: ListedFile, target: Target, why: str) -> str:
-    return (
+def _gap(compiled: ListedFile, target: Target, why: str) -> WheelWarning:
+    return WheelWarning(
+        WarningCode.ABSENT_EXTENSION,
         f"Upstream's wheel for {target.name} is pure Python. It lacks the compiled extensions that PCs get "
-        f"in {compiled.filename}, and {why}."
+        f"in {compiled.filename}, and {why}.",
     )
 
 

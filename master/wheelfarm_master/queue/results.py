@@ -25,6 +25,7 @@ from wheelfarm_common.model.builds import Diagnosis, WheelFile
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason, State
+from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_master.catalogue.releases import MatchedRelease, NoMatchError
 from wheelfarm_master.db.batches import among
 from wheelfarm_master.db.tables import attempts, jobs, needs, projects, releases, wheels
@@ -42,7 +43,7 @@ class JobResult:
     wheels: tuple[WheelFile, ...] = ()
     """The newest published build of the release, which a failed rebuild leaves in place."""
     diagnosis: Diagnosis | None = None
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[WheelWarning, ...] = ()
     repairs: tuple[str, ...] = ()
     note: str | None = None
     """Why it was skipped, or what it waits for."""
@@ -62,6 +63,10 @@ class JobResult:
         return tuple(sorted(own.union(self.examined_packages)))
 
     @property
+    def warning_codes(self) -> tuple[WarningCode, ...]:
+        return tuple(warning.code for warning in self.warnings)
+
+    @property
     def is_unusable(self) -> bool:
         """Whether it has ended with nothing that a device can install."""
         return self.state.is_final and (self.is_damaged or not self.state.is_installable)
@@ -76,7 +81,8 @@ class JobResult:
             "wheels": [wheel.filename for wheel in self.wheels],
             "runtime_packages": list(self.runtime_packages),
             "diagnosis": to_json(self.diagnosis),
-            "warnings": list(self.warnings),
+            "warnings": to_json(self.warnings),
+            "warning_codes": to_json(self.warning_codes),
             "repairs": list(self.repairs),
             "note": self.note,
             "attempt": self.attempt,
@@ -143,6 +149,7 @@ _RESULTS = (
         _LAST_ATTEMPT.c.id.label("attempt"),
         *_LAST_ATTEMPT.c["slave", "stage"],
         _LAST_ATTEMPT.c.report["warnings"].label("warnings"),
+        _LAST_ATTEMPT.c.report["warning_codes"].label("warning_codes"),
         _LAST_ATTEMPT.c.report["runtime_packages"].label("examined_packages"),
         _LAST_ATTEMPT.c.report["repairs"].label("repairs"),
         _WHEELS.scalar_subquery().label("wheels"),
@@ -173,6 +180,8 @@ _DAMAGED = "The stored {} is missing or damaged, so it is not served. Run `wheel
 
 def _result(row: Row[*tuple[Any, ...]]) -> JobResult:
     damaged = [wheel["filename"] for wheel in row.wheels or () if wheel["damaged"]]
+    warnings = list(map(WheelWarning, map(WarningCode, row.warning_codes or ()), row.warnings or ()))
+    warnings += (WheelWarning(WarningCode.DAMAGED, _DAMAGED.format(filename)) for filename in damaged)
     return JobResult(
         job_id=row.id,
         name=row.name,
@@ -182,7 +191,7 @@ def _result(row: Row[*tuple[Any, ...]]) -> JobResult:
         reason=row.reason and Reason(row.reason),
         wheels=tuple(from_json(WheelFile, wheel) for wheel in row.wheels or ()),
         diagnosis=row.diagnosis and from_json(Diagnosis, row.diagnosis),
-        warnings=(*(row.warnings or ()), *map(_DAMAGED.format, damaged)),
+        warnings=tuple(warnings),
         is_damaged=bool(damaged),
         repairs=tuple(row.repairs or ()),
         examined_packages=tuple(row.examined_packages or ()),

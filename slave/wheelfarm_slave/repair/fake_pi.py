@@ -2,11 +2,15 @@
 
 from pathlib import Path
 
+from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_slave.sandbox.isolation import DISPLACED_PROC, Mount
 
 MODEL = "Raspberry Pi 3 Model B Rev 1.2"
 """The oldest board that runs both 32-bit and 64-bit systems."""
-WARNING = f"The build looks at its hardware, and was shown a {MODEL}. The wheel may suit only such boards."
+WARNING = WheelWarning(
+    WarningCode.ASSUMED_BOARD,
+    f"The build looks at its hardware and was shown a {MODEL}, so try the wheel if yours is another board.",
+)
 
 _TREE = "sys/firmware/devicetree/base"
 # The processor's part number is left out, or -march=native would compile for more than the target has.

@@ -10,6 +10,7 @@ from wheelfarm_common.diagnosis.findings import Finding, find
 from wheelfarm_common.diagnosis.rulebook import Lack
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import one_line
+from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_slave.repair.debian import Suppliers
 from wheelfarm_slave.repair.hints import Hints
 from wheelfarm_slave.repair.outcomes import noticed
@@ -36,12 +37,24 @@ _MAX_NAMED = 12
 
 # For each kind of gap, the warning that a wheel gets if no repair closes it.
 _WARNINGS = {
-    "absent-extension": "Upstream's wheel for PCs has the compiled {}, and this one does not. "
-    "A recipe can add the build requirement, package or variable that the build wants for that.",
-    "uncompiled-cython": "Its Cython code ({}) is not compiled. A recipe can add Cython to the build.",
-    "absent-library": "Upstream's wheel for PCs bundles {}, which this one does not use, so it may lack a "
-    "feature. A recipe can add the Debian package, if the target has one that is new enough.",
-    "absent-feature": "It was built without {}. A recipe can add their packages.",
+    "absent-extension": (
+        WarningCode.ABSENT_EXTENSION,
+        "Upstream's wheel for PCs has the compiled {}, and this one does not: "
+        "if you need that, add what its build wants in a recipe.",
+    ),
+    "uncompiled-cython": (
+        WarningCode.ABSENT_EXTENSION,
+        "Its Cython code ({}) is not compiled, so it may be slow unless a recipe adds Cython to the build.",
+    ),
+    "absent-library": (
+        WarningCode.ABSENT_FEATURE,
+        "Upstream's wheel for PCs bundles {}, which this one does not use: "
+        "if you need that feature, the build's log shows why it was left out.",
+    ),
+    "absent-feature": (
+        WarningCode.ABSENT_FEATURE,
+        "It was built without {}: if you need that, add its Debian package in a recipe.",
+    ),
 }
 
 
@@ -76,11 +89,11 @@ def find_gaps(made: Contents, pc: PcWheel | None, hints: Hints, suppliers: Suppl
     return tuple(gaps)
 
 
-def gap_warnings(gaps: Sequence[Finding]) -> Iterator[str]:
-    for kind, warning in _WARNINGS.items():
+def gap_warnings(gaps: Sequence[Finding]) -> Iterator[WheelWarning]:
+    for kind, (code, sentence) in _WARNINGS.items():
         if names := [gap.subject or "" for gap in gaps if gap.rule.name == kind]:
             more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-            yield warning.format(one_line(", ".join(names[:_MAX_NAMED]), 300) + more)
+            yield WheelWarning(code, sentence.format(one_line(", ".join(names[:_MAX_NAMED]), 300) + more))
 
 
 def _absent_extensions(made: Contents, pc: PcWheel | None) -> list[str]:

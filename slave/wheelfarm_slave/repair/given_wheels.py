@@ -7,6 +7,7 @@ from wheelfarm_common.diagnosis.logs import verdict_note
 from wheelfarm_common.model.builds import BuildReport, Diagnosis, GivenWheel
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.text import one_line
+from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.errors import BuildError, NoWheelError
 from wheelfarm_slave.repair.outcomes import diagnose_error
@@ -40,8 +41,8 @@ def examine_first(
         why_not_built = f"Building the sdist failed too: {report.diagnosis.summary}"
     if judgement.starts and not judgement.is_unusable:
         # The code for another machine may belong to a feature that its user can do without.
-        warnings = (one_line(f"{fault.summary} {why_not_built}"), *judgement.warnings)
-        return _accepted(wheel, replace(judgement, warnings=warnings), attempt)
+        warning = WheelWarning(WarningCode.FOREIGN_CODE, one_line(f"{fault.summary} {why_not_built}"))
+        return _accepted(wheel, replace(judgement, warnings=(warning, *judgement.warnings)), attempt)
     return _failed(replace(fault, summary=one_line(f"{fault.summary.rstrip('.')}. {why_not_built}")), attempt)
 
 

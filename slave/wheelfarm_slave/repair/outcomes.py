@@ -9,6 +9,7 @@ from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.errors import FarmError, InvalidWheelError
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import one_line, without_credentials
+from wheelfarm_common.model.wheel_warnings import WheelWarning
 from wheelfarm_common.wheels.checks import NewerProcessorError, WrongMachineError, WrongReleaseError
 from wheelfarm_slave.building import errors
 from wheelfarm_slave.roots.apt import UnknownPackageError
@@ -33,7 +34,7 @@ class Outcome:
     findings: tuple[Finding, ...] = ()
     needs: tuple[str, ...] = ()
     """Build requirements with no wheel for the target."""
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[WheelWarning, ...] = ()
     build_requirements: tuple[str, ...] = ()
     debian_packages: tuple[str, ...] = ()
     has_run: bool = True

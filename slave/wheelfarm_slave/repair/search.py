@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from wheelfarm_common.model.states import Reason
+from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_slave.repair.advice import with_remaining_advice
 from wheelfarm_slave.repair.changes import Change, describe
 from wheelfarm_slave.repair.outcomes import Outcome
@@ -266,9 +267,10 @@ def _warn_of_lost_features(step: Step, features: tuple[str, ...], failure: Outco
     lost = [package for package in features if package not in had]
     if not lost or not step.outcome.wheels or failure is None or failure.diagnosis is None:
         return step
-    warning = (
+    warning = WheelWarning(
+        WarningCode.ABSENT_FEATURE,
         f"It was built without {', '.join(lost)}, which a full build has, and so may lack features. "
-        f"The full build failed: {failure.diagnosis.summary} A recipe can add what that build needs."
+        f"The full build failed: {failure.diagnosis.summary} A recipe can add what that build needs.",
     )
     return replace(step, outcome=replace(step.outcome, warnings=(warning, *step.outcome.warnings)))
 

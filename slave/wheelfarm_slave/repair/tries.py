@@ -15,6 +15,7 @@ from wheelfarm_common.model.errors import InvalidWheelError
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import one_line
+from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_common.wheels.checks import NewerProcessorError
 from wheelfarm_slave.building.attempt import Attempt, PipResult
 from wheelfarm_slave.building.errors import BuildError, CorruptArchiveError, DownloadError, NoWheelError
@@ -180,12 +181,13 @@ class Tries:
             # The part that is missing may be an extension that failed quietly.
             self._attempt.log.note(unusable.summary)
             return Outcome(diagnosis=unusable, findings=findings, gaps=gaps)
-        warnings = tuple(one_line(warning) for each in verified for warning in each.judgement.warnings)
+        warnings = tuple(warning for each in verified for warning in each.judgement.warnings)
         warnings = (*gap_warnings(gaps), *warnings)
         if findings:
             self._attempt.log.note("The build passed, but left out an extension that did not compile.")
             diagnosis = explain(findings)
-            warnings = (f"An optional extension did not compile. {diagnosis.summary}", *warnings)
+            sentence = f"An optional extension did not compile. {diagnosis.summary}"
+            warnings = (WheelWarning(WarningCode.ABSENT_EXTENSION, sentence), *warnings)
             return Outcome(wheels, diagnosis, findings, warnings=warnings, gaps=gaps)
         # Only where an int is as wide as a Py_ssize_t can the macro be defined behind the code's back.
         is_32_bit = self._attempt.order.target.machine.debian == "armhf"

@@ -9,6 +9,7 @@ from wheelfarm_common.model.builds import Diagnosis, GivenWheel
 from wheelfarm_common.model.errors import InvalidWheelError
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import one_line
+from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_common.wheels.survey import Survey, is_sample, survey_wheel
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.errors import CorruptArchiveError
@@ -39,7 +40,8 @@ def examine(given: GivenWheel, attempt: Attempt) -> Examination:
             why = error.cause
         except LimitError as error:
             why = f"Loading it passed the limit of {error.exceeded}"
-    warning = one_line(f"{given.filename} was not examined, so it may need Debian packages. {why}.")
+    sentence = one_line(f"{given.filename} was not examined, so it may need Debian packages. {why}.")
+    warning = WheelWarning(WarningCode.NOT_CHECKED, sentence)
     return Examination(Judgement(attempt.order.recipe.runtime_packages, (warning,)))
 
 

@@ -13,6 +13,7 @@ from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
+from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_common.wheels.survey import Survey, library_stem
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.roots.debian_packaging import debian_packaging
@@ -33,7 +34,7 @@ _ABOUT_HARDWARE = re.compile(r"raspberry|\bpi\b|board|gpio|hardware|device|displ
 @dataclass(frozen=True)
 class Judgement:
     runtime_packages: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[WheelWarning, ...] = ()
     failures: tuple[str, ...] = ()
     """A line for each part that can't be loaded, in the loader's or Python's words."""
     diagnosis: Diagnosis | None = None
@@ -116,7 +117,12 @@ def judge(
     warnings += () if of_binaries.warnings else of_modules.warnings
     if settled.unsupplied and not of_modules.warnings:
         why = suppliers.error or "the target's archive has no package with it"
-        warnings.append(f"It looks for {settled.unsupplied[0].removesuffix('.*')}, and {why}.")
+        warnings.append(
+            _warn(
+                WarningCode.MISSING_LIBRARY,
+                f"It looks for {settled.unsupplied[0].removesuffix('.*')}, and {why}.",
+            )
+        )
     for step, load in settled.loads.items():
         if step.startswith("import:") and load.result is not Result.LOADED:
             attempt.log.note(f"{step.replace(':', ' ')}: {load.result}: {load.detail}")
@@ -125,7 +131,7 @@ def judge(
     strays = strays if is_ours or len(importable) == 1 else []
     judgement = Judgement(
         tuple(settled.packages),
-        tuple(map(one_line, warnings[:_MAX_WARNINGS])),
+        tuple(warnings[:_MAX_WARNINGS]),
         (*of_binaries.failures, *strays) or of_modules.failures,
         of_modules.diagnosis,
         starts,
@@ -139,7 +145,7 @@ def judge(
 def judge_binaries(
     binaries: Sequence[Binary], loads: Mapping[str, Load], borrowed: Collection[str], context: Context
 ) -> Judgement:
-    failures, warnings = [], dict[object, str]()
+    failures, warnings = [], dict[object, WheelWarning]()
     for binary in binaries:
         linked, imported = loads.get(_linking_step(binary)), loads.get(f"extension:{binary.module}")
         name, load = binary.module or str(binary.path), imported or linked
@@ -148,15 +154,27 @@ def judge_binaries(
             continue
         if linked is None or load is None:
             libraries = ", ".join(sorted(borrowed))
-            warnings[None] = f"What links with {libraries}, from a dependency, was not loaded."
+            warnings[None] = _warn(
+                WarningCode.NOT_CHECKED, f"What links with {libraries}, from a dependency, was not loaded."
+            )
         elif broken := [each for each in (linked, load) if each.result is Result.BROKEN]:
             failures.append(f"{binary.path}: {broken[0].detail}")
         elif load.result is Result.OBJECTS:
             warnings.setdefault(
-                load, f"{name} links, and objects to the machine that built it: {load.detail}"
+                load,
+                _warn(
+                    WarningCode.IMPORT_FAILS,
+                    f"{name} links, and objects to the machine that built it: {load.detail}",
+                ),
             )
         elif not _is_declared(load, context) and not split_off_package(load):
-            warnings.setdefault(load, f"{name} links, and its import needs the Python module {load.detail}.")
+            warnings.setdefault(
+                load,
+                _warn(
+                    WarningCode.MISSING_MODULE,
+                    f"{name} links, and its import needs the Python module {load.detail}.",
+                ),
+            )
     return Judgement((), tuple(warnings.values()), tuple(failures))
 
 
@@ -170,7 +188,12 @@ def _leniently(judgement: Judgement, binaries: Sequence[Binary], starts: bool) -
     failures = [line for line in judgement.failures if line.startswith(counted)]
     if failures and len(failures) == len(counted) and (modules or not starts):
         return judgement
-    return Judgement(warnings=(*(f"Can't load {line}" for line in failures[:3]), *judgement.warnings))
+    return Judgement(
+        warnings=(
+            *(_warn(WarningCode.UNLOADABLE_BINARY, f"Can't load {line}") for line in failures[:3]),
+            *judgement.warnings,
+        )
+    )
 
 
 def judge_modules(loads: Mapping[str, Load], context: Context) -> Judgement:
@@ -190,16 +213,22 @@ def judge_modules(loads: Mapping[str, Load], context: Context) -> Judgement:
     return Judgement(warnings=tuple(filter(None, warnings.values())))
 
 
-def _import_warning(name: str, load: Load, context: Context) -> str | None:
+def _import_warning(name: str, load: Load, context: Context) -> WheelWarning | None:
     if context.is_own_missing(load):
-        return f"{name} can't be imported, since the wheel lacks its own module {load.detail}."
+        return _warn(
+            WarningCode.MISSING_MODULE,
+            f"{name} can't be imported, since the wheel lacks its own module {load.detail}.",
+        )
     if load.result is Result.LACKS and not _is_declared(load, context):
-        return f"{name} needs the Python module {load.detail}, which its dependencies do not bring."
+        return _warn(
+            WarningCode.MISSING_MODULE,
+            f"{name} needs the Python module {load.detail}, which its dependencies do not bring.",
+        )
     is_about_a_library = load.result is Result.OBJECTS and _ABOUT_A_LIBRARY.search(load.detail)
     is_of_software = _FAULTS_OF_CODE.match(load.detail) or is_about_a_library
     is_faulty = is_of_software and not _ABOUT_HARDWARE.search(load.detail)
     if load.result is Result.BROKEN or is_faulty or _FAULTS_OF_LOADER.search(load.detail):
-        return f"{name} can't be imported on a fresh device: {load.detail}"
+        return _warn(WarningCode.IMPORT_FAILS, f"{name} can't be imported on a fresh device: {load.detail}")
     return None
 
 
@@ -215,10 +244,13 @@ def _linking_step(binary: Binary) -> str:
     return f"{'program' if binary.is_program else 'link'}:{binary.path}"
 
 
-def _page_size_warning(binaries: Sequence[Binary], target: Target) -> Iterator[str]:
+def _page_size_warning(binaries: Sequence[Binary], target: Target) -> Iterator[WheelWarning]:
     narrow = [binary for binary in binaries if binary.alignment < _PI_5_PAGE_BYTES]
     if narrow and target.architecture != "x86_64":
-        yield f"{narrow[0].path} is aligned for small pages, and may not load with a Pi 5's 16 KiB pages."
+        yield _warn(
+            WarningCode.SMALL_PAGES,
+            f"{narrow[0].path} is aligned for small pages, and may not load with a Pi 5's 16 KiB pages.",
+        )
 
 
 def _run_check(device: Device, packages: Sequence[str], attempt: Attempt) -> Diagnosis | None:
@@ -237,3 +269,7 @@ def _run_check(device: Device, packages: Sequence[str], attempt: Attempt) -> Dia
         tuple(lines[-5:]),
         "check",
     )
+
+
+def _warn(code: WarningCode, sentence: str) -> WheelWarning:
+    return WheelWarning(code, one_line(sentence))

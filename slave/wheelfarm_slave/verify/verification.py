@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelfarm_common.model.text import one_line
+from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_common.wheels.checks import CheckedWheel
 from wheelfarm_common.wheels.survey import survey_wheel
 from wheelfarm_slave.building.attempt import Attempt
@@ -50,7 +51,9 @@ def verify(
     order = attempt.order
     wheel, checked = check_and_tag(wheel, order, attempt.log.note)
     if not checked.has_files and not order.recipe.check:
-        warning = "The wheel holds no files, and only brings its dependencies."
+        warning = WheelWarning(
+            WarningCode.EMPTY_WHEEL, "The wheel holds no files, and only brings its dependencies."
+        )
         return Verification(wheel, checked, Judgement(order.recipe.runtime_packages, (warning,)))
     with tempfile.TemporaryDirectory(dir=attempt.slot.workspace) as scratch:
         device = Device(attempt, Path(scratch), checked.dependencies)
@@ -82,7 +85,11 @@ def verify(
         name = checked.adaptive_binaries[0]
         attempt.log.note(one_line(f"{name} has code for newer processors too, and chooses at run time"))
     warnings = [
-        f"{x} was built without PY_SSIZE_T_CLEAN, so some calls may raise SystemError." for x in int_lengths
+        WheelWarning(
+            WarningCode.INT_LENGTHS,
+            f"{x} was built without PY_SSIZE_T_CLEAN, so some calls may raise SystemError.",
+        )
+        for x in int_lengths
     ]
     return Verification(
         wheel,

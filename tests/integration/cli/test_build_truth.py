@@ -65,7 +65,8 @@ def test_built_pins_and_their_dependencies_need_no_upstream(workshop, tmp_path):
 
 def test_strict_fails_on_a_warning_alone(idle_workshop, farm):
     def answer(slave, assign):
-        slave.succeed(assign, warnings=("No WebP.",) * (assign.order.project == "partial"))
+        count = int(assign.order.project == "partial")
+        slave.succeed(assign, warnings=("No WebP.",) * count, warning_codes=("absent-feature",) * count)
 
     for name in ("whole", "partial"):
         idle_workshop.sdist(name)
@@ -73,7 +74,8 @@ def test_strict_fails_on_a_warning_alone(idle_workshop, farm):
         assert idle_workshop.run("add", "whole", "--strict").status == 0
         strict = idle_workshop.run("add", "whole", "partial", "--strict")
     assert strict.status == 1 and "these have one: partial 1.0" in strict.stderr
-    assert idle_workshop.run("build", "partial").status == 0
+    lenient = idle_workshop.run("build", "partial", "--json")
+    assert (lenient.status, lenient.results[0]["warning_codes"]) == (0, ["absent-feature"])
 
 
 def test_json_has_a_failed_row_for_each_refused_line(workshop, tmp_path):
