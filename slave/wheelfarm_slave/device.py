@@ -48,7 +48,7 @@ def run_on_device(
     mounts, environment = ([], {}) if offline else network_access()
     if wheels:
         mounts += [Mount(wheels, _WHEELS), _START]
-        command = ["python3", "-P", _START.destination, _WHEELS, *imports, "--", *command]
+        command = ["python3", "-I", _START.destination, _WHEELS, *imports, "--", *command]
     if folder:
         mounts.append(Mount(folder, str(folder.resolve()), writable=True))
     with Cache(cache) as held, closing(Downloads(upstream="")) as downloads:

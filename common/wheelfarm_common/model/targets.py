@@ -1,6 +1,7 @@
 """Targets: a distribution release on an architecture, and the tags and markers that follow from it."""
 
 import functools
+import itertools
 import re
 from dataclasses import dataclass, replace
 from urllib.parse import unquote
@@ -24,6 +25,7 @@ ARCHITECTURES = {
     "x86_64": Architecture("amd64", "x86_64-linux-gnu", "x86_64", None),
 }
 
+OLDEST_PYTHON_MINOR = 9
 _LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 _FOLDER_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,62}")
 
@@ -97,8 +99,8 @@ class Target:
         if self.python_archive and self.suite not in SUITES:
             raise ValueError(f"python_archive needs the suite {' or '.join(SUITES)}")
         # The slave's own scripts run on it.
-        if self.python_archive and int(self.python.split(".")[1]) < 11:
-            raise ValueError("python_archive needs Python 3.11 or later")
+        if int(self.python.split(".")[1]) < OLDEST_PYTHON_MINOR:
+            raise ValueError(f"the farm needs Python 3.{OLDEST_PYTHON_MINOR} or later, not {self.python}")
 
     @property
     def distribution(self) -> "Target":
@@ -181,16 +183,15 @@ def _allows(requires_python: str, python: str) -> bool:
         return True
 
 
-SUITES = {"bookworm": ("3.11.2", "2.36"), "trixie": ("3.13.5", "2.41")}
-"""The Python and glibc of each known distribution release."""
+SUITES = {
+    "bookworm": ("3.11.2", "2.36"),
+    "trixie": ("3.13.5", "2.41"),
+    "bullseye": ("3.9.2", "2.31"),
+    "forky": ("3.14.8", "2.43"),
+}
+"""The Python and glibc of each known distribution release. A line here makes it a built-in target."""
 
 BUILT_IN_TARGETS = {
     f"{suite}-{architecture}": Target(f"{suite}-{architecture}", suite, architecture, *SUITES[suite])
-    for suite, architecture in (
-        ("bookworm", "armv7l"),
-        ("trixie", "armv7l"),
-        ("bookworm", "aarch64"),
-        ("trixie", "aarch64"),
-        ("bookworm", "x86_64"),
-    )
+    for suite, architecture in (*itertools.product(SUITES, ("armv7l", "aarch64")), ("bookworm", "x86_64"))
 }

@@ -22,6 +22,8 @@ RESOLUTION_SECONDS = 600
 PIP_PREFIX = "/opt/pip"
 PIP_VERSION = "26.3.1"
 _PIP_SHA256 = "5a08f47025d7d2502ca1434017098ba9ad26ab253cbfde8065aa4accc0d22afb"
+# By Python, the last pip that runs on it. For 3.9 that is 26.0.1.post1.
+_OLDER_PIP_SHA256 = {"3.9": "656ce990e20e410ea2311d8a1ca96c12bba641766c749c7d96d7d3ac77e63a49"}
 _DEBIAN_PIP = "python3-pip-whl"
 
 
@@ -81,13 +83,15 @@ class Environments:
 
     def pip(self) -> Path:
         """A layer with the farm's own pip at `PIP_PREFIX`. An upstream that lacks it gets the target's."""
-        key = cache_key(_PIP_SHA256, self._roots.target.python_minor)
+        python = self._roots.target.python_minor
+        sha256 = _OLDER_PIP_SHA256.get(python, _PIP_SHA256)
+        key = cache_key(sha256, python)
         if layer := self._cache.find("installed", key):
             return layer
-        lacking = cache_key(self._upstream, to_json(self._roots.target), _PIP_SHA256)
+        lacking = cache_key(self._upstream, to_json(self._roots.target), sha256)
         if self._cache.recall(lacking, RESOLUTION_SECONDS) is None:
             for wheel in self._catalogue.candidates("pip"):
-                if ("sha256", _PIP_SHA256) in wheel.hashes:
+                if ("sha256", sha256) in wheel.hashes:
                     return self._layer(key, wheel, PIP_PREFIX)
             self._cache.remember(lacking, "")
         return own_pip(self._roots, PIP_PREFIX)
@@ -126,7 +130,9 @@ def own_pip(roots: Roots, prefix: str) -> Path:
     if bundled and (wheel := max(bundled.glob("pip-*.whl"), default=None)):
         key = cache_key(wheel.name, prefix, python)
     else:
-        root = roots.runtime([_DEBIAN_PIP])
+        # bullseye's pip is not whole without twenty other wheels.
+        supplier = roots.tools if roots.target.suite == "bullseye" else roots
+        root = supplier.runtime([_DEBIAN_PIP])
         wheel = max(
             file for layer in root.folders for file in layer.glob("usr/share/python-wheels/pip-*.whl")
         )

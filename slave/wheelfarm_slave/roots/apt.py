@@ -15,6 +15,7 @@ from wheelfarm_common.model.recipes import DEBIAN_PACKAGE
 from wheelfarm_common.model.targets import Archive, Target
 from wheelfarm_common.model.text import one_line, without_credentials
 from wheelfarm_slave.roots.cache import Cache, cache_key
+from wheelfarm_slave.roots.ended_suites import without_ended_suites
 from wheelfarm_slave.sandbox import machine
 from wheelfarm_slave.sandbox.host_programs import complaint, run_program
 
@@ -116,6 +117,7 @@ def _base_sources(target: Target) -> str:
 
 _CONTENTS_LIFETIME = 30 * 86400
 _RETRY_SECONDS = 3600
+_NOTICES = "notices"
 _CONTENTS_PLACES = {"Contents": "$(COMPONENT)/Contents-$(ARCHITECTURE)", "Flat": "Contents-$(ARCHITECTURE)"}
 _PLANNED_FILE = re.compile(r"^'.+' (\S+\.deb) \d+ ?(\S*)", re.MULTILINE)
 
@@ -145,6 +147,19 @@ class Apt:
         if not DEBIAN_PACKAGE.fullmatch(name):
             return False
         return f"Package: {name}" in self.query("show", "--no-all-versions", name).splitlines()
+
+    def version(self, name: str) -> str | None:
+        """The one that would be installed."""
+        found = re.search(r"^Version: (\S+)", self.query("show", "--no-all-versions", name), re.MULTILINE)
+        return found[1] if found else None
+
+    def notices(self) -> list[str]:
+        """How the archive has changed since the release was current. Nothing is fetched for this."""
+        generation = self._cache.newest_generation("lists", self._key)
+        state = self._cache.find("lists", f"{self._key}-{generation}")
+        if state is None or not (state / _NOTICES).exists():
+            return []
+        return (state / _NOTICES).read_text().splitlines()
 
     def names(self) -> frozenset[str]:
         """Those of all real packages."""
@@ -230,9 +245,15 @@ class Apt:
     def _update(self, what: str, options: list[str], state: Path, *, with_updates: bool = True) -> None:
         self._progress(f"fetching the {what} of {self._target.name}")
         write_apt_state(self._target, state, with_updates=with_updates)
-        result = _run_apt("apt-get", state, "update", "-opkgCacheFile::Generate=false", *options)
-        if result.returncode:
-            raise self._unreachable(result)
+        update = partial(_run_apt, "apt-get", state, "update", "-opkgCacheFile::Generate=false", *options)
+        sources = state / "etc/apt/sources.list"
+        while (result := update()).returncode:
+            change = without_ended_suites(sources.read_text(), self._target.suite, result.stdout)
+            if change is None:
+                raise self._unreachable(result)
+            sources.write_text(change.sources)
+            with (state / _NOTICES).open("a") as notices:
+                notices.writelines(f"{notice}\n" for notice in change.notices)
 
     def _download(self, packages: Sequence[str], status: Path | None, folder: Path) -> list[Path]:
         for stale in folder.glob("*.deb"):

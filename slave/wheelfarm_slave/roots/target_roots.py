@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.version import Version
+
 from wheelfarm_common.model.errors import TargetError
 from wheelfarm_common.model.targets import SUITES, PythonArchive, Target
 from wheelfarm_common.wheels.elf import read_elf
@@ -38,6 +40,7 @@ BUILD_PACKAGES = (
 """The compiler and its companions. Some are essential packages, which others use without saying so."""
 _CURRENT_RUST = frozenset({"cargo-web", "rustc-web"})
 _ARCHIVE_CHECK_SECONDS = 3600
+_TOOLS_SUITE = "bookworm"
 
 
 class Roots:
@@ -56,6 +59,7 @@ class Roots:
         self.progress = progress
         self.apt = Apt(target, cache, progress)
         self._stacked: dict[str, Root] = {}
+        self._announced: set[str] = set()
 
     def runtime(self, packages: Iterable[str] = ()) -> Root:
         """Python with no compiler and no headers, as on a user's device, plus the packages."""
@@ -63,7 +67,12 @@ class Roots:
 
     def build(self, packages: Iterable[str] = ()) -> Root:
         """The runtime root with a compiler and Python's headers, plus the packages."""
-        return self._with_python(self._with_packages(self._build, packages))
+        root = self._with_python(self._with_packages(self._build, packages))
+        for notice in self.apt.notices():
+            if notice not in self._announced:
+                self._announced.add(notice)
+                self.progress(notice)
+        return root
 
     @functools.cached_property
     def twin(self) -> "Roots | None":
@@ -81,6 +90,15 @@ class Roots:
         choices = [mirrored, debian] if target.suite in SUITES else [mirrored]
         twins = (Roots(each, self.cache, self.progress) for each in choices)
         return next((each for each in twins if each._has_python()), None)
+
+    @functools.cached_property
+    def tools(self) -> "Roots":
+        """Where the farm's own tools run: on this machine's architecture, with a Python that is recent."""
+        if Version(self._distribution.python) >= Version(SUITES[_TOOLS_SUITE][0]):
+            return self.twin or Roots(self._distribution, self.cache, self.progress)
+        architecture = (self.twin or self).target.architecture
+        target = Target(f"{_TOOLS_SUITE}-{architecture}", _TOOLS_SUITE, architecture, *SUITES[_TOOLS_SUITE])
+        return Roots(target, self.cache, self.progress)
 
     def has_package(self, name: str) -> bool:
         """Whether a root can have the package."""

@@ -7,6 +7,8 @@ that asked for each, and `stand-ins` lets an import go on past a dependency that
 The probe's own imports are few, since under emulation each one counts.
 """
 
+from __future__ import annotations
+
 import os
 import sys
 
@@ -155,7 +157,7 @@ class Probe:
             each in detail for each in _EXCUSED_SYSTEM_ERRORS
         )
         is_outdated = isinstance(error, SyntaxError) or (
-            isinstance(error, ImportError) and error.name in sys.stdlib_module_names
+            isinstance(error, ImportError) and is_from_standard_library(error)
         )
         if is_loaders or is_misbuilt or is_outdated:
             return "broken", detail
@@ -163,6 +165,13 @@ class Probe:
         if cause and (verdict := self.judge(cause))[0] == "lacks":
             return verdict
         return "objects", detail
+
+
+def is_from_standard_library(error: ImportError) -> bool:
+    """Python 3.9 has no list of its own modules."""
+    library = os.__file__.rpartition("/")[0]
+    places = (f"{library}/{error.name}.py", f"{library}/{error.name}/", f"{library}/lib-dynload/")
+    return error.name in sys.builtin_module_names or (error.path or "").startswith(places)
 
 
 def missing_submodule(error: ImportError) -> str | None:

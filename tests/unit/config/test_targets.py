@@ -103,7 +103,7 @@ def test_a_python_archive_gives_the_target_its_version_and_tags(load):
         (f'{OTHER}python_archive = "none.tar.gz"', "Can't read the python_archive"),
         (f'{OTHER}python_archive = "{OWN}/cpython-3.12.8+1-full.tar.zst"', "is a .zst file.*install_only"),
         (f'{OTHER}python_archive = "{OWN}/python.tar.gz"', 'add one like python = "3.12.8"'),
-        (f'{OTHER}python_archive = "{OWN}/cpython-3.9.2+1.tar.gz"', "Python 3.11 or later"),
+        (f'{OTHER}python_archive = "{OWN}/cpython-3.8.2+1.tar.gz"', "Python 3.9 or later"),
         (f'{OTHER}python_archive = "{OWN}/cpython-3.12.8+1.tar.gz#md5=0"', "only with #sha256="),
     ],
 )

@@ -3,6 +3,8 @@
 Arguments: the folder of wheels and requirements.txt, the projects to import, `--`, and the command.
 """
 
+from __future__ import annotations
+
 import os
 import signal
 import subprocess
@@ -49,7 +51,7 @@ def entry_modules(files: Iterable[PurePath]) -> list[str]:
 
 def import_error(module: str) -> str | None:
     """In a process of its own, so that a crash is reported and one import can't help another."""
-    command = [sys.executable, "-P", "-c", f"__import__({module!r})"]
+    command = [sys.executable, "-I", "-c", f"__import__({module!r})"]
     # A file, since a process that the module leaves running would hold a pipe open.
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         try:
@@ -86,7 +88,7 @@ def import_projects(names: Iterable[str]) -> bool:
 def main(folder: str, *rest: str) -> None:
     projects, command = rest[: rest.index("--")], rest[rest.index("--") + 1 :]
     options = ["--quiet", "--no-compile", "--no-index", "--find-links", folder, "--require-hashes"]
-    install = [sys.executable, "-P", "-m", "pip", "install", *options, "-r", f"{folder}/requirements.txt"]
+    install = [sys.executable, "-I", "-m", "pip", "install", *options, "-r", f"{folder}/requirements.txt"]
     if subprocess.call(install, stdin=subprocess.DEVNULL, stdout=sys.stderr):
         sys.exit("Error: pip could not install the wheels. Its message is above.")
     if not import_projects(projects):

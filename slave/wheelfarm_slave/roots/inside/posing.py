@@ -70,8 +70,10 @@ def pose(facts: dict[str, Any]) -> None:
 def make_way(reason: str) -> NoReturn:
     """Start again under emulation: this process if it has done nothing yet, and otherwise the whole build."""
     if not _has_acted and not _has_used_streams():
-        python = sys.orig_argv[0].replace("/native/", "/bin/") + _EMULATED
-        os.execve(python, [python, *sys.orig_argv[1:]], _first_environment)
+        with _open("/proc/self/cmdline", "rb") as command:  # Python 3.9 has no sys.orig_argv.
+            native, *arguments = os.fsdecode(command.read()).split("\0")[:-1]
+        python = native.replace("/native/", "/bin/") + _EMULATED
+        os.execve(python, [python, *arguments], _first_environment)
     try:
         with _open(_STOP_REQUEST, "w") as request:
             request.write(f"python\n{reason}")
@@ -127,7 +129,7 @@ class _Opener:
         self.__wrapped__ = _open
 
     def __call__(self, file: Any, *arguments: Any, **options: Any) -> Any:
-        is_interpreter = isinstance(file, str | os.PathLike) and os.fspath(file) == self._executable
+        is_interpreter = isinstance(file, (str, os.PathLike)) and os.fspath(file) == self._executable
         return _open(self._executable + _EMULATED if is_interpreter else file, *arguments, **options)
 
 
