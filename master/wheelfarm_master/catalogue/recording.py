@@ -15,6 +15,7 @@ from wheelfarm_master.catalogue.releases import (
     ReleaseRow,
     add_projects,
     mark_deleted,
+    mark_unlisted,
     read_releases,
     write_releases,
 )
@@ -31,6 +32,7 @@ _LOCK = (
     select(
         *projects.c["id", "name", "watched_targets", "deleted", "polled_at", "status", "status_reason"],
         *projects.c["private", "unconfirmed_since"],
+        func.coalesce(projects.c.source != bindparam("source"), False).label("has_other_source"),
         case((projects.c.source == bindparam("source"), projects.c.serial)).label("serial"),
     )
     .where(among(projects.c.name, "names"))
@@ -92,6 +94,8 @@ def record_pages(connection: Connection, source: str, pages: Sequence[Fetched]) 
         confirmations.append(confirmation)
         if listing and (listing != previous or confirmation["deleted"] != project.deleted):
             versions = changed_versions(previous, listing)
+            if project.has_other_source:
+                versions &= listing.releases.keys()
             changes.append(Change(project, previous, listing, versions, fetched.is_news))
     connection.execute(_CONFIRM, {"rows": json.dumps(confirmations), "ids": [row.id for row, _ in current]})
     if not changes:
@@ -135,6 +139,8 @@ def _judge(
         return listing, confirmed | {"deleted": False} if listing is fetched.page.listing else columns
     if not fetched.is_missing:
         return None, confirmed
+    if project.has_other_source:
+        return None, columns  # Only the upstream that listed a project can delete it.
     # The status stays: malware is quarantined first and deleted later.
     return previous and replace(previous, files=()), columns | {"deleted": previous is not None}
 
@@ -157,10 +163,12 @@ def _write_listings(connection: Connection, changes: Sequence[Change]) -> None:
 def _write_releases(connection: Connection, changes: Sequence[Change]) -> list[Change]:
     everything = read_watch_all(connection)
     rows = read_releases(connection, [change.project.id for change in changes])
-    listed, gone = [], []
+    listed, deleted, unlisted = [], list[int](), list[int]()
     for change in changes:
         project_id, releases = change.project.id, change.listing.releases
         if not change.listing.is_quarantined:
+            # Another upstream may never have had what it does not list.
+            gone = unlisted if change.project.has_other_source else deleted
             gone += [row.id for version, row in rows[project_id].items() if version not in releases]
         listed += [
             (project_id, release, _is_later(release, change, everything))
@@ -168,7 +176,8 @@ def _write_releases(connection: Connection, changes: Sequence[Change]) -> list[C
             if version in change.versions
         ]
     write_releases(connection, rows, listed)
-    mark_deleted(connection, gone)
+    mark_deleted(connection, deleted)
+    mark_unlisted(connection, unlisted)
     return [replace(change, releases=rows[change.project.id]) for change in changes]
 
 

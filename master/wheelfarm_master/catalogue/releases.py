@@ -129,6 +129,12 @@ def mark_deleted(connection: Connection, release_ids: Sequence[int]) -> None:
         connection.execute(_MARK_DELETED, {"ids": list(release_ids)})
 
 
+def mark_unlisted(connection: Connection, release_ids: Sequence[int]) -> None:
+    """Like imported releases, these can't count as deleted until upstream has listed them again."""
+    if release_ids:
+        connection.execute(update(releases).where(releases.c.id.in_(release_ids)).values(listed=False))
+
+
 def ensure_release(connection: Connection, name: str, version: Version) -> tuple[int, int]:
     """The ids of a project and its release, which upstream need not know. The name is normalised."""
     project_id = ensure_project(connection, name)

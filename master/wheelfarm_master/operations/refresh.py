@@ -48,6 +48,9 @@ def refresh_project(
         else:
             with farm.database.begin() as connection:
                 queue_changes(connection, farm.settings, record_pages(connection, client.url, [fetched]))
+                is_missing = fetched.is_missing and not is_private(connection, name)
+            if is_missing:
+                raise UnknownProjectError(name)
     with farm.database.connect() as connection:
         return recorded_project(connection, name)
 

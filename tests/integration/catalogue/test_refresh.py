@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 from packaging.version import Version
 
-from tests.support.upstream import Reply
+from tests.support.upstream import MockUpstream, Reply
 from tests.support.upstream_catalogue import query, releases
 from wheelfarm_master.catalogue.crawling import look_up
 from wheelfarm_master.catalogue.listings import stored_listing
@@ -125,6 +125,26 @@ def test_the_only_project_is_deleted_only_while_the_root_page_answers(upstream, 
     with pytest.raises(UnknownProjectError):
         refresh_project(farm, "demo")
     assert releases(farm, "deleted") == {"1.0": True, "2.0": True}
+
+
+@pytest.mark.parametrize("other_file", ["demo-3.0.tar.gz", "unrelated-1.0.tar.gz"])
+def test_another_upstream_deletes_nothing_that_the_first_listed(
+    upstream, environment, farm, demo, other_file
+):
+    with MockUpstream() as other:
+        other.add(other_file)
+        settings = load_settings(environment | {"WHEELFARM_UPSTREAM": other.url})
+        for _ in range(2):
+            with contextlib.suppress(UnknownProjectError):
+                found = refresh_project(replace(farm, settings=settings), "demo")
+                assert list(found.listing.releases) == [Version("3.0")]
+    assert not any(releases(farm, "deleted").values())
+    assert query(farm, "SELECT deleted FROM projects") == [(False,)]
+
+    refresh_project(farm, "demo")
+    upstream.delete("demo", "2.0")
+    refresh_project(farm, "demo")
+    assert [version for version, deleted in releases(farm, "deleted").items() if deleted] == ["2.0"]
 
 
 def test_a_mistyped_upstream_deletes_nothing(upstream, environment, farm, demo):
