@@ -22,12 +22,13 @@ from benchmarks.figures import show
 from benchmarks.repairs import Run
 from tests.support.slots import make_slot
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_common.protocol.tasks import BuildTask
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.environments import PIP_PREFIX
 from wheelfarm_slave.building.installation import site_packages
 from wheelfarm_slave.building.pip_run import linker_flags
 from wheelfarm_slave.device import network_access
-from wheelfarm_slave.pipeline import build
+from wheelfarm_slave.pipeline import run_task
 from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.runner import capture
 
@@ -66,7 +67,7 @@ def new_slot(folder, cache):
 def farm_build(order, slot):
     """The seconds that it took, and the wheel."""
     started = time.monotonic()
-    report = build(order, slot)
+    report = run_task(BuildTask(order), slot)
     seconds = time.monotonic() - started
     if not report.wheels:
         raise SystemExit(f"{order.project} did not build: {report.diagnosis or report.needs}")

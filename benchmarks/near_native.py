@@ -24,9 +24,10 @@ from benchmarks.figures import show
 from benchmarks.repairs import Run
 from tests.support.slots import NATIVE, make_slot
 from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.protocol.tasks import BuildTask
 from wheelfarm_master.config.loading import load_settings
 from wheelfarm_slave.building.attempt import Attempt
-from wheelfarm_slave.pipeline import build, prefetch
+from wheelfarm_slave.pipeline import prefetch, run_task
 from wheelfarm_slave.roots.native_tools import SWITCH
 
 DBUS = Recipe(debian_packages=("libdbus-1-dev", "libglib2.0-dev"))
@@ -65,14 +66,15 @@ def processor_seconds():
 def timed_build(run, order):
     """Build until nothing had to be made, fetched or repaired on the way."""
     prefetch(
-        order, make_slot(Path(tempfile.mkdtemp(dir=run.folder)), cache=run.settings.cache, farm=run.farm)
+        BuildTask(order),
+        make_slot(Path(tempfile.mkdtemp(dir=run.folder)), cache=run.settings.cache, farm=run.farm),
     )
     run.farm.stages.clear()
     for _ in range(3):
         folder = Path(tempfile.mkdtemp(dir=run.folder))
         slot = make_slot(folder, cache=run.settings.cache, farm=run.farm, cores=os.cpu_count())
         wall, processor = time.monotonic(), processor_seconds()
-        report = build(order, slot)
+        report = run_task(BuildTask(order), slot)
         wall, processor = time.monotonic() - wall, processor_seconds() - processor
         shutil.rmtree(slot.workspace, ignore_errors=True)
         if run.logs:

@@ -26,8 +26,9 @@ from tests.support.slots import LocalFarm, make_slot
 from wheelfarm_common.model.builds import BuildOrder, Sdist
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_common.protocol.tasks import BuildTask
 from wheelfarm_master.config.loading import load_settings
-from wheelfarm_slave.pipeline import build
+from wheelfarm_slave.pipeline import run_task
 from wheelfarm_slave.repair.changes import Change, describe
 
 
@@ -67,7 +68,7 @@ class Run:
             slot = make_slot(
                 Path(tempfile.mkdtemp(dir=self.folder)), cache=self.settings.cache, farm=self.farm
             )
-            report = build(order, slot)
+            report = run_task(BuildTask(order), slot)
             repairs += report.repairs
             shutil.rmtree(slot.workspace, ignore_errors=True)
             if self.logs:

@@ -13,54 +13,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from wheelfarm_common.diagnosis.findings import explain
-from wheelfarm_common.model.builds import BuildOrder, Diagnosis, MetadataReport, Snapshot, WheelFile
+from wheelfarm_common.model.builds import BuildOrder, Snapshot, WheelFile
 from wheelfarm_common.model.errors import MachineError
 from wheelfarm_common.model.records import from_json, to_json
-from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.targets import PythonArchive
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.protocol.enrolment import SlaveConfig
 from wheelfarm_common.protocol.messages import FoundWheels
+from wheelfarm_common.protocol.tasks import MetadataTask
 from wheelfarm_common.system import host
-from wheelfarm_slave.building.attempt import Attempt
-from wheelfarm_slave.building.errors import BuildError, DownloadError
-from wheelfarm_slave.building.own_sources import read_pip_report
+from wheelfarm_slave.building.errors import DownloadError
 from wheelfarm_slave.building.slot import Slot
-from wheelfarm_slave.repair.outcomes import Outcome, diagnose_error
-from wheelfarm_slave.repair.planning import Plan
-from wheelfarm_slave.repair.tries import Tries
-from wheelfarm_slave.sandbox.host_programs import remove_tree, writing_to
+from wheelfarm_slave.pipeline import run_task
+from wheelfarm_slave.sandbox.host_programs import remove_tree
 from wheelfarm_slave.sandbox.machine import check_machine
 from wheelfarm_slave.service.folders import AttemptFolder
-
-_NO_TAGS = Diagnosis(
-    Reason.INCOMPLETE_SDIST,
-    "Its version comes from a git repository, and the source has none.",
-    "Name a clone or a git URL instead, or state the version in pyproject.toml.",
-)
-
-
-def find_metadata(order: BuildOrder, slot: Slot) -> MetadataReport:
-    with writing_to(slot.workspace), Attempt(order, slot) as attempt:
-        try:
-            plan = Plan(attempt, attempt.sdist())
-        except BuildError as error:
-            return MetadataReport(diagnosis=diagnose_error(error))
-        tries, search = Tries(attempt, plan), plan.search(attempt.log.note)
-        while search.next_try is not None:
-            outcome = tries.build(search.next_try)
-            if metadata := read_pip_report(slot.workspace):
-                return MetadataReport(metadata)
-            failure = outcome if isinstance(outcome, Outcome) else Outcome()
-            # The repair for this gives the backend the version, which is what nobody knows here.
-            if any(finding.rule.name == "version-from-repository" for finding in failure.findings):
-                return MetadataReport(diagnosis=_NO_TAGS)
-            search.record(failure)
-        outcome = search.best.outcome
-        if outcome.needs and outcome.diagnosis is None:
-            return MetadataReport(needs=outcome.needs)
-        return MetadataReport(diagnosis=outcome.diagnosis or explain(outcome.findings))
 
 
 class _Command:
@@ -104,7 +71,7 @@ def main() -> None:
         if problems := check_machine():
             raise MachineError(str(problems[0]))
         slot = Slot("this machine", *places, host.cores(), memory_mb, cache_limit_mb, command)
-        ending = {"report": to_json(find_metadata(order, slot))}
+        ending = {"report": to_json(run_task(MetadataTask(order), slot))}
     except MachineError as error:
         ending = {"fault": one_line(str(error))}
     finally:

@@ -1,38 +1,31 @@
-"""One attempt at a job, from its order to its report: fetch, build, verify, repair, repeat."""
+"""One attempt at a task of any kind, from its order to its report."""
 
-import functools
-import hashlib
 import os
-import shutil
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from wheelfarm_common.diagnosis.findings import explain
-from wheelfarm_common.diagnosis.logs import verdict_note
-from wheelfarm_common.model.builds import BuildOrder, BuildReport, WheelFile
+from wheelfarm_common.model.builds import BuildReport
 from wheelfarm_common.model.errors import FarmError
-from wheelfarm_common.model.states import State
 from wheelfarm_common.model.text import one_line
+from wheelfarm_common.protocol.tasks import BuildTask, ExamineTask, MetadataTask, Task
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.downloads import Downloads
-from wheelfarm_slave.building.errors import BuildError
 from wheelfarm_slave.building.slot import Slot
 from wheelfarm_slave.building.source import keep_sdist
-from wheelfarm_slave.repair.changes import Change, whole_recipe
+from wheelfarm_slave.repair.changes import whole_recipe
 from wheelfarm_slave.repair.given_wheels import examine_first
-from wheelfarm_slave.repair.outcomes import BuiltWheel, Outcome, diagnose_error
 from wheelfarm_slave.repair.planning import Plan
-from wheelfarm_slave.repair.search import Step
-from wheelfarm_slave.repair.tries import Tries, Unverified
 from wheelfarm_slave.sandbox.host_programs import writing_to
-from wheelfarm_slave.verify.inventory import take_inventory
+from wheelfarm_slave.tasks.build import build_source
+from wheelfarm_slave.tasks.metadata import read_metadata
 
 
-def build(order: BuildOrder, slot: Slot) -> BuildReport:
+def run_task(task: Task, slot: Slot) -> BuildReport:
     """Run one attempt. Raises only MachineError, for which no package is to blame."""
-    with writing_to(slot.workspace), Attempt(order, slot) as attempt:
+    metadata_only = isinstance(task, MetadataTask)
+    with writing_to(slot.workspace), Attempt(task.order, slot, metadata_only=metadata_only) as attempt:
         repairs: list[str] = []
 
         def announce(sentence: str) -> None:
@@ -40,76 +33,28 @@ def build(order: BuildOrder, slot: Slot) -> BuildReport:
             attempt.log.note(repairs[-1])
             slot.farm.progress("repairing")
 
-        def build_sdist() -> BuildReport:
-            return _report(_best_try(attempt, announce), attempt)
-
-        report = (
-            examine_first(order.examine, attempt, announce, build_sdist) if order.examine else build_sdist()
-        )
+        report = _run_steps(task, attempt, announce)
         return replace(report, repairs=tuple(repairs), timings=dict(attempt.timings))
 
 
-def _best_try(attempt: Attempt, announce: Callable[[str], None]) -> Step:
-    """Fetch the sdist. Then build, verify and repair, until a wheel is good or no repair is left."""
-    try:
-        source = attempt.sdist()
-    except BuildError as error:
-        return Step(Change.from_recipe(attempt.order.learned), Outcome(diagnosis=diagnose_error(error)))
-    plan = Plan(attempt, source)
-    tries, search = Tries(attempt, plan), plan.search(announce)
-    while search.next_try is not None:
-        built = tries.build(search.next_try)
-        outcome = tries.verify(built) if isinstance(built, Unverified) else built
-        search.record(outcome)
-    return search.best
+def _run_steps(task: Task, attempt: Attempt, announce: Callable[[str], None]) -> BuildReport:
+    match task:
+        case BuildTask():
+            return build_source(attempt, announce)
+        case ExamineTask():
+            return examine_first(task.wheel, attempt, announce, lambda: build_source(attempt, announce))
+        case MetadataTask():
+            return read_metadata(attempt, announce)
 
 
-def _report(step: Step, attempt: Attempt) -> BuildReport:
-    outcome, note = step.outcome, attempt.log.note
-    report = functools.partial(
-        BuildReport,
-        learned=step.change.to_recipe(),
-        build_requirements=outcome.build_requirements,
-        debian_packages=outcome.debian_packages,
-    )
-    if outcome.wheels:
-        wheels = tuple(_deliver(wheel, attempt.slot) for wheel in outcome.wheels)
-        for warning in outcome.warnings:
-            note(f"warning: {warning}")
-        for wheel in wheels:
-            needs = (
-                f", which needs: apt install {' '.join(wheel.runtime_packages)}"
-                if wheel.runtime_packages
-                else ""
-            )
-            note(f"Built {wheel.filename}{needs}")
-        inventory = take_inventory(wheels, whole_recipe(attempt.order, step.change), attempt)
-        return report(State.BUILT, inventory=inventory, wheels=wheels, warnings=outcome.warnings)
-    if outcome.needs and outcome.diagnosis is None:
-        note(f"Waiting for the farm to build {', '.join(outcome.needs)}")
-        return report(State.WAITING, needs=outcome.needs)
-    diagnosis = outcome.diagnosis or explain(outcome.findings)
-    note(verdict_note(diagnosis))
-    return report(State.FAILED, diagnosis=diagnosis)
-
-
-def _deliver(wheel: BuiltWheel, slot: Slot) -> WheelFile:
-    destination = slot.output / wheel.path.name
-    with writing_to(slot.output):
-        shutil.move(wheel.path, destination)
-    with destination.open("rb") as file:
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    size = destination.stat().st_size
-    return WheelFile(destination.name, sha256, size, wheel.runtime_packages, wheel.requires_python)
-
-
-def prefetch(order: BuildOrder, slot: Slot) -> None:
-    """Put the order's sdist, root, layers and environment in the cache. No code of the package runs.
+def prefetch(task: Task, slot: Slot) -> None:
+    """Put a build's sdist, root, layers and environment in the cache. No code of the package runs.
 
     It writes in the slot's workspace but not in its log. A failure is left for the attempt to report.
     """
-    if order.examine:
+    if not isinstance(task, BuildTask):
         return
+    order = task.order
     with (
         suppress(FarmError),
         Attempt(order, replace(slot, log=Path(os.devnull))) as attempt,

@@ -1,6 +1,7 @@
-"""Each earlier release's home opens whole, its slave still builds, and all that it offered is there."""
+"""Each earlier release's home opens whole, its slave is told to upgrade, and all that it offered is there."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -12,7 +13,6 @@ from sqlalchemy import create_engine
 from tests.compatibility.observations import Installation, answers, fill_upstream, losses, offered
 from tests.compatibility.record import RELEASES
 from tests.support.commands import PROGRAMS, free_port, running
-from tests.support.projects import project_files, write_sdist
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -57,24 +57,23 @@ def test_the_home_opens_whole_and_every_route_and_json_key_gives_what_it_gave(up
     assert losses(observed["answers"], answers(upgraded)) == []
 
 
-def test_the_releases_slave_builds_for_todays_master_with_its_old_key(release, upgraded, upstream, tmp_path):
+def test_the_releases_slave_is_told_to_upgrade_and_todays_builds_with_its_key(release, upgraded, tmp_path):
     code = unpack(release / "slave.tar.xz", tmp_path / "released")
     address = f"127.0.0.1:{free_port()}"
     config = tmp_path / "home/pi-1.toml"
     config.write_text(re.sub(r"127\.0\.0\.1:\d+", address, config.read_text()))
-    upstream.add(write_sdist(tmp_path, "c-extension", "1.0", project_files("c-extension")))
+    slave = ["-m", "wheelfarm_slave", "--config", config]
+    variables = os.environ | upgraded.environment | {"PYTHONPATH": f"{code}/common:{code}/slave"}
     upgraded.run("poll")
-    variables = upgraded.environment | {"PYTHONPATH": f"{code}/common:{code}/slave"}
-    where = [sys.executable, "-c", "import wheelfarm_slave; print(wheelfarm_slave.__file__)"]
-    assert str(code) in subprocess.check_output(where, env=variables, text=True)
-    with (
-        upgraded.running("master", "--listen", address),
-        running(variables, "-m", "wheelfarm_slave", "--config", config, program="python"),
-    ):
-        results = upgraded.json("add", "pending", "c-extension", "linked", "--wait")
+    with upgraded.running("master", "--listen", address):
+        old = subprocess.run(
+            [sys.executable, *slave], env=variables, capture_output=True, text=True, timeout=120
+        )
+        assert (old.returncode, "Upgrade wheelfarm on the slave" in old.stderr) == (1, True), old.stderr
+        with running(upgraded.environment, *slave, program="python"):
+            results = upgraded.json("add", "pending", "linked", "--wait")
     assert [(each["name"], each["state"], each["slave"]) for each in results] == [
         ("pending", "built", "pi-1"),
-        ("c-extension", "built", "pi-1"),
         ("linked", "built", "local-1"),
     ]
 

@@ -19,11 +19,12 @@ from tests.support.slots import NATIVE, LocalFarm, make_slot
 from tests.support.upstream import MockUpstream
 from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.states import Reason
-from wheelfarm_slave import pipeline
-from wheelfarm_slave.pipeline import build
+from wheelfarm_common.protocol.tasks import BuildTask
+from wheelfarm_slave.pipeline import run_task
 from wheelfarm_slave.repair.changes import describe
 from wheelfarm_slave.repair.outcomes import BuiltWheel, Outcome
 from wheelfarm_slave.repair.tries import Tries, Unverified, failure_in, failure_to_load
+from wheelfarm_slave.tasks import build as build_task
 
 RECORDINGS = PACKAGES / "recordings"
 _HEADING = re.compile(r"^=== ([\w -]+) with: (.*)\n", re.MULTILINE)
@@ -67,7 +68,7 @@ class Builder:
         self.upstream.add(sdist)
         self.slot = make_slot(folder, farm=self.farm)
         url = f"{self.upstream.origin}/files/{sdist.name}"
-        report = build(order_for(sdist, url, self.upstream.url, target, **fields), self.slot)
+        report = run_task(BuildTask(order_for(sdist, url, self.upstream.url, target, **fields)), self.slot)
         if self._prints_logs:
             print(self.slot.log.read_text()[-20000:])
         return report
@@ -123,13 +124,13 @@ class _ReplayedTries:
 
 
 def replay(builder, project):
-    with mock.patch.object(pipeline, "Tries", lambda attempt, *_: _ReplayedTries(attempt, project)):
+    with mock.patch.object(build_task, "Tries", lambda attempt, *_: _ReplayedTries(attempt, project)):
         return builder(project)
 
 
 def record(builder, project):
     sections = []
-    with mock.patch.object(pipeline, "Tries", lambda *given: _RecordingTries(sections, *given)):
+    with mock.patch.object(build_task, "Tries", lambda *given: _RecordingTries(sections, *given)):
         report = builder(project)
     (RECORDINGS / f"{project}.txt").write_text("".join(sections))
     print(f"{project}: {report.state} after {len(sections)} tries", flush=True)

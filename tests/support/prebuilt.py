@@ -11,8 +11,9 @@ from tests.support.slots import NATIVE, LocalFarm, make_slot, shared_cache
 from tests.support.wheels import make_wheel
 from wheelfarm_common.model.builds import BuildOrder, GivenWheel, Sdist
 from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.protocol.tasks import ExamineTask
 from wheelfarm_slave.building.attempt import Attempt
-from wheelfarm_slave.pipeline import build
+from wheelfarm_slave.pipeline import run_task
 from wheelfarm_slave.roots.cache import Cache
 from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox.isolation import Mount
@@ -76,11 +77,9 @@ class Prebuilt:
         wheel = make_wheel(folder, "gadget", files=files, dependencies=dependencies, tag=tag)
         given = GivenWheel(wheel.name, *self._serve(wheel))
         source = Sdist(sdist.name, *self._serve(sdist)) if sdist else Sdist("", "")
-        order = BuildOrder(
-            "gadget", "1.0", NATIVE, source, self.upstream.url, recipe=Recipe(**recipe), examine=given
-        )
+        order = BuildOrder("gadget", "1.0", NATIVE, source, self.upstream.url, recipe=Recipe(**recipe))
         with _printing(slot.log):
-            return build(order, slot)
+            return run_task(ExamineTask(order, given), slot)
 
     def _serve(self, path):
         self.upstream.add(path)

@@ -14,7 +14,6 @@ from tests.support.commands import wait_for
 from tests.support.wheels import make_wheel
 from wheelfarm_common.model.addresses import Address
 from wheelfarm_common.model.builds import BuildReport, Diagnosis, Sdist, WheelFile
-from wheelfarm_common.model.features import FEATURES
 from wheelfarm_common.model.records import to_json
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import ARCHITECTURES
@@ -111,7 +110,6 @@ class FakeSlave:
     def connect(self, **fields):
         """Say hello until the master, which may not know the key yet, says welcome."""
         hello = {"instance": "first", "architectures": tuple(ARCHITECTURES), "slots": 1, "memory_mb": 1024}
-        hello["features"] = tuple(FEATURES)
 
         def is_answered():
             # Only a rejected socket takes nothing more. A second hello to a slow master would cost a job.

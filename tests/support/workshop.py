@@ -11,6 +11,7 @@ from tests.support.slaves import answering_slave, running_master
 from tests.support.wheels import make_wheel
 from wheelfarm_common.model.builds import BuildReport
 from wheelfarm_common.model.states import State
+from wheelfarm_common.protocol.tasks import ExamineTask
 from wheelfarm_master.cli.main import wheelfarm
 
 
@@ -35,10 +36,14 @@ class Workshop:
     def __init__(self, upstream, environment, folder):
         self.upstream = upstream
         self.built = []
-        self.orders = []
+        self.tasks = []
         self._environment = environment
         self._folder = folder
         self._plans = {}
+
+    @property
+    def orders(self):
+        return [task.order for task in self.tasks]
 
     def wheel(self, name, version="1.0", *dependencies, listed=None, **fields):
         """A release that upstream has a wheel of. `listed` spoils what its page says."""
@@ -57,8 +62,8 @@ class Workshop:
 
     def answer(self, slave, assign):
         order = assign.order
-        self.orders.append(order)
-        if order.examine and (order.project, order.version) not in self._plans:
+        self.tasks.append(assign.task)
+        if isinstance(assign.task, ExamineTask) and (order.project, order.version) not in self._plans:
             slave.finish(assign.attempt, BuildReport(State.UPSTREAM))
             return
         self.built.append(f"{order.project} {order.version}")

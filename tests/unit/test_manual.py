@@ -56,7 +56,7 @@ def test_every_key_of_a_recipe_is_listed():
 
 def test_every_message_is_listed_with_its_keys():
     for table, kinds in zip(
-        tables("protocol.md"), (messages.SLAVE_MESSAGES, messages.MASTER_MESSAGES), strict=True
+        tables("protocol.md")[:2], (messages.SLAVE_MESSAGES, messages.MASTER_MESSAGES), strict=True
     ):
         listed = {name: set(re.findall(r"\w+", cells.partition("|")[0])) for name, cells in table.items()}
         assert listed == {name: set(kind.__dataclass_fields__) for name, kind in kinds.items()}

@@ -97,6 +97,8 @@ class GivenWheel:
 
 @dataclass(frozen=True)
 class BuildOrder:
+    """What every task has: the source, the target, and how it may be built."""
+
     project: str
     version: str
     target: Target
@@ -113,13 +115,11 @@ class BuildOrder:
     refused_requirements: dict[str, str] = field(default_factory=dict)
     """Build requirements that this job waited for in vain, each with the reason."""
     pc_wheel: Sdist | None = None
-    """Upstream's compiled wheel of this release for a Linux PC, to compare with. A slave may ignore it."""
+    """Upstream's compiled wheel of this release for a Linux PC, to compare with."""
     period_tools_allowed: bool = True
     """False when a recipe says `period_tools = false`, so that no repair may turn them on."""
-    examine: GivenWheel | None = None
-    """A wheel to try first. The sdist, whose URL may then be empty, is built only if that one is no good."""
     updated_to: int = 0
-    """The roots should have the updates that the archives had at this Unix time. A slave may ignore it."""
+    """The roots should have the updates that the archives had at this Unix time."""
 
 
 @dataclass(frozen=True)
@@ -135,10 +135,20 @@ class Diagnosis:
 
 
 @dataclass(frozen=True)
+class SourceMetadata:
+    """As a project states it, and so not yet checked."""
+
+    name: str
+    version: str
+    requirements: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class BuildReport:
     """The end of an attempt: `built` with wheels, `failed` with a diagnosis, or `waiting` with needs.
 
-    It is `upstream` when the wheel that was to be examined will do.
+    It is `upstream` when the wheel that was to be examined will do. A metadata task is `built` with
+    metadata in place of wheels.
     """
 
     state: State
@@ -163,10 +173,12 @@ class BuildReport:
     runtime_packages: tuple[str, ...] = ()
     """What the examined wheel needs on a device."""
     inventory: Inventory | None = None
-    """What went into the wheels. An older slave sends none."""
+    """What went into the wheels."""
+    metadata: SourceMetadata | None = None
 
     def __post_init__(self) -> None:
-        content = {State.BUILT: self.wheels, State.FAILED: self.diagnosis, State.WAITING: self.needs}
+        made = self.wheels or self.metadata
+        content = {State.BUILT: made, State.FAILED: self.diagnosis, State.WAITING: self.needs}
         check_debian_packages(self.runtime_packages)
         if self.state is not State.UPSTREAM and not content.get(self.state):
             raise ValueError("a report is built with wheels, failed with a diagnosis or waiting with needs")
@@ -185,24 +197,6 @@ class BuildReport:
             warnings = list(map(WheelWarning, self.warning_codes, self.warnings))
         object.__setattr__(self, "warnings", tuple(warnings))
         object.__setattr__(self, "warning_codes", tuple(each.code for each in warnings))
-
-
-@dataclass(frozen=True)
-class SourceMetadata:
-    """As a project states it, and so not yet checked."""
-
-    name: str
-    version: str
-    requirements: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class MetadataReport:
-    """The answer to an order without a version. One of its parts is set, as in a BuildReport."""
-
-    metadata: SourceMetadata | None = None
-    diagnosis: Diagnosis | None = None
-    needs: tuple[str, ...] = ()
 
 
 MAX_SLOTS = 256

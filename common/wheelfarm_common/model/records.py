@@ -6,6 +6,7 @@ letters, so the hooks here make it strict.
 
 import dataclasses
 import math
+import types
 import typing
 from collections.abc import Callable
 from enum import Enum
@@ -101,6 +102,18 @@ def _record_hook(kind: Any) -> Hook:
     return lambda value, _: read(_expect(value, dict, "a table"), kind)
 
 
+def _is_choice_of_records(kind: Any) -> bool:
+    return isinstance(kind, types.UnionType) and all(map(dataclasses.is_dataclass, kind.__args__))
+
+
+def _chosen_record(value: Any, choice: Any) -> Any:
+    """One of several records, which differ in the default of their field `kind`."""
+    for record in choice.__args__:
+        if record.kind == _expect(value, dict, "a table").get("kind"):
+            return _CONVERTER.structure(value, record)
+    raise RecordError("expected a known kind")
+
+
 _origin: Callable[[Any], Any] = typing.get_origin
 _CONVERTER = cattrs.Converter()
 _CONVERTER.register_structure_hook(str, _text)
@@ -111,3 +124,4 @@ _CONVERTER.register_structure_hook(bytes, lambda value, _: _expect(value, bytes,
 _CONVERTER.register_structure_hook_func(lambda kind: _origin(kind) is tuple, _tuple)
 _CONVERTER.register_structure_hook_func(lambda kind: _origin(kind) is dict, _dict)
 _CONVERTER.register_structure_hook_factory(dataclasses.is_dataclass, _record_hook)
+_CONVERTER.register_structure_hook_func(_is_choice_of_records, _chosen_record)

@@ -6,7 +6,7 @@ docs/reference/protocol.md describes the conversation.
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from wheelfarm_common.model.builds import (
@@ -20,16 +20,13 @@ from wheelfarm_common.model.builds import (
 )
 from wheelfarm_common.model.errors import ProtocolError
 from wheelfarm_common.model.records import from_json, to_json
-from wheelfarm_common.model.states import Reason
+from wheelfarm_common.protocol.tasks import Task
 
-PROTOCOL = 1
+PROTOCOL = 2
 MAX_FRAME_BYTES = 2**20
 CHUNK_BYTES = 256 * 1024
 WINDOW_BYTES = 8 * CHUNK_BYTES
 """How much of one log or wheel may be on its way without an acknowledgement."""
-
-REASONS = tuple(reason.value for reason in Reason)
-_FIRST_REASONS = REASONS[: REASONS.index(Reason.LOST) + 1]
 
 
 class VersionMismatchError(ProtocolError):
@@ -69,8 +66,6 @@ class Hello:
     """Those that it still holds from an earlier connection."""
     vitals: Vitals = field(default_factory=Vitals)
     protocol: int = PROTOCOL
-    features: tuple[str, ...] = ()
-    """The optional parts of an order that it understands. model/features.py lists them."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.slots <= MAX_SLOTS or len(self.attempts) > MAX_SLOTS:
@@ -165,8 +160,6 @@ class Goodbye:
 class Welcome:
     name: str
     lease: float
-    reasons: tuple[str, ...] = _FIRST_REASONS
-    """The reasons that this master knows. One that lists none refuses a report with any later reason."""
 
 
 @dataclass(frozen=True)
@@ -185,15 +178,19 @@ class Pulse:
 @dataclass(frozen=True)
 class Assign:
     attempt: int
-    order: BuildOrder
+    task: Task
     memory_mb: int
+
+    @property
+    def order(self) -> BuildOrder:
+        return self.task.order
 
 
 @dataclass(frozen=True)
 class Upcoming:
     """A job that the slave is likely to get next. It may fetch what that needs."""
 
-    order: BuildOrder
+    task: Task
 
 
 @dataclass(frozen=True)
@@ -258,14 +255,6 @@ def encode(message: SlaveMessage | MasterMessage) -> list[bytes]:
     data = fields.pop("data", None)
     header = json.dumps({"type": _NAMES[type(message)], **to_json(fields)}, separators=(",", ":")).encode()
     return [header] if data is None else [header, data]
-
-
-def with_known_reason(finish: Finish, reasons: Sequence[str]) -> Finish:
-    """The result for a master that knows only these reasons. The summary and advice still say the rest."""
-    diagnosis = finish.report.diagnosis
-    if diagnosis is None or diagnosis.reason in reasons:
-        return finish
-    return replace(finish, report=replace(finish.report, diagnosis=replace(diagnosis, reason=Reason.UNKNOWN)))
 
 
 def parse_slave_message(frames: Sequence[bytes]) -> SlaveMessage:

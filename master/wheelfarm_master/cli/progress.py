@@ -84,7 +84,6 @@ _STALLS = (
     "paused",
     "no-slave",
     "no-large-slave",
-    "no-new-slave",
     "slave-paused",
     "slave-set-aside",
 )

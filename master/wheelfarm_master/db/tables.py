@@ -155,7 +155,6 @@ slaves = Table(
     Column("memory_mb", Integer, nullable=False, server_default="0"),
     # A messages.Vitals, from its latest heartbeat.
     Column("vitals", JSONB(none_as_null=True)),
-    words("features"),
 )
 
 jobs = Table(
@@ -179,8 +178,6 @@ jobs = Table(
     Column("turn", Integer, nullable=False, server_default="0"),
     Column("retries", Integer, nullable=False, server_default="0"),
     Column("min_memory_mb", Integer, nullable=False, server_default="0"),
-    # The features that its order needs, noted once a slave that lacks one has claimed it.
-    words("features"),
     # Of the operator's recipe at its last claim, or '' without one. NULL for jobs that predate the column.
     Column("recipe_digest", Text, server_default=""),
     moment("not_before"),
@@ -199,7 +196,6 @@ jobs = Table(
     CheckConstraint("newest OR finished_at IS NOT NULL", name="jobs_only_newest_open"),
     Index("jobs_newest", "release_id", "target", unique=True, postgresql_where=text("newest")),
     Index("jobs_claim", "target", "priority", "turn", "id", postgresql_where=text("state = 'queued'")),
-    Index("jobs_with_features", "target", postgresql_where=text("state = 'queued' AND features <> '{}'")),
     Index("jobs_project", "project_id"),
     Index("jobs_active", "state", postgresql_where=text("state IN ('waiting', 'building')")),
     Index("jobs_finished", "finished_at", postgresql_where=text("state IN ('built', 'failed')")),

@@ -1,4 +1,4 @@
-"""Claiming jobs for the slaves that have room, and writing each as an order."""
+"""Claiming jobs for the slaves that have room, and writing each as a task."""
 
 import itertools
 from collections.abc import Sequence
@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection, Engine
 
-from wheelfarm_common.model.builds import BuildOrder, Diagnosis, Sdist
+from wheelfarm_common.model.builds import Diagnosis, Sdist
 from wheelfarm_common.model.errors import UsageError
-from wheelfarm_common.model.features import required_features
+from wheelfarm_common.protocol.tasks import BuildTask, ExamineTask, Task
 from wheelfarm_master.catalogue.choice import pc_wheel
 from wheelfarm_master.catalogue.private_names import is_private
 from wheelfarm_master.config.recipe_files import operator_recipe
@@ -17,8 +17,7 @@ from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.queue.attempts import RETURNED, end_attempt, failed
 from wheelfarm_master.queue.build_orders import unusable_recipe, write_order
 from wheelfarm_master.queue.claims import Capacity, Claim, Job, claim_jobs, next_job
-from wheelfarm_master.queue.examinations import end_unexamined, has_slave_for
-from wheelfarm_master.queue.jobs import NO_SDIST, record_features, record_recipe
+from wheelfarm_master.queue.jobs import NO_SDIST, record_recipe
 from wheelfarm_master.queue.root_updates import updated_to
 
 
@@ -32,16 +31,16 @@ class FreeSlot:
 @dataclass(frozen=True)
 class Assignment:
     claim: Claim
-    order: BuildOrder
+    task: Task
 
     @property
     def min_memory_mb(self) -> int:
-        return max(self.claim.job.min_memory_mb, self.order.recipe.memory_mb or 0)
+        return max(self.claim.job.min_memory_mb, self.task.order.recipe.memory_mb or 0)
 
 
 @dataclass(frozen=True)
-class _WrittenOrder:
-    order: BuildOrder
+class _WrittenTask:
+    task: Task
     recipe_digest: str
 
 
@@ -81,19 +80,12 @@ class Assigner:
         job = claim.job
         if job.examine and job.examine.imported and is_private(connection, job.project):
             job = replace(job, sdist=None)
-        written = self._order(job)
+        written = self._task(job)
         if isinstance(written, Diagnosis):
             end_attempt(connection, claim, failed(written))
             return None
-        assignment, features = Assignment(claim, written.order), required_features(written.order)
-        lacking = features - capacity.features
-        if lacking and job.examine and not has_slave_for(connection, job.target, features):
-            end_unexamined(connection, claim, "Upgrade wheelfarm on the slaves, and ask for it again.")
-        elif lacking:
-            record_features(connection, job.id, features)
-            remark = f"its slave does not understand {', '.join(sorted(lacking))}"
-            end_attempt(connection, claim, RETURNED, remark=remark)
-        elif assignment.min_memory_mb > capacity.memory_mb:
+        assignment = Assignment(claim, written.task)
+        if assignment.min_memory_mb > capacity.memory_mb:
             too_large = replace(RETURNED, min_memory_mb=assignment.min_memory_mb)
             end_attempt(connection, claim, too_large, remark="its recipe asks for more memory")
         else:
@@ -104,8 +96,8 @@ class Assigner:
         announce(connection, Channel.QUEUE)
         return None
 
-    def _order(self, job: Job) -> _WrittenOrder | Diagnosis:
-        """The order for a job, or why there can be none."""
+    def _task(self, job: Job) -> _WrittenTask | Diagnosis:
+        """The task for a job, or why there can be none."""
         if job.sdist is None and job.examine is None:
             return NO_SDIST
         try:
@@ -113,15 +105,14 @@ class Assigner:
             order = write_order(self._settings, job, job.sdist or Sdist("", ""), recipe)
             if wheel := pc_wheel(job.upstream_wheels, order.target):
                 order = replace(order, pc_wheel=Sdist(wheel.filename, wheel.url, wheel.hashes))
-            order = replace(order, examine=job.examine, updated_to=self._updated_to)
-            return _WrittenOrder(order, recipe.digest)
+            order = replace(order, updated_to=self._updated_to)
+            task = ExamineTask(order, job.examine) if job.examine else BuildTask(order)
+            return _WrittenTask(task, recipe.digest)
         except UsageError as error:
             return unusable_recipe(job.project, error)
 
-    def peek(self, capacity: Capacity) -> BuildOrder | None:
+    def peek(self, capacity: Capacity) -> Task | None:
         with self._database.connect() as connection:
             job = next_job(connection, capacity)
-        written = job and self._order(job)
-        if isinstance(written, _WrittenOrder) and required_features(written.order) <= capacity.features:
-            return written.order
-        return None
+        written = job and self._task(job)
+        return written.task if isinstance(written, _WrittenTask) else None

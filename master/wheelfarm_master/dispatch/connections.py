@@ -8,24 +8,16 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from wheelfarm_common.model.errors import ProtocolError
-from wheelfarm_common.model.features import PRIVATE_NAMES
 from wheelfarm_common.protocol import messages
 from wheelfarm_common.protocol.messages import Refusal, VersionMismatchError
 from wheelfarm_master.dispatch.channel import Channel, Envelope
 from wheelfarm_master.dispatch.database_pool import DatabasePool
 from wheelfarm_master.dispatch.intake import Lose, Resume
 from wheelfarm_master.dispatch.leases import Leases
-from wheelfarm_master.dispatch.sessions import (
-    MAX_UNANSWERED,
-    Lease,
-    Session,
-    offered_targets,
-    usable_capacity,
-)
+from wheelfarm_master.dispatch.sessions import MAX_UNANSWERED, Lease, Session, offered_targets
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.reading import answer_wheel_request
-from wheelfarm_master.queue.attempts import take_back
-from wheelfarm_master.queue.claims import Claim, running_claims
+from wheelfarm_master.queue.claims import Capacity, Claim, running_claims
 from wheelfarm_master.queue.slaves import Enrolment, Presence, master_keys
 from wheelfarm_master.storage.s3 import StorageAwayError
 
@@ -109,10 +101,18 @@ class Connections:
             refusal = Refusal(str(error), final=isinstance(error, VersionMismatchError))
             if refusal.final:
                 log.warning("%s: %s", self.roster[envelope.key].name, error)
+                self._spawn(self._take_back_jobs(self.roster[envelope.key].name))
             if session:
                 self.send(session, refusal)
             else:
                 self.channel.send(envelope.route, refusal)
+
+    async def _take_back_jobs(self, slave: str) -> None:
+        """A slave with another protocol can't report on what it was given before an upgrade."""
+        claims = await self._database.query(lambda connection: running_claims(connection, slave=slave))
+        for attempt, (claim, _) in claims.items():
+            lease = self.leases.open(claim, claim.job.min_memory_mb)
+            self.leases.interrupt(lease, messages.HandBack(attempt, "its slave speaks another protocol"))
 
     def _greet(self, envelope: Envelope, hello: messages.SlaveMessage) -> None:
         if not isinstance(hello, messages.Hello):
@@ -121,18 +121,15 @@ class Connections:
         if earlier := self.sessions.get(name):
             same_process = earlier.hello.instance == hello.instance
             self.send(earlier, Refusal("It has connected again") if same_process else _REPLACED)
-        settings = self._farm.settings
-        targets, capacity = offered_targets(hello, settings), usable_capacity(hello, settings)
-        session = Session(envelope.route, envelope.key, name, hello, targets, capacity, hello.vitals)
+        capacity = Capacity(offered_targets(hello, self._farm.settings), hello.memory_mb)
+        session = Session(envelope.route, envelope.key, name, hello, capacity, hello.vitals)
         self._routes[session.route] = self.sessions[name] = session
         self._spawn(self._welcome(session))
 
     async def _welcome(self, session: Session) -> None:
         """Settle which attempts the slave still has, since either side may have restarted."""
         claims = await self._database.with_retries(lambda: self._claims_of(session))
-        if not self.send(
-            session, messages.Welcome(session.name, self._farm.settings.lease, messages.REASONS)
-        ):
+        if not self.send(session, messages.Welcome(session.name, self._farm.settings.lease)):
             return
         for attempt, (claim, instance) in claims.items():
             lease = self.leases.open(claim, max(session.share_mb, claim.job.min_memory_mb))
@@ -190,14 +187,6 @@ class Connections:
         self.unrecorded[session.name] = session.presence
         self.send(session, messages.Pulse())
 
-    async def _guard_private_name(self, session: Session, target: str) -> None:
-        """An older slave would also take the name from upstream. Its question does not say for which job."""
-        if PRIVATE_NAMES not in session.capacity.features:
-            claims = [lease.intake.claim for lease in session.leases.values()]
-            suspects = [claim for claim in claims if claim.job.target == target]
-            log.warning("%s is too old for a build that needs a private name. Upgrade it.", session.name)
-            await self._database.query(lambda connection: take_back(connection, suspects, PRIVATE_NAMES))
-
     async def _look_up(self, session: Session, question: messages.WheelRequest) -> messages.Answer:
         """The slave waits while the bucket is away, since an empty answer would fail its build."""
         while not session.closed:
@@ -212,10 +201,7 @@ class Connections:
 
     async def _answer(self, session: Session, question: messages.WheelRequest) -> None:
         try:
-            answer = await self._look_up(session, question)
-            if isinstance(question, messages.FindWheels) and getattr(answer, "private", False):
-                await self._guard_private_name(session, question.target)
-            self.send(session, answer)
+            self.send(session, await self._look_up(session, question))
         except OSError as error:
             log.error("Can't read a stored wheel: %s", error)
             self.send(session, messages.WheelData(question.request))

@@ -140,7 +140,7 @@ class Dispatcher:
         lease = self._connections.leases.open(claim, memory_mb)
         lease.hand_to(session)
         session.has_hint = False
-        if self._connections.send(session, messages.Assign(claim.attempt, assignment.order, memory_mb)):
+        if self._connections.send(session, messages.Assign(claim.attempt, assignment.task, memory_mb)):
             log.info("%s builds %s", session.name, _title(claim.job))
         else:
             self._connections.leases.post(
@@ -240,10 +240,10 @@ class Dispatcher:
         started = {each: min(lease.since for lease in each.leases.values()) for each in busy}
         session = min(filter(connections.takes_jobs, busy), key=started.__getitem__, default=None)
         if session and not session.has_hint and started[session] < a_while_ago:
-            order = await self._database.with_retries(
+            task = await self._database.with_retries(
                 lambda: self._assigner.peek(self._free_slot(session).capacity)
             )
-            session.has_hint = order is not None and connections.send(session, messages.Upcoming(order))
+            session.has_hint = task is not None and connections.send(session, messages.Upcoming(task))
 
 
 def _title(job: Job) -> str:

@@ -113,7 +113,7 @@ class Intake:
 
     def examine(self, finish: messages.Finish) -> Build:
         """Check the wheels that a result names. This changes nothing."""
-        self._require_log(finish)
+        self._require_whole(finish)
         job, wheels = self.claim.job, finish.report.wheels
         target = self._farm.settings.target(job.target)
         if len({wheel.filename for wheel in wheels}) < len(wheels):
@@ -155,12 +155,14 @@ class Intake:
         self.close()
         return messages.Accepted(self.claim.attempt)
 
-    def _require_log(self, finish: messages.Finish) -> None:
+    def _require_whole(self, finish: messages.Finish) -> None:
+        if finish.report.state is State.BUILT and not finish.report.wheels:
+            raise ProtocolError("A build's result has no wheels")
         if finish.log_size != self.log.received:
             raise ProtocolError("A result came before the whole of its log")
 
     def _finish(self, finish: messages.Finish) -> messages.MasterMessage:
-        self._require_log(finish)
+        self._require_whole(finish)
         report = finish.report
         if report.state is State.BUILT:
             self._finish_built(finish)

@@ -6,12 +6,10 @@ from collections.abc import Container
 from dataclasses import dataclass, field, replace
 
 from wheelfarm_common.model.errors import ProtocolError
-from wheelfarm_common.model.features import FEATURES
 from wheelfarm_common.protocol.messages import Hello, Vitals
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.dispatch.assignments import FreeSlot
 from wheelfarm_master.dispatch.intake import Intake, Step
-from wheelfarm_master.queue.build_orders import features_of_target
 from wheelfarm_master.queue.claims import Capacity
 from wheelfarm_master.queue.slaves import Presence
 
@@ -27,14 +25,6 @@ def offered_targets(hello: Hello, settings: Settings) -> tuple[str, ...]:
     )
 
 
-def usable_capacity(hello: Hello, settings: Settings) -> Capacity:
-    """A target whose every order needs a feature that the slave lacks is left out, so no claim scans it."""
-    features = frozenset(FEATURES.keys() & hello.features)
-    offered = map(settings.target, offered_targets(hello, settings))
-    targets = tuple(each.name for each in offered if features_of_target(settings, each) <= features)
-    return Capacity(targets, hello.memory_mb, features)
-
-
 @dataclass(eq=False)
 class Session:
     """One connection of one slave."""
@@ -43,7 +33,6 @@ class Session:
     key: str
     name: str
     hello: Hello
-    offered_targets: tuple[str, ...]
     capacity: Capacity
     vitals: Vitals
     heard: float = field(default_factory=time.monotonic)
@@ -73,16 +62,8 @@ class Session:
 
     @property
     def presence(self) -> Presence:
-        hello, features = self.hello, tuple(sorted(self.capacity.features))
-        return Presence(
-            self.name,
-            not self.closed,
-            self.offered_targets,
-            hello.slots,
-            hello.memory_mb,
-            self.vitals,
-            features,
-        )
+        hello, targets = self.hello, self.capacity.targets
+        return Presence(self.name, not self.closed, targets, hello.slots, hello.memory_mb, self.vitals)
 
 
 QueuedStep = tuple[Session | None, Step]

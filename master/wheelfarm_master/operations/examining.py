@@ -13,7 +13,6 @@ from sqlalchemy import Connection
 
 from wheelfarm_common.model.builds import GivenWheel
 from wheelfarm_common.model.errors import InvalidWheelError
-from wheelfarm_common.model.features import EXAMINE
 from wheelfarm_common.model.states import State
 from wheelfarm_common.wheels.survey import survey_wheel
 from wheelfarm_master.config.recipe_files import operator_recipe, shipped_recipe
@@ -77,7 +76,7 @@ def examine_import(farm: Farm, job_id: int) -> None:
     """For a wheel that has just been imported. With no slave at hand, it waits until someone asks for it."""
     with farm.database.connect() as connection:
         [result], seen = results_of(connection, [job_id]), read_examined(connection, job_id)
-        has_slave = examinations.has_slave_for(connection, result.target, [EXAMINE])
+        has_slave = examinations.has_slave_for(connection, result.target)
     if has_slave and _is_imported(result, seen):
         with contextlib.suppress(_NoSlaveError):
             _examine_imported(farm, result, seen, Priority.FRESH)
@@ -133,7 +132,7 @@ def _examine(
 
 def _lacks_slave(connection: Connection, target: str) -> bool:
     """With no master running, the command starts a farm of its own."""
-    return master_is_running(connection) and not examinations.has_slave_for(connection, target, ())
+    return master_is_running(connection) and not examinations.has_slave_for(connection, target)
 
 
 def _is_plain(wheel: Path) -> bool:

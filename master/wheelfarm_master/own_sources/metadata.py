@@ -13,7 +13,7 @@ from pathlib import Path
 
 from packaging.metadata import parse_email
 
-from wheelfarm_common.model.builds import BuildOrder, MetadataReport, SourceMetadata
+from wheelfarm_common.model.builds import BuildOrder, BuildReport, SourceMetadata
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.system.systemd import child_environment
@@ -77,7 +77,7 @@ class Sandbox:
     copy_blob: Callable[[str, Path], object]
     progress: Callable[[str], None]
 
-    def ask_backend(self, order: BuildOrder, folder: Path) -> MetadataReport:
+    def ask_backend(self, order: BuildOrder, folder: Path) -> BuildReport:
         """The log is `folder`/log. The two processes exchange one line of JSON at a time."""
         command = ["setpriv", "--pdeathsig", "TERM", sys.executable, "-P", "-m", "wheelfarm_slave.metadata"]
         with subprocess.Popen(
@@ -93,7 +93,7 @@ class Sandbox:
                 process.stdin.flush()
                 match json.loads(process.stdout.readline() or "{}"):
                     case {"report": report}:
-                        return from_json(MetadataReport, report)
+                        return from_json(BuildReport, report)
                     case {"progress": stage}:
                         self.progress(stage)
                         answer = None

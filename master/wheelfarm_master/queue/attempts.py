@@ -14,7 +14,7 @@ from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.db.prepared import Prepared
 from wheelfarm_master.db.tables import attempts
 from wheelfarm_master.queue.claims import Claim, Job
-from wheelfarm_master.queue.jobs import Priority, record_features
+from wheelfarm_master.queue.jobs import Priority
 from wheelfarm_master.queue.learned_recipes import remember_recipe
 
 MAX_RETRIES = 4
@@ -210,15 +210,6 @@ def cancel_attempts(connection: Connection, job_ids: Sequence[int]) -> None:
         .values(outcome="cancelled", finished_at=func.now(), stage=None)
     )
     announce(connection, Channel.CONTROL)
-
-
-def take_back(connection: Connection, claims: Sequence[Claim], feature: str) -> None:
-    """Return running jobs to the queue, for a slave that has this feature."""
-    for claim in sorted(claims, key=lambda claim: claim.job.id):
-        if end_attempt(connection, claim, RETURNED, remark=f"its slave does not understand {feature}"):
-            record_features(connection, claim.job.id, [feature])
-    announce(connection, Channel.CONTROL)
-    announce(connection, Channel.QUEUE)
 
 
 def times_returned(connection: Connection, job: Job) -> int:

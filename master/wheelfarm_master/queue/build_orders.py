@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from wheelfarm_common.model.builds import BuildOrder, Diagnosis, Sdist
 from wheelfarm_common.model.errors import UsageError
-from wheelfarm_common.model.features import required_features
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.targets import Target
@@ -29,13 +28,8 @@ def _bare_order(settings: Settings, target: Target, project: str, version: str, 
     return BuildOrder(project, version, target, sdist, upstream="", recipe=recipe, limits=settings.limits)
 
 
-def features_of_target(settings: Settings, target: Target) -> frozenset[str]:
-    """The features that every order for the target needs, whatever the release."""
-    return required_features(_bare_order(settings, target, "", "", Sdist("", "")))
-
-
 def write_metadata_order(settings: Settings, target: Target, project: str, sdist: Sdist) -> BuildOrder:
-    """An order without a version, which asks only for a snapshot's metadata. The project may be unknown."""
+    """The order of a metadata task. The version is unknown, and the project may be too."""
     order = _bare_order(settings, target, project, "", sdist)
     recipe = operator_recipe(settings, project, "0", target.name).recipe if project else Recipe()
     return replace(order, recipe=order.recipe | recipe, upstream=settings.upstream, released=int(time.time()))

@@ -26,7 +26,6 @@ class Capacity:
 
     targets: tuple[str, ...]
     memory_mb: int
-    features: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -61,15 +60,13 @@ class Claim:
 # The claim is raw and prepared for the `dispatch` and `scale` benchmarks. The peek and the list of running
 # claims share its parts, so that all three describe a job alike.
 # One index probe for each target, whatever the length of the queue. The inner limit is for the planner, which
-# would take an unknown one for a tenth of the table. So is the coalesce around the features: it takes a bare
-# `<@` to match almost nothing, and might then sort the whole queue.
+# would take an unknown one for a tenth of the table.
 _NEXT = f"""
     SELECT head.id FROM unnest(CAST(:targets AS text[])) AS offered(target), LATERAL (
         SELECT * FROM (
             SELECT id, priority, turn FROM jobs
             WHERE state = 'queued' AND target = offered.target AND priority BETWEEN :first AND :last
-              AND min_memory_mb <= :memory_mb AND coalesce(features <@ CAST(:features AS text[]), true)
-              AND coalesce(not_before <= now(), true)
+              AND min_memory_mb <= :memory_mb AND coalesce(not_before <= now(), true)
             ORDER BY priority, turn, id LIMIT {BACKLOG_SHARE} {{locking}}
         ) AS front LIMIT :count
     ) AS head
@@ -111,7 +108,6 @@ _CLAIM = Prepared(
     """,
     targets="text[]",
     memory_mb="int",
-    features="text[]",
     first="smallint",
     last="smallint",
     count="int",
@@ -173,7 +169,7 @@ def running_attempts(connection: Connection) -> set[int]:
 
 def _bounds(capacity: Capacity, first: Priority, last: Priority, count: int = 1) -> dict[str, object]:
     bounds = {"memory_mb": capacity.memory_mb, "first": int(first), "last": int(last), "count": count}
-    return {"targets": list(capacity.targets), "features": list(capacity.features), **bounds}
+    return {"targets": list(capacity.targets), **bounds}
 
 
 def _learned(row: Row[Any]) -> Recipe:

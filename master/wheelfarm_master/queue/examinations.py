@@ -4,7 +4,6 @@ Such a job has already ended as `upstream` or `built`. It is opened again with t
 column, and ends as before if the wheel will do. Otherwise the same attempt builds the sdist.
 """
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, exists, select, update
@@ -63,7 +62,7 @@ def mark_plain(connection: Connection, seen: Examined, wheel: GivenWheel, recipe
 
 def queue_examination(connection: Connection, seen: Examined, wheel: GivenWheel, priority: Priority) -> None:
     if _lock_unchanged(connection, seen):
-        change = update(jobs).filter_by(id=seen.job_id).values(examine=to_json(wheel), features=[], retries=0)
+        change = update(jobs).filter_by(id=seen.job_id).values(examine=to_json(wheel), retries=0)
         connection.execute(
             change.values(state=State.QUEUED.value, priority=priority, note=None, finished_at=None)
         )
@@ -73,7 +72,7 @@ def queue_examination(connection: Connection, seen: Examined, wheel: GivenWheel,
 def hurry_examination(connection: Connection, seen: Examined) -> None:
     if _lock_unchanged(connection, seen):
         change = update(jobs).filter_by(id=seen.job_id)
-        connection.execute(change.values(priority=Priority.OPERATOR, not_before=None, features=[]))
+        connection.execute(change.values(priority=Priority.OPERATOR, not_before=None))
         announce(connection, Channel.QUEUE)
 
 
@@ -82,7 +81,7 @@ def build_instead(connection: Connection, seen: Examined) -> None:
     if _lock_unchanged(connection, seen):
         cancel_attempts(connection, [seen.job_id])
         change = update(jobs).filter_by(id=seen.job_id)
-        connection.execute(change.values(state=State.QUEUED.value, examine=None, forced=True, features=[]))
+        connection.execute(change.values(state=State.QUEUED.value, examine=None, forced=True))
         announce(connection, Channel.QUEUE)
 
 
@@ -114,8 +113,8 @@ def unexamined_warning(why: str) -> WheelWarning:
     return WheelWarning(WarningCode.NOT_CHECKED, sentence)
 
 
-def has_slave_for(connection: Connection, target: str, features: Collection[str]) -> bool:
-    """Whether a slave that could take such a job is connected."""
+def has_slave_for(connection: Connection, target: str) -> bool:
+    """Whether a slave for the target is connected."""
     able = select(slaves.c.name).where(slaves.c.connected, ~slaves.c.revoked, ~slaves.c.draining)
-    able = able.where(slaves.c.targets.contains([target]), slaves.c.features.contains(sorted(features)))
+    able = able.where(slaves.c.targets.contains([target]))
     return connection.scalar(able.limit(1)) is not None

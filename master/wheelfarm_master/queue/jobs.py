@@ -99,7 +99,6 @@ _PROMOTE = _NEWEST.where(
     turn=_NEW.c.turn,
     not_before=None,
     min_memory_mb=case((_BY_OPERATOR, 0), else_=jobs.c.min_memory_mb),
-    features=case((~_BY_OPERATOR, jobs.c.features), else_="{}"),
 )
 
 
@@ -140,11 +139,6 @@ def return_to_queue(connection: Connection, job_id: int) -> None:
     """For an open job that has no running attempt."""
     connection.execute(update(jobs).filter_by(id=job_id).values(state=State.QUEUED.value))
     announce(connection, Channel.QUEUE)
-
-
-def record_features(connection: Connection, job_id: int, features: Collection[str]) -> None:
-    """From now on, claims pass the job over for a slave that lacks one of these."""
-    connection.execute(update(jobs).filter_by(id=job_id).values(features=sorted(features)))
 
 
 def record_recipe(connection: Connection, job_id: int, digest: str) -> None:

@@ -118,10 +118,9 @@ class Presence:
     slots: int
     memory_mb: int
     vitals: Vitals
-    features: tuple[str, ...] = ()
 
 
-_REPORTED = slaves.c["connected", "targets", "slots", "memory_mb", "vitals", "features"]
+_REPORTED = slaves.c["connected", "targets", "slots", "memory_mb", "vitals"]
 _SEEN = json_rows("seen", slaves.c.name, *_REPORTED)
 _RECORD_PRESENCE = (
     update(slaves)

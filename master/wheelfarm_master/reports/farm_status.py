@@ -26,7 +26,6 @@ from wheelfarm_master.db import tables
 from wheelfarm_master.db.leadership import master_is_running
 from wheelfarm_master.db.state import read_state
 from wheelfarm_master.index.stored_wheels import damaged_filenames
-from wheelfarm_master.queue.build_orders import features_of_target
 from wheelfarm_master.reports.activity import MINUTE, Period, periods
 from wheelfarm_master.reports.job_lists import JobLine, running_jobs
 
@@ -58,7 +57,6 @@ class SlaveReport:
     vitals: Vitals | None
     """None while it is not connected: old readings would mislead."""
     jobs: tuple[JobLine, ...]
-    features: frozenset[str] = frozenset()
 
     @property
     def paused_targets(self) -> dict[str, str]:
@@ -104,7 +102,6 @@ def slave_reports(connection: Connection, master_running: bool) -> tuple[SlaveRe
                 seen_at=row.seen_at,
                 vitals=vitals,
                 jobs=tuple(running[row.name]),
-                features=frozenset(row.features),
             )
         )
     return tuple(reports)
@@ -143,7 +140,7 @@ class Stranded:
     memory_mb: int | None = None
     """What the smallest of them needs, when memory is what the target's slaves lack."""
     features: tuple[str, ...] = ()
-    """What they need that the target's slaves do not understand."""
+    """Always empty. Programs that read `status --json` may expect the key."""
 
 
 @dataclass(frozen=True)
@@ -186,25 +183,12 @@ def _poll(connection: Connection) -> Poll | None:
     return Poll(finished, state.get("error"), state.get("done") or 0, state.get("total") or 0)
 
 
-_DEMANDS = tables.jobs.c["min_memory_mb", "features"]
-_DEMANDING_JOBS = (
-    select(func.count(), *_DEMANDS)
+_LARGE_JOBS = (
+    select(func.count().label("jobs"), func.min(tables.jobs.c.min_memory_mb).label("memory_mb"))
     .filter_by(state="queued", target=bindparam("target"))
-    # These are the conditions of the indexes `jobs_large` and `jobs_with_features`.
-    .where((_DEMANDS.min_memory_mb > 0) | (_DEMANDS.features != []))
-    .group_by(*_DEMANDS)
+    # The first condition is that of the index `jobs_large`.
+    .where(tables.jobs.c.min_memory_mb > 0, tables.jobs.c.min_memory_mb > bindparam("memory_mb"))
 )
-
-
-def _demanding_jobs(connection: Connection, target: str) -> list[tuple[int, int, frozenset[str]]]:
-    """The queued jobs that not every slave can take, in groups: their number, memory and features."""
-    rows = connection.execute(_DEMANDING_JOBS, {"target": target})
-    return [(row[0], row.min_memory_mb, frozenset(row.features)) for row in rows]
-
-
-def _lacking(features: frozenset[str], slaves: Sequence[SlaveReport]) -> frozenset[str]:
-    """What the slave that comes closest does not understand."""
-    return min((features - slave.features for slave in slaves), key=len)
 
 
 def _stranded(
@@ -217,20 +201,10 @@ def _stranded(
         if not able or target not in settings.targets:
             yield Stranded(target, queued)
             continue
-        always = features_of_target(settings, settings.target(target))
-        if lacking := _lacking(always, able):
-            yield Stranded(target, queued, features=tuple(sorted(lacking)))
-            continue
-        too_large, too_new = Counter[int](), Counter[frozenset[str]]()
-        for jobs, memory_mb, features in _demanding_jobs(connection, target):
-            if not (large := [slave for slave in able if slave.memory_mb >= memory_mb]):
-                too_large[memory_mb] += jobs
-            elif lacking := _lacking(features | always, large):
-                too_new[lacking] += jobs
-        if too_large:
-            yield Stranded(target, too_large.total(), min(too_large))
-        if too_new:
-            yield Stranded(target, too_new.total(), features=tuple(sorted(frozenset().union(*too_new))))
+        largest = max(slave.memory_mb for slave in able)
+        too_large = connection.execute(_LARGE_JOBS, {"target": target, "memory_mb": largest}).one()
+        if too_large.jobs:
+            yield Stranded(target, too_large.jobs, too_large.memory_mb)
 
 
 def farm_status(connection: Connection, settings: Settings) -> FarmStatus:

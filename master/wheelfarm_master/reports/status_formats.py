@@ -38,12 +38,6 @@ def _clause(text: str | None) -> str:
 
 def _of_queue(stranded: Stranded) -> Problem:
     cause = f"No slave can take {counted(stranded.jobs, 'queued job')} for {stranded.target}"
-    if stranded.features:
-        return Problem(
-            "no-new-slave",
-            f"{cause}: none that could build it understands {', '.join(stranded.features)}.",
-            "Upgrade wheelfarm on a slave.",
-        )
     if stranded.memory_mb is None:
         remedy = "Start or resume a slave that offers this target, or add one with `wheelfarm enroll`."
         return Problem("no-slave", f"{cause}.", remedy)

@@ -67,8 +67,9 @@ class Preparation:
 class Attempt:
     """Use it in a `with` block. What it takes from the cache can't be evicted until that ends."""
 
-    def __init__(self, order: BuildOrder, slot: Slot) -> None:
+    def __init__(self, order: BuildOrder, slot: Slot, *, metadata_only: bool = False) -> None:
         self.order = order
+        self._metadata_only = metadata_only
         self.slot = slot
         self.timings: dict[str, float] = {}
         self._deadline = time.monotonic() + (order.recipe.timeout or order.limits.timeout)
@@ -179,7 +180,11 @@ class Attempt:
             prepared = self.prepare(recipe, provided)
             self._runs += 1
             run = PipRun(
-                self.slot.workspace / f"try-{self._runs}", self.order, self.sdist(), recipe.config_settings
+                self.slot.workspace / f"try-{self._runs}",
+                self.order,
+                self.sdist(),
+                recipe.config_settings,
+                self._metadata_only,
             )
             pins = tuple(f"{name}=={version}" for name, version in prepared.environment.versions.items())
             added = tuple(f"{name}={version}" for name, version in prepared.toolbox.root.added.items())

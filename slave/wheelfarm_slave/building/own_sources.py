@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from wheelfarm_common.model.builds import BuildOrder, Snapshot, SourceMetadata
+from wheelfarm_common.model.builds import Snapshot, SourceMetadata
 from wheelfarm_common.wheels.archive import open_wheel
 from wheelfarm_common.wheels.checks import MAX_METADATA_BYTES
 from wheelfarm_common.wheels.retag import retag
@@ -45,10 +45,10 @@ def project_in(source: Source, snapshot: Snapshot | None) -> Source:
     return replace(project, build_system=parse_build_system(project.read("pyproject.toml")))
 
 
-def pip_command(order: BuildOrder, snapshot: Snapshot, archive: str) -> list[str]:
-    """The start of pip's arguments. An order without a version asks only for the metadata."""
+def pip_command(snapshot: Snapshot, archive: str, metadata_only: bool) -> list[str]:
+    """The start of pip's arguments."""
     url = f"file://{archive}" + (f"#subdirectory={snapshot.subdirectory}" if snapshot.subdirectory else "")
-    if order.version:
+    if not metadata_only:
         return ["wheel", url, "--wheel-dir", "/wheels"]
     return ["install", url, "--dry-run", "--ignore-installed", "--report", f"/{_REPORT}"]
 

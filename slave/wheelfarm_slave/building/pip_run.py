@@ -34,7 +34,7 @@ _FLAG_VARIABLES = ("WHEELFARM_DROP_FLAGS", "WHEELFARM_LAST_FLAGS")
 _JOB_VARIABLES = ("CMAKE_BUILD_PARALLEL_LEVEL", "CARGO_BUILD_JOBS", "NPY_NUM_BUILD_JOBS", "MAX_JOBS")
 
 
-def pip_arguments(order: BuildOrder, source: Source) -> list[str]:
+def pip_arguments(order: BuildOrder, source: Source, metadata_only: bool) -> list[str]:
     """pip checks an sdist's name and version only when it finds the sdist by them.
 
     It is given the file, since in a folder it overlooks all but .tar.gz and .zip.
@@ -43,7 +43,9 @@ def pip_arguments(order: BuildOrder, source: Source) -> list[str]:
     archive, snapshot = f"/sdist/{source.path.name}", order.sdist.snapshot
     release = [f"{order.project}=={order.version}", "--no-binary", order.project, "--find-links", archive]
     command, *wanted = (
-        pip_command(order, snapshot, archive) if snapshot else ["wheel", *release, "--wheel-dir", "/wheels"]
+        pip_command(snapshot, archive, metadata_only)
+        if snapshot
+        else ["wheel", *release, "--wheel-dir", "/wheels"]
     )
     return [
         *(command, "-v", "--no-deps", *wanted, "--no-index", "--use-pep517"),
@@ -92,6 +94,8 @@ class PipRun:
     order: BuildOrder
     source: Source
     config_settings: Mapping[str, Sequence[str]]
+    metadata_only: bool
+    """Whether pip stops once it has the metadata, and writes that as a report."""
 
     def prepare(
         self, compiled: Path, requirements: Sequence[str], versions: Mapping[str, str]
@@ -121,7 +125,7 @@ class PipRun:
             Mount(self.folder / "build", "/build", writable=True),
             Mount(self.folder / "wheels", "/wheels", writable=True),
             Mount(compiled, "/compiled", writable=True),
-            *([] if self.order.version else [report_mount(self.folder.parent)]),
+            *([report_mount(self.folder.parent)] if self.metadata_only else []),
         ]
 
     def wrap_programs(self, root: Root, variables: Mapping[str, str]) -> None:
@@ -141,7 +145,10 @@ class PipRun:
 
     def arguments(self) -> list[str]:
         settings = [f"{key}={value}" for key, values in self.config_settings.items() for value in values]
-        return [*pip_arguments(self.order, self.source), *(f"--config-settings={each}" for each in settings)]
+        return [
+            *pip_arguments(self.order, self.source, self.metadata_only),
+            *(f"--config-settings={each}" for each in settings),
+        ]
 
     def command(self, python: str) -> list[str]:
         return [python, "-IS", f"{_PROGRAMS}/run_pip.py", _PLAN, *self.arguments()]

@@ -85,7 +85,7 @@ class Attempts:
             case messages.Assign() if not held:
                 self._take(message)
             case messages.Upcoming():
-                self._fetch_ahead(messages.Assign(PREFETCH, message.order, self._memory_mb))
+                self._fetch_ahead(messages.Assign(PREFETCH, message.task, self._memory_mb))
             case messages.LogStored() if held:
                 held.delivery.log.acknowledge(message.offset)
             case messages.WheelStored() if held and message.sha256 in held.delivery.wheels:

@@ -40,7 +40,6 @@ class Link:
         """The connection and its monitor, or nothing between two tries."""
         self.is_up = False
         self.lease = 60.0
-        self._reasons = messages.REASONS
         self._deadline = 0.0
         self._failures = 0
         self._rejections = 0
@@ -48,8 +47,6 @@ class Link:
 
     def send(self, message: messages.SlaveMessage) -> None:
         """Dropped while the link is down. The next welcome is the cue to send again what matters."""
-        if isinstance(message, messages.Finish):
-            message = messages.with_known_reason(message, self._reasons)
         if self.is_up:
             self._put(message)
 
@@ -112,7 +109,7 @@ class Link:
             self._drop(message.cause)
             return None
         if isinstance(message, messages.Welcome):
-            self.is_up, self.lease, self._reasons = True, message.lease, message.reasons
+            self.is_up, self.lease = True, message.lease
             self._failures = self._rejections = 0
             self._said.clear()
             log.info("Connected to the master at %s, as %s", self._master, message.name)

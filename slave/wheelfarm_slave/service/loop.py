@@ -8,7 +8,6 @@ from pathlib import Path
 
 import zmq
 
-from wheelfarm_common.model.features import FEATURES
 from wheelfarm_common.protocol import messages
 from wheelfarm_common.protocol.enrolment import SlaveConfig
 from wheelfarm_common.protocol.messages import Vitals
@@ -128,5 +127,4 @@ class Slave:
             targets=self._config.targets,
             attempts=tuple(self._attempts.held),
             vitals=self._vitals(),
-            features=tuple(FEATURES),
         )

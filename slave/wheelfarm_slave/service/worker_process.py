@@ -1,7 +1,7 @@
 """The process that builds one attempt, or fetches ahead for one.
 
 A process of its own keeps the idle slave small, and lets a cancel take effect at once. Its standard input
-is a socket to the slave, on which it gets its order and sends protocol messages.
+is a socket to the slave, on which it gets its task and sends protocol messages.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ from wheelfarm_common.protocol import messages
 from wheelfarm_common.system import host
 from wheelfarm_slave.building.errors import DownloadError
 from wheelfarm_slave.building.slot import Slot
-from wheelfarm_slave.pipeline import build, prefetch
+from wheelfarm_slave.pipeline import prefetch, run_task
 from wheelfarm_slave.service.folders import AttemptFolder
 from wheelfarm_slave.service.workers import PREFETCH, Pipe
 
@@ -75,7 +75,7 @@ class RemoteFarm:
 
 def _build(assign: messages.Assign, slot: Slot, folder: AttemptFolder) -> messages.Finish | messages.HandBack:
     try:
-        report = build(assign.order, slot)
+        report = run_task(assign.task, slot)
         finish = messages.Finish(assign.attempt, report, folder.log.stat().st_size)
         folder.save_result(finish)
     except MachineError as error:
@@ -109,7 +109,7 @@ def main() -> None:
         farm=RemoteFarm(pipe, assign),
     )
     if assign.attempt == PREFETCH:
-        prefetch(assign.order, slot)
+        prefetch(assign.task, slot)
     else:
         pipe.send(_build(assign, slot, folder))
 

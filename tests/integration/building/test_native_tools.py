@@ -12,8 +12,9 @@ from tests.support.slots import NATIVE
 from tests.support.wheels import make_wheel
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_common.protocol.tasks import BuildTask
 from wheelfarm_slave.building.attempt import Attempt
-from wheelfarm_slave.pipeline import build
+from wheelfarm_slave.pipeline import run_task
 from wheelfarm_slave.roots.target_roots import Roots
 
 pytestmark = pytest.mark.emulated
@@ -115,7 +116,7 @@ def test_cmake_is_emulated_for_a_project_that_asks_it_about_the_processor(bench)
 
 def test_a_build_that_fails_with_native_tools_is_tried_without_and_remembers(bench):
     code = "assert open('/bin/sed', 'rb').read(19)[-1] == 40"
-    report = build(bench.order(code=code, target=ARMV7), bench.slot())
+    report = run_task(BuildTask(bench.order(code=code, target=ARMV7)), bench.slot())
     assert (len(report.wheels), dict(report.learned.environment)) == (1, {"WHEELFARM_NATIVE_TOOLS": "0"})
 
 

@@ -18,6 +18,7 @@ from tests.support.slots import NATIVE, shared_cache
 from wheelfarm_common.model.builds import Limits, Sdist
 from wheelfarm_common.model.errors import InvalidWheelError
 from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.protocol.tasks import BuildTask
 from wheelfarm_slave.building import environments
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.errors import DownloadError
@@ -180,7 +181,7 @@ def test_an_upstream_without_the_pinned_pip_gets_debians(bench, monkeypatch):
 
 def test_a_prefetched_job_needs_nothing_more_from_upstream(bench):
     order, spare = bench.order("pure-setuptools"), bench.slot()
-    prefetch(order, spare)
+    prefetch(BuildTask(order), spare)
     bench.upstream.requests.clear()
     assert bench.build(order).trial.wheels
     assert bench.upstream.requests == []

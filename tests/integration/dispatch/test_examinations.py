@@ -21,7 +21,7 @@ class Examining(Workshop):
     def answer(self, slave, assign):
         if (assign.order.project, assign.order.version) in self._plans:
             return super().answer(slave, assign)
-        self.orders.append(assign.order)
+        self.tasks.append(assign.task)
         return slave.finish(assign.attempt, BuildReport(State.UPSTREAM, runtime_packages=("libzbar0",)))
 
 
@@ -52,7 +52,7 @@ def test_what_wrappers_and_their_dependents_need_is_in_the_one_apt_line(shop):
     assert "sudo apt install libzbar0" in shop.run("build", "app", "--with-deps").stdout
     [row] = shop.run("build", "wrapper", "--json").results
     assert (row["state"], row["runtime_packages"], row["warnings"]) == ("upstream", ["libzbar0"], [])
-    assert [order.examine.filename for order in shop.orders] == ["wrapper-1.0-py3-none-any.whl"]
+    assert [task.wheel.filename for task in shop.tasks] == ["wrapper-1.0-py3-none-any.whl"]
 
 
 def test_a_usable_wheel_does_not_wait_for_a_slave_that_the_farm_lacks(idle, farm):
@@ -88,17 +88,6 @@ def test_a_wheel_that_was_built_instead_is_the_only_one_that_the_target_sees(sho
     assert listed == {"bookworm-armv7l": [], "trixie-armv7l": [f"fast-1.0-{COMPILED['tag']}.whl"]}
 
 
-def test_with_only_older_slaves_the_result_says_so_and_is_examined_later(idle, farm):
-    idle.wheel("wrapper", files=WRAPPER)
-    with idle.running(farm, features=()):
-        [row] = idle.run("build", "wrapper", "--json").results
-    assert (row["state"], idle.orders) == ("upstream", [])
-    assert "was not examined" in row["warnings"][0]
-    with idle.running(farm):
-        [row] = idle.run("build", "wrapper", "--json").results
-    assert (row["runtime_packages"], row["warnings"]) == (["libzbar0"], [])
-
-
 def test_a_slave_that_cannot_download_it_does_not_fail_the_wheel(shop):
     shop.wheel("wrapper", files=WRAPPER)
     shop.sdist("wrapper", fails=Reason.DOWNLOAD_FAILED)
@@ -113,7 +102,7 @@ def test_force_turns_a_waiting_examination_into_a_build(idle, farm):
     idle.run("add", "wrapper", "--force")
     with idle.running(farm):
         assert idle.run("build", "wrapper", "--json").states == ["wrapper 1.0 built"]
-    assert [order.examine for order in idle.orders] == [None]
+    assert [task.kind for task in idle.tasks] == ["build"]
 
 
 def test_a_watched_project_is_not_examined(shop):
@@ -135,8 +124,8 @@ def test_an_imported_wheel_is_examined_when_it_is_asked_for(idle, farm, tmp_path
         "imported",
         ["libzbar0"],
     )
-    [order] = idle.orders
-    assert (order.examine.imported.filename, order.sdist.url) == ("wrapper-1.0-py3-none-any.whl", "")
+    [task] = idle.tasks
+    assert (task.wheel.imported.filename, task.order.sdist.url) == ("wrapper-1.0-py3-none-any.whl", "")
 
 
 def test_a_running_farm_examines_an_import_at_once(shop, tmp_path):

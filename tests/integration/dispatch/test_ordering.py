@@ -54,7 +54,7 @@ def test_a_slave_gets_one_job_for_each_slot_and_a_hint_of_the_next(farm, connect
     jobs = [queue_job(farm, name) for name in "abc"]
     slave = connect(slots=2)
     assert [slave.take().memory_mb, slave.take().memory_mb] == [512, 512]
-    assert slave.expect(messages.Upcoming).order.project == "c"
+    assert slave.expect(messages.Upcoming).task.order.project == "c"
     assert result_of(farm, jobs[2]).state is State.QUEUED
 
 

@@ -15,7 +15,7 @@ def test_roots_are_due_once_a_period_and_after_the_command(farm, environment):
         enrol(farm, name, "127.0.0.1:1")
         queue_job(farm, name)
         [assignment] = assigner.fill([FreeSlot(name, "x", Capacity((farm.settings.default_target,), 1000))])
-        return assignment.order.updated_to
+        return assignment.task.order.updated_to
 
     started, week = int(time.time()), 7 * 86400
     scheduled = due_in_an_order_for("first")

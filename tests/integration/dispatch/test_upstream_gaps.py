@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.commands import wheelfarm_json
 from tests.support.site import serving
-from tests.support.slaves import queue_job, result_of, wait_for_state
+from tests.support.slaves import result_of
 from tests.support.wheels import make_elf, make_wheel
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason, State
@@ -95,16 +95,9 @@ def test_a_forced_build_without_an_sdist_does_not_deny_upstreams_wheel(upstream,
     assert ask(farm).state is State.UPSTREAM
 
 
-def test_a_build_that_needs_a_private_name_goes_to_a_slave_that_keeps_it_private(farm, connect):
+def test_a_slave_is_told_that_a_name_is_private(farm, connect):
     with farm.database.begin() as connection:
         make_private(connection, "tool")
-    job = queue_job(farm, "app")
-    for slave_name, hello in (("old", {"features": ()}), ("new", {})):
-        slave = connect(slave_name, **hello)
-        assign = slave.take()
-        slave.send(messages.FindWheels(1, assign.order.target.name, "tool"))
-        assert slave.expect(messages.FoundWheels).private
-        if slave_name == "old":
-            assert slave.expect(messages.Superseded).attempt == assign.attempt
-    slave.succeed(assign)
-    assert wait_for_state(farm, job, State.BUILT)
+    slave = connect()
+    slave.send(messages.FindWheels(1, farm.settings.default_target, "tool"))
+    assert slave.expect(messages.FoundWheels).private

@@ -9,7 +9,6 @@ from sqlalchemy import text
 from tests.support.commands import wait_for
 from tests.support.repositories import commit, pyproject, write_files
 from tests.support.wheels import make_wheel
-from wheelfarm_common.model.features import required_features
 from wheelfarm_common.model.states import Reason
 
 pytest_plugins = ["tests.support.workshop"]
@@ -31,7 +30,6 @@ def test_only_a_changed_folder_is_built_again_and_it_gets_the_next_tag(workshop,
     first = workshop.run(*arguments)
     assert (first.status, filenames(first)) == (0, ["driver-1.0-py3-none-any.whl"])
     assert "driver is now a private name" in first.stderr
-    assert required_features(workshop.orders[0]) == {"snapshots"}
     assert filenames(workshop.run(*arguments)) == filenames(first)
     assert workshop.run("build", "driver", "--json").states == ["driver 1.0 built"]
     # A later command is not told which file is the lock.

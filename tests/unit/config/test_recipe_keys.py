@@ -1,14 +1,11 @@
-"""Recipe keys that a file spells more freely than an order does, and that older slaves would ignore."""
+"""Recipe keys that a file spells more freely than an order does."""
 
 import pytest
 
-from wheelfarm_common.model.builds import BuildOrder, Sdist
 from wheelfarm_common.model.errors import UsageError
-from wheelfarm_common.model.features import required_features
 from wheelfarm_common.model.recipes import Patch
 from wheelfarm_master.config.recipe_files import operator_recipe
 from wheelfarm_master.config.settings import Settings
-from wheelfarm_master.queue.build_orders import features_of_target
 
 PATCH = "--- a/x\n+++ b/x\n@@ -1 +1 @@\n-a\n+é\n"
 
@@ -63,23 +60,3 @@ def test_a_check_may_be_indented(read):
 def test_a_wrong_value_is_named(read, text, patch, message):
     with pytest.raises(UsageError, match=message):
         read(text, patch)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        'patches = ["fix.patch"]',
-        'config_settings = {a = "b"}',
-        'runtime_packages = ["libzbar0"]',
-        'check = "import gadget"',
-        "bundle_libraries = true",
-    ],
-)
-def test_each_key_is_a_feature_that_a_slave_must_have(read, tmp_path, text):
-    order = BuildOrder("a", "1", Settings(tmp_path).target(), Sdist("", ""), "", recipe=read(text).recipe)
-    assert required_features(order) == {text.split()[0].replace("_", "-")}
-
-
-def test_the_setting_bundles_for_every_project(tmp_path):
-    settings = Settings(tmp_path, bundle_libraries=True)
-    assert features_of_target(settings, settings.target()) == {"bundle-libraries"}

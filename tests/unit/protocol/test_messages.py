@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wheelfarm_common.model.builds import BuildOrder, BuildReport, Diagnosis, Sdist, WheelFile
+from wheelfarm_common.model.builds import BuildOrder, BuildReport, Diagnosis, GivenWheel, Sdist, WheelFile
 from wheelfarm_common.model.errors import ProtocolError
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_common.protocol import messages
+from wheelfarm_common.protocol.tasks import BuildTask, ExamineTask, MetadataTask
 
 HASH = "ab" * 32
 WHEEL = WheelFile("a-1-py3-none-any.whl", HASH, 10, ("libasound2",))
@@ -44,9 +45,16 @@ def test_every_slave_message_comes_back_as_it_was_sent():
     assert [messages.parse_slave_message(messages.encode(each)) for each in FROM_SLAVE] == FROM_SLAVE
 
 
-def test_an_order_comes_back_as_it_was_sent():
-    assign = messages.Assign(7, ORDER, 512)
+@pytest.mark.parametrize("task", [BuildTask(ORDER), ExamineTask(ORDER, GivenWheel("w")), MetadataTask(ORDER)])
+def test_a_task_comes_back_as_it_was_sent(task):
+    assign = messages.Assign(7, task, 512)
     assert messages.parse_master_message(messages.encode(assign)) == assign
+
+
+@pytest.mark.parametrize("task", [{"kind": "dance"}, {}, "build"])
+def test_a_task_of_no_known_kind_is_refused(task):
+    with pytest.raises(ProtocolError, match="task: expected a"):
+        messages.parse_master_message([json.dumps({"type": "upcoming", "task": task}).encode()])
 
 
 def test_the_wire_format_is_stable():
@@ -60,7 +68,7 @@ def test_keys_of_a_newer_peer_are_ignored():
     assert messages.parse_slave_message([b'{"type":"goodbye","until":"soon"}']) == messages.Goodbye()
 
 
-@pytest.mark.parametrize(("protocol", "side"), [(0, "slave"), (2, "master")])
+@pytest.mark.parametrize(("protocol", "side"), [(1, "slave"), (3, "master")])
 def test_a_version_mismatch_names_the_side_to_upgrade(protocol, side):
     with pytest.raises(messages.VersionMismatchError, match=f"Upgrade wheelfarm on the {side}"):
         messages.parse_slave_message([json.dumps({"type": "hello", "protocol": protocol}).encode()])

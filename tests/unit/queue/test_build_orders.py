@@ -1,18 +1,13 @@
-import json
-
 import pytest
 
-from wheelfarm_common.model.builds import BuildOrder, BuildReport, Diagnosis, Sdist
+from wheelfarm_common.model.builds import BuildOrder, Sdist
 from wheelfarm_common.model.errors import UsageError
-from wheelfarm_common.model.features import required_features
 from wheelfarm_common.model.recipes import Recipe
-from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
-from wheelfarm_common.protocol import messages
 from wheelfarm_master.config import recipe_files
 from wheelfarm_master.config.recipe_files import WrittenRecipe, operator_recipe
 from wheelfarm_master.config.settings import Settings
-from wheelfarm_master.queue.build_orders import features_of_target, with_recipes
+from wheelfarm_master.queue.build_orders import with_recipes, write_metadata_order
 
 ORDER = BuildOrder("a", "1", BUILT_IN_TARGETS["bookworm-armv7l"], Sdist("a-1.tar.gz", ""), "")
 NONE, FORBIDDING = WrittenRecipe(), WrittenRecipe(forbids_period_tools=True)
@@ -28,11 +23,6 @@ def read(tmp_path):
         return operator_recipe(Settings(tmp_path), "my-lib", "1.0", "bookworm-armv7l")
 
     return read
-
-
-def test_a_plain_order_needs_no_feature(tmp_path):
-    assert required_features(ORDER) == frozenset()
-    assert not any(features_of_target(Settings(tmp_path), target) for target in BUILT_IN_TARGETS.values())
 
 
 def test_the_shipped_recipe_gives_way_to_the_learned_one_and_to_the_operators():
@@ -103,11 +93,6 @@ def test_every_shipped_recipe_is_valid_and_says_why_it_exists(tmp_path):
         assert file.read_text().startswith("#")
 
 
-def test_a_master_is_told_only_the_reasons_that_it_knows():
-    older = messages.parse_master_message([json.dumps({"type": "welcome", "name": "a", "lease": 1}).encode()])
-    finish = messages.Finish(
-        1, BuildReport(State.FAILED, diagnosis=Diagnosis(Reason.OUT_OF_DISK, "Full.")), 0
-    )
-    told = messages.with_known_reason(finish, older.reasons).report.diagnosis
-    assert (told, len(older.reasons)) == (Diagnosis(Reason.UNKNOWN, "Full."), 18)
-    assert messages.with_known_reason(finish, messages.REASONS) == finish
+def test_the_setting_bundles_for_every_project(tmp_path):
+    settings = Settings(tmp_path, bundle_libraries=True)
+    assert write_metadata_order(settings, settings.target(), "a", ORDER.sdist).recipe.bundle_libraries

@@ -1,0 +1,34 @@
+"""What a slave can be asked to do. Each task has an order, with the source, target, recipe and limits."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from wheelfarm_common.model.builds import BuildOrder, GivenWheel
+
+
+@dataclass(frozen=True)
+class BuildTask:
+    """Build the order's source into wheels."""
+
+    order: BuildOrder
+    kind: Literal["build"] = "build"
+
+
+@dataclass(frozen=True)
+class ExamineTask:
+    """Try a wheel that the farm did not build. If it is no good, build the order's source, if it has one."""
+
+    order: BuildOrder
+    wheel: GivenWheel
+    kind: Literal["examine"] = "examine"
+
+
+@dataclass(frozen=True)
+class MetadataTask:
+    """Ask a snapshot's backend for its name, version and dependencies. The order may lack the first two."""
+
+    order: BuildOrder
+    kind: Literal["metadata"] = "metadata"
+
+
+Task = BuildTask | ExamineTask | MetadataTask
