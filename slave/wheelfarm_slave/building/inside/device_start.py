@@ -51,7 +51,7 @@ def entry_modules(files: Iterable[PurePath]) -> list[str]:
 
 def import_error(module: str) -> str | None:
     """In a process of its own, so that a crash is reported and one import can't help another."""
-    command = [sys.executable, "-I", "-c", f"__import__({module!r})"]
+    command = [sys.executable, "-c", f"import sys; del sys.path[0]; __import__({module!r})"]
     # A file, since a process that the module leaves running would hold a pipe open.
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         try:
