@@ -80,6 +80,13 @@ groups:
         annotations:
           summary: Slave {{ $labels.slave }} has under 2 GiB free.
 
+      # Old releases keep their flaws, so only a rise is news.
+      - alert: WheelfarmNewAdvisories
+        expr: wheelfarm_advisories > min_over_time(wheelfarm_advisories[1d])
+        labels: {severity: warning}
+        annotations:
+          summary: More advisories apply than yesterday. `wheelfarm audit` says what to do.
+
       - record: wheelfarm:failure_share
         expr: |
           sum without (outcome) (wheelfarm_builds_last_hour{outcome="failed"})

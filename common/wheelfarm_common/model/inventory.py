@@ -1,4 +1,4 @@
-"""What went into a wheel, as its slave records it for audits: `wheelfarm list --links` and `sbom`."""
+"""What went into a wheel, as its slave records it for audits, bills of materials and provenance."""
 
 import re
 from dataclasses import dataclass, field
@@ -31,6 +31,12 @@ class Library:
     """The package's source package, which is what advisories name."""
     development_package: str | None = None
     """The one that had the static archive."""
+    source_version: str | None = None
+    """The source package's version, where it is not the package's."""
+
+    @property
+    def is_inside(self) -> bool:
+        return self.linkage in (Linkage.STATIC, Linkage.BUNDLED)
 
 
 @dataclass(frozen=True)
@@ -49,3 +55,24 @@ class Inventory:
 def original_name(bundled: str) -> str:
     """A bundled library's filename, without the hash that auditwheel and the farm put into it."""
     return _HASH_IN_NAME.sub("", bundled, count=1)
+
+
+# Those of the libraries that come with Python whose packages are not named after them.
+_IRREGULAR_PACKAGES = {
+    **dict.fromkeys(("libm", "libdl", "librt", "libpthread", "libutil", "libresolv", "libmvec"), "libc6"),
+    "libz": "zlib1g",
+    "libbz2": "libbz2-1.0",
+    "libcrypto": "libssl{}",
+    "libpanelw": "libncursesw{}",
+}
+
+
+def likely_package(filename: str) -> str | None:
+    """The package that Debian's policy would name after a shared library: libfoo2 for libfoo.so.2."""
+    match = re.fullmatch(r"(lib.+?)\.so\.(\d+)[.\d]*", filename)
+    if match is None:
+        return None
+    stem, major = match[1].lower().replace("_", "-"), match[2]
+    if stem in _IRREGULAR_PACKAGES:
+        return _IRREGULAR_PACKAGES[stem].format(major)
+    return f"{stem}-{major}" if stem[-1].isdigit() else f"{stem}{major}"

@@ -47,8 +47,9 @@ SECTIONS = {
     "Look": {
         "status": Entry("status", "Show the queue and the slaves."),
         "show": Entry("show", "Show a project's jobs and wheels."),
-        "list": Entry("audit", "List the farm's wheels, or those with a library."),
-        "sbom": Entry("audit", "Print a wheel's bill of materials."),
+        "list": Entry("list_wheels", "List the farm's wheels, or those with a library."),
+        "audit": Entry("audit", "List the advisories that apply, and what to do."),
+        "sbom": Entry("proofs", "Print a wheel's or an application's bill of materials."),
         "log": Entry("log", "Print a build's log."),
         "monitor": Entry("monitor", "Watch the farm live."),
         "diagnose": Entry("diagnose", "Find the cause in any pip build log."),

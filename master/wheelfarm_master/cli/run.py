@@ -11,6 +11,7 @@ from wheelfarm_common.model.addresses import Address
 from wheelfarm_common.system.systemd import notify, start_logging
 from wheelfarm_master.cli.options import ADDRESS, current_farm
 from wheelfarm_master.farm import Farm
+from wheelfarm_master.runtime.live_audit import keep_audit_current
 from wheelfarm_master.runtime.live_export import keep_export_current
 from wheelfarm_master.runtime.local_slaves import Child, LocalSlaves, stop_all
 from wheelfarm_master.runtime.master import Master, PeriodicTask
@@ -25,6 +26,8 @@ def _periodic_tasks(farm: Farm) -> list[PeriodicTask]:
         periodic_tasks.append(keep_export_current)
     if farm.settings.retention_days:
         periodic_tasks.append(run_retention)
+    if farm.settings.advisories:
+        periodic_tasks.append(keep_audit_current)
     return periodic_tasks
 
 

@@ -86,6 +86,13 @@ def _web_urls(value: object) -> tuple[str, ...]:
         raise ValueError("a list of http or https URLs") from None
 
 
+def _urls_or_paths(value: object) -> tuple[str, ...]:
+    try:
+        return tuple(each if each.startswith("/") else _web_url(each) for each in _words(value))
+    except ValueError:
+        raise ValueError("a list of http or https URLs, or of absolute paths") from None
+
+
 def _database_url(value: object) -> str:
     scheme, separator, rest = _text(value).partition("://")
     if not separator or scheme.partition("+")[0] not in ("postgres", "postgresql"):
@@ -128,6 +135,7 @@ PARSERS: dict[str, Callable[[object], object]] = {
     "export_dir": _folder,
     "access_log": _folder,
     "retention_days": _count,
+    "advisories": _urls_or_paths,
     "build_on_request": _switch,
     "request_allow": _words,
     "request_deny": _words,

@@ -53,6 +53,7 @@ class Settings:
     export_dir: Path | None = None
     access_log: Path | None = None
     retention_days: int | None = None
+    advisories: tuple[str, ...] = ()
 
     build_on_request: bool = False
     request_allow: tuple[str, ...] = ()

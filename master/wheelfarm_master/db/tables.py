@@ -336,6 +336,24 @@ wheels = Table(
 )
 
 
+# The last audit of the whole farm. Each audit replaces both tables' rows.
+findings = Table(
+    "findings",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    # An audits.findings.Finding, without its wheels.
+    Column("finding", JSONB, nullable=False),
+)
+
+affected_releases = Table(
+    "affected_releases",
+    metadata,
+    Column("project", Text, primary_key=True),
+    Column("version", Text, primary_key=True),
+    Column("finding_id", Integer, primary_key=True, autoincrement=False),
+)
+
+
 # With `store_url`, a log stays here while it grows, since an object in a bucket can't be appended to.
 log_chunks = Table(
     "log_chunks",

@@ -14,40 +14,37 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, Row, select, update
 
-from wheelfarm_common.model.builds import Sdist
+from wheelfarm_common.model.builds import BuildReport, GivenWheel, Sdist
 from wheelfarm_common.model.errors import InvalidWheelError
-from wheelfarm_common.model.inventory import Inventory, Library, Linkage, original_name
+from wheelfarm_common.model.inventory import Inventory, Library, Linkage, likely_package, original_name
 from wheelfarm_common.model.records import from_json, to_json
+from wheelfarm_common.model.states import State
 from wheelfarm_common.wheels import elf
 from wheelfarm_common.wheels.archive import open_wheel
-from wheelfarm_master.db.tables import attempts, projects, releases, wheels
+from wheelfarm_common.wheels.survey import survey_wheel
+from wheelfarm_master.db.tables import attempts, jobs, projects, releases, wheels
 from wheelfarm_master.index.withdrawals import WHEELS, Withdrawal, withdrawal
 from wheelfarm_master.storage.blobs import BlobStore
 
 
 @dataclass(frozen=True)
-class WheelRecord:
+class WheelContents:
+    """What is known of a wheel that devices install, whether it is the farm's or upstream's."""
+
     name: str
     version: str
     target: str
     filename: str
+    """Empty for a wheel of upstream's that nobody has looked at."""
     sha256: str
-    size: int
-    build_number: int
-    armv6_copy: bool
-    published_at: datetime
+    """Empty if upstream lists none."""
     runtime_packages: tuple[str, ...]
-    dependencies: tuple[str, ...]
     private: bool
-    imported: bool
     withdrawal: Withdrawal | None
-    sdist: Sdist | None
-    """What upstream lists for the release now."""
     inventory: Inventory | None
-    build_requirements: tuple[str, ...]
-    added_packages: tuple[str, ...]
-    """The Debian packages beyond the plain build root, as name=version."""
+    """Of a wheel that the farm built."""
     scanned: tuple[Library, ...] | None
+    """Of any other, once its files have been read."""
 
     @property
     def is_unread(self) -> bool:
@@ -60,33 +57,26 @@ class WheelRecord:
 
     @property
     def libraries(self) -> tuple[Library, ...]:
-        if self.inventory:
-            found = self.inventory.libraries
-        else:
-            versions = dict(each.partition("=")[::2] for each in self.added_packages)
-            found = tuple(_with_version(library, versions) for library in self.scanned or ())
+        found = self.inventory.libraries if self.inventory else self.scanned or ()
         others = set(self.runtime_packages) - {library.package for library in found}
         return (*found, *(Library("", Linkage.OPENED, package) for package in sorted(others)))
 
-    def links(self, name: str) -> list[Library]:
-        """Its libraries that go by this name: a binary, -dev or source package's, or a file's."""
-        return [each for each in self.libraries if _plain(name) in _names_of(each)]
 
+@dataclass(frozen=True)
+class WheelRecord(WheelContents):
+    """A wheel in the farm's own store."""
 
-def _with_version(library: Library, versions: dict[str, str]) -> Library:
-    known = versions.get(library.package or "") if library.linkage is Linkage.DYNAMIC else None
-    return replace(library, version=known)
-
-
-def _plain(name: str) -> str:
-    # Debian 13 renamed the packages of libraries that use time_t, such as libssl3 to libssl3t64.
-    return name.lower().removesuffix("t64")
-
-
-def _names_of(library: Library) -> set[str]:
-    stem = re.sub(r"\.(?:a|so\b.*)$", "", library.name)
-    names = (library.package, library.source, library.development_package, library.name, stem)
-    return {_plain(name) for name in (*names, likely_package(library.name)) if name}
+    size: int
+    build_number: int
+    armv6_copy: bool
+    published_at: datetime
+    dependencies: tuple[str, ...]
+    imported: bool
+    sdist: Sdist | None
+    """What upstream lists for the release now."""
+    build_requirements: tuple[str, ...]
+    added_packages: tuple[str, ...]
+    """The Debian packages beyond the plain build root, as name=version."""
 
 
 def wheel_records(
@@ -121,7 +111,7 @@ def wheel_records(
 
 
 def _record(row: Row[*tuple[Any, ...]]) -> WheelRecord:
-    scanned = row.scanned_libraries
+    added_packages = tuple(row.debian_packages or ())
     return WheelRecord(
         name=row.name,
         version=row.version,
@@ -140,8 +130,68 @@ def _record(row: Row[*tuple[Any, ...]]) -> WheelRecord:
         sdist=from_json(Sdist, row.sdist) if row.sdist and row.attempt_id else None,
         inventory=row.inventory and from_json(Inventory, row.inventory),
         build_requirements=tuple(row.build_requirements or ()),
-        added_packages=tuple(row.debian_packages or ()),
-        scanned=None if scanned is None else tuple(from_json(Library, each) for each in scanned),
+        added_packages=added_packages,
+        scanned=_with_versions(_libraries(row.scanned_libraries), added_packages),
+    )
+
+
+def _libraries(stored: list[object] | None) -> tuple[Library, ...] | None:
+    return None if stored is None else tuple(from_json(Library, each) for each in stored)
+
+
+def _with_versions(
+    libraries: tuple[Library, ...] | None, added_packages: Collection[str]
+) -> tuple[Library, ...] | None:
+    """A file does not say which release of a library it was linked with, but its build's report may."""
+    if libraries is None:
+        return None
+    versions = dict(each.partition("=")[::2] for each in added_packages)
+    return tuple(
+        replace(each, version=versions[each.package])
+        if each.linkage is Linkage.DYNAMIC and each.package in versions
+        else each
+        for each in libraries
+    )
+
+
+def upstream_contents(
+    connection: Connection, *, names: Collection[str] = (), targets: Collection[str] = ()
+) -> Iterator[WheelContents]:
+    """Upstream's wheels that the farm has said will do, with what it saw when it examined them."""
+    last_report = select(attempts.c.report).where(attempts.c.job_id == jobs.c.id)
+    query = (
+        select(projects.c.name, releases.c.version, *jobs.c["target", "examine"])
+        .add_columns(last_report.order_by(attempts.c.id.desc()).limit(1).scalar_subquery().label("report"))
+        .join_from(jobs, projects)
+        .join(releases, releases.c.id == jobs.c.release_id)
+        .where(jobs.c.newest, jobs.c.state == State.UPSTREAM.value)
+    )
+    if names:
+        query = query.where(projects.c.name.in_(names))
+    if targets:
+        query = query.where(jobs.c.target.in_(targets))
+    return map(_upstream_wheel, connection.execute(query.execution_options(yield_per=500)))
+
+
+def _upstream_wheel(row: Row[*tuple[Any, ...]]) -> WheelContents:
+    given = from_json(GivenWheel, row.examine) if row.examine else GivenWheel("")
+    report = from_json(BuildReport, row.report) if row.report else None
+    scanned = None
+    if report and report.inventory:
+        scanned = report.inventory.libraries
+    elif row.examine and report is None:
+        scanned = ()  # It is plain Python, so no slave had to look.
+    return WheelContents(
+        name=row.name,
+        version=row.version,
+        target=row.target,
+        filename=given.filename,
+        sha256=given.hashes.get("sha256", ""),
+        runtime_packages=report.runtime_packages if report else (),
+        private=False,
+        withdrawal=None,
+        inventory=None,
+        scanned=scanned,
     )
 
 
@@ -160,7 +210,7 @@ def with_libraries(database: Engine, files: BlobStore, record: WheelRecord) -> W
     with database.begin() as connection:
         same = update(wheels).filter_by(sha256=record.sha256)
         connection.execute(same.values(scanned_libraries=to_json(scanned)))
-    return replace(record, scanned=scanned)
+    return replace(record, scanned=_with_versions(scanned, record.added_packages))
 
 
 _LIBRARY_NAME = re.compile(rb"\0(lib[\w+.-]{1,100}?\.so(?:\.\d{1,5}){0,4})(?=\0)")
@@ -169,7 +219,7 @@ _MAX_LIBRARIES = 500
 
 
 def named_libraries(wheel: Path) -> tuple[Library, ...]:
-    """The shared libraries in a wheel, and the others whose filenames are in its binaries."""
+    """The shared libraries in a wheel, and the others whose filenames are in its binaries or its Python."""
     named: set[str] = set()
     inside: set[str] = set()
     with open_wheel(wheel) as archive:
@@ -185,27 +235,7 @@ def named_libraries(wheel: Path) -> tuple[Library, ...]:
                 tail = chunk[-_LONGEST_NAME:]
     bundled = {original_name(name) for name in inside if name.startswith("lib") and ".cpython-" not in name}
     outside = {name for name in named if not any(each.startswith(name) for each in inside)}
-    kinds = ((Linkage.BUNDLED, bundled), (Linkage.DYNAMIC, outside))
+    opened = {name.removesuffix(".*") for name in survey_wheel(wheel).libraries} - inside - outside
+    kinds = ((Linkage.BUNDLED, bundled), (Linkage.DYNAMIC, outside), (Linkage.OPENED, opened))
     found = [Library(name, kind, likely_package(name)) for kind, names in kinds for name in sorted(names)]
     return tuple(found[:_MAX_LIBRARIES])
-
-
-# Those of the libraries that come with Python whose packages are not named after them.
-_IRREGULAR_PACKAGES = {
-    **dict.fromkeys(("libm", "libdl", "librt", "libpthread", "libutil", "libresolv", "libmvec"), "libc6"),
-    "libz": "zlib1g",
-    "libbz2": "libbz2-1.0",
-    "libcrypto": "libssl{}",
-    "libpanelw": "libncursesw{}",
-}
-
-
-def likely_package(filename: str) -> str | None:
-    """The package that Debian's policy would name after a shared library: libfoo2 for libfoo.so.2."""
-    match = re.fullmatch(r"(lib.+?)\.so\.(\d+)[.\d]*", filename)
-    if match is None:
-        return None
-    stem, major = match[1].lower().replace("_", "-"), match[2]
-    if stem in _IRREGULAR_PACKAGES:
-        return _IRREGULAR_PACKAGES[stem].format(major)
-    return f"{stem}-{major}" if stem[-1].isdigit() else f"{stem}{major}"

@@ -1,12 +1,15 @@
 """Recording what went into a build's wheels: source, patches, crates, and libraries of every kind."""
 
+import contextlib
+import fnmatch
+import functools
 import hashlib
 import json
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path, PurePosixPath
 
 from wheelfarm_common.model.builds import WheelFile
 from wheelfarm_common.model.errors import MachineError
@@ -15,7 +18,7 @@ from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.wheels import elf
 from wheelfarm_common.wheels.archive import MEBIBYTE, WheelArchive, open_wheel
-from wheelfarm_common.wheels.survey import installed_path
+from wheelfarm_common.wheels.survey import installed_path, survey_wheel
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.sandbox.root import MANIFEST, Root
 from wheelfarm_slave.verify.static_code import Match, compare, read_code
@@ -28,40 +31,69 @@ _MAX_NAME = 200
 _LARGEST_COMPARED_BYTES = 128 * MEBIBYTE
 # Every binary has a little of the compiler's and the C library's archives.
 _TOOLCHAIN = re.compile(r"libc6-dev|libgcc-.*|libpython3.*|(?:gcc|cpp|binutils).*")
-_SOURCE_PACKAGE = re.compile(r"^Package: (\S+)\n(?:.+\n)*?Source: (\S+)", re.MULTILINE)
+_SOURCE_PACKAGE = re.compile(r"^Package: (\S+)\n(?:.+\n)*?Source: (\S+)(?: \((\S+)\))?", re.MULTILINE)
 # cargo prints a folder after the version of a crate that is part of the project.
 _COMPILED_CRATE = re.compile(r" Compiling ([\w-]{1,64}) v(\d[\w.+-]{0,60}) *\r?$", re.MULTILINE | re.ASCII)
 
 
 def take_inventory(wheels: Sequence[WheelFile], recipe: Recipe, attempt: Attempt) -> Inventory | None:
     """For the wheels in the slot's output. None, with a note in the log, when a binary can't be read."""
-    try:
+    with _noting_failure(attempt.log.note):
         return _inventory(wheels, recipe, attempt)
+    return None
+
+
+def examined_inventory(wheel: Path, runtime_packages: Collection[str], attempt: Attempt) -> Inventory | None:
+    """For a wheel that the farm did not build, which stands as its own source. Static code can't be seen."""
+    with _noting_failure(attempt.log.note):
+        device = _Packages(attempt.roots.runtime(runtime_packages))
+        with _unpacked(wheel, attempt.slot.workspace, attempt.order.limits.disk_mb) as (folder, members):
+            binaries = read_binaries(folder, members)
+            libraries = {*_linked(binaries, device), *_bundled_by_path(binaries, folder, device).values()}
+        libraries |= _opened(_names_opened(wheel, binaries), runtime_packages, libraries, device)
+        return Inventory(wheel.name, _sha256(wheel), libraries=_bounded(libraries))
+    return None
+
+
+@contextlib.contextmanager
+def _noting_failure(note: Callable[[str], None]) -> Iterator[None]:
+    try:
+        yield
     except (MachineError, OSError):
         raise
     except Exception as error:  # On damaged input, pyelftools raises errors of any type.
-        attempt.log.note(one_line(f"What went into the wheel is not recorded: {error!r}"))
-        return None
+        note(one_line(f"What went into the wheel is not recorded: {error!r}"))
 
 
 def _inventory(wheels: Sequence[WheelFile], recipe: Recipe, attempt: Attempt) -> Inventory:
-    paths = (attempt.slot.output / wheel.filename for wheel in wheels)
-    libraries = {found for path in paths for found in _libraries_of(path, recipe, attempt)}
-    is_compiled = bool(libraries) or not all(wheel.filename.endswith("-any.whl") for wheel in wheels)
+    libraries, opened_names = set[Library](), set[str]()
+    is_compiled = not all(wheel.filename.endswith("-any.whl") for wheel in wheels)
+    for path in (attempt.slot.output / wheel.filename for wheel in wheels):
+        with _unpacked(path, attempt.slot.workspace, attempt.order.limits.disk_mb) as (folder, members):
+            binaries = read_binaries(folder, members)
+            opened_names |= _names_opened(path, binaries)
+            if members:
+                is_compiled = True
+                builder = _Packages(attempt.roots.build(recipe.debian_packages))
+                libraries.update(_built_libraries(binaries, folder, members, builder))
     runtime_packages = {package for wheel in wheels for package in wheel.runtime_packages}
-    if opened := runtime_packages - {library.package for library in libraries}:
+    if opened_names or runtime_packages - {library.package for library in libraries}:
         device = _Packages(attempt.roots.runtime(runtime_packages))
-        libraries |= {device.library("", Linkage.OPENED, package) for package in opened}
+        libraries |= _opened(opened_names, runtime_packages, libraries, device)
     source = attempt.sdist()
     has_rust = any(member.endswith("Cargo.toml") for member in source.members)
     return Inventory(
         attempt.order.sdist.filename,
         attempt.source_sha256,
         {patch.name: hashlib.sha256(patch.text.encode()).hexdigest() for patch in recipe.patches},
-        tuple(sorted(libraries, key=lambda each: (not each.package, repr(each)))[:_MAX_LIBRARIES]),
+        _bounded(libraries),
         compiled_crates(attempt.log.read(0, attempt.log.position)) if has_rust else (),
         dict(attempt.roots.build(recipe.debian_packages).packages) if is_compiled else {},
     )
+
+
+def _bounded(libraries: Collection[Library]) -> tuple[Library, ...]:
+    return tuple(sorted(libraries, key=lambda each: (not each.package, repr(each)))[:_MAX_LIBRARIES])
 
 
 def compiled_crates(log: str) -> tuple[str, ...]:
@@ -76,7 +108,7 @@ class _Packages:
 
     def __init__(self, root: Root) -> None:
         self.root = root
-        self._sources = dict(_SOURCE_PACKAGE.findall(package_status(root)))
+        self._sources = {name: source for name, *source in _SOURCE_PACKAGE.findall(package_status(root))}
 
     def library(
         self,
@@ -88,10 +120,12 @@ class _Packages:
         through: str | None = None,
     ) -> Library:
         version = self.root.packages.get(package or "") if is_debians else None
-        source = package and self._sources.get(package, package)
-        return Library(one_line(name, _MAX_NAME), linkage, package, version, source, through)
+        source, source_version = self._sources.get(package, (package, ""))
+        own_version = source_version if version and source_version else None
+        return Library(one_line(name, _MAX_NAME), linkage, package, version, source, through, own_version)
 
-    def library_files(self) -> dict[str, list[str]]:
+    @functools.cached_property
+    def files(self) -> dict[str, list[str]]:
         """The paths of the shared libraries and static archives, by their filenames."""
         paths = defaultdict(list)
         for manifest in filter(Path.is_file, (folder / MANIFEST for folder in self.root.folders)):
@@ -102,27 +136,56 @@ class _Packages:
         return paths
 
 
-def _libraries_of(wheel: Path, recipe: Recipe, attempt: Attempt) -> list[Library]:
+@contextlib.contextmanager
+def _unpacked(wheel: Path, workspace: Path, limit_mb: int) -> Iterator[tuple[Path, list[str]]]:
+    """The folder, and the wheel's ELF files. A wheel that has none is not unpacked."""
     with open_wheel(wheel) as archive:
         members = [name for name in archive.files if _is_elf(archive, name)]
-    if not members:
-        return []
-    with tempfile.TemporaryDirectory(dir=attempt.slot.workspace) as scratch:
-        folder = Path(scratch, "wheel")
-        unpack(wheel, folder, limit_mb=attempt.order.limits.disk_mb)
-        binaries = read_binaries(folder, members)
-        packages = _Packages(attempt.roots.build(recipe.debian_packages))
-        files = packages.library_files()
-        owners = library_owners(binaries, packages.root)
-        shared = [packages.library(name, Linkage.DYNAMIC, package) for name, package in owners.items()]
-        bundled = {
-            each.path: _bundled(each, folder, files, packages) for each in binaries if _is_library(each)
-        }
-        shared += bundled.values()
-        # What is in one of Debian's own libraries is that package's matter.
-        debians = {path for path, library in bundled.items() if library.version}
-        own = [folder / path for path in map(installed_path, members) if path not in debians]
-        return [*shared, *_static(own, files, packages, shared)]
+    with tempfile.TemporaryDirectory(dir=workspace) as scratch:
+        if members:
+            unpack(wheel, Path(scratch, "wheel"), limit_mb=limit_mb)
+        yield Path(scratch, "wheel"), members
+
+
+def _built_libraries(
+    binaries: Sequence[Binary], folder: Path, members: Sequence[str], builder: _Packages
+) -> list[Library]:
+    bundled = _bundled_by_path(binaries, folder, builder)
+    shared = [*_linked(binaries, builder), *bundled.values()]
+    # What is in one of Debian's own libraries is that package's matter.
+    debians = {path for path, library in bundled.items() if library.version}
+    own = [folder / path for path in map(installed_path, members) if path not in debians]
+    return [*shared, *_static(own, builder, shared)]
+
+
+def _linked(binaries: Sequence[Binary], packages: _Packages) -> list[Library]:
+    owners = library_owners(binaries, packages.root)
+    return [packages.library(name, Linkage.DYNAMIC, package) for name, package in owners.items()]
+
+
+def _bundled_by_path(
+    binaries: Sequence[Binary], folder: Path, packages: _Packages
+) -> dict[PurePosixPath, Library]:
+    return {each.path: _bundled(each, folder, packages) for each in binaries if _is_library(each)}
+
+
+def _names_opened(wheel: Path, binaries: Sequence[Binary]) -> set[str]:
+    """The filenames that its code spells out. One that ends in `.*` stands for any version."""
+    return {*survey_wheel(wheel).libraries, *(name for binary in binaries for name in binary.opens)}
+
+
+def _opened(
+    names: Collection[str], runtime_packages: Collection[str], known: Collection[Library], device: _Packages
+) -> set[Library]:
+    """A library that comes with Python is in no `apt install` line, so only its name shows its use."""
+    opened = set()
+    for pattern in names:
+        for filename in sorted(fnmatch.filter(device.files, pattern), key=len)[:1]:
+            opened.add(device.library(filename, Linkage.OPENED, device.root.owner(device.files[filename][0])))
+    linked = {library.package for library in known if library.linkage is Linkage.DYNAMIC}
+    opened = {library for library in opened if library.package not in linked}
+    others = set(runtime_packages) - linked - {library.package for library in opened}
+    return opened | {device.library("", Linkage.OPENED, package) for package in others}
 
 
 def _is_elf(archive: WheelArchive, name: str) -> bool:
@@ -134,10 +197,10 @@ def _is_library(binary: Binary) -> bool:
     return binary.module is None and binary.path.name.startswith("lib") and ".so" in binary.path.name
 
 
-def _bundled(binary: Binary, folder: Path, files: dict[str, list[str]], packages: _Packages) -> Library:
+def _bundled(binary: Binary, folder: Path, packages: _Packages) -> Library:
     """It is Debian's own file if it has its bytes or, once relinked, their hash in its name."""
     name = original_name(binary.path.name)
-    paths = files.get(name) or files.get(original_name(binary.soname or "")) or []
+    paths = packages.files.get(name) or packages.files.get(original_name(binary.soname or "")) or []
     for path in paths:
         if (file := packages.root.locate(path)) and file.is_file():
             digest = _sha256(file)
@@ -152,16 +215,14 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _static(
-    binaries: Sequence[Path], files: dict[str, list[str]], packages: _Packages, shared: Sequence[Library]
-) -> Iterator[Library]:
+def _static(binaries: Sequence[Path], packages: _Packages, shared: Sequence[Library]) -> Iterator[Library]:
     root = packages.root
     codes = [
         read_code(path.read_bytes()) for path in binaries if path.stat().st_size <= _LARGEST_COMPARED_BYTES
     ]
     # A binary shares inline functions and their sentences with a library that it only links to.
     linked = {library.name.partition(".so")[0] for library in shared}
-    for name, paths in files.items():
+    for name, paths in packages.files.items():
         stem, through = name.removesuffix(".a"), root.owner(paths[0])
         if stem == name or stem in linked or not through or _TOOLCHAIN.fullmatch(through):
             continue

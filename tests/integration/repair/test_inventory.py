@@ -56,12 +56,18 @@ def test_each_library_is_recorded_with_its_package(
     assert (yaml.source, found["zlib1g"].source) == ("libyaml", "zlib")
 
 
-def test_the_source_is_recorded_as_it_was_before_its_patches(builder, tmp_path):
-    sdist = write_sdist(tmp_path / "sdist", "broken", "1.0", project_files("broken/base")).read_bytes()
-    text = "--- a/plain.py\n+++ b/plain.py\n@@ -1 +1 @@\n-ANSWER = 42\n+ANSWER = 43\n"
+def test_the_unpatched_source_and_an_opened_library_of_pythons_are_recorded(builder, tmp_path):
+    files = project_files("broken/base") | {
+        "setup.py": "import setuptools\nsetuptools.setup(py_modules=['plain'])"
+    }
+    sdist = write_sdist(tmp_path / "sdist", "broken", "1.0", files).read_bytes()
+    text = "--- a/plain.py\n+++ b/plain.py\n@@ -1 +1,3 @@\n ANSWER = 42\n"
+    text += "+import ctypes\n+ctypes.CDLL('libbz2.so.1.0')\n"
     inventory = builder("base", content=sdist, recipe=Recipe(patches=(Patch("more.patch", text),))).inventory
     assert inventory.source_sha256 == hashlib.sha256(sdist).hexdigest()
     assert inventory.patches == {"more.patch": hashlib.sha256(text.encode()).hexdigest()}
+    opened = [(each.package, each.source) for each in inventory.libraries if each.linkage is Linkage.OPENED]
+    assert opened == [("libbz2-1.0", "bzip2")]
 
 
 def test_crates_are_those_that_cargo_compiled_from_outside_the_project():

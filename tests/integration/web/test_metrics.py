@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.browser import visitor
 from tests.support.commands import PROGRAMS
 from tests.support.records import MISSING_HEADER, Records
+from wheelfarm_master.audits.records import record_audit
 
 RULES = Path(__file__).parents[3] / "deploy/prometheus/alerts.yml"
 
@@ -34,6 +35,7 @@ HEALTHY = {
     'wheelfarm_slave_disk_free_bytes{slave="pi"}': "1e10x60",
     'wheelfarm_builds_last_hour{outcome="built"}': "50x60",
     'wheelfarm_builds_last_hour{outcome="failed"}': "30x60",
+    'wheelfarm_advisories{action="rebuild"}': "2x60",
 }
 FAULTS = [
     (None, {}),
@@ -54,6 +56,7 @@ FAULTS = [
     ),
     ("PollStale", {"wheelfarm_poll_timestamp_seconds": "0x60"}),
     ("PollStale", {"wheelfarm_poll_failed": "1x60"}),
+    ("NewAdvisories", {'wheelfarm_advisories{action="rebuild"}': "2x50 3x9"}),
     ("DiskLow", {"wheelfarm_disk_free_bytes": "1e9x60"}),
     ("SlaveDiskLow", {'wheelfarm_slave_disk_free_bytes{slave="pi"}': "1e8x60"}),
     ("FailuresJumped", {'wheelfarm_builds_last_hour{outcome="failed"}': "30x50 300x9"}),
@@ -74,6 +77,8 @@ def test_metrics_describe_the_farm_and_hold_all_that_the_rules_use(farm):
     records.build("bad", diagnosis=MISSING_HEADER)
     records.job("elsewhere", target="trixie-armv7l")
     records.state("poll", {"finished": time.time(), "error": None})
+    with farm.database.begin() as connection:
+        record_audit(connection, [], [])
     with records.master(), visitor(farm) as visit:
         text = visit("/metrics").text
     samples = {

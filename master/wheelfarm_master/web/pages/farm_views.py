@@ -8,6 +8,7 @@ from urllib.parse import quote
 from starlette.responses import RedirectResponse, Response
 
 from wheelfarm_common.model.states import State
+from wheelfarm_master.audits.records import last_audit
 from wheelfarm_master.queue.jobs import Priority
 from wheelfarm_master.reports.activity import DAY, HOUR, Period, daily_downloads, periods, total
 from wheelfarm_master.reports.failures import failure_groups
@@ -137,6 +138,7 @@ def overview(context: RequestContext) -> Response:
         )
         upcoming = next_jobs(connection, status.counts.by_target, _LISTED_JOBS)
         upcoming += waiting_jobs(connection, _LISTED_JOBS)
+        audit = last_audit(connection)
     return context.page(
         "farm.html",
         read_at=read_at,
@@ -145,5 +147,6 @@ def overview(context: RequestContext) -> Response:
         problems=find_problems(status),
         failures=failures,
         upcoming=upcoming,
+        audit=audit,
         priorities={priority.value: priority.name.lower() for priority in Priority},
     )

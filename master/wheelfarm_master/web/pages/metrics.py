@@ -10,6 +10,7 @@ from starlette.responses import Response
 
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.protocol.messages import Vitals
+from wheelfarm_master.audits.records import LastAudit, last_audit
 from wheelfarm_master.reports.activity import all_downloads, last_build_at, total
 from wheelfarm_master.reports.farm_status import FarmStatus, SlaveReport, SlaveState, farm_status
 from wheelfarm_master.web.pages.request_context import RequestContext
@@ -81,14 +82,23 @@ def _of_master(status: FarmStatus) -> Iterable[Metric]:
     yield _gauge("poll_interval_seconds", "The time between polls.", status.poll_interval)
 
 
+def _of_audit(audit: LastAudit | None) -> Iterable[Metric]:
+    """Before the first audit there are no samples, since a zero would be an all-clear."""
+    counts = audit.advisories if audit else {}
+    yield _gauges("advisories", "Advisories that applied at the last audit.", "action", counts)
+    yield _gauge("audit_timestamp_seconds", "When the last audit ended.", audit.finished if audit else None)
+
+
 def metrics(context: RequestContext) -> Response:
     with context.farm.database.connect() as connection:
         status = farm_status(connection, context.farm.settings)
         last_build, downloads = last_build_at(connection), all_downloads(connection)
+        audit = last_audit(connection)
     families = [
         *_of_master(status),
         *_of_queue(status),
         *_of_slaves(status.slaves),
+        *_of_audit(audit),
         _gauge(
             "build_timeout_seconds", "The time that a build may take.", context.farm.settings.build_timeout
         ),

@@ -8,6 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from wheelfarm_common.model.states import State
+from wheelfarm_master.audits.records import findings_of
 from wheelfarm_master.index.contents import wheel_records, with_libraries
 from wheelfarm_master.index.page import QUARANTINED
 from wheelfarm_master.index.stored_wheels import damaged_filenames
@@ -83,6 +84,7 @@ def project_page(context: RequestContext) -> Response:
             )
         grid = project_grid(connection, project, releases, settings.default_target, page)
         damaged = damaged_filenames(connection, project.id)
+        findings = findings_of(connection, project.name, [str(release.version) for release, _ in grid.rows])
     if page > grid.pages:
         raise HTTPException(404, "This project has no such page of releases.")
     return context.page(
@@ -91,6 +93,7 @@ def project_page(context: RequestContext) -> Response:
         version=version,
         grid=grid,
         damaged=damaged,
+        findings=findings,
         page=page,
         systems=_systems(context, project.name, grid),
         upstream_page=upstream_page(settings, project.name),

@@ -1,0 +1,66 @@
+"""The last audit of the whole farm, kept for the pages and the metrics."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from sqlalchemy import Connection, delete, func, insert, select
+
+from wheelfarm_common.model.records import from_json, to_json
+from wheelfarm_master.audits.findings import Action, Finding
+from wheelfarm_master.db.state import read_state, write_state
+from wheelfarm_master.db.tables import affected_releases, findings
+
+_STATE_KEY = "audit"
+
+
+@dataclass(frozen=True)
+class LastAudit:
+    finished: float
+    """In Unix time."""
+    advisories: dict[str, int]
+    """How many apply, by the value of the Action that mends them."""
+    projects: tuple[str, ...]
+    """A few of those that they apply to."""
+    unchecked: tuple[str, ...]
+
+    @property
+    def finished_at(self) -> datetime:
+        return datetime.fromtimestamp(self.finished, UTC)
+
+
+def record_audit(connection: Connection, found: Sequence[Finding], unchecked: Sequence[str]) -> None:
+    counts = {
+        action.value: len({flaw.id for each in found if each.action is action for flaw in each.advisories})
+        for action in Action
+    }
+    names = dict.fromkeys(wheel.name for each in found for wheel in each.wheels)
+    summary = LastAudit(datetime.now(UTC).timestamp(), counts, tuple(names)[:20], tuple(unchecked[:20]))
+    # This comes first, since its row's lock makes two audits take turns.
+    write_state(connection, _STATE_KEY, to_json(summary))
+    connection.execute(delete(affected_releases))
+    connection.execute(delete(findings))
+    for number, finding in enumerate(found):
+        connection.execute(insert(findings).values(id=number, finding=to_json(replace(finding, wheels=()))))
+        releases = {(wheel.name, wheel.version) for wheel in finding.wheels}
+        rows = [{"project": name, "version": version, "finding_id": number} for name, version in releases]
+        connection.execute(insert(affected_releases), rows)
+
+
+def last_audit(connection: Connection) -> LastAudit | None:
+    stored = read_state(connection, _STATE_KEY)
+    return from_json(LastAudit, stored) if stored else None
+
+
+def findings_of(
+    connection: Connection, project: str, versions: Collection[str]
+) -> list[tuple[Finding, list[str]]]:
+    """Each finding, with those of the versions that it applies to."""
+    query = (
+        select(findings.c.finding, func.array_agg(affected_releases.c.version).label("versions"))
+        .join_from(affected_releases, findings, findings.c.id == affected_releases.c.finding_id)
+        .where(affected_releases.c.project == project, affected_releases.c.version.in_(versions))
+        .group_by(findings.c.id)
+        .order_by(findings.c.id)
+    )
+    return [(from_json(Finding, row.finding), sorted(row.versions)) for row in connection.execute(query)]

@@ -1,0 +1,80 @@
+"""`wheelfarm sbom`: what went into a wheel."""
+
+from pathlib import Path
+
+import click
+from packaging.version import Version
+
+from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.specs import Spec
+from wheelfarm_master.audits.wheels import Selection, farm_wheels
+from wheelfarm_master.cli.audit import lock_option
+from wheelfarm_master.cli.options import current_farm
+from wheelfarm_master.cli.output import say_json, tell
+from wheelfarm_master.farm import Farm
+from wheelfarm_master.index.contents import WheelRecord, with_libraries
+from wheelfarm_master.operations.applications import read_application
+from wheelfarm_master.reports.sbom import application_sbom, sbom_of
+
+_target_option = click.option(
+    "--target", metavar="TARGET", help="The wheel's target. [default: default_target, or the only one]"
+)
+
+
+def _chosen_wheel(farm: Farm, spec: str, target: str | None) -> WheelRecord:
+    """The newest build of the newest release that matches, or the wheel whose filename `spec` is."""
+    filename = spec.rpartition("/")[2] if spec.endswith(".whl") else None
+    selection = Selection([Spec.parse(filename.partition("-")[0] if filename else spec)])
+    chosen = farm.settings.target(target).name
+    wheels = farm_wheels(farm.database, farm.settings.keep_deleted, selection)
+    found = [each for each in wheels if filename in (None, each.filename)]
+    targets = sorted({each.target for each in found})
+    if target is None and len(targets) == 1:
+        chosen = targets[0]
+    if chosen not in targets:
+        remedy = "`wheelfarm list` shows what it has. It keeps none of upstream's own wheels."
+        if targets:
+            remedy = f"It has one for {', '.join(targets)}: give --target."
+        raise FarmError(f"The farm has no wheel of {spec} for {chosen}", remedy)
+    return max((each for each in found if each.target == chosen), key=_preference)
+
+
+def _preference(wheel: WheelRecord) -> tuple[object, ...]:
+    version = Version(wheel.version)
+    return (
+        wheel.withdrawal is None,
+        not version.is_prerelease,
+        version,
+        wheel.build_number,
+        not wheel.armv6_copy,
+    )
+
+
+@click.command("sbom")
+@click.argument("spec", required=False)
+@lock_option
+@_target_option
+def sbom_command(spec: str | None, files: tuple[Path, ...], target: str | None) -> None:
+    """Print the software bill of materials of a wheel or an application, as CycloneDX JSON.
+
+    SPEC means the newest build of the newest release that matches it. For any other wheel, give its filename
+    as SPEC. With -r, one document has all of the file's wheels, and the libraries that they use.
+
+    \b
+    Examples:
+      wheelfarm sbom cryptography==44.0.2 --target trixie-armv7l > cryptography.cdx.json
+      wheelfarm sbom -r requirements.lock > application.cdx.json
+    """
+    if bool(spec) == bool(files):
+        raise click.UsageError("Give either SPEC or -r FILE.")
+    with current_farm() as farm:
+        if spec:
+            wheel = with_libraries(farm.database, farm.files, _chosen_wheel(farm, spec, target))
+            say_json(sbom_of(wheel, farm.settings.targets.get(wheel.target)))
+            return
+        application = read_application(farm, files, farm.settings.target(target))
+    say_json(
+        application_sbom(application.name, application.wheels, application.own_libraries, application.target)
+    )
+    for sentence in application.unchecked:
+        tell(sentence)
