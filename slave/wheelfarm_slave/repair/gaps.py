@@ -11,10 +11,11 @@ from wheelfarm_common.diagnosis.rulebook import Lack
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
-from wheelfarm_slave.repair.debian import Suppliers
+from wheelfarm_slave.debian.names import library_name
+from wheelfarm_slave.debian.suppliers import Suppliers
 from wheelfarm_slave.repair.hints import Hints
 from wheelfarm_slave.repair.outcomes import noticed
-from wheelfarm_slave.repair.pc_wheel import PcWheel, extensions_in, library_name
+from wheelfarm_slave.repair.pc_wheel import PcWheel, extensions_in
 from wheelfarm_slave.sandbox.root import Root
 from wheelfarm_slave.wheel_edit.binaries import find_library, read_binary
 

@@ -9,7 +9,8 @@ from wheelfarm_common.diagnosis.rulebook import Lack
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.wheels.survey import is_sample
 from wheelfarm_slave.building.source import Source
-from wheelfarm_slave.repair.debian import Suppliers
+from wheelfarm_slave.debian.names import bare_name
+from wheelfarm_slave.debian.suppliers import Suppliers
 from wheelfarm_slave.repair.outcomes import noticed
 from wheelfarm_slave.repair.switches import bundling_switches
 
@@ -139,7 +140,7 @@ class Hints:
         """What the sdist itself has of a library or a file that a build did not find."""
         subject = finding.subject or ""
         if finding.rule.reason is Reason.MISSING_SYSTEM_PACKAGE and finding.rule.lack is not Lack.WORDS:
-            library = re.sub(r"^lib|[./].*", "", subject.lower())
+            library = bare_name(subject.lower().partition("/")[0])
             for setting in bundling_switches(self._texts.get("setup.py", ""), library)[:3] if library else ():
                 yield noticed("offers-switch", f"The sdist may have its own copy of {subject}", setting)
         if finding.rule.name in ("missing-source-file", "missing-header", "missing-generated-source"):

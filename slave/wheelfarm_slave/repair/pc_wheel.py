@@ -11,6 +11,7 @@ from wheelfarm_common.wheels.survey import installed_path
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.downloads import Downloads
 from wheelfarm_slave.building.errors import DownloadError
+from wheelfarm_slave.debian.names import library_name, linker_name
 from wheelfarm_slave.roots.cache import cache_key
 
 _REMEMBERED_SECONDS = 86400
@@ -27,10 +28,6 @@ _X86_NAMES = (
 )
 _FOR_X86 = re.compile(rf"(?:^|[._])(?:{'|'.join(_X86_NAMES)})(?:$|[._])", re.IGNORECASE)
 _FOR_TESTS = re.compile(r"(?:^|\.)(?:tests?|_?test_\w+|\w+_tests?)(?:\.|$)")
-# Parts of a library's filename that only say which build of it this is.
-_BUILD_MARK = re.compile(r"[0-9a-f]{8}|r?\d*|scipy|serial|gnutls|openssl|mt")
-_SAME_JOB = {"openblas": "blas", "openblasp": "blas", "cblas": "blas", "lapack": "blas", "turbojpeg": "jpeg"}
-_SAME_JOB |= {"mariadb": "mysqlclient"}
 _OF_THE_COMPILER = {"gfortran", "quadmath", "gcc_s", "stdc++", "atomic"}
 
 
@@ -40,21 +37,6 @@ class PcWheel:
     """By the names that import them. Those for x86 processors and for the project's tests are left out."""
     libraries: Mapping[str, str] = field(default_factory=dict)
     """Those of the system that it bundles: for each `library_name`, the name that a linker would use."""
-
-
-def library_name(filename: str) -> str:
-    """The same for libSDL2_ttf-2-1a2b3c4d.0.so.0 and libSDL2_ttf-2.0.so.0: sdl_ttf."""
-    stem = filename.rpartition("/")[2].partition(".")[0].lower().removeprefix("lib")
-    words = [word for word in re.split(r"[-_]", stem) if not _BUILD_MARK.fullmatch(word)]
-    name = "_".join(bare if len(bare := word.rstrip("0123456789")) > 2 else word for word in words)
-    return _SAME_JOB.get(name, name)
-
-
-def _linker_name(filename: str) -> str:
-    if (name := library_name(filename)) in _SAME_JOB.values():
-        return name
-    stem = filename.rpartition("/")[2].partition(".")[0].removeprefix("lib")
-    return re.sub(r"(?:-[0-9a-f]{8}|-\d+)+$", "", stem)
 
 
 def extensions_in(files: Iterable[str]) -> set[str]:
@@ -82,7 +64,7 @@ def summarise(files: Iterable[str]) -> PcWheel:
     names = list(files)
     extensions = extensions_in(_without_plug_ins([name for name in names if not _BUNDLE.search(name)]))
     bundled = [_OWN_SUFFIX.sub(r"\2", x) for x in names if _BUNDLE.search(x) and _SHARED_OBJECT.search(x)]
-    libraries = {library_name(name): _linker_name(name) for name in bundled}
+    libraries = {library_name(name): linker_name(name) for name in bundled}
     return PcWheel(
         frozenset(name for name in extensions if not _FOR_X86.search(name) and not _FOR_TESTS.search(name)),
         {name: spelled for name, spelled in libraries.items() if name and name not in _OF_THE_COMPILER},

@@ -7,17 +7,18 @@ from wheelfarm_common.diagnosis.findings import Finding
 from wheelfarm_common.diagnosis.rulebook import Lack
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.source import Source
+from wheelfarm_slave.debian.contents import FileIndex
+from wheelfarm_slave.debian.names import library_name
+from wheelfarm_slave.debian.packaging import Library, debian_packaging
+from wheelfarm_slave.debian.suppliers import Suppliers, Supply, preferred
 from wheelfarm_slave.repair.changes import Change
-from wheelfarm_slave.repair.debian import Suppliers, preferred
 from wheelfarm_slave.repair.gaps import Contents, find_gaps, loaded_libraries, opened_libraries
 from wheelfarm_slave.repair.hints import Hints
 from wheelfarm_slave.repair.outcomes import Outcome
-from wheelfarm_slave.repair.pc_wheel import PcWheel, fetch_pc_wheel, library_name
+from wheelfarm_slave.repair.pc_wheel import PcWheel, fetch_pc_wheel
 from wheelfarm_slave.repair.remedies import Repair, propose, remedies
 from wheelfarm_slave.repair.search import Search, Start
 from wheelfarm_slave.roots.apt import ArchiveError
-from wheelfarm_slave.roots.contents import FileIndex
-from wheelfarm_slave.roots.debian_packaging import Library, debian_packaging
 from wheelfarm_slave.verify.verification import Verification
 
 _EXTERNAL_LOOKUPS = {"build-requires": (Lack.PROGRAM, Lack.SOFTWARE), "host-requires": (Lack.SOFTWARE,)}
@@ -86,7 +87,7 @@ class Plan:
     def _declared(self) -> Iterator[str]:
         for key, name in self._hints.external():
             if key == "debian":
-                found = [Change(debian_packages=(name,))] if self._attempt.roots.apt.has(name) else []
+                found = [Supply((name,))] if self._attempt.roots.apt.has(name) else []
             else:
                 found = [each for lack in _EXTERNAL_LOOKUPS[key] for each in self._suppliers.of(lack, name)]
             if found:

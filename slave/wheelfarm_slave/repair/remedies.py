@@ -14,14 +14,15 @@ from wheelfarm_common.diagnosis.findings import Finding
 from wheelfarm_common.diagnosis.rulebook import Lack
 from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.states import Reason
+from wheelfarm_slave.debian.suppliers import Suppliers, Supply
 from wheelfarm_slave.repair.changes import Change, describe
-from wheelfarm_slave.repair.debian import Suppliers
 from wheelfarm_slave.repair.hints import Hints
 from wheelfarm_slave.repair.outcomes import Outcome
 
 _FINDINGS_PER_RULE = 3
 _MAX_GAPS = 12
 _SUBJECT = "{subject}"
+_FIND_BEFORE_FETCHING = {"CMAKE_TOOLCHAIN_FILE": "/opt/shims/find-before-fetching.cmake"}
 _GUESSES_MAY_HELP = (
     Reason.UNKNOWN,
     Reason.MISSING_SYSTEM_PACKAGE,
@@ -107,9 +108,25 @@ def changes_for(finding: Finding, suppliers: Suppliers) -> Iterator[Change]:
     if subject is None or lack is None:
         return
     if lack is not Lack.MODULE:
-        yield from suppliers.of(lack, subject)
+        yield from (_using(supply, lack) for supply in suppliers.of(lack, subject))
     elif project := _curated_project(subject):
         yield Change(build_requirements=(project,))
+
+
+def _using(supply: Supply, lack: Lack) -> Change:
+    link_flags = ""
+    if supply.library_folder:
+        link_flags = f"-Wl,-rpath,{supply.library_folder}"
+    elif supply.library:
+        link_flags = f"-Wl,--push-state,--no-as-needed,-l{supply.library},--pop-state"
+    return Change(
+        debian_packages=supply.debian_packages,
+        include_path=supply.include_folder,
+        library_path=supply.library_folder,
+        pkg_config_path=supply.pkg_config_folder,
+        link_flags=link_flags,
+        variables=_FIND_BEFORE_FETCHING if lack is Lack.CMAKE_DOWNLOAD else {},
+    )
 
 
 def _with_subject(change: Change, words: list[str]) -> Change:

@@ -1,12 +1,12 @@
 """The bounded search for a change that builds: follow each repair that helps, and undo those that do not."""
 
-import re
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
+from wheelfarm_slave.debian.names import library_name
 from wheelfarm_slave.repair.advice import with_remaining_advice
 from wheelfarm_slave.repair.changes import Change, describe
 from wheelfarm_slave.repair.outcomes import Outcome
@@ -258,7 +258,7 @@ def _blamed(packages: tuple[str, ...], failure: Outcome) -> set[str]:
     """Those whose library the failure names."""
     evidence = " ".join(line for each in failure.findings for line in each.evidence[:1]).lower()
     evidence += " ".join(failure.diagnosis.evidence).lower() if failure.diagnosis else ""
-    stems = {package: re.sub(r"^lib|[\d.-]*-dev$", "", package) for package in packages}
+    stems = {package: library_name(package) for package in packages}
     return {package for package, stem in stems.items() if len(stem) > 2 and stem in evidence}
 
 

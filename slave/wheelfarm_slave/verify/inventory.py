@@ -20,9 +20,10 @@ from wheelfarm_common.wheels import elf
 from wheelfarm_common.wheels.archive import MEBIBYTE, WheelArchive, open_wheel
 from wheelfarm_common.wheels.survey import installed_path, survey_wheel
 from wheelfarm_slave.building.attempt import Attempt
+from wheelfarm_slave.debian.relations import installed_sources
 from wheelfarm_slave.sandbox.root import MANIFEST, Root
 from wheelfarm_slave.verify.static_code import Match, compare, read_code
-from wheelfarm_slave.wheel_edit.binaries import Binary, library_owners, package_status, read_binaries, unpack
+from wheelfarm_slave.wheel_edit.binaries import Binary, library_owners, read_binaries, unpack
 
 # The report has to fit into one message.
 _MAX_LIBRARIES = 500
@@ -31,7 +32,6 @@ _MAX_NAME = 200
 _LARGEST_COMPARED_BYTES = 128 * MEBIBYTE
 # Every binary has a little of the compiler's and the C library's archives.
 _TOOLCHAIN = re.compile(r"libc6-dev|libgcc-.*|libpython3.*|(?:gcc|cpp|binutils).*")
-_SOURCE_PACKAGE = re.compile(r"^Package: (\S+)\n(?:.+\n)*?Source: (\S+)(?: \((\S+)\))?", re.MULTILINE)
 # cargo prints a folder after the version of a crate that is part of the project.
 _COMPILED_CRATE = re.compile(r" Compiling ([\w-]{1,64}) v(\d[\w.+-]{0,60}) *\r?$", re.MULTILINE | re.ASCII)
 
@@ -108,7 +108,7 @@ class _Packages:
 
     def __init__(self, root: Root) -> None:
         self.root = root
-        self._sources = {name: source for name, *source in _SOURCE_PACKAGE.findall(package_status(root))}
+        self._sources = installed_sources(root)
 
     def library(
         self,

@@ -16,11 +16,12 @@ from wheelfarm_common.model.text import one_line
 from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_common.wheels.survey import Survey, library_stem
 from wheelfarm_slave.building.attempt import Attempt
-from wheelfarm_slave.roots.debian_packaging import debian_packaging
+from wheelfarm_slave.debian.packaging import debian_packaging
+from wheelfarm_slave.debian.relations import brought_by_python
 from wheelfarm_slave.verify.loading import Device, Load, Result, project_of
 from wheelfarm_slave.verify.opened import load_with_libraries, split_off_package
 from wheelfarm_slave.verify.suppliers import Suppliers
-from wheelfarm_slave.wheel_edit.binaries import Binary, brought_by_python, is_for_another_python
+from wheelfarm_slave.wheel_edit.binaries import Binary, is_for_another_python
 
 _PI_5_PAGE_BYTES = 16384
 _MAX_WARNINGS = 10

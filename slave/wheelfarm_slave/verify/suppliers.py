@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Sequence
 
 from wheelfarm_common.wheels.survey import library_stem
+from wheelfarm_slave.debian.contents import DebianFile, FileIndex
+from wheelfarm_slave.debian.packaging import Packaging
 from wheelfarm_slave.roots.apt import ArchiveError
-from wheelfarm_slave.roots.contents import DebianFile, FileIndex
-from wheelfarm_slave.roots.debian_packaging import Packaging
 from wheelfarm_slave.roots.target_roots import Roots
 
 

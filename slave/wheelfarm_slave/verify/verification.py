@@ -11,10 +11,10 @@ from wheelfarm_common.wheels.checks import CheckedWheel
 from wheelfarm_common.wheels.survey import survey_wheel
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.resolution import BuildRequirements
+from wheelfarm_slave.debian.relations import brought_by_python
 from wheelfarm_slave.verify.judging import Judgement, judge
 from wheelfarm_slave.verify.loading import Device
 from wheelfarm_slave.wheel_edit.binaries import (
-    brought_by_python,
     library_owners,
     opened_packages,
     outside_libraries,

@@ -12,7 +12,6 @@ from elftools.elf.elffile import ELFFile
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.wheels.archive import MEBIBYTE, open_wheel, refusal
 from wheelfarm_common.wheels.survey import installed_path
-from wheelfarm_slave.roots.unpacking import STATUS
 from wheelfarm_slave.sandbox.host_programs import writing_to
 from wheelfarm_slave.sandbox.root import Root
 
@@ -22,8 +21,6 @@ _LENGTH_FORMAT = re.compile(rb"\0" + _UNITS + rb"[szy]#" + _UNITS + rb"(?::\w{1,
 _WORD = re.compile(rb"[A-Za-z_]{4}")
 _NEAR_BYTES = 64
 _LIBRARY_FILENAME = re.compile(rb"lib(?<=[\0/]lib)[\w.+-]{1,60}?\.so(?:\.\d{1,4}){0,3}(?=\0)")
-_FIELD = re.compile(r"^(Package|Depends|Pre-Depends): (.*)", re.MULTILINE)
-_FIRST_CHOICE = re.compile(r"(?:^|,) *([a-z0-9][a-z0-9+.-]*)")
 _MAX_DYNAMIC_ENTRIES = 4096
 _MAX_OPENED = 60
 _MAX_STRINGS_BYTES = 64 * MEBIBYTE
@@ -190,33 +187,3 @@ def opened_packages(binaries: Sequence[Binary], root: Root) -> set[str]:
     opened = {library for binary in binaries for library in binary.opens} - _own_names(binaries)
     owners = {root.owner(find_library(library, (), root) or "") for library in opened}
     return {package for package in root.added if package in owners}
-
-
-def brought_by_python(root: Root) -> set[str]:
-    """Debian's python3 with all that it depends on. A device with another Python is sure only of libc."""
-    return dependency_closure(package_status(root), "libc6" if root.target.python_archive else "python3")
-
-
-def package_status(root: Root) -> str:
-    status = root.locate(STATUS)
-    return status.read_text(errors="replace") if status else ""
-
-
-def direct_dependencies(status: str) -> dict[str, list[str]]:
-    depends: dict[str, list[str]] = {}
-    current: list[str] = []
-    for name, value in _FIELD.findall(status):
-        if name == "Package":
-            current = depends.setdefault(value, [])
-        else:
-            current += _FIRST_CHOICE.findall(value)
-    return depends
-
-
-def dependency_closure(status: str, package: str) -> set[str]:
-    depends, found, pending = direct_dependencies(status), set(), [package]
-    while pending:
-        if (name := pending.pop()) not in found:
-            found.add(name)
-            pending += depends.get(name, [])
-    return found

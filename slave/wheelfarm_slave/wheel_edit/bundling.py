@@ -12,17 +12,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from wheelfarm_common.wheels.archive import refusal
+from wheelfarm_slave.debian.relations import brought_by_python, installed_dependencies
 from wheelfarm_slave.roots.cache import cache_key
 from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox.host_programs import require
 from wheelfarm_slave.sandbox.root import Root
 from wheelfarm_slave.wheel_edit.binaries import (
     Binary,
-    brought_by_python,
-    direct_dependencies,
     find_library,
     outside_libraries,
-    package_status,
     read_binary,
 )
 
@@ -63,7 +61,7 @@ def bundle_libraries(binaries: Sequence[Binary], folder: Path, root: Root, roots
         bundle.licences.append(PurePosixPath(dist_info, "licenses/debian", name))
         (folder / bundle.licences[-1]).parent.mkdir(parents=True, exist_ok=True)
         (folder / bundle.licences[-1]).write_bytes(text)
-    depends = direct_dependencies(package_status(root))
+    depends = installed_dependencies(root)
     others = {name for package in bundle.packages for name in depends[package]} - present
     libraries = f"usr/lib/{root.target.machine.triplet}"
     files = (path.relative_to(layer) for layer in root.folders for path in (layer / libraries).glob("*.so*"))

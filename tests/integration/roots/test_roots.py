@@ -12,9 +12,9 @@ from tests.support.apt_archive import AptArchive
 from tests.support.slots import NATIVE, shared_cache
 from wheelfarm_common.model.errors import MachineError, TargetError
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS, Archive
+from wheelfarm_slave.debian.contents import FileIndex
 from wheelfarm_slave.roots.apt import ArchiveError, UnknownPackageError, apt_command, write_apt_state
 from wheelfarm_slave.roots.cache import Cache
-from wheelfarm_slave.roots.contents import FileIndex
 from wheelfarm_slave.roots.target_roots import RUNTIME_PACKAGES, Roots
 from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.machine import DEBIAN_KEYRING

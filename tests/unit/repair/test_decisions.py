@@ -17,7 +17,6 @@ from wheelfarm_slave.repair.crates import Crate, manifest_for, wanted_crates
 from wheelfarm_slave.repair.gaps import fallback_findings
 from wheelfarm_slave.repair.outcomes import noticed
 from wheelfarm_slave.repair.remedies import changes_for, remedies
-from wheelfarm_slave.wheel_edit.binaries import dependency_closure
 
 SLAVE = Path(wheelfarm_slave.__file__).parent
 ERROR = "a.c:1:1: fatal error: a.h: No such file or directory\n"
@@ -121,10 +120,3 @@ def test_without_a_lock_file_the_manifests_count():
         Crate("cc", "1", (), True),
         Crate("real", "2", ("fast",)),
     ]
-
-
-def test_the_closure_follows_first_choices_only():
-    status = (
-        "Package: a\nPre-Depends: b (>= 1)\nDepends: c:any | d\n\nPackage: b\nDepends: a, e\n\nPackage: f\n"
-    )
-    assert dependency_closure(status, "a") == {"a", "b", "c", "e"}

@@ -3,17 +3,18 @@
 import pytest
 
 from tests.support.projects import write_sdist
-from tests.unit.repair.test_debian import Index
+from tests.unit.debian.test_suppliers import Index
 from wheelfarm_common.diagnosis.findings import find
 from wheelfarm_common.model.states import Reason
 from wheelfarm_slave.building.source import inspect_sdist
-from wheelfarm_slave.repair.debian import Suppliers
+from wheelfarm_slave.debian.names import library_name
+from wheelfarm_slave.debian.packaging import Archive, Library
+from wheelfarm_slave.debian.suppliers import Suppliers
 from wheelfarm_slave.repair.gaps import Contents, find_gaps
 from wheelfarm_slave.repair.hints import Hints
-from wheelfarm_slave.repair.pc_wheel import library_name, summarise
+from wheelfarm_slave.repair.pc_wheel import summarise
 from wheelfarm_slave.repair.planning import is_feature
 from wheelfarm_slave.repair.switches import bundling_switches
-from wheelfarm_slave.roots.debian_packaging import Archive, Library
 
 BINARIES = {
     "python3-paint": ("paintbox", "python3-paint-core"),

@@ -5,11 +5,9 @@ import fnmatch
 import pytest
 
 from wheelfarm_common.diagnosis.rulebook import Lack
-from wheelfarm_slave.repair.changes import describe
-from wheelfarm_slave.repair.debian import Suppliers
-from wheelfarm_slave.roots.contents import DebianFile
+from wheelfarm_slave.debian.contents import DebianFile
+from wheelfarm_slave.debian.suppliers import Suppliers
 
-OFF_PATH = "LDFLAGS=-Wl,-rpath,/usr/lib/arm/gadget, LIBRARY_PATH=/usr/lib/arm/gadget"
 FILES = {
     "libasound2-dev": ["include/alsa/asoundlib.h", "lib/arm/libasound.so", "lib/arm/pkgconfig/alsa.pc"],
     "libdssialsacompat-dev": ["include/dssi/alsa/asoundlib.h"],
@@ -24,30 +22,33 @@ FILES = {
 
 
 class Index:
+    def __init__(self, files=FILES):
+        self._files = files
+
     def named(self, pattern):
-        files = (DebianFile(f"/usr/{path}", package) for package, paths in FILES.items() for path in paths)
+        files = (DebianFile(path, package) for package in self._files for path in self.files_of(package))
         return [file for file in files if fnmatch.fnmatchcase(file.path.rpartition("/")[2].lower(), pattern)]
 
     def at(self, path):
         return [file for file in self.named("*") if file.path == path]
 
     def files_of(self, package):
-        return [f"/usr/{path}" for path in FILES[package]]
+        return [f"/usr/{path}" for path in self._files[package]]
 
     def has_package(self, package):
-        return package in FILES
+        return package in self._files
 
 
 @pytest.mark.parametrize(
     ("lack", "subject", "expected"),
     [
-        ("header", "alsa/asoundlib.h", ["libasound2-dev", "libdssialsacompat-dev, CPATH=/usr/include/dssi"]),
-        ("header", "ffi.h", ["libffi-dev", "libbotan-2-dev, CPATH=/usr/include/botan-2/botan"]),
+        ("header", "alsa/asoundlib.h", ["libasound2-dev", "libdssialsacompat-dev, /usr/include/dssi"]),
+        ("header", "ffi.h", ["libffi-dev", "libbotan-2-dev, /usr/include/botan-2/botan"]),
         ("header", "config.h", []),
         ("header", "gadget.h", []),
         ("header", "*", []),
         ("library", "asound", ["libasound2-dev"]),
-        ("library", "gadget", [f"libgadget-dev, {OFF_PATH}", "libgadget-dev"]),
+        ("library", "gadget", ["libgadget-dev, /usr/lib/arm/gadget", "libgadget-dev"]),
         ("pkg-config", "alsa", ["libasound2-dev"]),
         ("cmake-package", "Widget", ["libwidget2-dev"]),
         ("program", "gadget-config", ["libgadget-dev"]),
@@ -66,4 +67,17 @@ class Index:
 )
 def test_candidates_come_best_first(lack, subject, expected):
     candidates = Suppliers(Index(), "arm").of(Lack(lack), subject)
-    assert [describe(candidate).replace("Debian's ", "") for candidate in candidates] == expected
+    parts = [(*each.debian_packages, each.include_folder, each.library_folder) for each in candidates]
+    assert [", ".join(filter(None, each)) for each in parts] == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"libblas3": ["lib/arm/blas/libblas.so.3"]}, "libblas3"),
+        ({"libblas3": ["lib/arm/blas/libblas.so.3"], "libother3": ["lib/arm/libblas.so.3"]}, "libother3"),
+        ({"calculator": ["lib/arm/calculator/libblas.so.3"]}, None),
+    ],
+)
+def test_an_alternative_supplies_a_devices_library_and_a_private_copy_does_not(files, expected):
+    assert Suppliers(Index(files), "arm").for_device("libblas.so.3") == expected

@@ -5,7 +5,6 @@ full build, and its source's Build-Depends the development packages that supply 
 """
 
 import functools
-import gzip
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,9 +14,10 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from wheelfarm_common.model.records import from_json, to_json
+from wheelfarm_slave.debian.contents import FileIndex, matching_lines
+from wheelfarm_slave.debian.relations import first_choices, read_stanzas, source_of
 from wheelfarm_slave.roots.apt import ArchiveError, archive_key
 from wheelfarm_slave.roots.cache import cache_key
-from wheelfarm_slave.roots.contents import FileIndex, matching_lines
 from wheelfarm_slave.roots.target_roots import Roots
 
 _TABLE = "projects.json"
@@ -27,8 +27,7 @@ _METADATA = re.compile(
     r"\nusr/lib/python3/dist-packages/([^/\s-]+)(?:-[^/\s]*)?\.(?:dist|egg)-info(?:/METADATA|/PKG-INFO)?"
     r"[ \t]+(\S+)(?=\n)"
 )
-_FIELDS = ("Package:", "Source:", "Depends:", "Provides:", "Build-Depends:", "Build-Depends-Arch:")
-_NAME = re.compile(r"\s*([a-z0-9][a-z0-9+.-]*)")
+_FIELDS = ("Package", "Source", "Depends", "Provides", "Build-Depends", "Build-Depends-Arch")
 _OTHER_LANGUAGES = ("librust", "libghc", "golang", "python", "libpython")
 _LIBRARY = re.compile(
     r"(?:lib(?!js-|python|c6|gcc|stdc|atomic|gomp)|zlib)(?!.*-(?:dev|bin|data|common|tools)$)"
@@ -82,7 +81,8 @@ def _table(roots: Roots) -> Mapping[str, object]:
 
     def make(folder: Path) -> None:
         roots.progress(f"indexing Debian's Python packages for {roots.target.name}")
-        archive = Archive(_stanzas(roots.apt.package_lists()), _stanzas(roots.apt.source_lists()))
+        binaries = read_stanzas(roots.apt.package_lists(), _FIELDS)
+        archive = Archive(binaries, read_stanzas(roots.apt.source_lists(), _FIELDS))
         owners = (pair for path in contents for pair in matching_lines(path, _METADATA))
         (folder / _TABLE).write_text(json.dumps(to_json(archive.projects(owners))))
 
@@ -95,29 +95,6 @@ def _table(roots: Roots) -> Mapping[str, object]:
 def _read_table(path: Path) -> Mapping[str, object]:
     table: dict[str, object] = json.loads(path.read_text())
     return table
-
-
-def _stanzas(lists: Iterable[Path]) -> Iterator[dict[str, str]]:
-    """Only the fields that matter here, which an archive's lists have on one line each."""
-    for path in lists:
-        opener = gzip.open if path.suffix == ".gz" else open
-        with opener(path, "rt", encoding="latin-1") as lines:
-            stanza: dict[str, str] = {}
-            for line in lines:
-                if line.startswith(_FIELDS):
-                    name, _, value = line.partition(":")
-                    stanza[name] = value.strip()
-                elif line == "\n" and stanza:
-                    yield stanza
-                    stanza = {}
-            if stanza:
-                yield stanza
-
-
-def _first_choices(relations: str) -> list[str]:
-    """Without those that only the tests or the documentation need."""
-    wanted = (each for each in relations.split(",") if "!nocheck" not in each and "!nodoc" not in each)
-    return list(dict.fromkeys(name[1] for each in wanted if (name := _NAME.match(each))))
 
 
 class Archive:
@@ -136,14 +113,14 @@ class Archive:
                 or name.startswith("python3-")
                 or (_LIBRARY.match(name) and "-perl" not in name)
             ):
-                self._depends[name] = _first_choices(stanza.get("Depends", ""))
-                self._source[name] = stanza.get("Source", name).partition(" ")[0]
+                self._depends[name] = first_choices(stanza.get("Depends", ""))
+                self._source[name] = source_of(stanza)
             if is_development:
                 self._development.setdefault(self._source[name], []).append(name)
-                self._providers |= dict.fromkeys(_first_choices(stanza.get("Provides", "")), name)
+                self._providers |= dict.fromkeys(first_choices(stanza.get("Provides", "")), name)
         wanted = {source for name, source in self._source.items() if name.startswith("python3-")}
         self._build_depends = {
-            each["Package"]: _first_choices(
+            each["Package"]: first_choices(
                 f"{each.get('Build-Depends', '')},{each.get('Build-Depends-Arch', '')}"
             )
             for each in sources

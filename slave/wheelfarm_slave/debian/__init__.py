@@ -1,0 +1,1 @@
+"""What Debian knows: its lists of files, the relations between its packages, and its names for libraries."""

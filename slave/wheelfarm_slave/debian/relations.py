@@ -1,0 +1,82 @@
+"""Debian's control files, and the relations between the packages that they describe."""
+
+import gzip
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+
+from wheelfarm_slave.roots.unpacking import STATUS
+from wheelfarm_slave.sandbox.root import Root
+
+_NAME = re.compile(r"\s*([a-z0-9][a-z0-9+.-]*)")
+
+
+def read_stanzas(files: Iterable[Path], fields: Collection[str]) -> Iterator[dict[str, str]]:
+    """Those fields of each paragraph, from lists that may be in gzip. A field's further lines are kept."""
+    starts = tuple(f"{name}:" for name in fields)
+    for path in files:
+        opener = gzip.open if path.suffix == ".gz" else open
+        with opener(path, "rt", encoding="latin-1") as lines:
+            stanza: dict[str, str] = {}
+            name = None
+            for line in lines:
+                if line.startswith(starts):
+                    name, _, value = line.partition(":")
+                    stanza[name] = value.strip()
+                elif name and line.startswith(" "):
+                    stanza[name] += f"\n{line.strip()}"
+                else:
+                    name = None
+                    if line == "\n" and stanza:
+                        yield stanza
+                        stanza = {}
+            if stanza:
+                yield stanza
+
+
+def first_choices(relations: str) -> list[str]:
+    """The packages of a field such as Depends, without those that only tests or documentation need."""
+    wanted = (each for each in relations.split(",") if "!nocheck" not in each and "!nodoc" not in each)
+    return list(dict.fromkeys(name[1] for each in wanted if (name := _NAME.match(each))))
+
+
+def source_of(stanza: Mapping[str, str]) -> str:
+    """The source package of a binary one. The field is left out where both have one name."""
+    return stanza.get("Source", stanza["Package"]).partition(" ")[0]
+
+
+def installed_sources(root: Root) -> dict[str, tuple[str, str]]:
+    """The source package of each package in the root, with its version where that is not the package's."""
+    return {
+        stanza["Package"]: (source_of(stanza), stanza.get("Source", "").partition(" ")[2].strip("()"))
+        for stanza in _installed(root, "Source")
+    }
+
+
+def installed_dependencies(root: Root) -> dict[str, list[str]]:
+    """What each package in the root depends on directly."""
+    return {
+        stanza["Package"]: first_choices(f"{stanza.get('Pre-Depends', '')},{stanza.get('Depends', '')}")
+        for stanza in _installed(root, "Depends", "Pre-Depends")
+    }
+
+
+def dependency_closure(dependencies: Mapping[str, Collection[str]], package: str) -> set[str]:
+    """The package, with all that it depends on."""
+    found, pending = set(), [package]
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            pending += dependencies.get(name, ())
+    return found
+
+
+def brought_by_python(root: Root) -> set[str]:
+    """Debian's python3 with all that it depends on. A device with another Python is sure only of libc."""
+    base = "libc6" if root.target.python_archive else "python3"
+    return dependency_closure(installed_dependencies(root), base)
+
+
+def _installed(root: Root, *fields: str) -> Iterator[dict[str, str]]:
+    status = root.locate(STATUS)
+    return read_stanzas([status] if status else [], ["Package", *fields])
