@@ -20,7 +20,7 @@ CONTEXT_TRIGGERS = frozenset(
 _BUILD_STARTS = re.compile(
     r"Building (?:wheels? for|editable)|Getting requirements to|Preparing (?:wheel |editable )?metadata"
     r"|[/ '\"]setup\.py\b|\begg_info\b|metadata-generation-failed|build backend"
-    r"|/pip-build-env|Failed to build"
+    r"|/pip-build-env|build_meta|Failed to build"
 )
 _BUILD_REQUIREMENTS_FAIL = re.compile(r"build dependencies.*(?:error|did not run)|pip subprocess to install")
 _QUOTED_INCLUDE = re.compile(r'#\s*include\s+"([^"]{1,200})"')
@@ -45,6 +45,7 @@ class LogContext:
     """What a log says beside its findings, which changes their meaning."""
 
     has_build: bool = False
+    has_traceback: bool = False
     build_requirements_failed: bool = False
     quoted_includes: set[str] = field(default_factory=set)
     asked: str = ""
@@ -54,6 +55,7 @@ class LogContext:
 
     def read(self, line: str) -> None:
         self.has_build |= bool(_BUILD_STARTS.search(line))
+        self.has_traceback |= line.startswith("Traceback (most recent call last)")
         self.build_requirements_failed |= bool(_BUILD_REQUIREMENTS_FAIL.search(line))
         if (include := _QUOTED_INCLUDE.search(line)) and len(self.quoted_includes) < _MAX_INCLUDES:
             self.quoted_includes.add(include[1])
@@ -72,6 +74,9 @@ def diagnose_on_device(findings: Sequence[Finding], context: LogContext) -> Diag
     first = next((each for each in applicable if first.rule.name in each.rule.explains), first)
     if first.rule.name == _NO_MATCH and not context.build_requirements_failed:
         return _no_release(first, context)
+    is_about_tools = first.rule.reason is Reason.INCOMPATIBLE_BUILD_TOOL and not first.rule.before
+    if is_about_tools and context.has_traceback and not context.has_build:
+        return _at_run_time(first)
     diagnosis = _for_device(first)
     if first.rule.lack is Lack.HEADER and _is_own_header(first.subject or "", context):
         return replace(
@@ -92,6 +97,17 @@ def _for_device(finding: Finding) -> Diagnosis:
     if "{install}" in advice:
         return replace(diagnosis, advice=install_advice(finding.subject or "", rule.lack))
     return diagnosis
+
+
+def _at_run_time(finding: Finding) -> Diagnosis:
+    """An installed package can miss a part of setuptools or NumPy, just as a build script can."""
+    advice = read_data("device/advice.toml")["running"]
+    return Diagnosis(
+        Reason.IMPORT_ERROR,
+        f"An installed package does not work with what is installed beside it: {finding.evidence[0]}",
+        advice.get(finding.rule.name, advice["other"]),
+        finding.evidence,
+    )
 
 
 def _no_release(finding: Finding, context: LogContext) -> Diagnosis:
@@ -126,7 +142,7 @@ def _is_own_header(header: str, context: LogContext) -> bool:
 
 
 def install_advice(subject: str, lack: Lack | None) -> str:
-    """The apt command for what a log misses: certain where the table knows it, and otherwise a guess."""
+    """The apt command for what a log misses. A package that the table does not know is never guessed."""
     is_shared = ".so" in subject
     if packages := _known_packages(subject, lack):
         return f"Run `sudo apt install {' '.join(packages)}`, and try again."
@@ -135,11 +151,8 @@ def install_advice(subject: str, lack: Lack | None) -> str:
         return "Install the -dev packages of the libraries that it names, with `sudo apt install`."
     wanted = f"lib{subject}.so" if lack is Lack.LIBRARY and not is_shared else subject
     finder = search.format(shlex.quote(f"{wanted}.pc" if lack is Lack.PKG_CONFIG else wanted))
-    guess = _guessed_package(subject, lack)
-    if not DEBIAN_PACKAGE.fullmatch(guess):
-        return f"Install the Debian package that holds it, which {finder} names."
     older = " If no package has it, the wheel is for another Debian release." if is_shared else ""
-    return f"Try `sudo apt install {guess}`. If apt has no such package, {finder} names the right one.{older}"
+    return f"Install the Debian package that holds it, which {finder} names.{older}"
 
 
 def _known_packages(subject: str, lack: Lack | None) -> list[str]:
@@ -162,14 +175,3 @@ def _known(table: str, subject: str) -> str | None:
     return next(
         (package for each in spellings for package in packages if each in packages[package].split()), None
     )
-
-
-def _guessed_package(subject: str, lack: Lack | None) -> str:
-    """By Debian's policy for library packages, which most of them follow."""
-    name = subject.lower().replace("_", "-")
-    if shared := re.fullmatch(r"(.+)\.so\.(\d+)[.\d]*", name):
-        return shared[1] + ("-" if shared[1][-1].isdigit() else "") + shared[2]
-    if lack is Lack.PROGRAM:
-        return name
-    stem = re.sub(r"^lib|/.*|\.(?:h|hpp|so)$", "", name)
-    return f"lib{stem}-dev"

@@ -35,6 +35,10 @@ class Finding:
     evidence: tuple[str, ...]
     is_probe: bool = False
     """Seen only where a build tests what the system has, so that it may have done no harm."""
+    found: str = ""
+    """The version of the subject that the build had, if the log says."""
+    wanted: str = ""
+    """The oldest version that would do, if the log says."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -44,7 +48,10 @@ class Finding:
     @property
     def diagnosis(self) -> Diagnosis:
         summary, advice = (
-            text.replace("{subject}", self.subject or "") for text in (self.rule.summary, self.rule.advice)
+            text.replace("{found}", self.found)
+            .replace("{wanted}", self.wanted)
+            .replace("{subject}", self.subject or "")
+            for text in (self.rule.summary, self.rule.advice)
         )
         is_name = self.subject is not None and " " not in self.subject
         return Diagnosis(self.rule.reason, summary, advice, self.evidence, self.subject if is_name else None)
@@ -69,16 +76,19 @@ class Findings:
             rule.name: rule for trigger in line.triggers for rule in self.by_trigger.get(trigger, ())
         }
         for rule in triggered.values():
-            if found := rule.match(plain):
+            if match := rule.match(plain):
+                captured = match.groupdict("")
                 evidence = line.previous() if rule.quotes_line_above else line.text.strip()
-                subject = evidence if rule.quotes_line_above else found.groupdict().get("subject")
+                subject = evidence if rule.quotes_line_above else captured.get("subject")
                 if evidence:
-                    self._add(rule, subject and one_line(without_credentials(subject), 300), evidence)
+                    subject = one_line(without_credentials(subject), 300) if subject else None
+                    versions = {name: captured.get(name, "") for name in ("found", "wanted")}
+                    self._add(rule, subject, evidence, versions)
 
     def clear(self) -> None:
         self._by_rule.clear()
 
-    def _add(self, rule: Rule, subject: str | None, line: str) -> None:
+    def _add(self, rule: Rule, subject: str | None, line: str, versions: dict[str, str]) -> None:
         subjects = self._by_rule.setdefault(rule.name, {})
         finding = subjects.pop(subject, None) or Finding(rule, subject, (), is_probe=True)
         if finding.is_probe and not _PROBE.match(line):
@@ -86,7 +96,7 @@ class Findings:
         if len(finding.evidence) < MAX_EVIDENCE_LINES:
             shown = one_line(without_credentials(line))
             finding = replace(finding, evidence=tuple(dict.fromkeys([*finding.evidence, shown])))
-        subjects[subject] = finding
+        subjects[subject] = replace(finding, found=versions["found"], wanted=versions["wanted"])
         if len(subjects) > MAX_SUBJECTS_PER_RULE:
             del subjects[next(iter(subjects))]
 

@@ -16,7 +16,7 @@ _FINISHED = re.compile(r"Successfully (?:built|installed|downloaded) |wheelfarm:
 _SATISFIED = re.compile(r"Saved \S+\.whl|Requirement already satisfied")
 _UNFINISHED = re.compile(
     r"Collecting |Processing |Building wheels? |Failed to build|\s*(?:ERROR|error|Traceback|\w+Error)\b"
-    r"|(?:.*\d )?(?:Illegal instruction|Segmentation fault|Killed)\b|Ungültiger Maschinenbefehl"
+    r"|(?:.*\d )?(?:Illegal instruction|Segmentation fault|Bus error|Killed)\b|Ungültiger Maschinenbefehl"
 )
 _NEW_TRY = re.compile(r"wheelfarm: Try \d")
 _FARM_VERDICT = re.compile(rf"wheelfarm: Failed \(({'|'.join(Reason)})\): (.+)")

@@ -21,7 +21,10 @@ from wheelfarm_common.model.states import Reason
 _SHORTHANDS = {
     "<name>": r"(?<![\w.+-])(?P<subject>[a-z_](?:[\w.+-]{0,80}[\w+])?)(?![\w+])",
     "<path>": r"(?<![\w.+/-])(?P<subject>[\w.+/-]{1,200})",
+    "<found>": r"v?(?P<found>\d{1,9}(?:\.\d{1,9}){0,4})",
+    "<wanted>": r"v?(?P<wanted>\d{1,9}(?:\.\d{1,9}){0,4})",
 }
+_SHORTHAND = re.compile("(?<!P)(?:" + "|".join(_SHORTHANDS) + ")")
 
 
 class Lack(StrEnum):
@@ -41,6 +44,10 @@ class Lack(StrEnum):
     SYMBOL = "symbol"
     CMAKE_DOWNLOAD = "cmake-download"
     """What CMake's FetchContent would download."""
+    NEWER_VERSION = "newer-version"
+    """A library of which the build may have had too old a version."""
+    DECLARATION = "declaration"
+    """A function, type, member or constant, which another version of a library may declare."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,7 @@ class Rule:
     name: str
     reason: Reason
     summary: str
-    """A sentence, in which {subject} stands for what the pattern captured."""
+    """A sentence, in which {subject}, {found} and {wanted} stand for what the pattern captured."""
     advice: str
     triggers: tuple[str, ...]
     patterns: tuple[str, ...]
@@ -66,10 +73,8 @@ class Rule:
 
     @functools.cached_property
     def expressions(self) -> tuple[re.Pattern[str], ...]:
-        return tuple(
-            re.compile(re.sub("<name>|<path>", lambda word: _SHORTHANDS[word[0]], pattern), re.IGNORECASE)
-            for pattern in self.patterns
-        )
+        spelled_out = (_SHORTHAND.sub(lambda word: _SHORTHANDS[word[0]], each) for each in self.patterns)
+        return tuple(re.compile(pattern, re.IGNORECASE) for pattern in spelled_out)
 
     def match(self, line: str) -> re.Match[str] | None:
         for expression in self.expressions:

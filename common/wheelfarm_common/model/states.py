@@ -23,6 +23,7 @@ class State(StrEnum):
 
 class Reason(StrEnum):
     MISSING_SYSTEM_PACKAGE = "missing-system-package"
+    LIBRARY_TOO_OLD = "library-too-old"
     MISSING_BUILD_REQUIREMENT = "missing-build-requirement"
     INCOMPATIBLE_BUILD_TOOL = "incompatible-build-tool"
     INCOMPLETE_SDIST = "incomplete-sdist"

@@ -120,7 +120,7 @@ class _Packages:
         through: str | None = None,
     ) -> Library:
         version = self.root.packages.get(package or "") if is_debians else None
-        source, source_version = self._sources.get(package, (package, ""))
+        source, source_version = self._sources.get(package or "", (package, ""))
         own_version = source_version if version and source_version else None
         return Library(one_line(name, _MAX_NAME), linkage, package, version, source, through, own_version)
 

@@ -60,3 +60,11 @@ def test_a_strangers_text_never_becomes_part_of_a_command():
     advice = install_advice("a;$(reboot).h", Lack.HEADER)
     assert "apt-file search 'a;$(reboot).h'" in advice
     assert advice.count("reboot") == 1
+
+
+@pytest.mark.parametrize(
+    ("subject", "lack"),
+    [("libgadget-0a1b2c3d.so.2", Lack.LIBRARY), ("gadget.h", Lack.HEADER), ("gadget", Lack.PROGRAM)],
+)
+def test_a_package_that_is_not_known_to_exist_is_never_advised(subject, lack):
+    assert re.findall(r"apt install (\S+)", install_advice(subject, lack)) == ["apt-file"]

@@ -23,7 +23,7 @@ def test_a_rule_gives_the_diagnosis_for_its_examples(name, stamp):
             subject or None,
             (" ".join(line.splitlines()[0].split()),),
         )
-        assert "{subject}" not in diagnosis.summary + diagnosis.advice
+        assert "{" not in diagnosis.summary + diagnosis.advice
 
 
 @pytest.mark.parametrize("rule", rules(), ids=lambda rule: rule.name)
@@ -52,3 +52,21 @@ def test_each_pattern_has_an_example(rule):
 )
 def test_ordinary_output_is_no_finding(line):
     assert find(line) == ()
+
+
+def test_a_library_that_is_too_old_is_named_with_both_versions():
+    finding = find("Package 'gadget' has version '0.7.0', required version is '>= 0.10.4'")[0]
+    assert finding.diagnosis.summary == "The release needs gadget 0.10.4 or later, and the system has 0.7.0."
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Requested 'gadget < 2.0' but version of gadget is 2.1",
+        "RuntimeError: Python 3.12 is required, found 3.11",
+        "a.c:1:2: error: #error Cython requires Python 3.8+.",
+        "ERROR: your compiler is too old",
+    ],
+)
+def test_a_tool_or_a_library_that_is_too_new_is_no_old_library(line):
+    assert "library-too-old" not in [each.rule.reason for each in find(line)]

@@ -1,0 +1,3 @@
+#include <yaml.h>
+
+long answer(void) { return YAML_IMAGINARY_ANSWER; }
