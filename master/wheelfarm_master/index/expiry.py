@@ -52,10 +52,13 @@ def expired(built: Sequence[BuiltWheel], expiry: Expiry, now: datetime) -> list[
         is_used = expiry.unused_days is not None and (wheel.last_download or date.min) >= cut_off
         return wheel.published_at < now - timedelta(days=days) and not is_used
 
-    usable = {Version(wheel.version) for wheel in built if wheel.is_installed_by_default}
-    kept = sorted(usable, key=lambda each: (not each.is_prerelease, each), reverse=True)[
-        : expiry.keep_releases
-    ]
+    def preference(wheel: BuiltWheel) -> tuple[bool, bool, Version]:
+        """A yanked or deleted release comes last, but is kept before a project is left with nothing."""
+        version = Version(wheel.version)
+        return wheel.is_installed_by_default, not version.is_prerelease, version
+
+    best_first = dict.fromkeys(Version(each.version) for each in sorted(built, key=preference, reverse=True))
+    kept = list(best_first)[: expiry.keep_releases]
     # A rebuild must outlast the earlier builds, or installers would go back to what it had replaced.
     oldest_left: dict[str, float] = defaultdict(lambda: float("inf"))
     for wheel in built:

@@ -22,6 +22,7 @@ from wheelfarm_master.queue.claims import running_attempts
 from wheelfarm_master.queue.log_records import expired_logs, mark_pruned
 from wheelfarm_master.storage.blobs import Blob, BlobStore
 from wheelfarm_master.storage.logs import LogStore
+from wheelfarm_master.storage.spool import Use, use_of
 
 _Item = TypeVar("_Item")
 _BATCH = 1000
@@ -56,6 +57,10 @@ class Sweep:
 
 DEFAULT_DAYS = 30
 MAX_DAYS = 36500
+_VERSIONED = (
+    "The bucket has versioning on, so deleting from it frees no space. "
+    "Give it a lifecycle rule that expires noncurrent versions."
+)
 
 
 @dataclass
@@ -88,6 +93,8 @@ def prune(farm: Farm, days: int, *, dry_run: bool = False, stopping: threading.E
         prune_spool(sweep, farm.files.leftovers(), pruned.leftovers)
         pruned.warning = prune_store(sweep, farm.files, pruned.files)
         prune_logs(sweep, farm.logs, pruned.logs)
+        if (pruned.files.count or pruned.logs.count) and farm.files.keeps_deleted_files():
+            pruned.warning = " ".join(filter(None, (pruned.warning, _VERSIONED)))
     finally:
         if pruned and not dry_run:
             with farm.database.begin() as connection:
@@ -112,7 +119,7 @@ def prune_logs(sweep: Sweep, logs: LogStore, tally: Tally) -> None:
 
 # A file is stored before the transaction that refers to it commits.
 STORE_GRACE = timedelta(hours=1)
-# A command may keep its downloads in the spool for as long as it waits for builds.
+# For an entry that has no lock to say whether it is in use.
 SPOOL_GRACE = timedelta(days=1)
 _LIKELY_CRASHES = 20
 
@@ -162,8 +169,11 @@ def prune_spool(sweep: Sweep, entries: list[Path], tally: Tally) -> None:
     for entry in entries:
         is_folder = entry.is_dir() and not entry.is_symlink()
         with contextlib.suppress(FileNotFoundError):
+            use = use_of(entry)
+            if use is Use.HELD:
+                continue
             paths = [entry, *entry.rglob("*")] if is_folder else [entry]
-            is_stale = all(path.lstat().st_mtime < cut_off for path in paths)
+            is_stale = use is Use.ABANDONED or all(path.lstat().st_mtime < cut_off for path in paths)
             if is_stale and entry.name.partition("-")[0] not in running:
                 size = sum(path.lstat().st_size for path in paths if not path.is_dir())
                 if not sweep.dry_run:

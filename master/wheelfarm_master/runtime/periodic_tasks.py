@@ -16,6 +16,7 @@ from wheelfarm_master.operations.polling import PollReport, poll
 from wheelfarm_master.operations.pruning import prune
 from wheelfarm_master.storage.s3 import StorageAwayError
 from wheelfarm_master.storage.shared_files import sync_home
+from wheelfarm_master.storage.spool import clear_abandoned
 from wheelfarm_master.upstream.client import Client
 from wheelfarm_master.web.downloads.access_log import count_access_log
 from wheelfarm_master.web.downloads.demand import age_demand, most_wanted, promote_projects, sample_activity
@@ -146,6 +147,8 @@ def run_store_scans(farm: Farm, stopping: threading.Event) -> None:
     """Find damaged and mended wheels, which nobody else would while nginx serves the export."""
     while not stopping.is_set():
         began = time.monotonic()
+        # What a killed command has left may be what keeps the farm paused for want of disk.
+        clear_abandoned(farm.files.spool)
         try:
             scan_store(farm.database, farm.files, stopping.is_set)
         except (*OUTAGES, FarmError) as error:

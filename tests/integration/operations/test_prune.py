@@ -3,6 +3,8 @@
 import dataclasses
 import hashlib
 import os
+import subprocess
+import sys
 import threading
 import time
 
@@ -12,6 +14,7 @@ from sqlalchemy import text
 
 from tests.support.commands import wait_for, wheelfarm
 from tests.support.records import Records
+from tests.support.threads import in_background
 from wheelfarm_common.model.builds import Snapshot
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_master.catalogue.snapshots import set_snapshot
@@ -19,7 +22,7 @@ from wheelfarm_master.index.export import write_export
 from wheelfarm_master.index.withdrawals import make_private, remove_wheels
 from wheelfarm_master.operations.checking.farm_check import check_farm
 from wheelfarm_master.operations.pruning import looks_foreign, prune
-from wheelfarm_master.runtime.periodic_tasks import run_retention
+from wheelfarm_master.runtime.periodic_tasks import run_retention, run_store_scans
 
 
 def run(farm, statement):
@@ -66,6 +69,35 @@ def test_the_command_deletes_old_failed_logs_and_leftovers_and_records_it(used_f
     assert run(used_farm, "SELECT array_agg(id) FROM attempts WHERE log_pruned") == [2]
     assert run(used_farm, "SELECT array_agg(subject) FROM actions") == ["older than 30 days"]
     assert list(check_farm(used_farm)) == []
+
+
+_HOLDS_A_SNAPSHOT = """
+import pathlib, sys
+from wheelfarm_master.storage.spool import scratch_folder
+with scratch_folder(pathlib.Path(sys.argv[1]), "sources") as folder:
+    (folder / "snapshot.tar.gz").write_text("12345")
+    print(flush=True)
+    input()
+"""
+
+
+@pytest.mark.parametrize("by_the_master", [False, True])
+def test_a_commands_files_stay_while_it_runs_and_go_once_it_is_killed(farm, by_the_master):
+    arguments = [sys.executable, "-c", _HOLDS_A_SNAPSHOT, farm.files.spool]
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as command:
+        command.stdout.readline()
+        for path in farm.files.spool.rglob("*"):
+            os.utime(path, (0, 0))
+        assert not prune(farm, 0)
+        for path in farm.files.spool.rglob("*"):
+            os.utime(path)
+        command.kill()
+    if by_the_master:
+        with in_background(run_store_scans, farm):
+            wait_for(lambda: not any(farm.files.spool.iterdir()))
+    else:
+        assert prune(farm, 30).leftovers.bytes == 5
+        assert not any(farm.files.spool.iterdir())
 
 
 def test_a_quarantined_projects_wheel_is_kept(used_farm):

@@ -50,3 +50,9 @@ def test_the_release_that_is_kept_is_the_one_that_installers_take():
 def test_a_rebuild_stays_as_long_as_an_earlier_build_does():
     wheels = [wheel("1", 99), wheel("1", 98, build=1, used=1), wheel("1", 97, build=2)]
     assert gone(wheels, unused_days=30, keep_releases=0) == ["1-0"]
+
+
+def test_a_release_that_upstream_deleted_is_kept_when_the_project_has_no_other():
+    wheels = [wheel("1", 99, usable=False), wheel("2", 99, usable=False)]
+    assert gone(wheels, older_than_days=1) == ["1-0"]
+    assert gone([wheel("0.9", 99), *wheels], older_than_days=1, keep_releases=2) == ["1-0"]

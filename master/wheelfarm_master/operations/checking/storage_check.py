@@ -2,7 +2,6 @@
 
 import functools
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -76,8 +75,8 @@ def _rebuild(connection: Connection, owners: list[Owner]) -> None:
 
 
 def _restore(database: Engine, files: BlobStore, sha256: str, good: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=files.spool, prefix="repair-") as folder:
-        copy = Path(shutil.copyfile(good, Path(folder, "wheel")))
+    with files.scratch("repair") as folder:
+        copy = Path(shutil.copyfile(good, folder / "wheel"))
         if hash_file(copy) != sha256:
             raise FarmError(f"{good} changed while it was copied", "Run the check again.")
         files.add(copy, sha256)
