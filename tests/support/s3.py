@@ -104,7 +104,8 @@ class Storage(Relay):
 
     def keys(self, folder):
         found = self.client.list_objects_v2(Bucket=BUCKET, Prefix=f"{self._prefix}{folder}/")
-        return [each["Key"].removeprefix(self._prefix) for each in found.get("Contents", ())]
+        keys = [each["Key"].removeprefix(self._prefix) for each in found.get("Contents", ())]
+        return [key for key in keys if key != "files/owner"]
 
     def put(self, key, content):
         self.client.put_object(Bucket=BUCKET, Key=self._prefix + key, Body=content)

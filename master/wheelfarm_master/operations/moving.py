@@ -16,15 +16,24 @@ from sqlalchemy import Engine
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.text import counted, size
-from wheelfarm_master.catalogue.snapshots import own_releases
+from wheelfarm_master.catalogue.snapshots import own_releases, snapshots_among
 from wheelfarm_master.db.history import record_action
 from wheelfarm_master.db.leadership import Leadership
 from wheelfarm_master.db.state import read_state, write_state
+from wheelfarm_master.index.reading import filenames_by_hash
 from wheelfarm_master.index.stored_wheels import forget_looks, published_blobs
 from wheelfarm_master.operations.pruning import Tally
 from wheelfarm_master.queue.claims import running_attempts
+from wheelfarm_master.queue.log_records import last_attempt_number
 from wheelfarm_master.storage.blobs import FOLDER, Blob
-from wheelfarm_master.storage.choice import describe_store, is_used, open_stores, record_store, recorded_store
+from wheelfarm_master.storage.choice import (
+    ForeignStoreError,
+    claim_unowned,
+    describe_store,
+    open_stores,
+    record_store,
+    recorded_store,
+)
 from wheelfarm_master.storage.logs import Log
 from wheelfarm_master.storage.shared_files import stop_sharing, sync_home
 
@@ -63,10 +72,10 @@ def move_store(
             if left_behind and not keep:
                 _Move(database, home, left_behind, destination).delete_source()
             return None
-        is_used(destination, home)  # Even with nothing to copy, it must answer.
+        move = _Move(database, home, source, destination)
+        move.claim_both()
         if source != FOLDER:
             sync_home(database, home)
-        move = _Move(database, home, source, destination)
         moved = move.copy(on_progress) if copy else move.require_blobs()
         with database.begin() as connection:
             record_store(connection, destination)
@@ -122,6 +131,28 @@ class _Move:
     def _attempts(self) -> Iterator[int]:
         return (attempt for attempt in self._old_logs.attempts() if attempt not in self._staying)
 
+    def claim_both(self) -> None:
+        """The source is claimed too, so that what `--keep` leaves there is known on the way back."""
+        stray = None if self._new_blobs.read_owner() else next(self._strays(), None)
+        if stray or not claim_unowned(self._database, self._new_blobs):
+            raise ForeignStoreError(self._new_blobs.url, stray)
+        claim_unowned(self._database, self._old_blobs)
+
+    def _strays(self) -> Iterator[str]:
+        """What shows that a destination which names no farm is more than a copy of this farm's files."""
+        with self._database.connect() as connection:
+            for blob in self._new_blobs.listing():
+                is_known = self._old_blobs.find(blob.sha256) or filenames_by_hash(connection, [blob.sha256])
+                if not is_known and not snapshots_among(connection, [blob.sha256]):
+                    yield self._new_blobs.location(blob.sha256)
+            last_attempt = last_attempt_number(connection)
+        for attempt in self._new_logs.attempts():
+            # Either may be an earlier state of the other.
+            common = min(self._old_logs.size(attempt), self._new_logs.size(attempt))
+            ours, theirs = (logs.log(attempt).read(0, common) for logs in (self._old_logs, self._new_logs))
+            if attempt > last_attempt or ours != theirs:
+                yield self._new_logs.location(attempt)
+
     def copy(self, on_progress: Callable[[Moved], object]) -> Moved:
         moved = Moved()
         for blob, copied in _in_parallel(self._copy_blob, self._old_blobs.listing()):
@@ -140,10 +171,10 @@ class _Move:
         """Its size, or None when it is damaged."""
         if self._new_blobs.is_intact(blob.sha256):
             return blob.size
-        with tempfile.TemporaryDirectory(dir=self._new_blobs.spool, prefix="move-") as folder:
-            if not self._old_blobs.copy_to(blob.sha256, Path(folder, "blob")):
+        with self._new_blobs.scratch("move") as folder:
+            if not self._old_blobs.copy_to(blob.sha256, folder / "blob"):
                 return None
-            self._new_blobs.add(Path(folder, "blob"), blob.sha256)
+            self._new_blobs.add(folder / "blob", blob.sha256)
         if not self._new_blobs.is_intact(blob.sha256):
             raise _differs(self._new_blobs.location(blob.sha256))
         return blob.size
@@ -190,9 +221,13 @@ class _Move:
             if self._new_logs.size(attempt) >= self._old_logs.size(attempt):
                 self._old_logs.delete(attempt)
 
-        # Listed first, since some servers skip keys when a listing is deleted from under them.
-        list(_in_parallel(delete_blob, list(self._old_blobs.listing())))
-        list(_in_parallel(delete_log, list(self._attempts())))
+        # Another farm may have claimed it since an interrupted move.
+        if claim_unowned(self._database, self._old_blobs):
+            # Listed first, since some servers skip keys when a listing is deleted from under them.
+            list(_in_parallel(delete_blob, list(self._old_blobs.listing())))
+            list(_in_parallel(delete_log, list(self._attempts())))
+            if not any(self._old_blobs.listing()):
+                self._old_blobs.write_owner(None)
         with self._database.begin() as connection:
             write_state(connection, _LEFT_BEHIND, None)
 

@@ -13,10 +13,14 @@ from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
 
-from wheelfarm_common.system.durable_files import make_folder, sync, sync_all
+from wheelfarm_common.system.durable_files import make_folder, sync, sync_all, write_private
+from wheelfarm_master.storage.spool import scratch_folder
 
 FOLDER = "folder"
 """Stands for the store in the home, where a bucket has its URL."""
+
+OWNER_FILE = "owner"
+"""Beside the blobs, so that a copy of them has it too."""
 
 SHA256 = re.compile(r"[0-9a-f]{64}")
 _NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EXDEV)
@@ -64,6 +68,10 @@ class BlobStore(ABC):
         self.spool = home / "spool"
         """A folder on this machine for files on their way in. Give `add` files from here."""
 
+    def scratch(self, purpose: str) -> contextlib.AbstractContextManager[Path]:
+        """An empty folder in the spool, which never outlasts this process for long."""
+        return scratch_folder(self.spool, purpose)
+
     @property
     def outage(self) -> str | None:
         """Why the store can't be used just now, as far as this process knows."""
@@ -102,6 +110,14 @@ class BlobStore(ABC):
     def location(self, sha256: str) -> str:
         """Where an operator can find the blob, for messages."""
 
+    @abstractmethod
+    def read_owner(self) -> str | None:
+        """The id of the farm that has claimed this store."""
+
+    @abstractmethod
+    def write_owner(self, farm_id: str | None) -> None:
+        """None gives the store up."""
+
     def local_file(self, sha256: str) -> Path | None:
         """The blob as a file to send or to link to, if this kind of store has files. Never write to it."""
         return None
@@ -109,6 +125,10 @@ class BlobStore(ABC):
     def leftovers(self) -> list[Path]:
         """Local files and folders that are in use now, or that a crash has left."""
         return list(self.spool.iterdir())
+
+    def keeps_deleted_files(self) -> bool:
+        """Whether deleting frees no space, as in a bucket with versioning."""
+        return False
 
     def holds(self, folder: Path) -> bool:
         """Whether a folder is part of the store."""
@@ -217,6 +237,18 @@ class FolderBlobs(BlobStore):
 
     def location(self, sha256: str) -> str:
         return str(self.path(sha256))
+
+    def read_owner(self) -> str | None:
+        with contextlib.suppress(FileNotFoundError):
+            return (self.root / OWNER_FILE).read_text(errors="replace").strip()
+        return None
+
+    def write_owner(self, farm_id: str | None) -> None:
+        if farm_id is None:
+            (self.root / OWNER_FILE).unlink(missing_ok=True)
+        else:
+            make_folder(self.root)
+            write_private(self.root / OWNER_FILE, f"{farm_id}\n".encode())
 
     def local_file(self, sha256: str) -> Path:
         return self.path(sha256)

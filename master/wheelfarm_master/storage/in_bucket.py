@@ -19,11 +19,12 @@ from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_master.db.locks import Lock, lock_until_commit, share_until_commit
 from wheelfarm_master.db.tables import attempts, log_chunks
-from wheelfarm_master.storage.blobs import SHA256, Blob, BlobStore
+from wheelfarm_master.storage.blobs import OWNER_FILE, SHA256, Blob, BlobStore
 from wheelfarm_master.storage.logs import LogStore
 from wheelfarm_master.storage.s3 import READ_BYTES, Bucket, Object, PiecewiseStream
 
 _UPLOADS_AT_ONCE = 8
+_OWNER_KEY = f"files/{OWNER_FILE}"
 
 
 def _blob_key(sha256: str) -> str:
@@ -48,6 +49,9 @@ class BucketBlobs(BlobStore):
 
     def probe(self) -> None:
         self._bucket.probe()
+
+    def keeps_deleted_files(self) -> bool:
+        return self._bucket.is_versioned()
 
     def add_all(self, spooled: Mapping[str, Path]) -> None:
         """Uploading a blob that is there renews its time, and mends it if it is damaged."""
@@ -92,6 +96,17 @@ class BucketBlobs(BlobStore):
 
     def location(self, sha256: str) -> str:
         return self._bucket.location(_blob_key(sha256))
+
+    def read_owner(self) -> str | None:
+        with contextlib.suppress(FileNotFoundError), self._bucket.open(_OWNER_KEY) as file:
+            return file.read(100).decode(errors="replace").strip()
+        return None
+
+    def write_owner(self, farm_id: str | None) -> None:
+        if farm_id is None:
+            self._bucket.delete(_OWNER_KEY)
+        else:
+            self._bucket.put(_OWNER_KEY, io.BytesIO(f"{farm_id}\n".encode()))
 
 
 def _log_key(attempt: int) -> str:
@@ -224,4 +239,4 @@ class _GrowingLog(PiecewiseStream):
 
 
 def has_files(bucket: Bucket) -> bool:
-    return any(bucket.objects("files")) or any(bucket.objects("logs"))
+    return any(each.key != _OWNER_KEY for each in bucket.objects("files")) or any(bucket.objects("logs"))

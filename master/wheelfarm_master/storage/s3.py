@@ -17,6 +17,9 @@ from wheelfarm_common.model.errors import FarmError, UsageError
 from wheelfarm_common.model.text import one_line, without_credentials
 
 READ_BYTES = 256 * 1024
+_ATTEMPTS = 5
+"""Unless AWS_MAX_ATTEMPTS is set. Some servers answer 503 three times by design."""
+_ATTEMPTS_WITHOUT_AN_ANSWER = 2
 
 
 class StorageAwayError(FarmError):
@@ -29,6 +32,12 @@ class Object(NamedTuple):
     modified: float
     """In whole seconds, since a listing has fractions that a single object's headers lack."""
     etag: str
+
+
+def _give_up_without_an_answer(attempts: int, caught_exception: Exception | None, **_: object) -> None:
+    """A server that is down or hangs is an outage, which the farm should notice soon."""
+    if caught_exception and attempts >= _ATTEMPTS_WITHOUT_AN_ANSWER:
+        raise caught_exception
 
 
 class Bucket:
@@ -44,6 +53,7 @@ class Bucket:
         self._name, _, prefix = url.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
         self._connecting = threading.Lock()
+        self._has_left_delete_marker = False
         self.outage: str | None = None
         """Why a request of this process has failed, until a write succeeds again."""
 
@@ -51,25 +61,33 @@ class Bucket:
     def _client(self) -> Any:
         # Imported here, because it is optional, and takes longer to load than most commands take to run.
         import boto3
+        import botocore.session
         from botocore.config import Config
 
         logging.getLogger("botocore").setLevel(logging.WARNING)
         config = Config(
             connect_timeout=3,
             read_timeout=20,
-            retries={"mode": "standard", "total_max_attempts": 2},
             max_pool_connections=32,
             # Not every server knows AWS's newer checksums. All know Content-MD5, which `put` sends.
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
         )
         try:
-            return boto3.session.Session().client("s3", config=config)
+            session = botocore.session.get_session()
+            chosen_attempts = session.get_config_variable("max_attempts")
+            retries = Config(retries={"total_max_attempts": chosen_attempts or _ATTEMPTS})
+            client = boto3.session.Session(botocore_session=session).client(
+                "s3", config=config.merge(retries)
+            )
         except Exception as error:
             raise UsageError(
                 f"The AWS settings for {self.url} are wrong: {one_line(without_credentials(str(error)))}",
                 "Check the AWS_ variables. AWS_ENDPOINT_URL looks like https://storage.example:9000.",
             ) from None
+        if not chosen_attempts:
+            client.meta.events.register_first("needs-retry.s3", _give_up_without_an_answer)
+        return client
 
     @contextlib.contextmanager
     def _asking(self) -> Iterator[Any]:
@@ -126,7 +144,14 @@ class Bucket:
 
     def delete(self, key: str) -> None:
         with contextlib.suppress(FileNotFoundError), self._asking() as client:
-            client.delete_object(**self._at(key))
+            answer = client.delete_object(**self._at(key))
+            self._has_left_delete_marker |= answer.get("DeleteMarker", False)
+
+    def is_versioned(self) -> bool:
+        """A key that may not read the bucket's settings still sees what its own deletions did."""
+        with self._asking() as client, contextlib.suppress(client.exceptions.ClientError):
+            return bool(client.get_bucket_versioning(Bucket=self._name).get("Status") == "Enabled")
+        return self._has_left_delete_marker
 
     def objects(self, folder: str, after: str = "") -> Iterator[Object]:
         """In the order of their keys."""

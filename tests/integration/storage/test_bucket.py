@@ -1,16 +1,20 @@
 """A farm whose files are in a bucket: machines with nothing in common but that and the database."""
 
+import contextlib
 import hashlib
+import http.server
 import random
 import sys
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
 from tests.support.commands import wait_for, wheelfarm
-from tests.support.records import Records
+from tests.support.records import MISSING_HEADER, Records
+from tests.support.s3 import BUCKET
 from tests.support.site import serving
 from tests.support.slaves import FakeSlave, answering_slave, enrol, queue_job, running_master, wait_for_state
 from tests.support.wheels import make_wheel
@@ -173,9 +177,48 @@ def test_prune_works_on_a_bucket(used_farm, s3, monkeypatch):
     assert pruning.prune(used_farm, 0).files.count == 0
     assert s3.keys("logs") == ["logs/0/1.log"]
     monkeypatch.setattr(pruning.Sweep, "cut_off", lambda *_, **__: float("inf"))
-    assert pruning.prune(used_farm, 0).files.count == 1
+    pruned = pruning.prune(used_farm, 0)
+    assert (pruned.files.count, pruned.warning) == (1, None)
     assert s3.keys("files") == [published, "files/notes.txt"]
     assert kinds(used_farm) == []
+
+
+def test_prune_says_that_a_bucket_with_versioning_frees_nothing(environment, s3):
+    s3.client.create_bucket(Bucket="wheelfarm-versioned")
+    s3.client.put_bucket_versioning(
+        Bucket="wheelfarm-versioned", VersioningConfiguration={"Status": "Enabled"}
+    )
+    versioned = s3.store_url.replace(BUCKET, "wheelfarm-versioned")
+    with open_farm(load_settings(environment | {"WHEELFARM_STORE_URL": versioned})) as farm:
+        Records(farm).build("bad", diagnosis=MISSING_HEADER, log="error\n")
+        assert "frees no space" in pruning.prune(farm, 0, dry_run=True).warning
+
+
+@pytest.mark.parametrize(("setting", "refusals", "requests"), [(None, 3, 4), ("7", 6, 7), ("1", 1, 1)])
+def test_a_busy_server_is_asked_as_often_as_the_aws_settings_say(
+    s3, monkeypatch, setting, refusals, requests
+):
+    statuses = iter([503] * refusals + [200])
+    answered = []
+
+    class Busy(http.server.BaseHTTPRequestHandler):
+        def do_DELETE(self):
+            answered.append(next(statuses))
+            self.send_response(answered[-1])
+            self.send_header("content-length", "0")
+            self.end_headers()
+
+    monkeypatch.setattr("botocore.endpoint.time", types.SimpleNamespace(sleep=lambda _: None))
+    if setting:
+        monkeypatch.setenv("AWS_MAX_ATTEMPTS", setting)
+    with http.server.HTTPServer(("127.0.0.1", 0), Busy) as server, contextlib.suppress(StorageAwayError):
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        try:
+            Bucket(s3.store_url).delete("anything")
+        finally:
+            server.shutdown()
+    assert len(answered) == requests
 
 
 def test_a_bucket_that_hangs_holds_up_no_index_page(used_farm, monkeypatch):

@@ -126,3 +126,46 @@ def test_no_copy_needs_the_source_snapshots_too(farm, s3):
             move(farm, s3.store_url, copy=False)
         s3.put(f"files/{sha256[:2]}/{sha256}", content)
     assert move(farm, s3.store_url, copy=False)
+
+
+@pytest.fixture
+def open_other(environment, new_database, tmp_path, s3):
+    """Opens another farm, on the test's prefix."""
+    variables = {"WHEELFARM_HOME": str(tmp_path / "other"), "WHEELFARM_STORE_URL": s3.store_url}
+    return lambda: open_farm(
+        load_settings(environment | variables | {"WHEELFARM_DATABASE_URL": new_database()})
+    )
+
+
+def test_another_farms_store_is_refused_even_while_it_is_empty(farm, s3, open_other):
+    before = stored(farm.settings.home)
+    with open_other() as other:
+        for options in ({}, {"copy": False}):
+            with pytest.raises(UsageError, match="another farm's store"):
+                move(farm, s3.store_url, **options)
+        with pytest.raises(UsageError, match="another farm's store"), open_other():
+            pass
+        with pytest.raises(UsageError, match="an empty home"):
+            move_store(other.database, farm.settings.home, FOLDER)
+    assert (stored(farm.settings.home), s3.keys("files"), s3.keys("logs")) == (before, [], [])
+
+
+@pytest.mark.parametrize("key", ["logs/0/1.log", "logs/0/99.log", f"files/ab/{'ab' * 32}"])
+def test_a_store_that_names_no_farm_is_known_by_its_files(farm, s3, key, open_other):
+    s3.put(key, b"another farm's")
+    with pytest.raises(UsageError, match=f"{key} is not this farm's"):
+        move(farm, s3.store_url)
+    with pytest.raises(UsageError, match="another farm's store"), open_other():
+        pass
+    assert s3.keys("files") + s3.keys("logs") == [key]
+
+
+def test_a_store_is_free_once_its_farm_has_left_and_not_while_it_keeps_files_there(farm, s3, open_other):
+    move(farm, s3.store_url, keep=True)
+    move(farm, FOLDER, keep=True)
+    with pytest.raises(UsageError, match="another farm's store"), open_other():
+        pass
+    move(farm, s3.store_url)
+    move(farm, FOLDER)
+    with open_other():
+        assert len(stored(farm.settings.home)) == 4
