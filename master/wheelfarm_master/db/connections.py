@@ -30,17 +30,18 @@ _ENGINE_OPTIONS: dict[str, Any] = {
     "max_overflow": 16,
     "pool_use_lifo": True,
     "hide_parameters": True,
-    "connect_args": {
-        "connect_timeout": 10,
-        "application_name": "wheelfarm",
-        "client_encoding": "utf8",
-        "keepalives_idle": 10,
-        "keepalives_interval": 5,
-        "keepalives_count": 3,
-        # Compiling a query, or planning a prepared one again, costs more than running it.
-        "options": "-c jit=off -c plan_cache_mode=force_generic_plan -c timezone=UTC",
-    },
 }
+_CONNECTION_DEFAULTS = {
+    "connect_timeout": "10",
+    "application_name": "wheelfarm",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+}
+"""A URL may give other values."""
+
+# Compiling a query, or planning a prepared one again, costs more than running it.
+_TUNING = {"jit": "off", "plan_cache_mode": "force_generic_plan"}
 
 
 class DatabaseUnreachableError(FarmError):
@@ -61,12 +62,48 @@ def open_database(settings: Settings, before_creating: Callable[[], None] = lamb
         else:
             engine = _private(stack.enter_context(PrivateCluster(settings.home, before_creating)))
         stack.callback(engine.dispose)
+        event.listen(engine, "connect", _set_up_session, insert=True)
         event.listen(engine, "handle_error", _name_outage, retval=True)
         try:
+            if settings.database_url:
+                _refuse_shared_sessions(engine)
             ensure_current(engine)
         except (*OUTAGES, DBAPIError) as error:
             raise DatabaseUnreachableError(error) from None
         yield engine
+
+
+def _set_up_session(link: Any, _record: object) -> None:
+    """By statements, since PgBouncer refuses start-up options. Tuning that the URL's options name stays."""
+    options = link.get_dsn_parameters().get("options", "")
+    tuning = [f"SET {name} = {value}" for name, value in _TUNING.items() if f"{name}=" not in options]
+    # Downloads are counted by the day in UTC.
+    link.cursor().execute("; ".join(["SET timezone = 'UTC'", *tuning]))
+    link.commit()
+
+
+def _session_id(connection: Connection) -> int:
+    with connection.begin():
+        return int(connection.scalar(select(func.pg_backend_pid())) or 0)
+
+
+def _refuse_shared_sessions(engine: Engine) -> None:
+    """A pooler in transaction mode would lose the master's lock, and let two masters work at once."""
+    with engine.connect() as first:
+        link: Any = first.connection.driver_connection
+        session = _session_id(first)
+        if session == link.get_backend_pid():
+            return  # A pooler would have made that number up.
+        # While the second holds a transaction, such a pooler must give one of the two another session.
+        with engine.connect() as second:
+            is_shared = (
+                second.scalar(select(func.pg_backend_pid())) == session or _session_id(first) != session
+            )
+    if is_shared:
+        raise UsageError(
+            "The database is behind a pooler that shares its sessions, which would lose the master's lock",
+            "Set PgBouncer's pool_mode to session, or connect to PostgreSQL itself.",
+        )
 
 
 def _name_outage(context: ExceptionContext) -> OperationalError | None:
@@ -83,7 +120,8 @@ def _external(url: str) -> Engine:
         # The driver's errors quote these parts, so none may hold a stray piece of a password.
         quoted = (parsed.username, parsed.host, parsed.database, *map(str, parsed.query.values()))
         if "@" not in (parsed.host or "") and not any(_PASSWORD.search(part or "") for part in quoted):
-            return create_engine(parsed, **_ENGINE_OPTIONS)
+            arguments = _CONNECTION_DEFAULTS | dict(parsed.query) | {"client_encoding": "utf8"}
+            return create_engine(parsed.set(query=arguments), **_ENGINE_OPTIONS)
     raise UsageError(
         "WHEELFARM_DATABASE_URL is malformed",
         "Write it as postgresql://user:password@host:5432/wheelfarm, with %40 for an @ in the password.",
@@ -91,7 +129,9 @@ def _external(url: str) -> Engine:
 
 
 def _private(cluster: PrivateCluster) -> Engine:
-    engine = create_engine("postgresql+psycopg2://", **_ENGINE_OPTIONS)
+    engine = create_engine(
+        "postgresql+psycopg2://?client_encoding=utf8", connect_args=_CONNECTION_DEFAULTS, **_ENGINE_OPTIONS
+    )
     location: dict[str, Any] = {"host": cluster.host, "port": 5432, "user": USER, "dbname": "postgres"}
 
     @event.listens_for(engine, "do_connect")

@@ -15,6 +15,7 @@ from wheelfarm_master.db.async_connection import AsyncConnection
 # stamps changes with any write, whoever makes it, and no writer has to keep a counter.
 # It is raw SQL because it runs for every request, and benchmarks/pages.py needs it prepared.
 _PREPARE = """
+    SET jit = off;
     SET enable_seqscan = off;
     SET plan_cache_mode = force_generic_plan;
     PREPARE revisions(text[]) AS

@@ -1,10 +1,18 @@
 """The schema, and the private cluster."""
 
+import contextlib
+import secrets
 import stat
+import subprocess
+import tempfile
+from pathlib import Path
+from urllib.parse import quote
 
 import pytest
-from sqlalchemy import create_engine, text
+from sqlalchemy import create_engine, make_url, text
 
+from tests.support.records import Records
+from tests.support.site import publish, serving
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.db.connections import DatabaseUnreachableError
@@ -50,6 +58,60 @@ def test_an_unusable_database_is_explained_without_its_password(tmp_path, option
         pass
     assert "WHEELFARM_DATABASE_URL" in str(raised.value)
     assert "hunter2" not in str(raised.value)
+
+
+def session_settings(environment, url):
+    query = "SELECT current_setting('jit'), current_setting('timezone'), current_setting('work_mem')"
+    settings = load_settings(environment | {"WHEELFARM_DATABASE_URL": url})
+    with open_farm(settings) as farm, farm.database.connect() as connection:
+        return tuple(connection.execute(text(query)).one())
+
+
+def test_the_options_in_a_url_count(environment):
+    url = environment["WHEELFARM_DATABASE_URL"]
+    assert session_settings(environment, url) == ("off", "UTC", "4MB")
+    assert session_settings(environment, f"{url}&options=-c%20work_mem=9MB%20-c%20jit=on") == (
+        "on",
+        "UTC",
+        "9MB",
+    )
+
+
+@contextlib.contextmanager
+def pgbouncer(url, mode):
+    """The URL of the same database through a real PgBouncer, on an abstract socket of its own."""
+    server = make_url(url)
+    name = f"@wheelfarm-test-{secrets.token_hex(8)}"
+    config = (
+        f"[databases]\nfarm = host=/proc/self/cwd dbname={server.database} user={server.username}\n"
+        f"[pgbouncer]\nunix_socket_dir = {name}\nauth_type = any\npool_mode = {mode}\n"
+    )
+    folder = Path(server.query["host"]).resolve()
+    # It refuses to run as root.
+    command = ["unshare", "-U", "--map-user=65534", "/usr/sbin/pgbouncer"]
+    with tempfile.NamedTemporaryFile("w") as file:
+        print(config, file=file, flush=True)
+        with subprocess.Popen(
+            [*command, file.name], cwd=folder, stderr=subprocess.PIPE, text=True
+        ) as process:
+            try:
+                assert any("process up" in line for line in process.stderr)
+                yield f"postgresql://farm@/farm?host={quote(name)}&port=6432"
+            finally:
+                process.terminate()
+
+
+def test_pgbouncer_serves_in_session_mode_and_is_refused_in_transaction_mode(environment):
+    direct = environment["WHEELFARM_DATABASE_URL"]
+    with pgbouncer(direct, "session") as url:
+        assert session_settings(environment, url) == ("off", "UTC", "4MB")
+        with open_farm(load_settings(environment | {"WHEELFARM_DATABASE_URL": url})) as farm:
+            publish(farm)
+            with Records(farm).master(), serving(farm) as site:
+                assert Leadership(farm.database).hold() is False
+                assert site.files("sample")
+    with pgbouncer(direct, "transaction") as url, pytest.raises(FarmError, match="pool_mode to session"):
+        session_settings(environment, url)
 
 
 def test_only_a_master_that_is_seen_to_be_lasting_is_taken_for_one(farm):
