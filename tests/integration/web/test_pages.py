@@ -41,6 +41,19 @@ def test_an_empty_farm_has_every_page(visit):
     assert "wheelfarm_master_up 0" in visit("/metrics").text
 
 
+def test_every_state_and_reason_is_rendered_on_every_page(visit, records):
+    jobs = [records.job("pkg", f"1.{n}", state) for n, state in enumerate(State) if state is not State.FAILED]
+    for number, reason in enumerate(Reason):
+        job, _ = records.build("pkg", f"2.{number}", dataclasses.replace(MISSING_HEADER, reason=reason))
+        jobs.append(job)
+        # These pages name only the latest failures.
+        assert visit("/").ok and visit(f"/project/pkg/2.{number}/").ok, reason
+    for path in ("/farm/", "/metrics", "/project/pkg/json", "/project/pkg/badge.svg"):
+        assert visit(path).ok, path
+    assert all(visit(f"/build/{job}/").ok for job in jobs)
+    assert "The build ran out of disk space" in read(visit("/project/pkg/"))[0]
+
+
 def test_home_charts_builds_and_gives_set_up_lines_for_the_address_used(visit, records):
     records.build("old", at=datetime.now(UTC) - timedelta(days=9))
     records.build("good")

@@ -25,7 +25,7 @@ from wheelfarm_master.index.page import file_path
 from wheelfarm_master.reports import status_formats
 from wheelfarm_master.reports.projects import ProjectReport, find_project
 from wheelfarm_master.web.pages.install_lines import InstallLines
-from wheelfarm_master.web.pages.visitor_advice import visitor_advice
+from wheelfarm_master.web.pages.reason_texts import reason_title, visitor_advice
 
 STATIC_FOLDER = Path(__file__).with_name("static")
 
@@ -65,7 +65,7 @@ _ENVIRONMENT.globals.update(
     static=_static,
     file_path=file_path,
     status_formats=status_formats,
-    reason_titles=text.REASON_TITLES,
+    reason_title=reason_title,
     visitor_advice=visitor_advice,
     wheelfarm_version=__version__,
 )

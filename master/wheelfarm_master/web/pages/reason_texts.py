@@ -1,6 +1,28 @@
-"""What a visitor can do about a failed build. A diagnosis's own advice needs the operator's access."""
+"""A failure's reason in a visitor's terms. A diagnosis's own advice needs the operator's access."""
 
 from wheelfarm_common.model.states import Reason
+
+_TITLES = {
+    Reason.MISSING_SYSTEM_PACKAGE: "A system package is missing",
+    Reason.MISSING_BUILD_REQUIREMENT: "A build requirement is missing",
+    Reason.INCOMPATIBLE_BUILD_TOOL: "A build tool does not suit it",
+    Reason.INCOMPLETE_SDIST: "Its source archive is incomplete",
+    Reason.UNSUPPORTED_PYTHON: "It does not support this Python",
+    Reason.UNSUPPORTED_ARCHITECTURE: "It does not support this processor",
+    Reason.NEEDS_NETWORK: "Its build needs the network",
+    Reason.REFUSES_TO_BUILD: "It refuses to be built",
+    Reason.METADATA_MISMATCH: "It builds as another name or version",
+    Reason.COMPILE_ERROR: "The compiler rejects it",
+    Reason.IMPORT_ERROR: "The wheel does not import",
+    Reason.INVALID_WHEEL: "The wheel is not valid",
+    Reason.TIMEOUT: "The build took too long",
+    Reason.NO_SDIST: "There is no source to build",
+    Reason.UNKNOWN: "The cause is not known",
+    Reason.DOWNLOAD_FAILED: "A download failed",
+    Reason.OUT_OF_MEMORY: "The build ran out of memory",
+    Reason.OUT_OF_DISK: "The build ran out of disk space",
+    Reason.LOST: "The slave was lost",
+}
 
 _ASK = "or ask the farm's operator to look into this one."
 _ANOTHER_RELEASE = f"Install another release, {_ASK}"
@@ -33,6 +55,11 @@ _BY_REASON = {
     Reason.DOWNLOAD_FAILED: _FARMS_TROUBLE,
     Reason.LOST: _FARMS_TROUBLE,
 }
+
+
+def reason_title(reason: Reason) -> str:
+    """A reason that has no title of its own is spelt out, so that a new one never breaks a page."""
+    return _TITLES.get(reason, reason.replace("-", " ").capitalize())
 
 
 def visitor_advice(reason: Reason) -> str:
