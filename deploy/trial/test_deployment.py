@@ -166,11 +166,10 @@ def test_the_web_process_can_neither_write_nor_read_the_key(master):
     assert master.run(f"{as_web} touch /var/lib/wheelfarm/new", check=False).returncode
 
 
-def test_nginx_serves_hard_links_and_its_downloads_are_counted(master):
+def test_nginx_serves_the_export_and_its_downloads_are_counted(master):
     master.follow("public-farm.md", "Serve it with nginx")
     wait_for(lambda: not master.run("wheelfarm check", check=False).returncode, interval=1)
     wheel = master.output("cd /var/lib/wheelfarm/export; ls files/*/*armv7l.whl")
-    assert master.output(f"stat -c %h /var/lib/wheelfarm/export/{wheel}") == "2"
     assert "markupsafe" in master.output("curl -fs http://127.0.0.1/project/markupsafe/").lower()
     master.run("systemctl stop wheelfarm-web")
     master.run(f"curl -fs http://127.0.0.1/simple/markupsafe/; curl -fso /dev/null http://127.0.0.1/{wheel}")

@@ -5,15 +5,18 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import venv
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
-from tests.support.clients import clients  # noqa: F401
+from tests.support.clients import clients, debian_pip  # noqa: F401
 from tests.support.commands import PROGRAMS
 from tests.support.site import publish, rebuild, serving
 from tests.support.wheels import make_wheel
+from wheelfarm_master.index.export import write_export
 
 MANUAL = Path(__file__).parents[2] / "docs" / "how-to" / "clients.md"
 PYPROJECT = """\
@@ -122,6 +125,40 @@ def test_one_url_is_enough_and_a_lock_outlasts_a_rebuild(client, clients, upstre
         newcomer = Device(tmp_path / "newcomer", clients, client, index_url)
         newcomer.run(newcomer.documented_command)
         assert newcomer.installed() == ["second", "2.0", "4.0"]
+
+
+def test_every_installer_takes_the_farms_wheel_over_upstreams_even_at_an_old_date(
+    clients,  # noqa: F811
+    upstream,
+    farm,
+    tmp_path,
+):
+    native = f"{farm.settings.target().abi}-{farm.settings.target().abi}"
+    theirs = make_wheel(tmp_path, "fast", tag=f"{native}-manylinux2014_x86_64", files={"theirs.py": ""})
+    upstream.add(theirs, uploaded=datetime(2020, 1, 1, tzinfo=UTC))
+    upstream.add("fast-1.0.tar.gz", b"This can't be built.", uploaded=datetime(2020, 3, 1, tzinfo=UTC))
+    publish(farm, "fast", tag=f"{native}-linux_x86_64", files={"ours.py": ""})
+    uv = [clients / "uv", "pip", "install", "--python", sys.executable, "--exclude-newer=2021-01-01"]
+    with serving(farm) as site:
+        ours, sdist = site.files("fast").values()
+        assert ours["upload-time"] == sdist["upload-time"]
+        write_export(farm, tmp_path / "export")
+        index = f"--index-url={site.url}simple/"
+        installers = {
+            "bookworm's pip": [sys.executable, debian_pip("bookworm"), "install", index],
+            "trixie's pip": [sys.executable, debian_pip("trixie"), "install", index],
+            "pip": [clients / "pip", "install", index, "--uploaded-prior-to=2021-01-01"],
+            "uv": [*uv, index],
+            "uv on the export": [*uv, f"--index-url={tmp_path}/export/simple"],
+        }
+        variables = {
+            "HOME": str(tmp_path),
+            "PIP_CONFIG_FILE": os.devnull,
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        }
+        for name, command in installers.items():
+            subprocess.run([*command, "--target", tmp_path / name, "fast==1.0"], env=variables, check=True)
+            assert (tmp_path / name / "ours.py").exists(), name
 
 
 @pytest.mark.emulated

@@ -47,7 +47,7 @@ _UPSTREAM_SECONDS = 10
 def export(folder: Path) -> None:
     """Write every target's index into DIR, for nginx or any static web server.
 
-    Pages are replaced atomically, and wheels are hard links to the store where the file system allows.
+    Pages are replaced atomically, and wheels are copied.
     Run it again to bring DIR up to date, or set WHEELFARM_EXPORT_DIR and the master keeps it current.
 
     \b

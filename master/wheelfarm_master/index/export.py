@@ -11,6 +11,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from wheelfarm_common.model.errors import FarmError, UsageError
+from wheelfarm_common.model.targets import Target
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index import reading
@@ -23,7 +24,11 @@ from wheelfarm_master.index.stored_wheels import damaged_filenames, scan_store, 
 class Mount(NamedTuple):
     path: str
     """Below the site's root, with no slash at either end."""
-    target: str
+    target: Target
+
+    def __hash__(self) -> int:
+        """It is in the key of every cached page, and a whole Target is slow to hash."""
+        return hash(self.path)
 
     @property
     def site_root(self) -> str:
@@ -32,8 +37,8 @@ class Mount(NamedTuple):
 
 
 def mounts_of(settings: Settings) -> list[Mount]:
-    by_name = [Mount(f"{name}/simple", name) for name in settings.targets]
-    return [Mount("simple", settings.default_target), *by_name]
+    by_name = [Mount(f"{name}/simple", target) for name, target in settings.targets.items()]
+    return [Mount("simple", settings.target()), *by_name]
 
 
 Part = Callable[[], Iterator[Difference]]
@@ -48,13 +53,9 @@ class _WithdrawnError(Exception):
 
 
 class Export:
-    """A thorough one reads every file. Otherwise a wheel or metadata file that is in place is trusted.
+    """A thorough one reads every file. Otherwise a wheel or metadata file that is in place is trusted."""
 
-    `store_is_checked` spares a thorough one from reading its hard links, which are the stored files.
-    """
-
-    def __init__(self, farm: Farm, folder: Path, *, thorough: bool, store_is_checked: bool = False) -> None:
-        self._store_is_checked = store_is_checked
+    def __init__(self, farm: Farm, folder: Path, *, thorough: bool) -> None:
         self._farm = farm
         self._folder = ExportFolder(folder)
         self._thorough = thorough
@@ -108,7 +109,7 @@ class Export:
             for form in Form:
                 page = render_root(names, form)
                 for mount in self._mounts:
-                    if mount.target == target:
+                    if mount.target.name == target:
                         yield from self._page(mount.path, form, page)
 
     def _project(self, name: str) -> Iterator[Difference]:
@@ -126,7 +127,7 @@ class Export:
             damaged = reading.damaged_hashes(connection, name, keep_deleted) if withdrawn else set()
         for mount in self._mounts:
             folder = f"{mount.path}/{name}"
-            page = page_of(project, mount.target) if project.concerns(mount.target) else None
+            page = page_of(project, mount.target) if project.concerns(mount.target.name) else None
             if page is None:
                 yield from self._folder.compare_absence(folder)
                 continue
@@ -150,8 +151,9 @@ class Export:
     def _wheel(self, connection: Connection, wheel: FarmWheel) -> Iterator[Difference]:
         name = f"files/{wheel.sha256}/{wheel.filename}"
         stored = self._farm.files.local_file(wheel.sha256)
-        if not (self._store_is_checked and self._folder.is_link_to(name, stored)) and not (
-            self._folder.has_wheel(name, wheel.sha256, wheel.size, thorough=self._thorough)
+        # An earlier release made hard links, which share any damage to the store.
+        if self._folder.is_link_to(name, stored) or not self._folder.has_wheel(
+            name, wheel.sha256, wheel.size, thorough=self._thorough
         ):
             yield Difference(self._folder.describe(name), lambda: self._place(name, wheel.sha256))
         if self._thorough or not self._folder.has_content(f"{name}.metadata"):

@@ -108,16 +108,12 @@ class ExportFolder:
                 os.utime(draft, (earlier + 1, earlier + 1))
 
     def place_wheel(self, name: str, files: BlobStore, sha256: str) -> None:
-        """Link to the stored wheel, or else copy it. Wrong bytes raise DamagedBlobError instead."""
+        """Copy a stored wheel, so that damage to either leaves the other whole."""
         with self._replacing(self.root / name) as draft:
-            if _link(draft, files.local_file(sha256)):
-                if not has_hash(draft, sha256):
-                    raise DamagedBlobError
-            elif files.copy_to(sha256, draft):
-                sync(draft)
-                _make_public(draft, 0o644)
-            else:
+            if not files.copy_to(sha256, draft):
                 raise DamagedBlobError
+            sync(draft)
+            _make_public(draft, 0o644)
 
     def _remove(self, path: Path) -> None:
         if path.is_dir() and not path.is_symlink():
@@ -127,15 +123,6 @@ class ExportFolder:
         if path.parent != self.root:
             with contextlib.suppress(OSError):
                 path.parent.rmdir()
-
-
-def _link(path: Path, stored: Path | None) -> bool:
-    """False for a store in a bucket, on another file system, or on one without hard links."""
-    if stored:
-        with contextlib.suppress(OSError):
-            path.hardlink_to(stored)
-            return True
-    return False
 
 
 def _make_public(path: Path, mode: int) -> None:

@@ -2,15 +2,20 @@
 
 import dataclasses
 import operator
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from packaging.tags import Tag
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from wheelfarm_master.upstream.listing import ListedFile
+from wheelfarm_common.model.targets import Target
+from wheelfarm_master.upstream.listing import ListedFile, parse_filename, read_version
 
 QUARANTINED = "quarantined"
+_BUILD_TAG = re.compile(r"[^-]+-[^-]+-(\d{1,18})")
 
 
 def file_path(sha256: str, filename: str) -> str:
@@ -48,14 +53,13 @@ class FarmWheel(NamedTuple):
     metadata_sha256: str
     requires_python: str | None
     upload_time: str
+    """That of its source, so that an installer which is given a date takes it wherever it would compile."""
     withdrawn: bool
     outranks_rebuild: bool
     version: str
     operator_yank: str | None
     upstream_yank: str | None
     release_deleted: bool
-    hides: Sequence[str] = ()
-    """Upstream's wheels that it was built to replace."""
 
 
 @dataclass(frozen=True)
@@ -95,17 +99,17 @@ class ProjectPage:
     upstream_files: tuple[ListedFile, ...] = ()
 
 
-def page_of(project: Project, target: str) -> ProjectPage | None:
+def page_of(project: Project, target: Target) -> ProjectPage | None:
     """The page for one target, or None when the farm knows nothing to put on it."""
     if project.status == QUARANTINED:
         return ProjectPage(project.name, project.status, project.status_reason)
     # A name that the farm has used stands for those bytes for ever, even once they are removed.
-    taken = {wheel.filename for wheel in project.wheels if wheel.target == target}
+    taken = {wheel.filename for wheel in project.wheels if wheel.target == target.name}
     # A private name has a page on every target, or else installers would be sent to upstream for it.
     if not taken and not project.upstream_files and not project.private:
         return None
-    wheels = [wheel for wheel in project.offered_wheels if wheel.target == target]
-    taken.update(*(wheel.hides for wheel in wheels))
+    wheels = [wheel for wheel in project.offered_wheels if wheel.target == target.name]
+    taken.update(_upstream_rivals(project, wheels, target))
     merged = [file for file in project.upstream_files if file.filename not in taken]
     merged = with_operator_yanks(merged, project.operator_yanks)
     return ProjectPage(
@@ -116,6 +120,52 @@ def page_of(project: Project, target: str) -> ProjectPage | None:
         tuple(_listed(wheel, project.deleted) for wheel in wheels),
         tuple(merged),
     )
+
+
+def may_be_preferred(rival: str, ours: str, target: Target) -> bool:
+    """Whether some installer on the target could take `rival` over `ours`, a wheel of the same release.
+
+    Installers disagree on the order of platform tags: pip before 26.3 and uv put manylinux ahead of linux.
+    So a wheel counts as beaten only by what they all go by: compiled code, or else a higher build tag.
+    """
+    rival_tags, our_tags = _usable_tags(rival, target), _usable_tags(ours, target)
+    if not rival_tags or not our_tags:
+        return False
+    if rival_tags == our_tags:
+        return _build_number(rival) >= _build_number(ours)
+    return _is_pure(our_tags) or not _is_pure(rival_tags)
+
+
+def _usable_tags(filename: str, target: Target) -> set[Tag]:
+    _, tags = parse_filename(filename, canonicalize_name(filename.partition("-")[0]))
+    return {tag for tag in tags or () if tag in target.tag_ranks}
+
+
+def _is_pure(tags: set[Tag]) -> bool:
+    return all(tag.platform == "any" for tag in tags)
+
+
+def _build_number(filename: str) -> int:
+    tag = _BUILD_TAG.match(filename)
+    return int(tag[1]) if tag else -1
+
+
+def _upstream_rivals(project: Project, wheels: list[FarmWheel], target: Target) -> set[str]:
+    """Upstream's wheels that could be installed in place of the farm's.
+
+    They must leave the page: a yank is not enough, since uv ignores it for a pinned version.
+    """
+    # The newest build of each release is listed first.
+    newest: dict[Version | None, str] = {}
+    for wheel in wheels:
+        if _usable_tags(wheel.filename, target):
+            newest.setdefault(read_version(wheel.version), wheel.filename)
+    fitting = (file for file in project.upstream_files if file.tags and target.rank(file.tags) is not None)
+    return {
+        file.filename
+        for file in fitting
+        if file.version in newest and may_be_preferred(file.filename, newest[file.version], target)
+    }
 
 
 def _versions(wheels: list[FarmWheel], merged: list[ListedFile]) -> tuple[str, ...]:

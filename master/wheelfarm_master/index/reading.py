@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from packaging.version import Version
-from sqlalchemy import Connection, Engine, Row, Select, exists, func, null, or_, select
+from sqlalchemy import Connection, Engine, Row, Select, case, exists, func, null, or_, select
 
 from wheelfarm_common.model.builds import WheelFile
 from wheelfarm_common.protocol.messages import (
@@ -37,13 +37,15 @@ _IS_EXPORTED = or_(
 
 @functools.cache
 def _farm_wheels(keep_deleted: bool) -> Select[*tuple[Any, ...]]:
+    """The fields of a FarmWheel, and then the filename of the sdist that upstream has for it."""
+    released_at = func.least(case((~projects.c.private, releases.c.released_at)), wheels.c.published_at)
     query = select(
         *wheels.c["id", "target", "filename", "sha256", "size", "metadata_sha256", "requires_python"],
-        func.to_char(func.timezone("UTC", wheels.c.published_at), 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'),
+        func.to_char(func.timezone("UTC", released_at), 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'),
         ~is_offered(keep_deleted),
         wheels.c.outranks_rebuild,
         *releases.c["version", "operator_yank", "upstream_yank", "deleted"],
-        wheels.c.hides,
+        case((~projects.c.private, releases.c.sdist["filename"].astext)),
     )
     # PDM ignores build tags and takes the first of equal files, so the newest build has to come first.
     return query.select_from(WHEELS).order_by(wheels.c.build_number.desc(), wheels.c.id)
@@ -55,7 +57,6 @@ class ServedWheel(NamedTuple):
     metadata_file: bytes | None
     size: int
     damaged: bool
-    checked_mtime: float | None
 
 
 def snapshot(database: Engine) -> Connection:
@@ -73,11 +74,18 @@ def read_project(
     own = _farm_wheels(keep_deleted).where(wheels.c.project_id == row.id, releases.c.project_id == row.id)
     if target is not None:
         own = own.where(wheels.c.target == target)
-    listing = stored_listing(connection, row.id) if merge else None
+    listing = stored_listing(connection, row.id)
+    upstream_files = listing.files if listing else ()
+    # An sdist may arrive long after its release's first wheel.
+    upload_times = {file.filename: file.upload_time for file in upstream_files if file.is_sdist}
+    farm_wheels = []
+    for *fields, sdist in connection.execute(own).all():
+        wheel = FarmWheel._make(fields)
+        farm_wheels.append(wheel._replace(upload_time=upload_times.get(sdist) or wheel.upload_time))
     return Project(
         name,
-        tuple(map(FarmWheel._make, connection.execute(own).all())),
-        listing.files if listing else (),
+        tuple(farm_wheels),
+        upstream_files if merge else (),
         operator_yanks(connection, name),
         tuple(row.watched_targets),
         row.status,
@@ -110,7 +118,7 @@ def find_wheel(
             wheels.c.published_at,
             wheels.c.metadata_sha256,
             wheels.c.metadata_file if with_metadata else null(),
-            *wheels.c["size", "damaged", "checked_mtime"],
+            *wheels.c["size", "damaged"],
         )
         .select_from(WHEELS)
         .where(wheels.c.sha256 == sha256, wheels.c.filename == filename)

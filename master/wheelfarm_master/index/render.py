@@ -78,9 +78,12 @@ def _html(title: str, facts: dict[str, str | None], links: list[str]) -> bytes:
 
 
 def _link(file: ListedFile, root: str) -> str:
-    filename, url, hashes, _, _, python, yank, metadata, provenance, _, _ = file
+    filename, url, hashes, _, uploaded, python, yank, metadata, provenance, _, _ = file
     href = f"{root}{url}#{_one_hash(hashes)}" if hashes else root + url
     more = f' data-requires-python="{_escape_often(python)}"' if python else ""
+    if uploaded:
+        # No standard has it, but uv reads it, and a static host can't answer with JSON.
+        more += f' data-upload-time="{escape(uploaded)}"'
     if yank is not None:
         more += f' data-yanked="{escape(yank)}"'
     if metadata is not None:

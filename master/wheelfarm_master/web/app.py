@@ -41,7 +41,7 @@ class _Site:
         self._counter = counter
         self._mounts = {mount.path: mount for mount in mounts_of(farm.settings)}
         self._index = SimpleIndex(farm, revisions)
-        self._files = Files(farm, counter.count)
+        self._files = Files(farm.database, farm.files, farm.settings.keep_deleted, counter.count)
         self._pages = pages_app(farm)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

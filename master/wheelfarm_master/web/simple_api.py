@@ -102,8 +102,8 @@ class SimpleIndex:
 
     async def _project_page(self, variant: Variant) -> Rendered | None:
         revision = await self._revisions.of(variant.project)
-        if revision is None or variant.mount.target not in revision.watched_targets:
-            self._on_request.consider(variant.project, variant.mount.target)
+        if revision is None or variant.mount.target.name not in revision.watched_targets:
+            self._on_request.consider(variant.project, variant.mount.target.name)
         if revision and await self._refresher.refresh_if_stale(variant.project, revision.upstream_age):
             revision = await self._revisions.of(variant.project)
         if revision is None:
@@ -118,7 +118,7 @@ class SimpleIndex:
             project = reading.read_project(
                 connection,
                 variant.project,
-                target=mount.target,
+                target=mount.target.name,
                 merge=settings.merge_upstream,
                 keep_deleted=settings.keep_deleted,
             )
@@ -134,7 +134,7 @@ class SimpleIndex:
         def render() -> bytes:
             with pace.working(), self._farm.database.connect() as connection:
                 names = reading.listed_names(
-                    connection, variant.mount.target, self._farm.settings.keep_deleted
+                    connection, variant.mount.target.name, self._farm.settings.keep_deleted
                 )
                 return render_root(names, MEDIA_TYPES[variant.media_type])
 

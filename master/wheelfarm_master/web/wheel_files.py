@@ -1,21 +1,20 @@
 """Serving wheels and their metadata files. A body goes out only if it has the hash in its URL."""
 
 import asyncio
-import functools
-import hashlib
 import logging
 import re
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from email.utils import formatdate
+from typing import NamedTuple
 
+from sqlalchemy import Engine
 from starlette.responses import FileResponse, PlainTextResponse, Response, StreamingResponse
 
-from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.reading import ServedWheel, find_wheel
 from wheelfarm_master.index.stored_wheels import verify_blob
-from wheelfarm_master.storage.blobs import Blob
+from wheelfarm_master.storage.blobs import Blob, BlobStore
 from wheelfarm_master.storage.s3 import StorageAwayError
 from wheelfarm_master.web.background_tasks import with_retries
 from wheelfarm_master.web.negotiation import already_has
@@ -24,13 +23,11 @@ _log = logging.getLogger(__name__)
 _BINARY = "application/octet-stream"
 _CHUNK_BYTES = 512 * 1024
 _READERS = 16
+_MOST_CHECKS = 20_000
 _ONE_RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
 
 _TRUST_SECONDS = 3600
 """A disk can lose bits without a write, so even an unchanged file is read again after this."""
-
-LARGE_BYTES = 32 * 2**20
-"""Reading more than this before the first byte could outlast an installer's patience."""
 
 
 class _WheelResponse(FileResponse):
@@ -39,6 +36,22 @@ class _WheelResponse(FileResponse):
 
 class _DamagedError(Exception):
     """The stored bytes are missing, or are not the wheel's."""
+
+
+class _Check(NamedTuple):
+    """One reading of a whole blob. An installer that gave up on a large one joins it when it retries."""
+
+    blob: Blob | None
+    started_at: float
+    is_intact: Future[bool]
+
+    def vouches_for(self, blob: Blob | None) -> bool:
+        if blob != self.blob:
+            return False
+        if not self.is_intact.done():
+            return True
+        has_passed = not self.is_intact.exception() and self.is_intact.result()
+        return has_passed and time.monotonic() < self.started_at + _TRUST_SECONDS
 
 
 def requested_range(header: str, size: int) -> range | None:
@@ -52,12 +65,20 @@ def requested_range(header: str, size: int) -> range | None:
 
 
 class Files:
-    def __init__(self, farm: Farm, count_download: Callable[[str, str], None]) -> None:
-        self._farm = farm
+    def __init__(
+        self,
+        database: Engine,
+        store: BlobStore,
+        keep_deleted: bool,
+        count_download: Callable[[str, str], None],
+    ) -> None:
+        self._database = database
+        self._store = store
+        self._keep_deleted = keep_deleted
         self._count_download = count_download
         # Threads of its own, so that a slow disk or a bucket that hangs never holds up the index pages.
         self._readers = ThreadPoolExecutor(_READERS, "store")
-        self._require_intact = functools.lru_cache(maxsize=20_000)(self._read_in_full)
+        self._checks: dict[str, _Check] = {}
 
     async def respond(self, method: str, request: dict[str, str], sha256: str, name: str) -> Response:
         filename = name.removesuffix(".metadata")
@@ -76,9 +97,8 @@ class Files:
         if wants_metadata:
             return Response(wheel.metadata_file, headers=headers, media_type=_BINARY)
         try:
-            response = await asyncio.get_running_loop().run_in_executor(
-                self._readers, self._body, method, request, sha256, wheel, headers
-            )
+            await self._require_intact(sha256, wheel)
+            response = self._body(method, request, sha256, wheel.size, headers)
         except StorageAwayError as error:
             _log.warning("%s", error.cause)
             uncached = {"cache-control": "no-store", "retry-after": "2"}
@@ -92,57 +112,43 @@ class Files:
         return response
 
     def _find(self, sha256: str, filename: str, with_metadata: bool) -> ServedWheel | None:
-        with self._farm.database.connect() as connection:
+        with self._database.connect() as connection:
             return find_wheel(
-                connection,
-                sha256,
-                filename,
-                with_metadata=with_metadata,
-                keep_deleted=self._farm.settings.keep_deleted,
+                connection, sha256, filename, with_metadata=with_metadata, keep_deleted=self._keep_deleted
             )
 
-    def _body(
-        self, method: str, request: dict[str, str], sha256: str, wheel: ServedWheel, headers: dict[str, str]
-    ) -> Response:
-        files = self._farm.files
-        blob = files.find(sha256)
-        if blob is None or blob.size != wheel.size or wheel.damaged:
-            self._read_in_full(sha256)
-        elif blob.size > LARGE_BYTES and blob.added_at == wheel.checked_mtime:
-            return self._stream(method, request, blob, headers)
-        else:
-            self._require_intact(sha256, blob.version, time.monotonic() // _TRUST_SECONDS)
-        if path := files.local_file(sha256):
-            return _WheelResponse(path, headers=headers, media_type=_BINARY, stat_result=path.stat())
-        return self._stream(method, request, Blob(sha256, wheel.size, 0), headers)
-
-    def _read_in_full(self, sha256: str, *_cache_key: object) -> None:
-        if not verify_blob(self._farm.database, self._farm.files, sha256):
+    async def _require_intact(self, sha256: str, wheel: ServedWheel) -> None:
+        blob = await asyncio.wrap_future(self._readers.submit(self._store.find, sha256))
+        check = self._checks.pop(sha256, None)
+        # Another process has found it damaged since this one last read it.
+        is_disputed = wheel.damaged and check is not None and check.is_intact.done()
+        if check is None or is_disputed or not check.vouches_for(blob):
+            reading = self._readers.submit(verify_blob, self._database, self._store, sha256)
+            check = _Check(blob, time.monotonic(), reading)
+        self._checks[sha256] = check
+        if len(self._checks) > _MOST_CHECKS:
+            del self._checks[next(iter(self._checks))]
+        if not await asyncio.shield(asyncio.wrap_future(check.is_intact)):
             raise _DamagedError
 
-    def _stream(self, method: str, request: dict[str, str], blob: Blob, headers: dict[str, str]) -> Response:
+    def _body(
+        self, method: str, request: dict[str, str], sha256: str, size: int, headers: dict[str, str]
+    ) -> Response:
+        if path := self._store.local_file(sha256):
+            return _WheelResponse(path, headers=headers, media_type=_BINARY, stat_result=path.stat())
         is_current = request.get("if-range", headers["etag"]) in (headers["etag"], headers["last-modified"])
-        part = requested_range(request.get("range", ""), blob.size) if is_current else None
+        part = requested_range(request.get("range", ""), size) if is_current else None
         if part is not None and not part:
-            return Response(status_code=416, headers={"content-range": f"bytes */{blob.size}"})
-        wanted = part or range(blob.size)
+            return Response(status_code=416, headers={"content-range": f"bytes */{size}"})
+        wanted = part or range(size)
         headers = headers | {"accept-ranges": "bytes", "content-length": str(len(wanted))}
         if part:
-            headers["content-range"] = f"bytes {part[0]}-{part[-1]}/{blob.size}"
-        chunks = self._chunks(blob, wanted) if method == "GET" else ()
+            headers["content-range"] = f"bytes {part[0]}-{part[-1]}/{size}"
+        chunks = self._chunks(sha256, wanted) if method == "GET" else ()
         return StreamingResponse(chunks, 206 if part else 200, headers, _BINARY)
 
-    def _chunks(self, blob: Blob, wanted: range) -> Iterator[bytes]:
-        """A whole file is hashed on its way out. If it is wrong, the connection breaks before its end."""
-        digest, left = hashlib.sha256(), len(wanted)
-        with self._farm.files.open(blob.sha256) as file:
+    def _chunks(self, sha256: str, wanted: range) -> Iterator[bytes]:
+        with self._store.open(sha256) as file:
             file.seek(wanted.start)
-            while left:
-                chunk = file.read(min(left, _CHUNK_BYTES))
-                digest.update(chunk)
-                left -= len(chunk)
-                is_wrong = not left and len(wanted) == blob.size and digest.hexdigest() != blob.sha256
-                if is_wrong or not chunk:
-                    verify_blob(self._farm.database, self._farm.files, blob.sha256)
-                    raise _DamagedError(f"{self._farm.files.location(blob.sha256)} is damaged")
-                yield chunk
+            for start in wanted[::_CHUNK_BYTES]:
+                yield file.read(min(wanted.stop - start, _CHUNK_BYTES))

@@ -81,7 +81,9 @@ def test_a_wheel_that_was_built_instead_is_the_only_one_that_the_target_sees(sho
         project = read_project(connection, "fast", target=None, merge=True, keep_deleted=False)
     listed = {
         target: [
-            file.filename for file in page_of(project, target).upstream_files if "armv7l" in file.filename
+            file.filename
+            for file in page_of(project, farm.settings.target(target)).upstream_files
+            if "armv7l" in file.filename
         ]
         for target in ("bookworm-armv7l", "trixie-armv7l")
     }

@@ -3,16 +3,19 @@
 import os
 
 import pytest
-import requests
+from sqlalchemy import update
 
 from tests.support.commands import wait_for, wheelfarm, wheelfarm_json
+from tests.support.records import Records
 from tests.support.site import publish, serving
 from tests.support.threads import in_background
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_master.db.tables import wheels
 from wheelfarm_master.index.export import write_export
 from wheelfarm_master.index.stored_wheels import scan_store
 from wheelfarm_master.reports.farm_status import farm_status
 from wheelfarm_master.runtime.periodic_tasks import run_store_scans
+from wheelfarm_master.storage.blobs import hash_file
 from wheelfarm_master.web import wheel_files
 
 WHEEL = "sample-1.0-py3-none-any.whl"
@@ -61,26 +64,26 @@ def test_the_web_process_withdraws_it_and_serves_it_again_once_it_is_back(farm):
             stored.write_bytes(content)
 
 
-def test_a_large_wheel_is_hashed_on_its_way_out(farm, monkeypatch):
-    monkeypatch.setattr(wheel_files, "LARGE_BYTES", 0)
-    monkeypatch.setattr(wheel_files, "_CHUNK_BYTES", 100)
-    stored = publish(farm)
+@pytest.mark.parametrize("headers", [{}, {"range": "bytes=0-"}, {"range": "bytes=1-"}])
+def test_no_part_of_a_damaged_large_wheel_is_served(farm, headers):
+    # The store's size is what counts, so zeros after the end of the archive stand in for a large one.
+    small = publish(farm)
+    large = farm.files.spool / "large"
+    large.write_bytes(small.read_bytes().ljust(33 * 2**20, b"\0"))
+    sha256 = hash_file(large)
+    farm.files.add(large, sha256)
+    Records(farm).execute(update(wheels).values(sha256=sha256, size=large.stat().st_size))
     scan_store(farm.database, farm.files)
     with serving(farm) as site:
         url = site.files("sample")[WHEEL]["url"]
-        assert site.get(url).content == stored.read_bytes()
-        alter_and_keep_the_time(stored)
-        with pytest.raises(requests.exceptions.ChunkedEncodingError):
-            site.get(url)
-        assert site.get(url).status_code == 500
+        assert site.get(url, range="bytes=0-1").content == b"PK"
+        alter_and_keep_the_time(farm.files.path(sha256))
+        assert site.get(url, **headers).status_code == 500
 
 
-@pytest.mark.parametrize("was_exported", [False, True])
 @pytest.mark.parametrize("damage", [cut_short, alter_and_keep_the_time])
-def test_the_export_neither_lists_nor_holds_it(farm, tmp_path, damage, was_exported):
+def test_the_export_neither_lists_nor_takes_it(farm, tmp_path, damage):
     stored, export = publish(farm), tmp_path / "export"
-    if was_exported:
-        write_export(farm, export)
     scan_store(farm.database, farm.files)
     damage(stored)
     with pytest.raises(FarmError, match=WHEEL):
@@ -89,13 +92,15 @@ def test_the_export_neither_lists_nor_holds_it(farm, tmp_path, damage, was_expor
     assert WHEEL not in (export / "simple/sample/index.html").read_text()
 
 
-def test_the_export_keeps_what_may_be_the_last_good_copy(farm, tmp_path):
+@pytest.mark.parametrize("damage", [alter, os.unlink])
+def test_an_exported_wheel_outlasts_damage_to_the_store(farm, tmp_path, damage):
     stored, export = publish(farm), tmp_path / "export"
     write_export(farm, export)
-    stored.unlink()
+    damage(stored)
+    assert hash_file(export / "files" / stored.name / WHEEL) == stored.name
     with pytest.raises(FarmError, match=WHEEL):
         write_export(farm, export)
-    assert (export / "files" / stored.name / WHEEL).is_file()
+    assert hash_file(export / "files" / stored.name / WHEEL) == stored.name
 
 
 def test_a_running_master_notices_by_itself(farm):

@@ -1,9 +1,7 @@
 """The static export: writing it, checking it and keeping it current."""
 
-import errno
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 from sqlalchemy import text
@@ -33,7 +31,7 @@ def holds(path, words):
     return path.exists() and words in path.read_text()
 
 
-def test_it_has_the_served_pages_and_hard_links_readable_by_all(farm, upstream, site, export):
+def test_it_has_the_served_pages_and_wheels_readable_by_all(farm, upstream, site, export):
     upstream.add("sample-1.0.tar.gz")
     stored = publish(farm)
     site.page("sample")
@@ -45,7 +43,7 @@ def test_it_has_the_served_pages_and_hard_links_readable_by_all(farm, upstream, 
     for path in ("simple/", "simple/sample/", "bookworm-x86_64/simple/sample/", "trixie-armv7l/simple/"):
         assert (export / path / "index.html").read_bytes() == site.get(path).content
         assert (export / path / "index.json").read_bytes() == site.get(path, accept=JSON).content
-    assert (export / "files" / stored.name / WHEEL).samefile(stored)
+    assert (export / "files" / stored.name / WHEEL).read_bytes() == stored.read_bytes()
     assert all(path.stat().st_mode & 0o004 for path in [export, *export.rglob("[!.]*")])
     assert write_export(farm, export) == 0
 
@@ -88,15 +86,14 @@ def test_differences_are_listed_and_mended_and_other_files_left_alone(farm, expo
     assert (export / "robots.txt").exists()
 
 
-def test_on_another_file_system_wheels_are_copied_and_checked(farm, export, monkeypatch):
-    def refuse(*_):
-        raise OSError(errno.EXDEV, "Invalid cross-device link")
-
+def test_an_altered_copy_and_an_earlier_releases_hard_link_are_replaced(farm, export):
     stored = publish(farm)
-    monkeypatch.setattr(Path, "hardlink_to", refuse)
     write_export(farm, export)
     copy = export / "files" / stored.name / WHEEL
-    assert copy.read_bytes() == stored.read_bytes()
+    copy.unlink()
+    copy.hardlink_to(stored)
+    assert write_export(farm, export) == 1
+    assert not copy.samefile(stored)
     copy.write_bytes(bytes(copy.stat().st_size))
     assert write_export(farm, export) == 1
     assert copy.read_bytes() == stored.read_bytes()

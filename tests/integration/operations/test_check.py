@@ -83,7 +83,7 @@ def test_the_command_exits_with_1_until_the_farm_is_clean(used_farm, environment
 
 @pytest.mark.parametrize("has_same_bytes", [True, False])
 def test_a_wheel_without_a_good_copy_is_rebuilt(used_farm, tmp_path, has_same_bytes):
-    # The export's hard link is damaged with it.
+    flip_a_byte(next(used_farm.settings.export_dir.glob("files/*/*.whl")))
     flip_a_byte(stored_wheel(used_farm))
     damaged, *others = check_farm(used_farm, repair=True)
     assert (damaged.repaired, {each.problem.kind for each in others}) == (False, {"export-differs"})

@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from packaging.version import Version
 from pypi_simple import ProjectPage
 
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_master.index.page import FarmWheel, Project, page_of
 from wheelfarm_master.index.render import Form, render_project
-from wheelfarm_master.upstream.listing import ListedFile
+from wheelfarm_master.upstream.listing import ListedFile, parse_filename
 
 TARGET = "bookworm-armv7l"
 WHEEL = FarmWheel(
@@ -24,7 +25,7 @@ def upstream_file(filename="sample-1.0.tar.gz", version="1.0", **fields):
 
 
 def page(*wheels, **fields):
-    return page_of(Project("sample", wheels, **fields), TARGET)
+    return page_of(Project("sample", wheels, **fields), BUILT_IN_TARGETS[TARGET])
 
 
 def both_forms(shown):
@@ -54,6 +55,29 @@ def test_a_filename_that_the_farm_has_used_hides_upstreams_even_after_removal():
     assert page(WHEEL, upstream_files=twin).upstream_files == ()
     removed = page(WHEEL._replace(withdrawn=True), upstream_files=twin)
     assert (removed.farm_files, removed.upstream_files, removed.versions) == ((), (), ())
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "is_listed"),
+    [
+        ("1.0-cp311-cp311-linux_armv7l", "1.0-cp311-cp311-manylinux_2_31_armv7l", False),
+        ("1.0-cp311-cp311-linux_armv7l", "1.0.0-9-cp39-abi3-manylinux2014_armv7l", False),
+        ("1.0-py3-none-any", "1.0-cp311-cp311-manylinux_2_31_armv7l", False),
+        ("1.0-py3-none-any", "1.0-py2.py3-none-any", False),
+        ("1.0-1-py3-none-any", "1.0-2-py3-none-any", False),
+        ("1.0-1-py3-none-any", "1.0-py2.py3-none-any", True),
+        ("1.0-cp311-cp311-linux_armv7l", "1.0-py3-none-any", True),
+        ("1.0-cp311-cp311-linux_armv7l", "1.0-cp311-cp311-manylinux_2_17_x86_64", True),
+        ("1.0-cp311-cp311-linux_armv7l", "2.0-cp311-cp311-manylinux_2_31_armv7l", True),
+        ("1.0-cp311-cp311-linux_armv6l", "1.0-cp311-cp311-manylinux_2_31_armv7l", True),
+    ],
+)
+def test_upstreams_wheel_is_left_out_only_where_it_could_beat_the_farms(ours, theirs, is_listed):
+    wheel, filename = WHEEL._replace(filename=f"sample-{ours}.whl"), f"sample-{theirs}.whl"
+    version, tags = parse_filename(filename, "sample")
+    listed = (upstream_file(filename, str(version), tags=tags),)
+    assert bool(page(wheel, upstream_files=listed).upstream_files) == is_listed
+    assert page(wheel._replace(withdrawn=True), upstream_files=listed).upstream_files == listed
 
 
 def test_another_targets_wheel_is_not_offered_and_hides_nothing():

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.index.export import Mount
 from wheelfarm_master.web.on_request import HourlyLimit, is_allowed
@@ -12,7 +13,7 @@ from wheelfarm_master.web.page_cache import PageCache, Variant
 
 
 def variant(project):
-    return Variant(Mount("simple", "bookworm-armv7l"), project, "text/html", False)
+    return Variant(Mount("simple", BUILT_IN_TARGETS["bookworm-armv7l"]), project, "text/html", False)
 
 
 def test_a_page_is_rendered_once_for_each_revision():

@@ -21,7 +21,7 @@ _Suspects = dict[Part, list[str]]
 def export_problems(farm: Farm, *, thorough: bool) -> Iterator[Problem]:
     if farm.settings.export_dir is None:
         return
-    export = Export(farm, farm.settings.export_dir, thorough=thorough, store_is_checked=True)
+    export = Export(farm, farm.settings.export_dir, thorough=thorough)
     suspects = {part: found for part in export.parts() if (found := _differences(part))}
     for part, found in _lasting(farm.database, export, suspects).items():
         description = found[0] + (f", with {len(found) - 1} more like it" if found[1:] else "")
