@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -9,20 +10,14 @@ from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.text import apt_line, counted, one_line
 from wheelfarm_master.cli.options import current_farm, dry_run_option, json_option, target_option
-from wheelfarm_master.cli.output import describe, print_results, say, tell
-from wheelfarm_master.cli.progress import LookupProgress, Waiter, explain_stall
+from wheelfarm_master.cli.output import describe, print_results, say, tell, tell_all
+from wheelfarm_master.cli.progress import StepLines, Waiter, explain_stall
 from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.file_formats import FORMATS
-from wheelfarm_master.operations.building.request import (
-    BuildOutcome,
-    BuildRequest,
-    Wait,
-    read_manifest,
-    run_request,
-    take_own_sources,
-)
+from wheelfarm_master.operations.building.deliver import BuildOutcome
+from wheelfarm_master.operations.building.read import BuildRequest, ReadFiles, read_request
+from wheelfarm_master.operations.building.steps import run_steps
 from wheelfarm_master.queue.results import JobResult
 
 _MAX_OUTAGES_SHOWN = 3
@@ -50,49 +45,25 @@ def requirement_options(command: click.Command) -> click.Command:
     return target_option(command)
 
 
-def _run(
-    specs: tuple[str, ...],
-    files: tuple[Path, ...],
-    constraint_files: tuple[Path, ...],
-    extras: tuple[str, ...],
-    groups: tuple[str, ...],
-    targets: tuple[str, ...],
-    force: bool,
-    with_deps: bool,
-    out: Path | None,
-    lock: Path | None,
-    strict: bool,
-    dry_run: bool,
-    as_json: bool,
-    wait: bool = True,
-) -> int:
+def _run(*, with_deps: bool, as_json: bool, wait: bool = True, **options: Any) -> int:
     command = str(click.get_current_context().command.name)
-    request = BuildRequest(
-        command,
-        specs,
-        files,
-        constraint_files,
-        extras,
-        groups,
-        targets,
-        force=force,
-        with_deps=with_deps or bool(lock),
-        out=out,
-        lock=lock,
-        dry_run=dry_run,
-    )
-    manifest, is_malformed = read_and_tell(request)
+    request = BuildRequest(command, with_deps=with_deps or bool(options["lock"]), **options)
+    files = read_request(load_settings(), request)
     with current_farm() as farm:
-        outcome = build_and_wait(farm, request, manifest, wait=wait or strict or bool(out or lock))
+        outcome = build_and_wait(
+            farm, files, wait=wait or request.strict or bool(request.out or request.lock)
+        )
         print_results([*outcome.results, *(outcome.refused_results if as_json else ())], as_json)
-        _tell_what_was_made(request, manifest, outcome, as_json)
-        tell_failures(manifest, outcome, in_full=as_json)
+        _tell_what_was_made(request, outcome, as_json)
+        tell_failures(outcome, in_full=as_json)
         _tell_what_is_left(farm, request, outcome.results)
-    warned = [f"{result.name} {result.version}" for result in outcome.results if strict and result.warnings]
+    warned = [
+        f"{result.name} {result.version}" for result in outcome.results if request.strict and result.warnings
+    ]
     if warned:
         names = one_line(", ".join(dict.fromkeys(warned)))
         tell(f"Error: --strict allows no warning, and these have one: {names}")
-    return UsageError.exit_status if is_malformed else int(outcome.has_failed or bool(warned))
+    return UsageError.exit_status if files.is_malformed else int(outcome.has_failed or bool(warned))
 
 
 def _command(name: str, description: str) -> click.Command:
@@ -146,57 +117,31 @@ add.params.append(
 )
 
 
-def read_and_tell(request: BuildRequest) -> tuple[ManifestDraft, bool]:
-    """The manifest, and whether a spec on the command line is malformed."""
-    manifest, is_malformed = read_manifest(load_settings(), request)
-    _tell_all("Note", manifest.notes)
-    # Only the farm knows whether an entry from a private index has a private name.
-    _tell_all("Error", [each.message for each in manifest.refusals if not each.from_private_index])
-    return manifest, is_malformed
-
-
-def build_and_wait(farm: Farm, request: BuildRequest, manifest: ManifestDraft, *, wait: bool) -> BuildOutcome:
+def build_and_wait(farm: Farm, files: ReadFiles, *, wait: bool) -> BuildOutcome:
     """Run the request, with its progress on standard error."""
-    with Waiter(farm, manifest.targets, expects_farm=request.command == "add") as waiter:
-        waiting: Wait = waiter.wait if wait and not request.dry_run else list
-        told = {*manifest.notes, *(each.message for each in manifest.refusals if not each.from_private_index)}
-        previewed = take_own_sources(farm, request, manifest, waiting, lambda step: tell(one_line(step)))
-        _tell_all("Note", [note for note in manifest.notes if note not in told])
-        _tell_all("Error", [problem for problem in manifest.problems if problem not in told])
-        names = {want.name for wants in manifest.wants.values() for want in wants}
-        if request.with_deps:
-            tell("Resolving dependencies.")
-        return run_request(
-            farm,
-            request,
-            manifest,
-            previewed,
-            waiting,
-            LookupProgress(None if request.with_deps else len(names)),
-        )
+    with Waiter(farm, files.draft.targets, expects_farm=files.request.command == "add") as waiter:
+        return run_steps(farm, files, waiter.wait if wait else list, StepLines())
 
 
-def _tell_what_was_made(
-    request: BuildRequest, manifest: ManifestDraft, outcome: BuildOutcome, as_json: bool
-) -> None:
-    _tell_all("Note", outcome.notes)
+def _tell_what_was_made(request: BuildRequest, outcome: BuildOutcome, as_json: bool) -> None:
+    tell_all("Note", outcome.notes)
     for target, house in outcome.wheelhouses.items():
         tell(f"{counted(len(house.filenames), 'wheel')} for {target} in {house.folder}")
     if request.lock and not request.dry_run and not outcome.has_failed:
         releases = {(each.name, each.version) for each in outcome.locked}
         tell(f"{counted(len(releases), 'release')} pinned in {request.lock}")
-    for name in (each.name for each in manifest.targets):
+    for name in (each.name for each in outcome.manifest.targets):
         own = [result for result in outcome.results if result.target == name]
         packages = {package for result in own for package in result.runtime_packages}
         if packages and len(own) > 1:
             (tell if as_json else say)(f"For all of these, on {name}: {apt_line(packages)}")
 
 
-def tell_failures(manifest: ManifestDraft, outcome: BuildOutcome, *, in_full: bool) -> None:
+def tell_failures(outcome: BuildOutcome, *, in_full: bool) -> None:
     """`in_full` is for when standard output does not have the failures as text."""
-    _tell_all("Error", [each.message for each in outcome.refusals[len(manifest.refusals) :]])
+    tell_all("Error", [each.message for each in outcome.refused_dependencies])
     outages = list(outcome.outages.values())
-    _tell_all("Error", [str(error) for error in outages[:_MAX_OUTAGES_SHOWN]])
+    tell_all("Error", [str(error) for error in outages[:_MAX_OUTAGES_SHOWN]])
     if len(outages) > _MAX_OUTAGES_SHOWN:
         tell(f"Error: The same for {counted(len(outages) - _MAX_OUTAGES_SHOWN, 'more project')}.")
     missing = [each for each in outcome.results if each.state in (State.FAILED, State.SKIPPED)]
@@ -207,9 +152,9 @@ def tell_failures(manifest: ManifestDraft, outcome: BuildOutcome, *, in_full: bo
     elif missing:
         names = ", ".join(dict.fromkeys(f"{each.name} ({each.reason or each.state})" for each in missing))
         tell(f"Error: Not built: {one_line(names)}")
-    if manifest.refusals and outcome.results:
-        tell(f"Error: {counted(len(manifest.refusals), 'requirement')} left out, as said at the start.")
-    _tell_all("Error", outcome.problems)
+    if outcome.refused_lines and outcome.results:
+        tell(f"Error: {counted(len(outcome.refused_lines), 'requirement')} left out, as said at the start.")
+    tell_all("Error", outcome.problems)
 
 
 def _tell_what_is_left(farm: Farm, request: BuildRequest, results: Sequence[JobResult]) -> None:
@@ -219,9 +164,4 @@ def _tell_what_is_left(farm: Farm, request: BuildRequest, results: Sequence[JobR
     if request.dry_run:
         tell("This was a dry run: nothing has been queued or written.")
     else:
-        _tell_all("Note", explain_stall(farm, results))
-
-
-def _tell_all(label: str, lines: Sequence[str]) -> None:
-    for line in lines:
-        tell(f"{label}: {line}")
+        tell_all("Note", explain_stall(farm, results))

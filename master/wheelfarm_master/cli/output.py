@@ -1,7 +1,7 @@
 """Printing text, JSON, tables and jobs' results. Whatever a stranger wrote stays text."""
 
 import json
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import click
 
@@ -17,6 +17,11 @@ def say(text: str = "") -> None:
 def tell(text: str) -> None:
     """Print progress or a problem, on standard error."""
     click.echo(without_credentials(printable(text)), err=True)
+
+
+def tell_all(label: str, lines: Iterable[str]) -> None:
+    for line in lines:
+        tell(f"{label}: {line}")
 
 
 def say_json(value: object) -> None:

@@ -10,15 +10,17 @@ from dataclasses import replace
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import duration, one_line
-from wheelfarm_master.cli.output import tell
-from wheelfarm_master.db.connections import OUTAGES
+from wheelfarm_master.cli.output import tell, tell_all
 from wheelfarm_master.db.leadership import master_is_running
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.queue.results import JobResult, any_has_ended, results_of
+from wheelfarm_master.operations.building.read import Reading
+from wheelfarm_master.operations.building.wait import wait_for_jobs
+from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.reports.build_logs import last_lines
 from wheelfarm_master.reports.farm_status import farm_status
 from wheelfarm_master.reports.status_formats import find_problems, last_time
 from wheelfarm_master.runtime.temporary_farm import STARTING_SECONDS, TemporaryFarm, ensure_running
+from wheelfarm_master.storage.logs import LogStore
 
 _COUNT_SECONDS = 30
 """A stage such as "building: step 12 of 345" changes all the time, and a pipe gets only so many lines."""
@@ -71,8 +73,6 @@ class JobLines:
         return duration(time.monotonic() - self._started[job.job_id]) if job.job_id in self._started else ""
 
 
-_POLL_SECONDS = 0.04
-_LOOK_SECONDS = 0.15
 _LAST_LINES = 8
 _FEW_PROJECTS = 10
 _FIRST_LOOKUP_LINE_SECONDS = 1
@@ -90,32 +90,22 @@ _STALLS = (
 
 
 @contextlib.contextmanager
-def _display(farm: Farm) -> Iterator[JobLines]:
+def _display(logs: LogStore) -> Iterator[JobLines]:
     if sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
         # Importing rich is slow, and a pipe has no use for it.
         from wheelfarm_master.cli.live_rows import JobRows
 
-        with JobRows(farm.logs) as rows:
+        with JobRows(logs) as rows:
             yield rows
     else:
         yield JobLines()
 
 
-def wait_for_results(farm: Farm, results: Sequence[JobResult], used: TemporaryFarm | None) -> list[JobResult]:
-    """The same jobs once all have ended. `used` may be None when they already have."""
-    jobs = {job.job_id: job for job in results if job.job_id is not None and not job.state.is_final}
-    if jobs and used:
-        with _display(farm) as display:
-            _Wait(farm, used, jobs, display).run()
-    ended = (job if job.job_id is None else jobs.get(job.job_id, job) for job in results)
-    return [_with_evidence(farm, job) for job in ended]
-
-
-def _with_evidence(farm: Farm, job: JobResult) -> JobResult:
+def _with_evidence(logs: LogStore, job: JobResult) -> JobResult:
     """No line shows why a build ran out of time or was lost, but the last ones show where."""
     if job.diagnosis is None or job.diagnosis.evidence or job.attempt is None:
         return job
-    evidence = last_lines(farm.logs, job.attempt, _LAST_LINES)
+    evidence = last_lines(logs, job.attempt, _LAST_LINES)
     return replace(job, diagnosis=replace(job.diagnosis, evidence=evidence))
 
 
@@ -132,46 +122,28 @@ def explain_stall(farm: Farm, jobs: Sequence[JobResult]) -> list[str]:
     return [f"{problem.cause} {problem.remedy}" for problem in problems if problem.kind in _STALLS]
 
 
-class _Wait:
-    def __init__(
-        self, farm: Farm, used: TemporaryFarm, jobs: dict[int, JobResult], display: JobLines
-    ) -> None:
+class _Watcher:
+    """Shows a wait, and says what is in the way when nothing moves."""
+
+    def __init__(self, farm: Farm, used: TemporaryFarm, display: JobLines) -> None:
         self._used = used
         self._farm = farm
-        self._jobs = jobs
         self._display = display
         self._notes: list[str] = []
-        self._next_look = 0.0
-        self._next_inquiry = time.monotonic() + _STALL_SECONDS
+        with farm.database.connect() as connection:
+            self._next_inquiry = time.monotonic() + _STALL_SECONDS if master_is_running(connection) else 0
 
-    def run(self) -> None:
-        with self._farm.database.connect() as connection:
-            if not master_is_running(connection):
-                self._next_inquiry = 0
-        while open_ids := [job_id for job_id, job in self._jobs.items() if not job.state.is_final]:
-            began = time.monotonic()
-            try:
-                self._look(open_ids)
-            except OUTAGES:
-                self._say(["The database is away. Waiting for it."])
-            if not all(job.state.is_final for job in self._jobs.values()):
-                # Watching thousands of jobs must leave the database to the farm.
-                pause = max(_POLL_SECONDS, min(3 * (time.monotonic() - began), 1))
-                self._used.check()
-                time.sleep(pause)
-
-    def _look(self, open_ids: list[int]) -> None:
-        with self._farm.database.connect() as connection:
-            # A build takes hours and its end must be seen at once, so the frequent question is a cheap one.
-            if time.monotonic() < self._next_look and not any_has_ended(connection, open_ids):
-                return
-            self._jobs.update(zip(open_ids, results_of(connection, open_ids), strict=True))
-        self._next_look = time.monotonic() + _LOOK_SECONDS
-        jobs = list(self._jobs.values())
+    def show(self, jobs: Sequence[JobResult]) -> None:
         self._display.show(jobs)
         if time.monotonic() >= self._next_inquiry and not self._used.is_starting:
             self._say(explain_stall(self._farm, jobs))
             self._next_inquiry = time.monotonic() + _STALL_SECONDS
+
+    def note_outage(self) -> None:
+        self._say(["The database is away. Waiting for it."])
+
+    def check_farm(self) -> None:
+        self._used.check()
 
     def _say(self, notes: list[str]) -> None:
         for note in notes:
@@ -180,17 +152,30 @@ class _Wait:
         self._notes = notes
 
 
-class LookupProgress:
-    """A line now and then while a long list of projects is looked up. Any thread may call it."""
+class StepLines:
+    """The progress of the steps before the wait."""
 
-    def __init__(self, total: int | None) -> None:
-        self._total = total
+    def __init__(self) -> None:
+        self._of_total = ""
+        self._next_line = 0.0
+
+    def say(self, line: str) -> None:
+        tell(one_line(line))
+
+    def has_read(self, reading: Reading) -> None:
+        tell_all("Note", reading.notes)
+        tell_all("Error", dict.fromkeys(refusal.message for refusal in reading.refusals))
+        if reading.request.with_deps:
+            tell("Resolving dependencies.")
+        else:
+            names = {want.name for wants in reading.manifest.wants.values() for want in wants}
+            self._of_total = f" of {len(names):,}"
         self._next_line = time.monotonic() + _FIRST_LOOKUP_LINE_SECONDS
 
-    def __call__(self, done: int) -> None:
-        if done >= _FEW_PROJECTS and time.monotonic() >= self._next_line:
+    def has_looked_up(self, count: int) -> None:
+        if count >= _FEW_PROJECTS and time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + _LOOKUP_LINE_SECONDS
-            tell(f"Looked up {done:,}{f' of {self._total:,}' if self._total else ''} projects.")
+            tell(f"Looked up {count:,}{self._of_total} projects.")
 
 
 class Waiter(contextlib.ExitStack):
@@ -205,10 +190,17 @@ class Waiter(contextlib.ExitStack):
 
     def wait(self, results: Sequence[JobResult]) -> list[JobResult]:
         try:
-            if not self._used and not all(each.state.is_final for each in results):
-                patience = STARTING_SECONDS if self._expects_farm else 0
-                self._used = self.enter_context(ensure_running(self._farm, self._targets, patience))
-            return wait_for_results(self._farm, results, self._used)
+            if not all(each.state.is_final for each in results):
+                used = self._running_farm()
+                with _display(self._farm.logs) as display:
+                    results = wait_for_jobs(self._farm.database, results, _Watcher(self._farm, used, display))
         except KeyboardInterrupt:
             tell("Interrupted. Unfinished jobs stay queued, unless you run `wheelfarm cancel`.")
             raise
+        return [_with_evidence(self._farm.logs, job) for job in results]
+
+    def _running_farm(self) -> TemporaryFarm:
+        if self._used is None:
+            patience = STARTING_SECONDS if self._expects_farm else 0
+            self._used = self.enter_context(ensure_running(self._farm, self._targets, patience))
+        return self._used

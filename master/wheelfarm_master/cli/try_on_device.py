@@ -7,11 +7,12 @@ import click
 
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.text import counted
-from wheelfarm_master.cli.build import build_and_wait, read_and_tell, requirement_options, tell_failures
+from wheelfarm_master.cli.build import build_and_wait, requirement_options, tell_failures
 from wheelfarm_master.cli.options import current_farm
-from wheelfarm_master.cli.output import describe, tell
+from wheelfarm_master.cli.output import describe, tell, tell_all
+from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.operations.building.device_trial import run_trial
-from wheelfarm_master.operations.building.request import BuildRequest
+from wheelfarm_master.operations.building.read import BuildRequest, read_request
 
 
 class _TakesCommand(click.Command):
@@ -67,20 +68,21 @@ def try_command(
             out=Path(scratch),
             pins=True,
         )
-        manifest, is_malformed = read_and_tell(request)
-        if is_malformed:
+        read = read_request(load_settings(), request)
+        if read.is_malformed:
+            tell_all("Error", read.draft.problems)
             return UsageError.exit_status
         with current_farm() as farm:
-            outcome = build_and_wait(farm, request, manifest, wait=True)
+            outcome = build_and_wait(farm, read, wait=True)
         if outcome.has_failed:
-            tell_failures(manifest, outcome, in_full=True)
+            tell_failures(outcome, in_full=True)
             return 1
         for result in outcome.results:
             if result.warnings:
                 tell("\n".join(describe(result)))
         statuses = []
-        for target in manifest.targets:
+        for target in outcome.manifest.targets:
             wheels = counted(len(outcome.wheelhouses[target.name].filenames), "wheel")
             tell(f"Installing {wheels} on a fresh {target.name} device.")
-            statuses.append(run_trial(farm.settings, manifest.finish(), outcome, target, command))
+            statuses.append(run_trial(farm.settings, outcome.manifest, outcome, target, command))
     return next(filter(None, statuses), 0)

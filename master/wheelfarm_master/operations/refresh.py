@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name
+from sqlalchemy import Connection
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.specs import Spec
@@ -93,10 +94,9 @@ def watch_project(
     return queued
 
 
-def as_served(farm: Farm, project: RecordedProject) -> RecordedProject:
+def as_served(connection: Connection, project: RecordedProject) -> RecordedProject:
     """With the operator's yanks, so that a spec means the same here and to an installer."""
-    with farm.database.connect() as connection:
-        files = with_operator_yanks(project.listing.files, operator_yanks(connection, project.listing.name))
+    files = with_operator_yanks(project.listing.files, operator_yanks(connection, project.listing.name))
     return replace(project, listing=replace(project.listing, files=tuple(files)))
 
 
@@ -105,9 +105,11 @@ def request_release(
 ) -> JobResult:
     """Queue the release that a spec means, or report the result that it already has."""
     try:
-        project = as_served(farm, refresh_project(farm, spec.name))
+        project = refresh_project(farm, spec.name)
     except UnknownProjectError:
         return no_match(spec, None, target)
+    with farm.database.connect() as connection:
+        project = as_served(connection, project)
     release = choose_release(project.listing, spec.specifier, target)
     if release is None:
         return no_match(spec, project.listing, target)

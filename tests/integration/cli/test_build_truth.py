@@ -113,9 +113,9 @@ def test_a_wheel_that_is_withdrawn_during_the_wait_is_not_handed_out(
     workshop.run("build", "lib")
     wait = progress.Waiter.wait
 
-    def withdraw_after_the_last_wait(waiter, results):
+    def withdraw_after_the_wait(waiter, results):
         ended = wait(waiter, results)
-        if not results:
+        if any(result.name == "lib" for result in results):
             with farm.database.begin() as connection:
                 if event == "removed":
                     remove_wheels(connection, Spec.parse("lib"), ())
@@ -125,7 +125,7 @@ def test_a_wheel_that_is_withdrawn_during_the_wait_is_not_handed_out(
                     make_private(connection, "lib")
         return ended
 
-    monkeypatch.setattr(progress.Waiter, "wait", withdraw_after_the_last_wait)
+    monkeypatch.setattr(progress.Waiter, "wait", withdraw_after_the_wait)
     run = workshop.run("build", "lib", "slow", "--out", tmp_path / "out", "--lock", tmp_path / "lock")
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["slow-1.0-py3-none-any.whl"]
     assert run.status == 1 and "withdrawn" in run.stdout and not (tmp_path / "lock").exists()

@@ -2,7 +2,7 @@
 
 from tests.support.wheels import make_wheel
 from wheelfarm_common.model.states import Reason
-from wheelfarm_master.operations.building.dependencies import MAX_BUILDS_PER_PROJECT
+from wheelfarm_master.operations.building.offers import MAX_BUILDS_PER_PROJECT
 from wheelfarm_master.storage.blobs import hash_file
 
 pytest_plugins = ["tests.support.workshop"]

@@ -1,1 +1,1 @@
-"""From a manifest to jobs, and from their results to a folder that installs offline."""
+"""`build`, `add` and `try` in five steps: read, plan, submit, wait and deliver. `steps` runs them."""

@@ -16,8 +16,8 @@ from wheelfarm_common.model.records import to_json
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.manifests.manifest import Manifest
+from wheelfarm_master.operations.building.deliver import BuildOutcome
 from wheelfarm_master.operations.building.lock_file import lock_text
-from wheelfarm_master.operations.building.request import BuildOutcome
 
 
 def run_trial(

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import Version
+from sqlalchemy import Connection
 
 from wheelfarm_common.model.builds import Diagnosis, WheelFile
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.catalogue.choice import best_wheel, initial_state
 from wheelfarm_master.index.contents import wheel_records
-from wheelfarm_master.index.reading import usable_wheels
 from wheelfarm_master.manifests.manifest import Manifest, Want
-from wheelfarm_master.operations.building.offers import Sources
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.upstream.listing import ListedFile, ListedRelease
+from wheelfarm_master.upstream.wheel_downloads import UpstreamWheels
 
 
 @dataclass(frozen=True)
@@ -28,22 +28,24 @@ class HashCheck:
 
 
 def check_release(
-    sources: Sources, manifest: Manifest, name: str, release: ListedRelease, target: Target, forced: bool
+    wants: Sequence[Want],
+    release: ListedRelease,
+    target: Target,
+    forced: bool,
+    farm_sha256s: Collection[str],
+    downloads: UpstreamWheels,
 ) -> HashCheck:
     """Raises UpstreamError if a file has to be downloaded and can't be."""
-    wants = manifest.hashed_wants(target, name, release.version)
     # A release without a URL is a snapshot, which `as_locked` checks once its wheels are known.
     if not wants or not any(file.url for file in release.files):
         return HashCheck()
-    with sources.farm.database.connect() as connection:
-        wheels = usable_wheels(connection, name, target.name, sources.farm.settings.keep_deleted)
 
     def download(file: ListedFile) -> Path:
-        return (sources.wheels.sdists if file.is_sdist else sources.wheels.files).result(file)
+        return (downloads.sdists if file.is_sdist else downloads.files).result(file)
 
     is_upstreams = initial_state(release, target, forced) is State.UPSTREAM
     wheel = best_wheel(release, target) if is_upstreams else None
-    return _compare(wants, release, wheel, [each.file.sha256 for each in wheels], download)
+    return _compare(wants, release, wheel, farm_sha256s, download)
 
 
 def _compare(
@@ -99,21 +101,24 @@ def _mismatch(want: Want, file: ListedFile) -> Diagnosis:
     )
 
 
-def as_locked(sources: Sources, manifest: Manifest, result: JobResult, notes: list[str]) -> JobResult:
+def as_locked(
+    connection: Connection,
+    keep_deleted: bool,
+    manifest: Manifest,
+    target: Target,
+    result: JobResult,
+    notes: list[str],
+) -> JobResult:
     """The result with the build that a device would install, which is the newest that the hashes allow."""
     if not result.wheels or not result.state.is_installable:
         return result
-    farm, version = sources.farm, Version(str(result.version))
-    target = farm.settings.target(result.target)
+    version = Version(str(result.version))
     wants = manifest.hashed_wants(target, result.name, version)
     digests = manifest.locked_digests(target, result.name)
     if not wants or not digests or any(f"sha256:{wheel.sha256}" in digests for wheel in result.wheels):
         return result
-    with farm.database.connect() as connection:
-        records = wheel_records(
-            connection, farm.settings.keep_deleted, names=[result.name], targets=[target.name]
-        )
-        offered = [each for each in records if each.withdrawal is None and Version(each.version) == version]
+    records = wheel_records(connection, keep_deleted, names=[result.name], targets=[target.name])
+    offered = [each for each in records if each.withdrawal is None and Version(each.version) == version]
     if allowed := [each.build_number for each in offered if f"sha256:{each.sha256}" in digests]:
         notes.append(
             f"{result.name} {version} has a newer build for {target.name} than {wants[0].origin} pins."

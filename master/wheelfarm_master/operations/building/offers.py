@@ -1,106 +1,122 @@
-"""What a target can have of each project: upstream's files and the farm's wheels, each fetched once."""
+"""What a target can have of a project: upstream's files, the farm's wheels and the command's builds."""
 
 import contextlib
 import functools
-import itertools
-import tempfile
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import NormalizedName, parse_wheel_filename
 from packaging.version import Version
+from sqlalchemy import Engine
 
+from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.catalogue.choice import best_wheel, candidates, is_pin
 from wheelfarm_master.catalogue.listings import RecordedProject, recorded_project
-from wheelfarm_master.farm import Farm
-from wheelfarm_master.index.reading import usable_wheels
-from wheelfarm_master.manifests.manifest import Want
+from wheelfarm_master.index.reading import UsableWheel, usable_wheels
+from wheelfarm_master.manifests.manifest import Manifest, Want
 from wheelfarm_master.manifests.resolver import UnavailableError
-from wheelfarm_master.operations.refresh import as_served, preview_project, refresh_project
+from wheelfarm_master.operations.building.own_sources import NamedSource
+from wheelfarm_master.operations.refresh import as_served
+from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.upstream.background import Background
 from wheelfarm_master.upstream.client import UnknownProjectError, UpstreamError
 from wheelfarm_master.upstream.listing import ListedFile, ListedRelease, Listing
 from wheelfarm_master.upstream.wheel_downloads import Metadata, UpstreamWheels
 
+MAX_BUILDS_PER_PROJECT = 8
+"""Backtracking costs a build for each release that it looks at."""
 
-class Sources:
-    """Upstream's projects and wheels, for one request."""
+# pip too moves on from these, and from no other failure.
+_WRONG_CANDIDATE = (Reason.METADATA_MISMATCH, Reason.UNSUPPORTED_PYTHON)
+_MAX_PASSED_OVER = 2
+
+
+class ReleaseKey(NamedTuple):
+    name: NormalizedName
+    version: Version
+    target: str
+
+
+Results = Mapping[ReleaseKey, JobResult]
+"""A command's own jobs so far."""
+
+
+class Lookups:
+    """What one command learns from upstream and the farm. Each question is asked once, in the background."""
 
     def __init__(
-        self, farm: Farm, scratch: Path, dry_run: bool, on_progress: Callable[[int], object]
+        self,
+        database: Engine,
+        fetch: Callable[[NormalizedName], RecordedProject | None],
+        downloads: UpstreamWheels,
+        sources: Sequence[NamedSource],
+        keep_deleted: bool,
     ) -> None:
-        self.farm = farm
-        self.dry_run = dry_run
-        self.projects = Background(self._load)
+        self.database = database
+        self.downloads = downloads
+        self.keep_deleted = keep_deleted
+        self._fetch = fetch
+        self._sources = sources
+        self.projects = Background(self._load_project)
         """None for a project that upstream does not have. While upstream is away, it is as last recorded."""
         self.outages: dict[NormalizedName, UpstreamError] = {}
         """Why upstream could not be asked, for each of `projects` that has been looked up in vain."""
-        self.wheels = UpstreamWheels(farm.settings.upstream, scratch)
-        self._on_progress = on_progress
-        self._counter = itertools.count(1)
+        self.farm_wheels = functools.cache(self._load_wheels)
 
-    def _load(self, name: NormalizedName) -> RecordedProject | None:
+    def _load_project(self, name: NormalizedName) -> RecordedProject | None:
+        if versions := {source.version for source in self._sources if source.name == name}:
+            files = tuple(ListedFile(f"{name}-{version}.tar.gz", "", version=version) for version in versions)
+            return RecordedProject(0, Listing(name, files, is_private=True), {})
         try:
-            project = self._fetch(name)
+            project = self._fetch_or_recall(name)
         except UnknownProjectError:
-            project = None
-        self._on_progress(next(self._counter))
-        return project and as_served(self.farm, project)
+            return None
+        with self.database.connect() as connection:
+            return project and as_served(connection, project)
 
-    def _fetch(self, name: NormalizedName) -> RecordedProject | None:
+    def _fetch_or_recall(self, name: NormalizedName) -> RecordedProject | None:
         try:
-            return preview_project(self.farm, name) if self.dry_run else refresh_project(self.farm, name)
+            return self._fetch(name)
         except UpstreamError as error:
             self.outages[name] = error
-        with self.farm.database.connect() as connection:
+        with self.database.connect() as connection:
             return recorded_project(connection, name)
 
-
-@contextlib.contextmanager
-def open_sources(
-    farm: Farm, *, dry_run: bool = False, on_progress: Callable[[int], object] = lambda count: None
-) -> Iterator[Sources]:
-    with tempfile.TemporaryDirectory(
-        dir=farm.files.spool, prefix="fleet-", ignore_cleanup_errors=True
-    ) as path:
-        yield Sources(farm, Path(path), dry_run, on_progress)
+    def _load_wheels(self, name: str, target: str) -> list[UsableWheel]:
+        # Whatever else the farm has under an own source's name is of other code.
+        if any(source.name == name for source in self._sources):
+            return []
+        with self.database.connect() as connection:
+            return usable_wheels(connection, name, target, self.keep_deleted)
 
 
-@dataclass(frozen=True)
-class _Project:
+class _Project(NamedTuple):
     listing: Listing
+    """With the farm's wheels among its files."""
     built: dict[Version, Metadata]
     """From the newest farm wheel of each release, or the one that the request's hashes pin."""
 
 
 class TargetOffers:
-    """A snapshot: make a new one once more wheels are built."""
+    """The offers as they stand after these results. Make a new one once there are more."""
 
     def __init__(
-        self,
-        sources: Sources,
-        target: Target,
-        forced: Collection[str] = (),
-        passed_over: Collection[tuple[str, Version]] = (),
-        exhausted: Collection[str] = (),
-        named: Collection[str] = (),
-        locked: Callable[[Target, str], Collection[str]] = lambda target, name: (),
+        self, lookups: Lookups, manifest: Manifest, target: Target, results: Results, forced: Collection[str]
     ) -> None:
-        """Of `forced` projects only farm wheels count, and of `exhausted` ones only releases with a wheel.
-
-        The `passed_over` releases come last. The `named` projects are those that the request itself lists.
-        `locked` gives the hashes that the request lists for a project.
-        """
-        self._sources = sources
+        """Upstream's wheels of the `forced` projects do not count."""
+        self._lookups = lookups
+        self._manifest = manifest
         self._target = target
         self._forced = forced
-        self._passed_over = passed_over
-        self._exhausted = exhausted
-        self._named = named
-        self._locked = locked
+        self._named = {want.name for want in manifest.wants[target.name]}
+        self._results = {key[:2]: result for key, result in results.items() if key.target == target.name}
+        builds = Counter(name for (name, _), result in self._results.items() if result.wheels)
+        self.exhausted = [name for name, count in builds.items() if count >= MAX_BUILDS_PER_PROJECT]
+        """The projects of which only releases with a wheel count from now on."""
+        self._passed_over = _passed_over(self._results)
         self._projects = Background(self._load)
         self._guesses = Background(self._fetch_ahead)
         self._candidates = functools.cache(self._find_candidates)
@@ -109,20 +125,27 @@ class TargetOffers:
         for want in wants:
             self._guesses.start((want.name, want.specifier))
 
+    def releases(self, name: NormalizedName, specifier: SpecifierSet) -> list[ListedRelease]:
+        """Those that match, best first, by their listing alone. Raises UpstreamError."""
+        found = self._candidates(name, specifier, specifier.prereleases)
+        if outage := self._lookups.outages.get(name):
+            # The last listing will do if it leads to a farm wheel, but not to say what is newest now.
+            is_built = found and found[0].version in self._projects.result(name).built
+            if not is_built or (name in self._named and not is_pin(specifier)):
+                raise outage
+            return found[:1]
+        return found
+
     def versions(self, name: NormalizedName, specifier: SpecifierSet) -> Iterator[Version]:
-        may_build = name not in self._exhausted
         with _unavailable_on_error(name):
-            found = self._candidates(name, specifier, specifier.prereleases)
-            if outage := self._sources.outages.get(name):
-                # The last listing will do if it leads to a farm wheel, but not to say what is newest now.
-                is_built = found and found[0].version in self._projects.result(name).built
-                if not is_built or (name in self._named and not is_pin(specifier)):
-                    raise outage
-                found = found[:1]
-            for release in found:
+            for release in self.releases(name, specifier):
                 metadata = self._metadata(name, release)
-                # Not every index lists Requires-Python, so the wheel has the last word.
-                if self._target.allows_python(metadata.requires_python) if metadata else may_build:
+                if metadata is None:
+                    is_usable = name not in self.exhausted
+                else:
+                    # Not every index lists Requires-Python, so the wheel has the last word.
+                    is_usable = self._target.allows_python(metadata.requires_python)
+                if is_usable:
                     yield release.version
 
     def dependencies(self, name: NormalizedName, version: Version) -> Sequence[str] | None:
@@ -143,22 +166,33 @@ class TargetOffers:
         if built := self._projects.result(name).built.get(release.version):
             return built
         wheel = None if name in self._forced else best_wheel(release, self._target)
-        return self._sources.wheels.metadata.result(wheel) if wheel else None
+        return self._lookups.downloads.metadata.result(wheel) if wheel else None
 
     def _load(self, name: NormalizedName) -> _Project:
-        project = self._sources.projects.result(name)
-        farm = self._sources.farm
-        with farm.database.connect() as connection:
-            wheels = usable_wheels(connection, name, self._target.name, farm.settings.keep_deleted)
+        project = self._lookups.projects.result(name)
         files = list(project.listing.files if project else ())
         built: dict[Version, Metadata] = {}
-        locked = self._locked(self._target, name)
+        locked = self._manifest.locked_digests(self._target, name)
+        wheels = self._lookups.farm_wheels(name, self._target.name)
+        if own := {
+            each.sha256 for key, result in self._results.items() if key[0] == name for each in result.wheels
+        }:
+            with self._lookups.database.connect() as connection:
+                offered = usable_wheels(connection, name, self._target.name, self._lookups.keep_deleted)
+            wheels = [each for each in offered if each.file.sha256 in own] + wheels
         for file, dependencies in sorted(wheels, key=lambda each: f"sha256:{each.file.sha256}" not in locked):
             _, version, _, tags = parse_wheel_filename(file.filename)
             yank = "" if file.yanked else None
             files.append(ListedFile(file.filename, url="", yank=yank, version=version, tags=tags))
             built.setdefault(version, Metadata(file.requires_python, dependencies))
         return _Project(Listing(name, tuple(files)), built)
+
+
+def _passed_over(results: Mapping[tuple[NormalizedName, Version], JobResult]) -> set[tuple[str, Version]]:
+    """The releases that come last. If older ones fail so too, the newest one's failure is reported."""
+    wrong = [release for release, result in results.items() if result.reason in _WRONG_CANDIDATE]
+    counts = Counter(name for name, _ in wrong)
+    return {(name, version) for name, version in wrong if counts[name] <= _MAX_PASSED_OVER}
 
 
 @contextlib.contextmanager

@@ -1,0 +1,54 @@
+"""Step 4: waiting until a command's jobs have ended."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from sqlalchemy import Engine
+
+from wheelfarm_master.db.connections import OUTAGES
+from wheelfarm_master.queue.results import JobResult, any_has_ended, results_of
+
+Wait = Callable[[Sequence[JobResult]], list[JobResult]]
+"""It returns the same jobs once they have ended, or at once for a command that does not wait."""
+
+_POLL_SECONDS = 0.04
+_LOOK_SECONDS = 0.15
+
+
+class Watcher(Protocol):
+    def show(self, jobs: Sequence[JobResult]) -> None:
+        """The jobs that were open at the start, as they stand now."""
+
+    def note_outage(self) -> None:
+        """The database can't be reached. The wait goes on."""
+
+    def check_farm(self) -> None:
+        """Called between looks. A FarmError ends the wait."""
+
+
+def wait_for_jobs(database: Engine, results: Sequence[JobResult], watcher: Watcher) -> list[JobResult]:
+    jobs = {job.job_id: job for job in results if job.job_id is not None and not job.state.is_final}
+    next_look = 0.0
+    while open_ids := [job_id for job_id, job in jobs.items() if not job.state.is_final]:
+        began = time.monotonic()
+        try:
+            # A build takes hours and its end must be seen at once, so the frequent question is a cheap one.
+            if began >= next_look or _any_has_ended(database, open_ids):
+                with database.connect() as connection:
+                    jobs.update(zip(open_ids, results_of(connection, open_ids), strict=True))
+                next_look = time.monotonic() + _LOOK_SECONDS
+                watcher.show(list(jobs.values()))
+        except OUTAGES:
+            watcher.note_outage()
+        if not all(job.state.is_final for job in jobs.values()):
+            # Watching thousands of jobs must leave the database to the farm.
+            pause = max(_POLL_SECONDS, min(3 * (time.monotonic() - began), 1))
+            watcher.check_farm()
+            time.sleep(pause)
+    return [job if job.job_id is None else jobs.get(job.job_id, job) for job in results]
+
+
+def _any_has_ended(database: Engine, job_ids: Sequence[int]) -> bool:
+    with database.connect() as connection:
+        return any_has_ended(connection, job_ids)
