@@ -13,7 +13,18 @@ _ESCAPE_SEQUENCE = re.compile(
 )
 # Control characters but tab and newline, direction overrides, and lone surrogates.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]{1,2048}@")
+# People paste passwords with a "/" unescaped, so a login may run past what looks like the host's end.
+URL_LOGIN = re.compile(
+    r"""(?<=://)(?:
+        # A user, and any password that stands before what is clearly a host.
+        [^/\s:\[]{0,256} : (?:(?!://)[^\s"<>]){0,2048}?
+            @(?= (?: [\w.-]+\.[a-zA-Z]{2,} | \d+(?:\.\d+){3} | localhost | [\w-]+(?=:\d) ) [:/] )
+        # Before any other host, unless this is host:port/path@ref.
+        | [^/\s:@\[]{0,256} : (?!\d+/) [^/\s@]{0,2048} / (?:(?!://)[^\s"<>@]){0,2048} @
+        | [^/\s]{1,2048} @
+    )""",
+    re.VERBOSE,
+)
 
 
 def printable(text: str) -> str:
@@ -29,7 +40,7 @@ def one_line(text: str, limit: int = 500) -> str:
 
 def without_credentials(text: str) -> str:
     """The text with the user and password cut from every URL in it."""
-    return _CREDENTIALS.sub("", text)
+    return URL_LOGIN.sub("", text)
 
 
 REASON_TITLES = {

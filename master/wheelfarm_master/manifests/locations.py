@@ -3,12 +3,13 @@
 import os
 import re
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
+from wheelfarm_common.model.text import URL_LOGIN
 from wheelfarm_master.config.settings import Settings, public_index
 
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
@@ -25,7 +26,13 @@ def expand_variables(text: str) -> str:
 
 def without_secrets(text: str) -> str:
     """The text without the logins and queries of its URLs. A signed URL has its secret in the query."""
-    return re.sub(r"(://[^\s?]*)\?[^\s#'\"]*", r"\1", re.sub(r"(?<=://)(?!git@)[^/\s]*@", "", text))
+    text = URL_LOGIN.sub(lambda login: login[0] if login[0] == "git@" else "", text)
+    return re.sub(r"(://[^\s?]*)\?[^\s#'\"]*", r"\1", text)
+
+
+def _with_login_escaped(url: str, expand: Callable[[str], str] = str) -> str:
+    """A "/", "#" or "?" in a password would end the host for every parser of URLs."""
+    return URL_LOGIN.sub(lambda login: quote(expand(login[0][:-1]), safe="%:${}") + "@", url, count=1)
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,11 @@ class Location:
         ).name
 
     @property
+    def url(self) -> str:
+        """What to fetch: with its variables' values, and so with its secrets."""
+        return _with_login_escaped(expand_variables(_with_login_escaped(self.address, expand_variables)))
+
+    @property
     def is_local(self) -> bool:
         return self.address.startswith(("/", "file:")) or ":" not in self.address
 
@@ -77,6 +89,7 @@ def is_archive(text: str) -> bool:
 
 def parse_location(text: str, folders: Sequence[Path]) -> tuple[Location, str]:
     """A location as pip takes it, and the name in its #egg=. A relative path starts from one of `folders`."""
+    text = _with_login_escaped(text)
     address, fragment = re.fullmatch(r"(.*?)(?:#(\w+=.*))?", text, re.DOTALL).groups("")  # type: ignore[union-attr]
     options = {key: values[0] for key, values in parse_qs(fragment).items()}
     subdirectory, egg = options.get("subdirectory", ""), options.get("egg", "")
@@ -100,7 +113,7 @@ def location_in(folder: Path, text: str, subdirectory: str = "") -> Location:
 
 def git_location(url: str, ref: str = "", subdirectory: str = "") -> Location:
     """A ref may also end the URL, after an @."""
-    url = url.removeprefix("git+")
+    url = _with_login_escaped(url.removeprefix("git+"))
     host = re.match(r"[a-z+]+://[^/]*|[^/:]*:|", url)[0]  # type: ignore[index]
     path, _, own_ref = url[len(host) :].partition("@")
     return Location("git", host + path, ref or unquote(own_ref), subdirectory)

@@ -1,10 +1,10 @@
-"""Running git as the operator: to fetch a commit, to list a folder's files, and to copy a history."""
+"""Running git as the operator: to fetch a commit, and to list a folder's files."""
 
 import os
 import re
 import shutil
 import subprocess
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -22,71 +22,86 @@ _REPOSITORY_VARIABLES = (
     "GIT_OBJECT_DIRECTORY",
     "GIT_COMMON_DIR",
 )
+UNREADABLE_REMEDY = "Let this user read it, or name it in .gitignore if the build does not need it."
 
 
 class GitError(FarmError):
     """Its cause is what git said."""
 
 
-def git(folder: Path, *arguments: str | Path, feed: bytes = b"", settings: Mapping[str, str] = {}) -> bytes:
+def _run(
+    folder: Path, *arguments: str | Path, settings: Mapping[str, str], feed: bytes = b"", **variables: str
+) -> bytes:
     """git's output. Settings travel in its environment, so that a login is in no file or command line."""
     environment = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
     count = int(environment.get("GIT_CONFIG_COUNT") or 0)
     for key, value in (_SETTINGS | dict(settings)).items():
         environment |= {f"GIT_CONFIG_KEY_{count}": key, f"GIT_CONFIG_VALUE_{count}": value}
         count += 1
-    environment |= {"GIT_CONFIG_COUNT": str(count), "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
+    environment |= {"GIT_CONFIG_COUNT": str(count), "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C", **variables}
     if not shutil.which("git"):
         raise FarmError("git is needed to take a snapshot", "Run `sudo apt install git`.")
     done = subprocess.run(["git", "-C", folder, *arguments], input=feed, env=environment, capture_output=True)
+    said = [line for line in done.stderr.decode(errors="replace").splitlines() if line.strip()]
     if done.returncode:
-        said = [line for line in done.stderr.decode(errors="replace").splitlines() if line.strip()]
         raise GitError(" ".join(line for line in said if not line.startswith(("warning:", "Cloning"))))
+    for line in said:
+        # git lists the other files, and succeeds.
+        if line.startswith("warning: could not open directory"):
+            raise GitError(one_line(line.replace("warning:", "git")), UNREADABLE_REMEDY)
     return done.stdout
 
 
-def _text(folder: Path, *arguments: str) -> str:
+def read(folder: Path, *arguments: str | Path, feed: bytes = b"", settings: Mapping[str, str] = {}) -> bytes:
+    """Ask about a folder on this machine, without running any program that its repository names.
+
+    That is what git's check of the owner guards against, so another user's folder needs no such check.
+    An installed master runs as a user of its own.
+    """
+    if folder.stat().st_uid != os.geteuid():
+        settings = {**settings, "safe.directory": "*"}
+    # A partial clone would fetch what it lacks, with a transport that it chooses.
+    return _run(folder, *arguments, settings=settings, feed=feed, GIT_ALLOW_PROTOCOL="none")
+
+
+def answer(folder: Path, *arguments: str) -> str:
     """git's answer to a question that may have none."""
     try:
-        return os.fsdecode(git(folder, *arguments)).removesuffix("\n")
+        return os.fsdecode(read(folder, *arguments)).removesuffix("\n")
     except GitError:
         return ""
 
 
-def _records(output: bytes) -> list[str]:
+def records(output: bytes) -> list[str]:
     return [os.fsdecode(record) for record in output.split(b"\0") if record]
 
 
 def check_out(location: Location, folder: Path) -> str:
     """Clone a git location into a new folder, with its submodules, and return the commit."""
-    url, settings = expand_variables(location.address), {}
+    url, local = location.url, []
+    # git-lfs installs its hooks wherever this points, and would take /dev/null for a folder of the checkout.
+    settings = {"core.hooksPath": str(folder.with_name("hooks"))}
     if login := re.match(r"(https?://)([^/]*@)([^/]*/)", url):
         settings[f"url.{login[0]}.insteadOf"] = login[1] + login[3]
         url = url.replace(login[2], "", 1)
     if url.startswith(("file:", "/")):
         # git's guard is against a remote repository whose submodules reach into this machine.
         settings["protocol.file.allow"] = "always"
+        # upload-pack is safe in another user's repository, and is not given our settings.
+        server = "git -c 'safe.directory=*' upload-pack"
+        local = ["--no-local", f"--upload-pack={server}", f"--config=remote.origin.uploadpack={server}"]
     ref = expand_variables(location.ref) or "HEAD"
     try:
         # The old commits and tags come too, since a version may be counted from them. Their files do not.
-        git(
-            folder.parent,
-            "clone",
-            "-q",
-            "--no-checkout",
-            "--filter=blob:none",
-            "--",
-            url,
-            folder,
-            settings=settings,
-        )
+        options = ["-q", "--no-checkout", "--filter=blob:none", *local]
+        _run(folder.parent, "clone", *options, "--", url, folder, settings=settings)
         names = (f"refs/tags/{ref}", f"refs/remotes/origin/{ref}", ref)
-        commit = next(filter(None, (_commit(folder, name) for name in names)), "")
+        commit = next(filter(None, (commit_of(folder, name) for name in names)), "")
         if not commit:
-            git(folder, "fetch", "-q", "origin", ref, settings=settings)
-            commit = _commit(folder, "FETCH_HEAD")
-        git(folder, "checkout", "-q", "--detach", commit, settings=settings)
-        git(folder, "submodule", "update", "-q", "--init", "--recursive", settings=settings)
+            _run(folder, "fetch", "-q", "origin", ref, settings=settings)
+            commit = commit_of(folder, "FETCH_HEAD")
+        _run(folder, "checkout", "-q", "--detach", commit, settings=settings)
+        _run(folder, "submodule", "update", "-q", "--init", "--recursive", settings=settings)
     except GitError as error:
         raise FarmError(
             f"git can't fetch {location}: {scrubbed(error.cause, location)}",
@@ -95,14 +110,14 @@ def check_out(location: Location, folder: Path) -> str:
     return commit
 
 
-def _commit(folder: Path, name: str) -> str:
-    return _text(folder, "rev-parse", "-q", "--verify", f"{name}^{{commit}}")
+def commit_of(folder: Path, name: str) -> str:
+    return answer(folder, "rev-parse", "-q", "--verify", f"{name}^{{commit}}")
 
 
 def scrubbed(text: str, location: Location) -> str:
     """Another program's message, without the location's login or the values of its variables."""
     secrets = [expand_variables(name) for name in re.findall(r"\$\{\w+\}", location.address)]
-    if "://" in (url := expand_variables(location.address)):
+    if "://" in (url := location.url):
         password = urlsplit(url).password or ""
         secrets += [password, unquote(password), url.partition("?")[2]]
     for secret in filter(None, secrets):
@@ -113,7 +128,7 @@ def scrubbed(text: str, location: Location) -> str:
 def repository_of(folder: Path) -> Path | None:
     """The top of the work tree that holds the folder."""
     try:
-        return Path(os.fsdecode(git(folder, "rev-parse", "--show-toplevel")).removesuffix("\n"))
+        return Path(os.fsdecode(read(folder, "rev-parse", "--show-toplevel")).removesuffix("\n"))
     except GitError as error:
         if "not a git repository" in error.cause:
             return None
@@ -122,67 +137,16 @@ def repository_of(folder: Path) -> Path | None:
 
 def tracked_files(folder: Path) -> list[str]:
     """Relative to the folder. A submodule is one entry."""
-    return _records(git(folder, "ls-files", "-z", "--cached"))
+    return records(read(folder, "ls-files", "-z", "--cached"))
 
 
-def untracked_files(
-    folder: Path, ignored: Collection[str], empty_repository: Path | None = None
-) -> list[str]:
-    """Those that neither git's rules nor these patterns ignore. A repository inside is one entry.
+def untracked_files(folder: Path, *options: str, stand_in: Path | None = None) -> list[str]:
+    """Those that the options of `git ls-files` don't exclude. A repository inside is one entry.
 
-    For a folder that is in no repository, name a new path, where an empty one is made to stand in.
+    For a folder that is in no repository, name a path where an empty one is made to stand in.
     """
     place: list[str] = []
-    if empty_repository:
-        git(empty_repository.parent, "init", "-q", "--bare", "--template=", empty_repository)
-        place = [f"--git-dir={empty_repository}", f"--work-tree={folder}"]
-    patterns = [f"--exclude={pattern}" for pattern in ignored]
-    return _records(git(folder, *place, "ls-files", "-z", "--others", "--exclude-standard", *patterns))
-
-
-def copy_history(
-    repository: Path, part: str, present: Collection[str], omitted: Collection[str], destination: Path
-) -> Path | None:
-    """A new .git folder in which `git describe`, `status` and `ls-files` answer as in the repository.
-
-    It has the commits and tags behind HEAD, and HEAD's files below `part`. It has no older files, remotes,
-    hooks or configuration. The `omitted` files count as unchanged, and so do those outside `part` that are
-    not `present`. The result is None for a repository without commits.
-    """
-    if not (head := _commit(repository, "HEAD")):
-        return None
-    tags = git(repository, "for-each-ref", "--merged=HEAD", "--format=%(objectname) %(refname)", "refs/tags")
-    objects = git(repository, "rev-list", "HEAD").split() + tags.split()[::2]
-    objects += git(repository, "rev-parse", "HEAD^{tree}").split()
-    prefix = f"{part}/" if part else ""
-    for record in _records(git(repository, "ls-tree", "-r", "-t", "-z", "HEAD")):
-        _, kind, name, path = re.split(r"\s", record, maxsplit=3)
-        if kind == "tree" or (kind == "blob" and (path.startswith(prefix) or path in present)):
-            objects.append(name.encode())
-    pack = git(repository, "pack-objects", "-q", "--stdout", "--threads=1", feed=b"\n".join([*objects, b""]))
-
-    object_format = _text(repository, "rev-parse", "--show-object-format")
-    git(destination.parent, "init", "-q", "--template=", f"--object-format={object_format}", destination)
-    copy = destination / ".git"
-    git(destination, "index-pack", "--stdin", feed=pack)
-    (copy / "packed-refs").write_bytes(tags)
-    if (shallow := repository / _text(repository, "rev-parse", "--git-path", "shallow")).is_file():
-        shutil.copyfile(shallow, copy / "shallow")
-    branch = _text(repository, "symbolic-ref", "-q", "HEAD")
-    (copy / "HEAD").write_bytes(os.fsencode(f"ref: {branch}\n" if branch else f"{head}\n"))
-    if branch:
-        (copy / "packed-refs").write_bytes(os.fsencode(f"{head} {branch}\n") + tags)
-    index = git(repository, "ls-files", "-z", "--stage")
-    git(destination, "update-index", "-z", "--index-info", feed=index)
-    paths = (record.partition("\t")[2] for record in _records(index))
-    absent = [
-        os.fsencode(path) + b"\0"
-        for path in paths
-        if path in omitted or not (path.startswith(prefix) or path in present)
-    ]
-    git(destination, "update-index", "-z", "--skip-worktree", "--stdin", feed=b"".join(absent))
-    return copy
-
-
-def commit_time(repository: Path) -> int:
-    return int(_text(repository, "log", "-1", "--no-show-signature", "--format=%ct") or 0)
+    if stand_in:
+        read(stand_in.parent, "init", "-q", "--bare", "--template=", stand_in)
+        place = [f"--git-dir={stand_in}", f"--work-tree={folder}"]
+    return records(read(folder, *place, "ls-files", "-z", "--others", *options))

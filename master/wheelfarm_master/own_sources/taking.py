@@ -1,17 +1,11 @@
 """From a folder, an archive, a URL or a git ref to one archive in the spool."""
 
-import functools
 import hashlib
-import lzma
 import os
 import shutil
-import tarfile
-import zipfile
-import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import requests
 import urllib3
@@ -19,23 +13,17 @@ import urllib3
 from wheelfarm_common.model.builds import Snapshot
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.text import one_line, size
-from wheelfarm_master.manifests.locations import Location, expand_variables, is_project
+from wheelfarm_common.wheels.source_archives import ARCHIVE_ERRORS, members_of, read_contents
+from wheelfarm_master.manifests.locations import Location, is_project
 from wheelfarm_master.own_sources import git
 from wheelfarm_master.own_sources.metadata import Declaration, read_declaration
-from wheelfarm_master.own_sources.packing import (
-    MAX_SNAPSHOT_BYTES,
-    MAX_SNAPSHOT_FILES,
-    check_size,
-    pack,
-    select_files,
-)
+from wheelfarm_master.own_sources.packing import pack
+from wheelfarm_master.own_sources.selection import MAX_SNAPSHOT_BYTES, check_size, select_files
 from wheelfarm_master.storage.blobs import hash_file
 from wheelfarm_master.upstream.session import make_session
 
 _DESCRIBING_FILES = ("pyproject.toml", "setup.cfg", "setup.py", "PKG-INFO")
 _DECLARING_SUFFIXES = (".toml", ".cfg", ".txt", ".in")
-_MAX_DESCRIBING_BYTES = 4 * 2**20
-_ARCHIVE_ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError)
 _NO_PROJECT = "has no pyproject.toml, setup.py or setup.cfg"
 _NAME_THE_PROJECT = "Name the project's own folder, or add #subdirectory=FOLDER."
 
@@ -86,13 +74,12 @@ def take_snapshot(
 def restore_snapshot(location: Location, snapshot: Snapshot, archive: Path) -> Taken:
     """A commit as the farm took it before, from a copy of that snapshot. Its repository is not asked."""
     checkout = archive.with_name("checkout")
-    with tarfile.open(archive) as tar:
-        for member in tar:
-            path = PurePosixPath(member.name)
-            if member.isfile() and path.suffix in _DECLARING_SUFFIXES and ".." not in path.parts:
-                copy = checkout.joinpath(*path.parts[1:])
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                copy.write_bytes(_read_start(tar.extractfile, member))
+    for member in members_of(archive):
+        path = PurePosixPath(member.name)
+        if member.is_file and path.suffix in _DECLARING_SUFFIXES and ".." not in path.parts:
+            copy = checkout.joinpath(*path.parts[1:])
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(member.read())
     return Taken(archive, snapshot, location, read_declaration(checkout / snapshot.subdirectory), checkout)
 
 
@@ -102,7 +89,7 @@ def _from_folder(
     project = (folder / location.subdirectory).resolve()
     if not project.is_relative_to(folder.resolve()) or not is_project(project):
         raise FarmError(f"It {_NO_PROJECT}", _NAME_THE_PROJECT)
-    selection = select_files(folder.resolve(), scratch, left_out)
+    selection = select_files(folder.resolve(), project, scratch, left_out)
     subdirectory = "/".join(project.relative_to(selection.top).parts)
     if not any(PurePosixPath(subdirectory, name).as_posix() in selection.files for name in _DESCRIBING_FILES):
         raise FarmError("git ignores the project's own files", "Track them, or correct .gitignore.")
@@ -125,7 +112,7 @@ def _fingerprint(files_sha256: str, subdirectory: str) -> str:
 
 
 def _download(location: Location, destination: Path) -> None:
-    url = expand_variables(location.address)
+    url = location.url
     try:
         # The session gives the URL's login to its own host alone, even after a redirect.
         with (
@@ -172,29 +159,19 @@ def _check_hashes(archive: Path, allowed: Collection[str]) -> None:
 
 def _from_archive(archive: Path, location: Location, scratch: Path) -> Taken:
     """The archive is kept as it is. Only the files that describe the project are copied out of it."""
-    sizes: dict[str, int] = {}
-    describing: dict[str, bytes] = {}
-    depth, total = len(PurePosixPath(location.subdirectory).parts) + 1, 0
+    wanted = [PurePosixPath(location.subdirectory, name).as_posix() for name in _DESCRIBING_FILES]
     try:
-        for name, length, read in _members(archive):
-            sizes[name] = length
-            if name.count("/") <= depth and name.rpartition("/")[2] in _DESCRIBING_FILES:
-                describing[name] = read()
-            if (total := total + length) > MAX_SNAPSHOT_BYTES or len(sizes) > MAX_SNAPSHOT_FILES:
-                break
-    except _ARCHIVE_ERRORS as error:
+        contents = read_contents(archive, MAX_SNAPSHOT_BYTES, wanted)
+    except ARCHIVE_ERRORS as error:
         reason = one_line(str(error).partition(":\n")[0])
         raise FarmError(
-            f"It is not a whole tar or zip archive: {reason}", "Make or fetch it again."
+            f"It is not a whole tar or zip archive, or is too large: {reason}", "Make or fetch it again."
         ) from None
-    tops = {name.partition("/")[0] if "/" in name else "" for name in sizes}
-    top = tops.pop() if len(tops) == 1 else ""
-    check_size(sizes, top)
+    check_size(contents.sizes, "")
     project = scratch / "project"
     project.mkdir()
-    for name in _DESCRIBING_FILES:
-        if (member := PurePosixPath(top, location.subdirectory, name).as_posix()) in describing:
-            (project / name).write_bytes(describing[member])
+    for name, content in contents.files.items():
+        (project / PurePosixPath(name).name).write_bytes(content)
     if not is_project(project):
         raise FarmError(f"It {_NO_PROJECT}", _NAME_THE_PROJECT)
     sha256, origin = (
@@ -204,25 +181,3 @@ def _from_archive(archive: Path, location: Location, scratch: Path) -> Taken:
     fingerprint = _fingerprint(sha256, location.subdirectory)
     snapshot = Snapshot(origin, sha256, archive.stat().st_size, fingerprint, location.subdirectory)
     return Taken(archive, snapshot, location, read_declaration(project, is_sdist=True))
-
-
-def _members(path: Path) -> Iterator[tuple[str, int, Callable[[], bytes]]]:
-    """Each file's name and size, and a way to read its start."""
-    if zipfile.is_zipfile(path) and not tarfile.is_tarfile(path):
-        with zipfile.ZipFile(path) as zipped:
-            for info in (each for each in zipped.infolist() if not each.is_dir()):
-                start = functools.partial(_read_start, zipped.open, info)
-                yield info.filename.removeprefix("./"), info.file_size, start
-    else:
-        with tarfile.open(path) as tar:
-            for member in (each for each in tar if each.isfile()):
-                yield (
-                    member.name.removeprefix("./"),
-                    member.size,
-                    functools.partial(_read_start, tar.extractfile, member),
-                )
-
-
-def _read_start(opener: Callable[[Any], Any], member: object) -> bytes:
-    with opener(member) as file:
-        return bytes(file.read(_MAX_DESCRIBING_BYTES))

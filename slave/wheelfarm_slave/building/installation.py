@@ -19,8 +19,8 @@ from installer.utils import Scheme
 
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
+from wheelfarm_common.wheels.source_archives import ARCHIVE_ERRORS, MAX_MEMBERS, MAX_READ_BYTES, open_zip
 from wheelfarm_slave.building.errors import CorruptArchiveError
-from wheelfarm_slave.building.source import ARCHIVE_ERRORS, MAX_MEMBERS, MAX_READ_BYTES, open_zip
 from wheelfarm_slave.sandbox.host_programs import is_full_disk
 
 MAX_INSTALLED_BYTES = 8 * 2**30

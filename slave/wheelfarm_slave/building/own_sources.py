@@ -13,8 +13,9 @@ from wheelfarm_common.model.builds import Snapshot, SourceMetadata
 from wheelfarm_common.wheels.archive import open_wheel
 from wheelfarm_common.wheels.checks import MAX_METADATA_BYTES
 from wheelfarm_common.wheels.retag import retag
+from wheelfarm_common.wheels.source_archives import archive_suffix
 from wheelfarm_slave.building.slot import Farm
-from wheelfarm_slave.building.source import Source, archive_suffix, parse_build_system
+from wheelfarm_slave.building.source import Source, parse_build_system
 from wheelfarm_slave.sandbox.host_programs import writing_to
 from wheelfarm_slave.sandbox.isolation import Mount
 

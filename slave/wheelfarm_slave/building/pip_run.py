@@ -11,11 +11,12 @@ from wheelfarm_common.model.builds import MAX_WHEELS_PER_BUILD, BuildOrder
 from wheelfarm_common.model.errors import InvalidWheelError
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
+from wheelfarm_common.wheels.source_archives import MAX_READ_BYTES
 from wheelfarm_slave.building.environments import PIP_PREFIX
 from wheelfarm_slave.building.installation import site_packages
 from wheelfarm_slave.building.own_sources import drop_direct_references, pip_command, report_mount
 from wheelfarm_slave.building.slot import Slot
-from wheelfarm_slave.building.source import MAX_READ_BYTES, Source, requirement_list
+from wheelfarm_slave.building.source import Source, requirement_list
 from wheelfarm_slave.sandbox.isolation import SEARCH_PATH, Mount
 from wheelfarm_slave.sandbox.root import ENVIRONMENT, Root
 

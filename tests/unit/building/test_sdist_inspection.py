@@ -8,8 +8,11 @@ import pytest
 from hypothesis import given, strategies
 
 from tests.support.projects import write_sdist
+from wheelfarm_common.model.builds import Snapshot
+from wheelfarm_common.wheels import source_archives
 from wheelfarm_slave.building import source
 from wheelfarm_slave.building.errors import BuildError, CorruptArchiveError, InvalidBuildSystemError
+from wheelfarm_slave.building.own_sources import project_in
 from wheelfarm_slave.building.source import BuildSystem, inspect_sdist, parse_build_system
 
 PYPROJECT = b'[build-system]\nrequires = ["flit_core"]\nbuild-backend = "flit_core.buildapi"\n'
@@ -50,7 +53,7 @@ def test_every_format_is_read_with_or_without_a_top_folder(tmp_path, kind, top):
     ],
 )
 def test_bombs_and_escapes_are_refused(tmp_path, monkeypatch, kind, files, words):
-    monkeypatch.setattr(source, "MAX_MEMBERS", 100)
+    monkeypatch.setattr(source_archives, "MAX_MEMBERS", 100)
     with pytest.raises(CorruptArchiveError, match=words):
         inspect_sdist(pack(tmp_path / "sdist", kind, files), LIMIT)
 
@@ -81,6 +84,16 @@ def test_no_damage_gives_another_kind_of_error(tmp_path, kind, position, damage)
     path.write_bytes(content[:position] + damage + content[position + len(damage) :])
     with contextlib.suppress(BuildError):
         assert inspect_sdist(path, LIMIT).members
+
+
+def test_a_project_in_a_subdirectory_has_its_own_external_table(tmp_path):
+    files = {
+        "all/README": b"",
+        "all/driver/pyproject.toml": b'[external]\nhost-requires = ["dep:generic/zlib"]',
+    }
+    whole = inspect_sdist(pack(tmp_path / "sdist", "gz", files), LIMIT)
+    project = project_in(whole, Snapshot("all", "0" * 64, 1, "", subdirectory="driver"))
+    assert project.external == {"host-requires": ["dep:generic/zlib"]}
 
 
 def test_setuptools_is_the_backend_unless_another_is_named():

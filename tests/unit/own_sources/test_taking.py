@@ -1,10 +1,13 @@
 """What goes into a snapshot, with the real git."""
 
 import base64
+import gzip
 import hashlib
 import itertools
 import os
 import shutil
+import subprocess
+import sys
 import tarfile
 import threading
 from functools import partial
@@ -15,7 +18,7 @@ import pytest
 from tests.support.repositories import commit, git, pyproject, write_files
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_master.manifests.locations import parse_location
-from wheelfarm_master.own_sources.packing import MAX_SNAPSHOT_BYTES
+from wheelfarm_master.own_sources.selection import MAX_SNAPSHOT_BYTES
 from wheelfarm_master.own_sources.taking import take_snapshot
 
 STATIC = {"pyproject.toml": pyproject("driver"), "driver.py": ""}
@@ -102,12 +105,96 @@ def test_a_link_brings_its_file_from_the_repository_and_never_from_outside(take,
         {f"driver/{name}": text for name, text in STATIC.items()} | {"README": "Hi", "x": ""},
     )
     (tmp_path / "all/driver/README").symlink_to("../README")
-    (tmp_path / "all/driver/key").symlink_to(write_files(tmp_path, {"key": "secret"}) / "key")
-    (tmp_path / "all/driver/config").symlink_to("../.git/config")
     taken = take(tmp_path / "all/driver")
     assert names(taken) == ["README", "driver/README", "driver/driver.py", "driver/pyproject.toml"]
     assert (unpacked(taken) / taken.snapshot.subdirectory / "README").read_text() == "Hi"
-    assert len(taken.notes) == 2
+    for target in (write_files(tmp_path, {"key": "secret"}) / "key", "../.git/config"):
+        (tmp_path / "all/driver/table").symlink_to(target)
+        with pytest.raises(FarmError, match="driver/table links to outside"):
+            take(tmp_path / "all/driver")
+        (tmp_path / "all/driver/table").unlink()
+
+
+def backend(name, more=""):
+    return {"pyproject.toml": pyproject("driver", more=f'[build-system]\nbuild-backend = "{name}"\n{more}')}
+
+
+MODULES = ["driver/api_pb2.py", "driver/gen/more.py"]
+IGNORED = [
+    *(*MODULES, "driver/web/app.js", "driver/keys.json", "driver/.env", "driver/fast.c", "gen/parser.c"),
+    *("driver/fast.cpython-311-x86_64-linux-gnu.so", "scratch.py", "data/big.js", "tests/logins.py"),
+]
+
+
+@pytest.mark.parametrize(
+    ("settings", "packed"),
+    [
+        (STATIC, MODULES),
+        (
+            backend("setuptools.build_meta", '[tool.setuptools.package-data]\n"*" = ["**/*.js"]'),
+            [*MODULES, "driver/web/app.js"],
+        ),
+        (
+            {"setup.py": "setup(package_data={'driver': ['web/*']}, ext_modules=[E('a', ['gen/parser.c'])])"},
+            [*MODULES, "driver/web/app.js", "gen/parser.c"],
+        ),
+        ({"setup.cfg": "[options.package_data]\ndriver = *.js, *.css"}, [*MODULES, "driver/web/app.js"]),
+        (STATIC | {"MANIFEST.in": "graft driver\nglobal-exclude *.json"}, [*MODULES, "driver/web/app.js"]),
+        (backend("flit_core.buildapi"), [*MODULES, "driver/keys.json", "driver/web/app.js"]),
+        (backend("hatchling.build", '[tool.hatch.build]\ninclude = ["driver"]'), []),
+        (backend("hatchling.build", '[tool.hatch.build]\nartifacts = ["*_pb2.py"]'), ["driver/api_pb2.py"]),
+        (
+            backend(
+                "poetry.core.masonry.api",
+                '[tool.poetry]\npackages = [{include = "driver"}]\ninclude = ["driver/web"]',
+            ),
+            ["driver/web/app.js"],
+        ),
+    ],
+)
+def test_an_ignored_file_is_taken_only_if_the_backend_would_pack_it(take, tmp_path, settings, packed):
+    tracked = dict.fromkeys(["driver/__init__.py", "driver/fast.pyx", "tests/test_it.py"], "")
+    commit(tmp_path / "driver", settings | tracked | {".gitignore": "\n".join(IGNORED)})
+    taken = take(write_files(tmp_path / "driver", dict.fromkeys(IGNORED, "")))
+    assert set(names(taken)) & set(IGNORED) == set(packed)
+
+
+@pytest.mark.parametrize("is_repository", [True, False])
+def test_an_untracked_file_of_logins_stays_here_although_nothing_ignores_it(take, tmp_path, is_repository):
+    folder = write_files(tmp_path / "driver", STATIC | {"lib/__init__.py": ""})
+    if is_repository:
+        commit(folder, {})
+    write_files(folder, dict.fromkeys([".env", ".env.local", "lib/.env"], "TOKEN=secret"))
+    assert names(take(folder)) == ["driver.py", "lib/__init__.py", "pyproject.toml"]
+    with pytest.raises(FarmError, match=r"settings pack lib/\.env"):
+        take(write_files(folder, {"MANIFEST.in": "include lib/.env"}))
+
+
+@pytest.mark.parametrize("is_tracked", [True, False])
+def test_a_folder_that_cant_be_read_is_named(tmp_path, is_tracked):
+    folder = write_files(tmp_path / "driver", STATIC | {"tables/one": ""})
+    if is_tracked:
+        commit(folder, {})
+    (folder / "tables").chmod(0)
+    program = (
+        "import sys, pathlib; from wheelfarm_master.own_sources.selection import select_files;"
+        "select_files(*map(pathlib.Path, sys.argv[1:]))"
+    )
+    # In a user namespace without a mapping, even root is held to a folder's permissions.
+    command = ["unshare", "--user", sys.executable, "-c", program, folder, folder, tmp_path]
+    said = subprocess.run(command, capture_output=True, text=True).stderr
+    (folder / "tables").chmod(0o700)
+    assert "could not open directory 'tables/'" in said
+
+
+def test_another_users_checkout_is_taken(take, tmp_path, monkeypatch):
+    commit(tmp_path / "driver", COMPUTED, "v1")
+    with monkeypatch.context() as patch:
+        # git's own switch for this case, since only root could give the folder away.
+        patch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+        patch.setattr(os, "geteuid", lambda: -1)
+        taken = take(tmp_path / "driver")
+    assert git(unpacked(taken), "describe", "--dirty") == "v1"
 
 
 def test_git_answers_in_the_snapshot_as_in_the_folder(take, tmp_path):
@@ -138,6 +225,59 @@ def test_a_tracked_file_that_is_left_out_does_not_make_the_version_dirty(take, t
     assert git(unpacked(take(top, left_out=outputs)), "describe", "--dirty") == "v1.0"
     (top / "driver.py").unlink()
     assert git(unpacked(take(top, left_out=outputs)), "describe", "--dirty") == "v1.0-dirty"
+
+
+def with_lfs(top):
+    git(top, "lfs", "install", "--local")
+    commit(top, {".gitattributes": "*.bin filter=lfs -text", "model.bin": "weights"}, "v1.0")
+    os.utime(top / "model.bin", (1, 1))
+
+
+def with_autocrlf(top):
+    git(top, "config", "core.autocrlf", "true")
+    commit(top, {"notes.txt": "one\r\ntwo\r\n"}, "v1.0")
+
+
+def without_file_modes(top):
+    commit(top, {}, "v1.0")
+    git(top, "config", "core.fileMode", "false")
+    (top / "driver.py").chmod(0o755)
+
+
+@pytest.mark.parametrize("prepare", [with_lfs, with_autocrlf, without_file_modes])
+def test_a_clean_commit_stays_clean_whatever_gits_settings(take, tmp_path, prepare):
+    commit(top := tmp_path / "driver", COMPUTED)
+    prepare(top)
+    assert git(unpacked(take(top)), "describe", "--dirty") == "v1.0"
+    write_files(top, {"driver.py": "edited"})
+    assert git(unpacked(take(top)), "describe", "--dirty") == "v1.0-dirty"
+
+
+def test_a_file_in_lfs_is_taken_whole_or_named(take, tmp_path):
+    commit(top := tmp_path / "driver", COMPUTED)
+    with_lfs(top)
+    cloned = unpacked(take(f"git+file://{top}"))
+    assert (cloned / "model.bin").read_text() == "weights" and not git(cloned, "status", "--porcelain")
+    write_files(top, {"model.bin": "other weights"})
+    assert git(unpacked(take(top)), "describe", "--dirty") == "v1.0-dirty"
+    write_files(top, {"model.bin": git(top, "show", "HEAD:model.bin")})
+    with pytest.raises(FarmError, match=r"model\.bin is only a pointer"):
+        take(top)
+
+
+def test_git_lists_a_submodules_files_and_an_empty_one_is_named(take, tmp_path):
+    commit(tmp_path / "tables", {"one.dat": ""})
+    commit(top := tmp_path / "all", {f"driver/{name}": text for name, text in COMPUTED.items()})
+    git(top, "submodule", "add", "../tables", "driver/tables")
+    commit(top, {}, "v1")
+    copy = unpacked(take(top / "driver"))
+    assert "tables/one.dat" in git(copy / "driver", "ls-files", "--recurse-submodules")
+    assert git(copy, "describe", "--dirty") == "v1"
+    write_files(top, {"driver/tables/one.dat": "edited"})
+    assert git(unpacked(take(top / "driver")), "describe", "--dirty") == "v1-dirty"
+    git(top, "submodule", "deinit", "--force", "--all")
+    with pytest.raises(FarmError, match="The submodule tables is empty"):
+        take(top / "driver")
 
 
 def test_no_program_that_a_folders_git_configuration_names_is_run(take, tmp_path):
@@ -198,6 +338,19 @@ def test_an_archive_is_kept_as_it_is_and_read_without_its_code(take, tmp_path, k
         take(path)
 
 
+def test_an_archive_has_the_limits_of_an_sdist(take, tmp_path, monkeypatch):
+    header = tarfile.TarInfo("header")
+    header.type, header.size = tarfile.XHDTYPE, 600 * 2**20
+    (tmp_path / "a.tar.gz").write_bytes(gzip.compress(header.tobuf(tarfile.USTAR_FORMAT)))
+    with pytest.raises(FarmError, match="a header of more than"):
+        take(tmp_path / "a.tar.gz")
+    monkeypatch.setattr("wheelfarm_common.wheels.source_archives.MAX_MEMBERS", 100)
+    header.type, header.size = tarfile.DIRTYPE, 0
+    (tmp_path / "a.tar.gz").write_bytes(gzip.compress(header.tobuf(tarfile.USTAR_FORMAT) * 101))
+    with pytest.raises(FarmError, match="more than 100 members"):
+        take(tmp_path / "a.tar.gz")
+
+
 @pytest.mark.parametrize(
     ("location", "cause"),
     [
@@ -215,7 +368,7 @@ def test_what_is_no_project_is_refused(take, tmp_path, location, cause):
 
 class _WithLogin(SimpleHTTPRequestHandler):
     def do_GET(self):
-        if self.headers["Authorization"] == f"Basic {base64.b64encode(b'me:secret').decode()}":
+        if self.headers["Authorization"] == f"Basic {base64.b64encode(b'me:a/b#secret').decode()}":
             return super().do_GET()
         self.send_response(401)
         self.send_header("WWW-Authenticate", 'Basic realm="code"')
@@ -238,10 +391,10 @@ def server(tmp_path, monkeypatch):
         running.shutdown()
 
 
-@pytest.mark.parametrize("login", ["me:secret", "me:${TOKEN}"])
+@pytest.mark.parametrize("login", ["me:a/b#secret", "me:a%2Fb%23secret", "me:${TOKEN}"])
 @pytest.mark.parametrize("url", ["git+http://{}@{}/driver/.git@v1", "http://{}@{}/driver.tar.gz"])
 def test_a_login_is_used_and_is_then_in_no_file_or_message(take, server, tmp_path, monkeypatch, login, url):
-    monkeypatch.setenv("TOKEN", "secret")
+    monkeypatch.setenv("TOKEN", "a/b#secret")
     taken = take(url.format(login, server))
     assert taken.declaration.name == "driver" and "secret" not in repr(taken)
     assert not [

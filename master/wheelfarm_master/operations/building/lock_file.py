@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.targets import Target
-from wheelfarm_master.own_sources.packing import LOCK_HEADING
+from wheelfarm_master.own_sources.selection import LOCK_HEADING
 
 
 @dataclass(frozen=True)
