@@ -1,7 +1,7 @@
 """Reading the text and TOML files that people type, as their editors save them."""
 
-import codecs
 import difflib
+import json
 import tomllib
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -11,17 +11,14 @@ from wheelfarm_common.model.errors import UsageError
 
 MAX_TYPED_FILE_BYTES = 32 * 2**20
 
-# UTF-32 comes first, since its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+
+def encoding_of(start: bytes) -> str:
+    """UTF-8, or the UTF-16 that PowerShell writes. The standard library has this check only in json."""
+    return json.detect_encoding(start)
 
 
 def read_text(path: Path, *, errors: str = "strict") -> str:
-    """A file's text with plain newlines, from UTF-8 or from any encoding with a byte order mark."""
+    """A file's text with plain newlines, and without a byte order mark."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_TYPED_FILE_BYTES + 1)
@@ -29,9 +26,8 @@ def read_text(path: Path, *, errors: str = "strict") -> str:
         raise UsageError(f"Can't read {path}: {error.strerror}", "Check the path and its owner.") from None
     if len(data) > MAX_TYPED_FILE_BYTES:
         raise UsageError(f"{path} is larger than {MAX_TYPED_FILE_BYTES >> 20} MiB", "Split it.")
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
     try:
-        return data.decode(encoding, errors).replace("\r\n", "\n").replace("\r", "\n")
+        return data.decode(encoding_of(data), errors).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}, line {line}, is not valid text", "Save the file as UTF-8.") from None

@@ -1,6 +1,5 @@
 """`wheelfarm diagnose`: the reason for a failure, from any pip build log."""
 
-import codecs
 import contextlib
 import gzip
 import io
@@ -16,6 +15,7 @@ from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.records import to_json
 from wheelfarm_common.model.text import one_line
+from wheelfarm_common.system.user_files import encoding_of
 
 _PASSED = "The log shows a build that passed."
 
@@ -66,5 +66,4 @@ def _as_text(stream: IO[bytes]) -> IO[str]:
     content: io.BufferedReader | gzip.GzipFile = io.BufferedReader(cast(io.RawIOBase, stream))
     if content.peek(2).startswith(b"\x1f\x8b"):
         content = gzip.GzipFile(fileobj=content)
-    is_wide = content.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return io.TextIOWrapper(content, "utf-16" if is_wide else "utf-8-sig", errors="replace")
+    return io.TextIOWrapper(content, encoding_of(content.peek(4)), errors="replace")
