@@ -12,10 +12,13 @@ import requests
 
 from tests.support.commands import free_port, running, wait_for
 from tests.support.projects import write_sdist
+from tests.support.wheels import make_wheel
 
 TARGET = "bookworm-x86_64"
 UPLOADED = datetime(2024, 1, 1, tzinfo=UTC)
-PROJECTS = ("plain", "linked", "broken", "skipped", "yanked", "removed", "imported", "supplied", "pending")
+_WITH_SDISTS = ("plain", "skipped", "yanked", "removed", "supplied", "pending", "fallback", "reserved")
+PROJECTS = (*_WITH_SDISTS, "linked", "broken", "imported", "examined", "own")
+WRAPPER = {"wrapper.py": "import ctypes\nctypes.CDLL('libyaml-0.so.2')\n"}
 _PLAIN = "from setuptools import setup\nsetup(name={!r}, version='1.0', py_modules=['module'])\n"
 _LINKED = {
     "setup.py": "from setuptools import Extension, setup\n"
@@ -30,11 +33,19 @@ _CHANGING = {"disk_free_mb", "last_hour", "poll", "remedy", "file_url", "pypi_ur
 
 def fill_upstream(upstream, folder):
     upstream.pass_through("pip", "setuptools", "wheel")
-    sources = {name: {"setup.py": _PLAIN.format(name), "module.py": ""} for name in PROJECTS}
+    sources = {name: {"setup.py": _PLAIN.format(name), "module.py": ""} for name in _WITH_SDISTS}
     sources |= {"linked": _LINKED, "broken": {"setup.py": "print 'Python 2'\n"}}
-    del sources["imported"]
     for name, files in sources.items():
         upstream.add(write_sdist(folder, name, "1.0", files), uploaded=UPLOADED)
+    wheels = [
+        make_wheel(folder, "supplied"),
+        make_wheel(folder, "examined", files=WRAPPER),
+        # Only other PCs get its extension, and a build of its sdist makes none.
+        make_wheel(folder, "fallback"),
+        make_wheel(folder, "fallback", tag="cp311-cp311-musllinux_1_2_x86_64"),
+    ]
+    for wheel in wheels:
+        upstream.add(wheel, uploaded=UPLOADED)
 
 
 class Installation:
@@ -75,21 +86,23 @@ def offered(checkout):
     return found
 
 
-def answers(farm):
+def answers(farm, projects):
     """What the commands and the routes say about the home. Nothing here changes a job or a wheel."""
-    found = {f"show {name}": farm.json("show", name) for name in PROJECTS}
+    found = {f"show {name}": farm.json("show", name) for name in projects}
     found |= {command: farm.json(command) for command in ("status", "history", "check")}
     found |= {f"log {name}": _digest(farm.run("log", name).encode()) for name in ("linked", "broken")}
-    found["watch"] = farm.run("watch")
+    found |= {command: farm.run(command) for command in ("watch", "private")}
+    found["token list"] = [line.split()[0] for line in farm.run("token", "list").splitlines()]
+    found["list"] = farm.json("list")
     with farm.serving() as site:
         files = []
-        for name in PROJECTS:
+        for name in projects:
             path = f"/{TARGET}/simple/{name}/?format=application/vnd.pypi.simple.v1%2Bjson"
             page = requests.get(site + path, timeout=60).json()
             page["files"] = [file for file in page["files"] if file["url"].startswith("../")]
             files += [file["url"].removeprefix("../../..") for file in page["files"]]
             found[path] = page
-        for path in ("/packages.json", *(f"/project/{name}/json" for name in PROJECTS)):
+        for path in ("/packages.json", *(f"/project/{name}/json" for name in projects)):
             found[path] = requests.get(site + path, timeout=60).json()
         for path in (*files, *(f"{file}.metadata" for file in files), "/build/1/log/1.txt"):
             found[path] = _digest(requests.get(site + path, timeout=60).content)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import requests
 
-from tests.compatibility.observations import TARGET, UPLOADED, Installation, answers, fill_upstream, offered
+from tests.compatibility.observations import PROJECTS, TARGET, Installation, answers, fill_upstream, offered
 from tests.support.slots import shared_cache
 from tests.support.upstream import MockUpstream
 from tests.support.wheels import make_wheel
@@ -26,19 +26,29 @@ _SETTINGS = f'default_target = "{TARGET}"\nexport_dir = "export"\npoll_interval 
 _RECIPE = 'timeout = 900\n\n[[when]]\nversions = "<2"\nenvironment = { WHEELFARM_LAST_FLAGS = "-O1" }\n'
 
 
-def use(farm, upstream, home, scratch):
+def write_project(folder):
+    """An own source whose name and version only its backend knows."""
+    folder.mkdir()
+    (folder / "setup.py").write_text("from setuptools import setup\nsetup(name='own', version='1.0')\n")
+    (folder / "own.py").touch()
+    return folder
+
+
+def use(farm, home, scratch):
     """Leave something in every table, and a job in every lasting state."""
     (home / "recipes").mkdir(parents=True)
     (home / "wheelfarm.toml").write_text(_SETTINGS)
-    upstream.add(make_wheel(scratch, "supplied", "1.0"), uploaded=UPLOADED)
     farm.run("build", "plain", "linked", "broken", "yanked", "removed", "supplied", statuses=(1,))
     (home / "recipes/Linked.toml").write_text(_RECIPE)
     farm.run("requeue", "linked", "--wait")
+    farm.run("build", "examined", "fallback", write_project(scratch / "own"))
     farm.run("add", "skipped", "pending")
     farm.run("skip", "skipped", "--reason", "not wanted")
     farm.run("yank", "yanked", "--reason", "it hangs")
     farm.run("remove", "removed", "--yes")
     farm.run("import", make_wheel(scratch, "imported", "1.0"))
+    farm.run("private", "reserved")
+    (home / "pi-1.token").write_text(farm.run("token", "add", "pi-1"))
     farm.run("watch", "plain")
     farm.run("enroll", "pi-1", "--master", "127.0.0.1:5555", "--out", home / "pi-1.toml")
     with farm.serving() as site:
@@ -78,16 +88,14 @@ def main(checkout):
     git = ["git", "-C", checkout]
     folder = RELEASES / subprocess.check_output([*git, "rev-parse", "--short=7", "HEAD"], text=True).strip()
     folder.mkdir(parents=True, exist_ok=True)
-    pack = [*git, "-c", "tar.tar.xz.command=xz -9", "archive", "-o", folder / "slave.tar.xz"]
-    subprocess.run([*pack, "HEAD", "common", "slave"], check=True)
     with tempfile.TemporaryDirectory() as scratch, MockUpstream() as upstream:
         home = Path(scratch, "home")
         variables = {"HOME": home, "UPSTREAM": upstream.url, "CACHE": shared_cache()}
         farm = Installation(checkout / ".venv/bin", {f"WHEELFARM_{k}": str(v) for k, v in variables.items()})
         fill_upstream(upstream, scratch)
-        use(farm, upstream, home, Path(scratch))
+        use(farm, home, Path(scratch))
         pack_home(shutil.copytree(home, Path(scratch, "copy")), folder / "home.tar.xz")
-        observed = {"offered": offered(checkout), "answers": answers(farm)}
+        observed = {"offered": offered(checkout), "answers": answers(farm, PROJECTS)}
     lines = ",\n".join(
         f"{json.dumps(part)}: {{\n"
         + ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in items.items())

@@ -1,4 +1,4 @@
-"""Each earlier release's home opens whole, its slave is told to upgrade, and all that it offered is there."""
+"""Each earlier release's home opens whole, its keys still work, and all that it offered is there."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import requests
 from sqlalchemy import create_engine
 
 from tests.compatibility.observations import Installation, answers, fill_upstream, losses, offered
@@ -46,6 +47,13 @@ def upgraded(release, environment, upstream, new_database, tmp_path):
     return Installation(PROGRAMS, environment)
 
 
+def slave_arguments(home, address):
+    """Python's arguments for the slave that the release enrolled, with its master moved to the address."""
+    config = home / "pi-1.toml"
+    config.write_text(re.sub(r"127\.0\.0\.1:\d+", address, config.read_text()))
+    return ["-m", "wheelfarm_slave", "--config", config]
+
+
 def test_every_command_flag_setting_recipe_key_and_message_is_still_offered(observed):
     # Other tests hold the reference to the code.
     assert losses(observed["offered"], offered(CHECKOUT)) == []
@@ -54,28 +62,45 @@ def test_every_command_flag_setting_recipe_key_and_message_is_still_offered(obse
 def test_the_home_opens_whole_and_every_route_and_json_key_gives_what_it_gave(upgraded, observed, tmp_path):
     # A master does the same when it starts, since an upgrade may change the pages.
     upgraded.run("export", tmp_path / "home/export")
-    assert losses(observed["answers"], answers(upgraded)) == []
+    projects = [key.removeprefix("show ") for key in observed["answers"] if key.startswith("show ")]
+    assert losses(observed["answers"], answers(upgraded, projects)) == []
 
 
-def test_the_releases_slave_is_told_to_upgrade_and_todays_builds_with_its_key(release, upgraded, tmp_path):
-    code = unpack(release / "slave.tar.xz", tmp_path / "released")
-    address = f"127.0.0.1:{free_port()}"
-    config = tmp_path / "home/pi-1.toml"
-    config.write_text(re.sub(r"127\.0\.0\.1:\d+", address, config.read_text()))
-    slave = ["-m", "wheelfarm_slave", "--config", config]
-    variables = os.environ | upgraded.environment | {"PYTHONPATH": f"{code}/common:{code}/slave"}
+def test_a_queued_job_is_built_by_a_slave_with_its_old_key(upgraded, tmp_path):
     upgraded.run("poll")
-    with upgraded.running("master", "--listen", address):
-        old = subprocess.run(
-            [sys.executable, *slave], env=variables, capture_output=True, text=True, timeout=120
-        )
-        assert (old.returncode, "Upgrade wheelfarm on the slave" in old.stderr) == (1, True), old.stderr
-        with running(upgraded.environment, *slave, program="python"):
-            results = upgraded.json("add", "pending", "linked", "--wait")
+    address = f"127.0.0.1:{free_port()}"
+    with (
+        upgraded.running("master", "--listen", address),
+        running(upgraded.environment, *slave_arguments(tmp_path / "home", address), program="python"),
+    ):
+        results = upgraded.json("add", "pending", "linked", "--wait")
     assert [(each["name"], each["state"], each["slave"]) for each in results] == [
         ("pending", "built", "pi-1"),
         ("linked", "built", "local-1"),
     ]
+
+
+@pytest.mark.parametrize("release", [RELEASES / "5958e1f"], ids=["protocol 1"])
+def test_a_slave_with_an_earlier_protocol_stops_and_says_to_upgrade_it(release, upgraded, tmp_path):
+    code = unpack(release / "slave.tar.xz", tmp_path / "released")
+    variables = os.environ | upgraded.environment | {"PYTHONPATH": f"{code}/common:{code}/slave"}
+    address = f"127.0.0.1:{free_port()}"
+    with upgraded.running("master", "--listen", address):
+        command = [sys.executable, *slave_arguments(tmp_path / "home", address)]
+        slave = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=120)
+    assert slave.returncode == 1
+    assert "Upgrade wheelfarm on the slave" in slave.stderr
+
+
+@pytest.mark.parametrize("release", [RELEASES / "d738889"], ids=["d738889"])
+def test_a_token_still_admits_its_client(upgraded, tmp_path):
+    upgraded.environment["WHEELFARM_REQUIRE_TOKEN"] = "true"
+    with upgraded.serving() as site:
+        statuses = [
+            requests.get(f"{site}/simple/own/", auth=("__token__", token), timeout=60).status_code
+            for token in ((tmp_path / "home/pi-1.token").read_text().strip(), "another")
+        ]
+    assert statuses == [200, 401]
 
 
 @pytest.mark.parametrize(
