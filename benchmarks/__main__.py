@@ -15,6 +15,7 @@ ALL = (
     "soak",
     "repairs",
     "essentials",
+    "reproducibility",
 )
 
 if unknown := set(sys.argv[1:]) - set(ALL):

@@ -26,9 +26,13 @@ def two_versions():
 
 def unpack(major, root):
     shutil.rmtree(root, ignore_errors=True)
-    options = ["--quiet", "--mode=chrootless", "--variant=extract", "--skip=check/empty,check/chrootless"]
-    subprocess.run(["mmdebstrap", *options, f"--include=postgresql-{major}", SUITES[major], root], check=True)
+    unpack_package(f"postgresql-{major}", SUITES[major], root)
     use_own_libraries(major, root)
+
+
+def unpack_package(package, suite, root):
+    options = ["--quiet", "--mode=chrootless", "--variant=extract", "--skip=check/empty,check/chrootless"]
+    subprocess.run(["mmdebstrap", *options, f"--include={package}", suite, root], check=True)
 
 
 def use_own_libraries(major, root):

@@ -8,6 +8,7 @@ import time
 from contextlib import closing
 
 from tests.support.clients import debian_pip
+from tests.support.cosign import cosign
 from tests.support.other_postgres import two_versions
 from tests.support.slots import NATIVE, LocalFarm, shared_cache
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
@@ -37,6 +38,7 @@ def main():
             with_native_tools(roots, roots.build(packages), {})
         Roots(NATIVE, cache, say).apt.contents()
     two_versions()
+    cosign()
     debian_pip("bookworm")
     debian_pip("trixie")
     say("the shared build roots are ready")

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from wheelfarm_common.model.recipes import Recipe
+
 _HASH_IN_NAME = re.compile(r"-[0-9a-f]{8}(?=\.)")
 
 
@@ -50,6 +52,8 @@ class Inventory:
     """As name@version."""
     debian_packages: dict[str, str] = field(default_factory=dict)
     """The version of every package in the build root. Empty for a wheel with no compiled code."""
+    recipe: Recipe | None = None
+    """All that the last try ran with, repairs included, but for the text of its patches and its check."""
 
 
 def original_name(bundled: str) -> str:

@@ -50,6 +50,7 @@ SECTIONS = {
         "list": Entry("list_wheels", "List the farm's wheels, or those with a library."),
         "audit": Entry("audit", "List the advisories that apply, and what to do."),
         "sbom": Entry("proofs", "Print a wheel's or an application's bill of materials."),
+        "provenance": Entry("proofs", "Print a wheel's signed provenance."),
         "log": Entry("log", "Print a build's log."),
         "monitor": Entry("monitor", "Watch the farm live."),
         "diagnose": Entry("diagnose", "Find the cause in any pip build log."),

@@ -1,4 +1,4 @@
-"""`wheelfarm sbom`: what went into a wheel."""
+"""`wheelfarm sbom` and `provenance`: what went into a wheel."""
 
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from wheelfarm_master.cli.options import current_farm
 from wheelfarm_master.cli.output import say_json, tell
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.contents import WheelRecord, with_libraries
+from wheelfarm_master.index.provenance import bundle_of, farm_signer
 from wheelfarm_master.operations.applications import read_application
 from wheelfarm_master.reports.sbom import application_sbom, sbom_of
 
@@ -78,3 +79,35 @@ def sbom_command(spec: str | None, files: tuple[Path, ...], target: str | None) 
     )
     for sentence in application.unchecked:
         tell(sentence)
+
+
+@click.command("provenance")
+@click.argument("spec", required=False)
+@click.option("--public-key", is_flag=True, help="Print the key that verifies this farm's provenance.")
+@_target_option
+def provenance_command(spec: str | None, public_key: bool, target: str | None) -> None:
+    """Print a wheel's SLSA provenance, as a Sigstore bundle that the farm has signed.
+
+    It names the source, the recipe, the build requirements, the Debian packages and the slave. SPEC is as for
+    `sbom`. cosign verifies the bundle with the farm's public key.
+
+    \b
+    Examples:
+      wheelfarm provenance cffi==1.17.1 > cffi.sigstore.json
+      wheelfarm provenance --public-key > provenance.pub
+    """
+    if bool(spec) == public_key:
+        raise click.UsageError("Give either SPEC or --public-key.")
+    with current_farm() as farm:
+        signer = farm_signer(farm.database, farm.settings.home)
+        if not spec:
+            click.echo(signer.public_key, nl=False)
+            return
+        wheel = _chosen_wheel(farm, spec, target)
+        bundle = bundle_of(farm.database, farm.settings.home, wheel.id)
+    if bundle is None:
+        raise FarmError(
+            f"{wheel.filename} was imported, so the farm can't say how it was built",
+            "Ask whoever built it, or build its source here.",
+        )
+    click.echo(bundle, nl=False)

@@ -13,6 +13,7 @@ from wheelfarm_master.cli.options import ADDRESS, current_farm
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.runtime.live_audit import keep_audit_current
 from wheelfarm_master.runtime.live_export import keep_export_current
+from wheelfarm_master.runtime.live_signing import keep_wheels_signed
 from wheelfarm_master.runtime.local_slaves import Child, LocalSlaves, stop_all
 from wheelfarm_master.runtime.master import Master, PeriodicTask
 from wheelfarm_master.runtime.periodic_tasks import run_downloads, run_poller, run_retention, run_store_scans
@@ -21,7 +22,7 @@ listen_option = click.option("--listen", type=ADDRESS, help="Where slaves connec
 
 
 def _periodic_tasks(farm: Farm) -> list[PeriodicTask]:
-    periodic_tasks: list[PeriodicTask] = [run_poller, run_downloads, run_store_scans]
+    periodic_tasks: list[PeriodicTask] = [run_poller, run_downloads, run_store_scans, keep_wheels_signed]
     if farm.settings.export_dir:
         periodic_tasks.append(keep_export_current)
     if farm.settings.retention_days:

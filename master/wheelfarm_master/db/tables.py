@@ -331,7 +331,10 @@ wheels = Table(
     flag("damaged"),
     # The blob's modification time at the last look. While it stays the same, a look need not read it.
     Column("checked_mtime", Double),
+    # Its Sigstore bundle, compressed with zlib, once that is signed.
+    Column("provenance", LargeBinary),
     UniqueConstraint("target", "filename"),
+    Index("wheels_unsigned", "id", postgresql_where=text("provenance IS NULL AND attempt_id IS NOT NULL")),
     Index("wheels_damaged", "id", postgresql_where=text("damaged")),
 )
 

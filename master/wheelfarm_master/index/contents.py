@@ -5,7 +5,6 @@ read once for the libraries that it names. That shows nothing of static linking.
 """
 
 import re
-import tempfile
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -66,6 +65,7 @@ class WheelContents:
 class WheelRecord(WheelContents):
     """A wheel in the farm's own store."""
 
+    id: int
     size: int
     build_number: int
     armv6_copy: bool
@@ -92,7 +92,7 @@ def wheel_records(
         projects.c.name,
         projects.c.private,
         *releases.c["version", "sdist"],
-        *wheels.c["target", "filename", "sha256", "size", "build_number", "armv6_copy", "published_at"],
+        *wheels.c["id", "target", "filename", "sha256", "size", "build_number", "armv6_copy", "published_at"],
         *wheels.c["runtime_packages", "dependencies", "attempt_id", "scanned_libraries"],
         withdrawal(keep_deleted).label("withdrawal"),
         *(
@@ -118,6 +118,7 @@ def _record(row: Row[*tuple[Any, ...]]) -> WheelRecord:
         target=row.target,
         filename=row.filename,
         sha256=row.sha256,
+        id=row.id,
         size=row.size,
         build_number=row.build_number,
         armv6_copy=row.armv6_copy,
@@ -199,7 +200,7 @@ def with_libraries(database: Engine, files: BlobStore, record: WheelRecord) -> W
     """Read the wheel if nobody has. It stays unread when the store has lost it."""
     if not record.is_unread:
         return record
-    with tempfile.TemporaryDirectory(dir=files.spool, prefix="audit-") as folder:
+    with files.scratch("audit") as folder:
         path = files.local_file(record.sha256) or Path(folder, "wheel")
         if path.parent == Path(folder) and not files.copy_to(record.sha256, path):
             return record

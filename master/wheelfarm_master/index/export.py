@@ -14,7 +14,7 @@ from wheelfarm_common.model.errors import FarmError, UsageError
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.index import reading
+from wheelfarm_master.index import provenance, reading
 from wheelfarm_master.index.export_folder import DamagedBlobError, Difference, ExportFolder
 from wheelfarm_master.index.page import FarmWheel, page_of
 from wheelfarm_master.index.render import Form, render_project, render_root
@@ -65,7 +65,7 @@ class Export:
         root = self._folder.root.resolve()
         if root == self._farm.settings.home.resolve() or self._farm.files.holds(root):
             raise UsageError(f"{root} is the farm's own home or store", "Export to a folder of its own.")
-        self._folder.claim(["files", *(mount.path for mount in self._mounts)])
+        self._folder.claim(["files", provenance.PUBLIC_KEY_FILE, *(mount.path for mount in self._mounts)])
 
     def mend(self, part: Part) -> int:
         """Bring one part up to date, and count the changes."""
@@ -90,6 +90,7 @@ class Export:
             yield from map(self.project, names)
             after = names[-1]
         yield self.roots
+        yield self._public_key
         yield self._stray_targets
         for mount in self._mounts:
             for batch in _batches(
@@ -139,6 +140,7 @@ class Export:
             if not (sha256 in damaged and self._folder.has_wheel(path, sha256, size, thorough=True)):
                 yield from self._folder.compare_absence(path)
                 yield from self._folder.compare_absence(f"{path}.metadata")
+                yield from self._folder.compare_absence(path + provenance.BUNDLE_SUFFIX)
 
     def _place(self, name: str, sha256: str) -> None:
         try:
@@ -160,6 +162,17 @@ class Export:
             yield from self._folder.compare_content(
                 f"{name}.metadata", reading.metadata_file(connection, wheel)
             )
+        if self._thorough or not self._folder.has_content(name + provenance.BUNDLE_SUFFIX):
+            settings = self._farm.settings
+            first = provenance.offered_wheel_id(
+                connection, wheel.sha256, wheel.filename, settings.keep_deleted
+            )
+            if bundle := provenance.bundle_of(self._farm.database, settings.home, first or wheel.id):
+                yield from self._folder.compare_content(name + provenance.BUNDLE_SUFFIX, bundle)
+
+    def _public_key(self) -> Iterator[Difference]:
+        key = provenance.public_key(self._farm.database, self._farm.settings.home)
+        yield from self._folder.compare_content(provenance.PUBLIC_KEY_FILE, key.encode())
 
     def _page(self, folder: str, form: Form, page: bytes) -> Iterator[Difference]:
         # The bytes are compared, so they must not depend on the processor, as those of faster compressors do.
@@ -186,7 +199,7 @@ class Export:
                 yield from self._folder.compare_absence(f"files/{sha256}")
                 continue
             for name in list(self._folder.entries(f"files/{sha256}")):
-                if name.removesuffix(".metadata") not in known[sha256]:
+                if name.removesuffix(".metadata").removesuffix(provenance.BUNDLE_SUFFIX) not in known[sha256]:
                     yield from self._folder.compare_absence(f"files/{sha256}/{name}")
 
 
@@ -200,6 +213,7 @@ def write_export(farm: Farm, folder: Path) -> int:
     export = Export(farm, folder, thorough=True)
     export.claim()
     scan_store(farm.database, farm.files)
+    provenance.farm_signer(farm.database, farm.settings.home)  # It notices a new key.
     changes = sum(map(export.mend, export.parts()))
     with farm.database.connect() as connection:
         lost = damaged_filenames(connection)

@@ -37,7 +37,7 @@ class ExportFolder:
         if (self.root / _MARKER).exists():
             return
         for folder in folders:
-            if any(self.entries(folder)):
+            if any(self.entries(folder)) or (self.root / folder).is_file():
                 raise UsageError(
                     f"{self.root / folder} holds files that are not from a wheelfarm export",
                     "Export to a new or empty folder. Nothing was changed.",

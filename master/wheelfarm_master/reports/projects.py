@@ -70,6 +70,7 @@ class OfferedWheel(NamedTuple):
     dependencies: list[str]
     build_number: int
     outranks_rebuild: bool
+    attempt_id: int | None
 
     @property
     def path(self) -> str:

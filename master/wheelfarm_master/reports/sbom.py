@@ -3,7 +3,9 @@
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
+
+from packageurl import PackageURL
 
 from wheelfarm_common import __version__
 from wheelfarm_common.model.inventory import Library
@@ -149,7 +151,7 @@ def _debian_purl(
             "arch": target.machine.debian,
             "distro": f"debian-{release}" if release else target.suite,
         }
-    return _purl("deb/debian", package, version, qualifiers)
+    return _purl("deb", package, version, qualifiers)
 
 
 def _crates(wheel: WheelContents) -> Iterator[Component]:
@@ -202,7 +204,5 @@ def _properties(facts: Sequence[tuple[str, str | None]]) -> list[dict[str, str]]
 def _purl(
     kind: str, name: str, version: str | None, qualifiers: Mapping[str, str | None] | None = None
 ) -> str:
-    at = f"@{quote(version, safe=':')}" if version else ""
-    given = sorted((key, value) for key, value in (qualifiers or {}).items() if value)
-    query = f"?{urlencode(given, quote_via=quote)}" if given else ""
-    return f"pkg:{kind}/{quote(name, safe='')}{at}{query}"
+    given = {key: value for key, value in (qualifiers or {}).items() if value}
+    return PackageURL(kind, "debian" if kind == "deb" else None, name, version, given).to_string()

@@ -24,7 +24,7 @@ from wheelfarm_master.web.wheel_files import Files
 
 _SIMPLE = re.compile(r"/(?P<mount>(?:(?!project/)[^/]+/)??simple)(?P<rest>/.*)?", re.DOTALL)
 _PROJECT = re.compile(rf"/(?P<name>[A-Za-z0-9](?:[\w.-]{{0,{MAX_NAME_LENGTH - 2}}}[A-Za-z0-9])?)/?", re.ASCII)
-_FILE = re.compile(r"/files/(?P<sha256>[0-9a-f]{64})/(?P<name>[\w.!+-]{1,255})", re.ASCII)
+_FILE = re.compile(r"/files/(?P<sha256>[0-9a-f]{64})/(?P<name>[\w.!+-]{1,255})(?<!\.json)", re.ASCII)
 _UNCACHED = {"cache-control": "no-store"}
 
 

@@ -9,6 +9,7 @@ import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from wheelfarm_common.model.builds import WheelFile
@@ -89,6 +90,7 @@ def _inventory(wheels: Sequence[WheelFile], recipe: Recipe, attempt: Attempt) ->
         _bounded(libraries),
         compiled_crates(attempt.log.read(0, attempt.log.position)) if has_rust else (),
         dict(attempt.roots.build(recipe.debian_packages).packages) if is_compiled else {},
+        replace(recipe, patches=(), check=""),
     )
 
 

@@ -16,9 +16,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.pacing import Memo
+from wheelfarm_master.index.provenance import BUNDLE_SUFFIX, PUBLIC_KEY_FILE
 from wheelfarm_master.storage.s3 import StorageAwayError
 from wheelfarm_master.web.background_tasks import DATABASE_OUTAGES, with_retries
-from wheelfarm_master.web.pages import build_views, farm_views, piwheels_api, project_views
+from wheelfarm_master.web.pages import build_views, farm_views, piwheels_api, project_views, provenance_views
 from wheelfarm_master.web.pages.metrics import metrics
 from wheelfarm_master.web.pages.request_context import STATIC_FOLDER, RequestContext
 
@@ -59,6 +60,8 @@ _VIEWS: dict[str, View] = {
     "/project/{name}/sbom/{sha256}.json": project_views.sbom,
     "/project/{name}/{version}/": project_views.project_page,
     "/project/{name}/{version}": project_views.project_page,
+    f"/files/{{sha256}}/{{filename}}{BUNDLE_SUFFIX}": provenance_views.bundle,
+    f"/{PUBLIC_KEY_FILE}": provenance_views.key,
     "/packages.json": piwheels_api.packages_json,
     "/build/{job}/": build_views.build_page,
     "/build/{job}": lambda context: RedirectResponse(f"{context.root}/build/{context.number('job')}/", 301),
