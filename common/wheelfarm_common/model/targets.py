@@ -110,6 +110,11 @@ class Target:
         )
 
     @property
+    def has_own_python(self) -> bool:
+        """Whether devices run another Python than the distribution's."""
+        return self.python_archive is not None
+
+    @property
     def machine(self) -> Architecture:
         return ARCHITECTURES[self.architecture]
 
@@ -191,7 +196,12 @@ SUITES = {
 }
 """The Python and glibc of each known distribution release. A line here makes it a built-in target."""
 
+
+def debian_target(suite: str, architecture: str) -> Target:
+    return Target(f"{suite}-{architecture}", suite, architecture, *SUITES[suite])
+
+
 BUILT_IN_TARGETS = {
-    f"{suite}-{architecture}": Target(f"{suite}-{architecture}", suite, architecture, *SUITES[suite])
+    f"{suite}-{architecture}": debian_target(suite, architecture)
     for suite, architecture in (*itertools.product(SUITES, ("armv7l", "aarch64")), ("bookworm", "x86_64"))
 }

@@ -76,7 +76,8 @@ class NativeBuild:
 
     def _native_parts(self, wheel: InstalledWheel, installed: Path) -> Path | None:
         """None if upstream has no such wheel for this machine. The tool then runs as the target has it."""
-        twin, cache = self._roots.twin, self._roots.cache
+        twin = self._roots.python_twin if wheel.project in _TOOLS_WITH_MODULES else self._roots.twin
+        cache = self._roots.cache
         if twin is None:
             return None
         key = cache_key("wheel", wheel.layer_key, twin.target.architecture, LOADER)

@@ -95,12 +95,14 @@ def make_driver_layer(twin: Roots, root: Root, layer: Path) -> None:
     """The same for `gcc` itself, which holds an archive's defaults, such as ARMv6 in Raspberry Pi OS."""
     donor, triplet, major = _donor(twin, root), root.target.machine.triplet, _major(root)
     programs = _counterparts(donor, root, ("collect2", "lto-wrapper"))
+    home = f"/usr/lib/gcc/{triplet}/{major}"
+    folders = f"-B{home}/ -B{home}/../../../{triplet}/"
     for name in _DRIVERS:
         path, native = f"/usr/bin/{triplet}-{name}-{major}", f"{NATIVE_PREFIX}/driver/{name}"
         if own := root.resolve(path):
             programs[native] = path
             emulated = keep_emulated(root, own, layer)
-            write_script(layer, own, "gcc_driver.sh", native=native, emulated=emulated)
+            write_script(layer, own, "gcc_driver.sh", native=native, emulated=emulated, folders=folders)
     transplant(donor, programs, layer, "driver")
     _refuse_differences(_differing(_probe(root.with_layers(layer), layer.parent), _probe(root, layer.parent)))
 

@@ -30,6 +30,10 @@ def same_source(version: str, other: str) -> bool:
 
 def matching_donor(twin: Roots, versions: Mapping[str, str]) -> Root:
     """A root of this machine with the packages, each from the same source as the given version."""
+    # The target's architecture may have no security suite any more, while this machine's still has one.
+    older = twin.without_updates
+    if older and _has_other_versions(twin, versions) and not _has_other_versions(older, versions):
+        twin = older
     try:
         donor = twin.runtime(versions)
     except UnknownPackageError:
@@ -38,6 +42,10 @@ def matching_donor(twin: Roots, versions: Mapping[str, str]) -> Root:
         if not same_source(version, donor.packages.get(name, "")):
             raise UnfitError(f"{name} is at {donor.packages.get(name)}, and the root has {version}")
     return donor
+
+
+def _has_other_versions(roots: Roots, versions: Mapping[str, str]) -> bool:
+    return not all(same_source(version, roots.apt.version(name) or "") for name, version in versions.items())
 
 
 def output_of(root: Root, script: str, layer: Path) -> str:

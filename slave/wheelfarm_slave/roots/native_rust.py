@@ -6,13 +6,14 @@ from pathlib import Path
 from wheelfarm_slave.roots.host_binaries import (
     NATIVE_PREFIX,
     UnfitError,
-    in_place,
+    copy_file,
     keep_emulated,
     link_folder,
     matching_donor,
     output_of,
     require_same_output,
     transplant,
+    write_file,
     write_link,
     write_script,
 )
@@ -22,10 +23,8 @@ from wheelfarm_slave.sandbox.root import Root
 _HOME = f"{NATIVE_PREFIX}/rust"
 _RUSTC = "/usr/bin/rustc"
 _CARGO = "/usr/bin/cargo"
-# A macro is linked with these names. All but libgcc_s are parts of the C library today.
-_LIBRARIES = {"gcc_s": "libgcc_s.so.1", "m": "libm.so.6"} | dict.fromkeys(
-    ("c", "dl", "pthread", "rt", "util"), "libc.so.6"
-)
+# A macro is linked with these names, and with the C library.
+_LIBRARIES = ("libdl.so.2", "libgcc_s.so.1", "libm.so.6", "libpthread.so.0", "librt.so.1", "libutil.so.1")
 _PROBE = """
 cd /tmp
 echo 'extern crate proc_macro; use proc_macro::TokenStream;
@@ -47,10 +46,16 @@ def rust_versions(root: Root) -> dict[str, str]:
 def make_rust_layer(twin: Roots, root: Root, layer: Path) -> None:
     donor = matching_donor(twin, rust_versions(root))
     programs = {f"{_HOME}/bin/rustc": _RUSTC, f"{_HOME}/bin/ld": "/usr/bin/ld.bfd"}
-    transplant(donor, programs | in_place(root, [_CARGO]), layer, "rust")
+    if root.resolve(_CARGO):
+        programs[f"{_HOME}/bin/cargo"] = _CARGO
+    transplant(donor, programs, layer, "rust")
     link_folder(donor, "/usr/lib/rustlib", layer, f"{_HOME}/lib/rustlib")
-    for name, library in _LIBRARIES.items():
-        write_link(layer, f"{_HOME}/link/lib{name}.so", f"../{library}")
+    for library in _LIBRARIES:
+        write_link(layer, f"{_HOME}/link/{library.rpartition('.')[0]}", f"../{library}")
+    # Before glibc 2.33, functions such as stat are only in the static part.
+    static = f"{_HOME}/link/libc_nonshared.a"
+    copy_file(donor, f"/usr/lib/{donor.target.machine.triplet}/libc_nonshared.a", layer, static)
+    write_file(layer, f"{_HOME}/link/libc.so", f"GROUP ({_HOME}/libc.so.6 {static})\n")
     version = output_of(root, "rustc -vV", layer)
     if not (host := re.search(r"^host: (\S+)", version, re.MULTILINE)):
         raise UnfitError("rustc does not name its machine")
@@ -64,4 +69,6 @@ def make_rust_layer(twin: Roots, root: Root, layer: Path) -> None:
         sysroot=_HOME,
         version=version,
     )
+    if cargo := root.resolve(_CARGO):
+        write_script(layer, cargo, "cargo.sh", native=f"{_HOME}/bin/cargo", target=host[1])
     require_same_output(root, _PROBE, layer)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from wheelfarm_common.model.records import to_json
 from wheelfarm_slave.roots import cross_compilers, host_binaries, native_programs, native_python, native_rust
 from wheelfarm_slave.roots.apt import archive_key
 from wheelfarm_slave.roots.cache import cache_key
@@ -68,13 +69,19 @@ class Toolbox:
     def python(self) -> str:
         """The quickest interpreter for work that does not depend on the architecture."""
         # pip checks Requires-Python against the Python that it runs on.
-        is_native = SHELL in self.native and not self.root.target.python_archive
-        return native_programs.PLAIN_PYTHON if is_native else interpreter(self.root.target)
+        if PYTHON in self.native:
+            return native_python.UNPOSED_PYTHON
+        if SHELL in self.native and not self.root.target.has_own_python:
+            return native_programs.PLAIN_PYTHON
+        return interpreter(self.root.target)
 
     @property
     def variables(self) -> dict[str, str]:
         file = self.root.locate(native_programs.VARIABLES)
-        return dict(line.split("=", 1) for line in file.read_text().splitlines()) if file else {}
+        variables = dict(line.split("=", 1) for line in file.read_text().splitlines()) if file else {}
+        if PYTHON in self.native and self.root.target.has_own_python:
+            variables["WHEELFARM_PYTHON_VERSION"] = self.root.target.python
+        return variables
 
     @property
     def remark(self) -> str:
@@ -91,13 +98,18 @@ def with_native_tools(
         return Toolbox(root)
     archives = [archive_key(roots.target), archive_key(twin.target), roots.target.architecture]
     # Each tool is tried in the root, so what holds with one Python may not hold with another.
-    archives += [roots.target.python] if roots.target.python_archive else []
+    if roots.target.has_own_python:
+        archives += [roots.target.python, interpreter(roots.target), to_json(roots.target.python_archive)]
     native, refusals = [], []
     for tool in _TOOLS:
         if tool.name in without or not (versions := dict(tool.versions(root))):
             continue
+        donor = roots.python_twin if tool.name == PYTHON else twin
+        if donor is None:
+            refusals.append(f"emulated: Python, since no Debian release has {roots.target.python_minor}")
+            continue
         key = cache_key(archives, tool.name, versions, _source_digest(tool.make))
-        content = roots.cache.entry("native-tools", key, partial(_make_or_refuse, tool, twin, root))
+        content = roots.cache.entry("native-tools", key, partial(_make_or_refuse, tool, donor, root))
         if not (content / _REFUSAL).exists():
             native.append(tool.name)
             root = root.with_layers(content / "layer")

@@ -35,6 +35,10 @@ def interpreter(target: Target) -> str:
     return f"{PREFIX}/bin/python{target.python_minor}" if target.python_archive else finishing.DEBIANS_PYTHON
 
 
+def standard_library(target: Target) -> str:
+    return f"{Path(interpreter(target)).parents[1]}/lib/python{target.python_minor}"
+
+
 def make_python_layer(tarball: Path, below: Root, layer: Path) -> None:
     target, home = below.target, layer / PREFIX[1:]
     library = f"lib/python{target.python_minor}"

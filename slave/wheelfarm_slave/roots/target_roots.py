@@ -11,11 +11,12 @@ from pathlib import Path
 from packaging.version import Version
 
 from wheelfarm_common.model.errors import TargetError
-from wheelfarm_common.model.targets import SUITES, PythonArchive, Target
+from wheelfarm_common.model.targets import SUITES, PythonArchive, Target, debian_target
 from wheelfarm_common.wheels.elf import read_elf
 from wheelfarm_slave.roots import finishing, other_python
 from wheelfarm_slave.roots.apt import Apt, UnknownPackageError, archive_key
 from wheelfarm_slave.roots.cache import Cache, cache_key, generation_key
+from wheelfarm_slave.roots.ended_suites import DEBIAN_MIRROR
 from wheelfarm_slave.roots.unpacking import STATUS, installed_versions, unpack
 from wheelfarm_slave.sandbox import machine
 from wheelfarm_slave.sandbox.root import Root
@@ -91,13 +92,31 @@ class Roots:
         twins = (Roots(each, self.cache, self.progress) for each in choices)
         return next((each for each in twins if each._has_python()), None)
 
+    @property
+    def without_updates(self) -> "Roots | None":
+        """For a target on Debian's archives: the release's own suite alone."""
+        if self.target.mirror:
+            return None
+        return Roots(replace(self.target, mirror=DEBIAN_MIRROR), self.cache, self.progress)
+
+    @functools.cached_property
+    def python_twin(self) -> "Roots | None":
+        """For an emulated target: a release on this machine whose Python has the target's minor version."""
+        if self.twin is None or self.twin.target.python_minor == self.target.python_minor:
+            return self.twin
+        for suite in SUITES:
+            target = debian_target(suite, self.twin.target.architecture)
+            if target.python_minor == self.target.python_minor:
+                roots = Roots(target, self.cache, self.progress)
+                return roots if roots._has_python() else None
+        return None
+
     @functools.cached_property
     def tools(self) -> "Roots":
         """Where the farm's own tools run: on this machine's architecture, with a Python that is recent."""
         if Version(self._distribution.python) >= Version(SUITES[_TOOLS_SUITE][0]):
             return self.twin or Roots(self._distribution, self.cache, self.progress)
-        architecture = (self.twin or self).target.architecture
-        target = Target(f"{_TOOLS_SUITE}-{architecture}", _TOOLS_SUITE, architecture, *SUITES[_TOOLS_SUITE])
+        target = debian_target(_TOOLS_SUITE, (self.twin or self).target.architecture)
         return Roots(target, self.cache, self.progress)
 
     def has_package(self, name: str) -> bool:
@@ -133,7 +152,7 @@ class Roots:
 
     def byte_compile(self, layer: Path, folder: str) -> None:
         """Compile a layer's modules for the target's Python, without emulation where that is possible."""
-        roots = self if self.target.python_archive else self.twin or self
+        roots = self.python_twin or self
         finishing.byte_compile(layer, folder, roots.runtime(), other_python.interpreter(roots.target))
 
     def _with_python(self, root: Root) -> Root:

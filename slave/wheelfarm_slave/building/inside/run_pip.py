@@ -1,5 +1,6 @@
 """Run pip, with a warm interpreter at hand for the backend's hooks. Usage: run_pip.py PLAN PIP_ARGUMENT..."""
 
+import collections
 import gc
 import importlib
 import json
@@ -36,6 +37,7 @@ def main() -> None:
     sys.executable = str(client)
 
     gc.disable()
+    _take_targets_version()
     sys.path.insert(0, plan["pip"])
     # On a Python without tarfile's filters, pip refuses a whole sdist for one harmless dangling link.
     unpacking = importlib.import_module("pip._internal.utils.unpacking")
@@ -49,6 +51,14 @@ def main() -> None:
         server.kill()
         server.wait()
         os._exit(1 if ending.code else 0)
+
+
+def _take_targets_version() -> None:
+    """pip checks Requires-Python against its own Python, which may be of another micro version."""
+    if version := os.environ.get("WHEELFARM_PYTHON_VERSION"):
+        fields = collections.namedtuple("fields", "major minor micro releaselevel serial")
+        major, minor, micro = map(int, version.split("."))
+        vars(sys)["version_info"] = fields(major, minor, micro, "final", 0)
 
 
 def _forget_cargo_probes() -> None:

@@ -11,4 +11,5 @@ for argument; do
     esac
 done
 [[ $is_linking && $LIBRARY_PATH ]] && exec -a "$0" @EMULATED@ "$@"
-exec -a "$0" @NATIVE@ "$@"
+# The cross build reaches the C library's start files by another path, and older linkers record it.
+exec -a "$0" @NATIVE@ "$@" ${is_linking:+@FOLDERS@}

@@ -24,7 +24,7 @@ _EMULATED = "-emulated"
 _STOP_REQUEST = "/build/farm/needs-emulation"
 _PIP_PROCESS = "/build/farm/pip.pid"
 _SIGUSR1 = 10
-_INSTALLED = ("/usr/lib/", "/opt/", "<frozen ")
+_INSTALLED = ("/usr/lib/", "/usr/local/lib/", "/opt/", "<frozen ")
 # Ways to learn the word size that can't be given another answer. The project's own code is searched for them.
 _WORD_SIZE_NAMES = {"__basicsize__", "__itemsize__", "__sizeof__", "getsizeof", "hash_info", "SC_LONG_BIT"}
 _MACHINE_FILES = ("/proc/cpuinfo", "/proc/self/auxv", "/proc/self/exe", "/proc/self/maps")
@@ -56,7 +56,9 @@ def pose(facts: dict[str, Any]) -> None:
     if sys.implementation._multiarch == facts["multiarch"]:
         return
     is_narrow = facts["maxsize"] != sys.maxsize
-    vars(sys).update({name: facts[name] for name in ("maxsize", "version", "_base_executable")})
+    vars(sys).update({name: facts[name] for name in ("maxsize", "version", "hexversion", "_base_executable")})
+    if sys.version_info != facts["version_info"]:
+        vars(sys)["version_info"] = vars(sys.implementation)["version"] = _Version(facts["version_info"])
     vars(sys.implementation)["_multiarch"] = facts["multiarch"]
     machine = os.uname_result((*os.uname()[:4], facts["machine"]))
     vars(os)["uname"] = vars(sys.modules["posix"])["uname"] = lambda: machine
@@ -118,6 +120,16 @@ def _search_code(code: CodeType) -> None:
     for inner in code.co_consts:
         if isinstance(inner, type(code)):
             _search_code(inner)
+
+
+class _Version(tuple):  # type: ignore[type-arg]
+    """Python does not let anyone make another sys.version_info."""
+
+    major = property(lambda self: self[0])
+    minor = property(lambda self: self[1])
+    micro = property(lambda self: self[2])
+    releaselevel = property(lambda self: self[3])
+    serial = property(lambda self: self[4])
 
 
 class _Opener:

@@ -17,11 +17,13 @@ if __name__ == "__main__":
         "multiarch": sys.implementation._multiarch,
         "suffixes": importlib.machinery.EXTENSION_SUFFIXES,
         "version": sys.version,
+        "version_info": tuple(sys.version_info),
+        "hexversion": sys.hexversion,
         "_base_executable": vars(sys)["_base_executable"],
     }
     following = [
         *(header, sys.executable, sys.prefix, sys.base_prefix, sys.base_exec_prefix, sys.path),
-        *(sys.builtin_module_names, sys.byteorder, sys.float_info, sys.int_info),
+        *(sys.byteorder, sys.float_info, sys.int_info.bits_per_digit, tuple(sys.implementation.version)),
         *(platform.machine(), platform.architecture(), platform.libc_ver(), platform.python_build()),
         *(sysconfig.get_platform(), sysconfig.get_paths(), sorted(sysconfig.get_config_vars().items())),
         [struct.calcsize(f"c{code}") for code in "?hilqnfdP"],
