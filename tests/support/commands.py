@@ -23,10 +23,19 @@ def wait_for(condition, timeout=60, interval=0.05):
     return value
 
 
+_reserved = []
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A loopback port that the system gives to nobody else for as long as this process runs.
+
+    It stays bound without listening. So it refuses connections, and a server with SO_REUSEADDR can take it.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    _reserved.append(holder)
+    return holder.getsockname()[1]
 
 
 def wheelfarm(environment, *arguments, status=0, prefix=(), **options):

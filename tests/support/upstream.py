@@ -2,20 +2,26 @@
 
 import base64
 import contextlib
+import functools
 import hashlib
+import json
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import pytest
+import requests
 from packaging.utils import canonicalize_name
 
 from tests.support.upstream_contents import Contents
 from tests.support.upstream_pages import JSON, feed_page, project_page, root_page
 from wheelfarm_master.config.settings import configured_index
 from wheelfarm_master.upstream import client
+
+PINNED_AT = "2026-12-31"
+"""Tests see no later upload to the real index, so a new setuptools can't fail them."""
 
 
 class Request(NamedTuple):
@@ -68,7 +74,7 @@ class MockUpstream(Contents):
         self._server.server_close()
 
     def pass_through(self, *names):
-        """Redirect these projects, and no others, to the real index. For build tools."""
+        """Take these projects, and no others, from the real index as it was at PINNED_AT. For build tools."""
         self._passed_through.update(map(canonicalize_name, names))
 
     def require_login(self, user, password):
@@ -138,7 +144,7 @@ class MockUpstream(Contents):
         if project := self.project(name):
             return self._page(request, project_page(self, project, self._wants_json(request)), project.serial)
         if name in self._passed_through:
-            return Reply(302, headers=(("Location", f"{configured_index().rstrip('/')}/{name}/"),))
+            return _real_page(name)
         return Reply(404)
 
     def _page(self, request, body, serial):
@@ -150,6 +156,23 @@ class MockUpstream(Contents):
             if request.headers.get("If-None-Match") == headers["ETag"]:
                 return Reply(304, headers=tuple(headers.items()))
         return Reply(200, body, tuple(headers.items()))
+
+
+@functools.cache
+def _real_page(name):
+    url = f"{configured_index().rstrip('/')}/{name}/"
+    answer = requests.get(url, headers={"Accept": JSON}, timeout=60)
+    answer.raise_for_status()
+    if JSON not in answer.headers["Content-Type"]:
+        # Such a mirror gives no dates.
+        return Reply(302, headers=(("Location", url),))
+    files = [
+        file | {"url": urljoin(answer.url, file["url"])}
+        for file in answer.json()["files"]
+        if (file.get("upload-time") or "") < PINNED_AT
+    ]
+    page = {"meta": {"api-version": "1.0"}, "name": name, "files": files}
+    return Reply(200, json.dumps(page).encode(), (("Content-Type", JSON),))
 
 
 class _Server(ThreadingHTTPServer):
