@@ -47,3 +47,10 @@ def test_the_doctor_names_the_packages_of_missing_libraries():
     result = subprocess.run([sys.executable, "-c", code, "doctor"], capture_output=True, text=True)
     assert result.returncode == 1
     assert result.stderr.endswith("sudo apt-get install python3-cattr python3-resolvelib\n")
+
+
+def test_status_starts_without_the_libraries_that_it_does_not_use():
+    code = "import sys, wheelfarm_master.cli.status; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    slow = {"alembic", "boto3", "cattrs", "jinja2", "requests", "rich", "starlette", "zmq"}
+    assert slow.isdisjoint(loaded)

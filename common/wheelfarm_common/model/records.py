@@ -5,6 +5,7 @@ letters, so the hooks here make it strict.
 """
 
 import dataclasses
+import functools
 import math
 import types
 import typing
@@ -12,8 +13,8 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any, TypeVar
 
-import cattrs
-from cattrs.gen import make_dict_structure_fn
+if typing.TYPE_CHECKING:
+    import cattrs
 
 Record = TypeVar("Record")
 Hook = Callable[[Any, Any], Any]
@@ -43,7 +44,7 @@ def to_json(value: Any) -> Any:
 def from_json(kind: type[Record], value: object) -> Record:
     """Parse a record. Unknown keys are ignored, so that a newer peer may add some."""
     try:
-        return _CONVERTER.structure(value, kind)
+        return _converter().structure(value, kind)
     except ExceptionGroup as group:
         raise RecordError(_first_fault(group)) from None
 
@@ -89,17 +90,12 @@ def _number(value: Any, _: type) -> float:
 
 
 def _tuple(value: Any, kind: Any) -> tuple[Any, ...]:
-    return tuple([_CONVERTER.structure(each, kind.__args__[0]) for each in _expect(value, list, "a list")])
+    return tuple([_converter().structure(each, kind.__args__[0]) for each in _expect(value, list, "a list")])
 
 
 def _dict(value: Any, kind: Any) -> dict[str, Any]:
     entries = _expect(value, dict, "a table").items()
-    return {_text(key): _CONVERTER.structure(each, kind.__args__[1]) for key, each in entries}
-
-
-def _record_hook(kind: Any) -> Hook:
-    read: Hook = make_dict_structure_fn(kind, _CONVERTER, _cattrs_use_linecache=False)
-    return lambda value, _: read(_expect(value, dict, "a table"), kind)
+    return {_text(key): _converter().structure(each, kind.__args__[1]) for key, each in entries}
 
 
 def _is_choice_of_records(kind: Any) -> bool:
@@ -110,18 +106,29 @@ def _chosen_record(value: Any, choice: Any) -> Any:
     """One of several records, which differ in the default of their field `kind`."""
     for record in choice.__args__:
         if record.kind == _expect(value, dict, "a table").get("kind"):
-            return _CONVERTER.structure(value, record)
+            return _converter().structure(value, record)
     raise RecordError("expected a known kind")
 
 
-_origin: Callable[[Any], Any] = typing.get_origin
-_CONVERTER = cattrs.Converter()
-_CONVERTER.register_structure_hook(str, _text)
-_CONVERTER.register_structure_hook(int, _count)
-_CONVERTER.register_structure_hook(float, _number)
-_CONVERTER.register_structure_hook(bool, lambda value, _: _expect(value, bool, "true or false"))
-_CONVERTER.register_structure_hook(bytes, lambda value, _: _expect(value, bytes, "a binary frame"))
-_CONVERTER.register_structure_hook_func(lambda kind: _origin(kind) is tuple, _tuple)
-_CONVERTER.register_structure_hook_func(lambda kind: _origin(kind) is dict, _dict)
-_CONVERTER.register_structure_hook_factory(dataclasses.is_dataclass, _record_hook)
-_CONVERTER.register_structure_hook_func(_is_choice_of_records, _chosen_record)
+@functools.cache
+def _converter() -> "cattrs.Converter":
+    """It is made late, since cattrs is slow to import and many commands parse no record."""
+    import cattrs
+    from cattrs.gen import make_dict_structure_fn
+
+    def record_hook(kind: Any) -> Hook:
+        read: Hook = make_dict_structure_fn(kind, converter, _cattrs_use_linecache=False)
+        return lambda value, _: read(_expect(value, dict, "a table"), kind)
+
+    origin: Callable[[Any], Any] = typing.get_origin
+    converter = cattrs.Converter()
+    converter.register_structure_hook(str, _text)
+    converter.register_structure_hook(int, _count)
+    converter.register_structure_hook(float, _number)
+    converter.register_structure_hook(bool, lambda value, _: _expect(value, bool, "true or false"))
+    converter.register_structure_hook(bytes, lambda value, _: _expect(value, bytes, "a binary frame"))
+    converter.register_structure_hook_func(lambda kind: origin(kind) is tuple, _tuple)
+    converter.register_structure_hook_func(lambda kind: origin(kind) is dict, _dict)
+    converter.register_structure_hook_factory(dataclasses.is_dataclass, record_hook)
+    converter.register_structure_hook_func(_is_choice_of_records, _chosen_record)
+    return converter

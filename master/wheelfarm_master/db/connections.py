@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Callable, Iterator
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import psycopg2
@@ -11,6 +11,7 @@ from sqlalchemy import Connection, Engine, column, create_engine, event, func, m
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError, ProgrammingError
 
+import wheelfarm_migrations
 from wheelfarm_common.model.errors import FarmError, UsageError
 from wheelfarm_common.model.text import one_line, without_credentials
 from wheelfarm_master.config.settings import Settings
@@ -30,6 +31,7 @@ _ENGINE_OPTIONS: dict[str, Any] = {
     "max_overflow": 16,
     "pool_use_lifo": True,
     "hide_parameters": True,
+    "use_native_hstore": False,
 }
 _CONNECTION_DEFAULTS = {
     "connect_timeout": "10",
@@ -147,7 +149,7 @@ def _private(cluster: PrivateCluster) -> Engine:
 
 def known_revisions() -> list[str]:
     """Each migration's file starts with its revision, which spares most commands from loading Alembic."""
-    names = (file.name for file in (files("wheelfarm_migrations") / "versions").iterdir())
+    names = (file.name for file in Path(wheelfarm_migrations.__file__).with_name("versions").iterdir())
     return sorted(name.partition("_")[0] for name in names if name[0].isdigit() and name.endswith(".py"))
 
 

@@ -4,11 +4,14 @@ import os
 import re
 import shutil
 import subprocess
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 from wheelfarm_common.model.errors import MachineError
 
 USER = "wheelfarm"
+_LOOK_SECONDS = 0.003
 DEBIAN_FOLDER = Path("/usr/lib/postgresql")
 """Debian keeps the programs here, off PATH, in a folder for each major version."""
 
@@ -74,8 +77,13 @@ def programs_for(data: Path) -> Path:
     )
 
 
-def run_program(program: Path, folder: Path, lock: int, *arguments: str) -> subprocess.CompletedProcess[str]:
-    """Run a program in a data folder. `lock` is the locked file that keeps other commands waiting."""
+def run_program(
+    program: Path, folder: Path, lock: int, *arguments: str, is_done: Callable[[], bool] = lambda: False
+) -> subprocess.CompletedProcess[str]:
+    """Run a program in a data folder. `lock` is the locked file that keeps other commands waiting.
+
+    pg_ctl looks at the server only ten times a second. It is ended as soon as `is_done` sees what it awaits.
+    """
     command = [str(program)]
     if os.geteuid() == 0:
         # Postgres refuses to be root, and its own user can't enter root's home.
@@ -93,6 +101,9 @@ def run_program(program: Path, folder: Path, lock: int, *arguments: str) -> subp
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
+        while process.poll() is None and not is_done():
+            time.sleep(_LOOK_SECONDS)
+        process.kill()
         status = process.wait()
         output.seek(0)
         return subprocess.CompletedProcess(command, status, output.read())
@@ -127,7 +138,9 @@ def start_server(data: Path, lock: int) -> None:
             (data / stale).unlink(missing_ok=True)
     log = data / "server.log"
     log.unlink(missing_ok=True)
-    done = run_program(pg_ctl, data, lock, "start", "-D", ".", "-l", log.name, "-t", "600")
+    done = run_program(
+        pg_ctl, data, lock, "start", "-D", ".", "-l", log.name, "-t", "600", is_done=lambda: _is_ready(data)
+    )
     if done.returncode and not is_running(data):
         output = log.read_text(errors="replace") if log.exists() else ""
         raise failure("Can't start the private database", output or done.stdout)
@@ -135,7 +148,16 @@ def start_server(data: Path, lock: int) -> None:
 
 def stop_server(data: Path, lock: int) -> None:
     if is_running(data):
-        run_program(programs_for(data) / "pg_ctl", data, lock, "stop", "-D", ".", "-m", "fast", "-t", "600")
+        pg_ctl, arguments = programs_for(data) / "pg_ctl", ("stop", "-D", ".", "-m", "fast", "-t", "600")
+        run_program(pg_ctl, data, lock, *arguments, is_done=lambda: not (data / "postmaster.pid").exists())
+
+
+def _is_ready(data: Path) -> bool:
+    """The server writes its state on the eighth line of this file, which is what pg_ctl reads."""
+    try:
+        return (data / "postmaster.pid").read_text().splitlines()[7].strip() == "ready"
+    except (FileNotFoundError, IndexError):
+        return False
 
 
 def is_running(data: Path) -> bool:

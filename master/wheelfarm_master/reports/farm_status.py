@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import (
     BigInteger,
@@ -19,7 +19,6 @@ from sqlalchemy import (
 
 from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.states import Reason, State
-from wheelfarm_common.protocol.messages import Vitals
 from wheelfarm_common.system.host import free_disk_mb
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db import tables
@@ -28,6 +27,9 @@ from wheelfarm_master.db.state import read_state
 from wheelfarm_master.index.stored_wheels import damaged_filenames
 from wheelfarm_master.reports.activity import MINUTE, Period, periods
 from wheelfarm_master.reports.job_lists import JobLine, running_jobs
+
+if TYPE_CHECKING:
+    from wheelfarm_common.protocol.messages import Vitals
 
 
 class SlaveState(StrEnum):
@@ -54,7 +56,7 @@ class SlaveReport:
     slots: int
     memory_mb: int
     seen_at: datetime | None
-    vitals: Vitals | None
+    vitals: "Vitals | None"
     """None while it is not connected: old readings would mislead."""
     jobs: tuple[JobLine, ...]
 
@@ -79,6 +81,12 @@ def _state(row: Row[Any], connected: bool, paused: str | None, busy: bool) -> Sl
     return SlaveState.BUILDING if busy else SlaveState.IDLE
 
 
+def _vitals(stored: object) -> "Vitals":
+    from wheelfarm_common.protocol.messages import Vitals  # Late, since it brings the whole protocol.
+
+    return from_json(Vitals, stored)
+
+
 def slave_reports(connection: Connection, master_running: bool) -> tuple[SlaveReport, ...]:
     """Every slave that is not revoked, by name."""
     running: dict[str | None, list[JobLine]] = defaultdict(list)
@@ -88,7 +96,7 @@ def slave_reports(connection: Connection, master_running: bool) -> tuple[SlaveRe
     for row in connection.execute(select(tables.slaves).filter_by(revoked=False).order_by("name")):
         # A master that was killed leaves its slaves marked as connected.
         connected = row.connected and master_running
-        vitals = from_json(Vitals, row.vitals) if connected and row.vitals else None
+        vitals = _vitals(row.vitals) if connected and row.vitals else None
         paused = vitals.paused if vitals else None
         reports.append(
             SlaveReport(

@@ -1,9 +1,10 @@
 """Short lists of jobs from across the farm: those running, those next, and those just ended."""
 
+import functools
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import (
     Boolean,
@@ -117,28 +118,35 @@ def _last_ended() -> Select[*tuple[Any, ...]]:
     return select(jobs).join_from(ended, jobs, jobs.c.id == ended.c.job_id)
 
 
-# These are put together once, since that takes longer than running them.
-_RUNNING = _described(select(jobs).filter_by(state="building"), "started_at")
-_WAITING = _described(select(jobs).filter_by(state="waiting").limit(_LIMIT), "id")
-_NEXT = _described(_first_queued(), *_CLAIM_ORDER)
-_RECENT = _described(_last_ended(), "finished_at", descending=True)
+@functools.cache
+def _query(kind: Literal["running", "waiting", "next", "recent"]) -> Select[*tuple[Any, ...]]:
+    """Putting one together takes longer than running it, so that is done once, and only if it is needed."""
+    match kind:
+        case "running":
+            return _described(select(jobs).filter_by(state="building"), "started_at")
+        case "waiting":
+            return _described(select(jobs).filter_by(state="waiting").limit(_LIMIT), "id")
+        case "next":
+            return _described(_first_queued(), *_CLAIM_ORDER)
+        case "recent":
+            return _described(_last_ended(), "finished_at", descending=True)
 
 
 def running_jobs(connection: Connection) -> list[JobLine]:
-    return _lines(connection, _RUNNING)
+    return _lines(connection, _query("running"))
 
 
 def waiting_jobs(connection: Connection, limit: int) -> list[JobLine]:
-    return _lines(connection, _WAITING, limit=limit)
+    return _lines(connection, _query("waiting"), limit=limit)
 
 
 def next_jobs(connection: Connection, targets: Collection[str], limit: int) -> list[JobLine]:
-    return _lines(connection, _NEXT, targets=list(targets), limit=limit)
+    return _lines(connection, _query("next"), targets=list(targets), limit=limit)
 
 
 def recent_builds(connection: Connection, limit: int, *, only_failed: bool = False) -> list[JobLine]:
     """Newest first. Failures are sought among the last 2,000 builds."""
-    return _lines(connection, _RECENT, limit=limit, only_failed=only_failed)
+    return _lines(connection, _query("recent"), limit=limit, only_failed=only_failed)
 
 
 def count_urgent_jobs(connection: Connection, targets: Collection[str], limit: int) -> int:
