@@ -12,9 +12,10 @@ from pathlib import Path
 
 from wheelfarm_common import __version__
 from wheelfarm_common.model.errors import FarmError, UsageError
+from wheelfarm_common.model.recipes import DEBIAN_PACKAGE
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS, Target
 from wheelfarm_common.model.text import printable, without_credentials
-from wheelfarm_common.system.host import default_cache, user_path
+from wheelfarm_common.system.host import default_cache, default_home, user_path
 from wheelfarm_common.system.systemd import start_logging
 from wheelfarm_slave.sandbox import cgroups, machine
 from wheelfarm_slave.sandbox.host_programs import missing_package
@@ -29,6 +30,12 @@ LIBRARIES = {
     "zmq": "python3-zmq",
 }
 """What a slave imports besides the standard library, each with its Debian package."""
+
+
+def _debian_package(text: str) -> str:
+    if not DEBIAN_PACKAGE.fullmatch(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not the name of a Debian package")
+    return text
 
 
 def parser() -> argparse.ArgumentParser:
@@ -54,7 +61,22 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--target", choices=BUILT_IN_TARGETS, default="bookworm-armv7l", metavar="TARGET")
     run.add_argument("--target-file", type=Path, metavar="FILE", help="any other target, as JSON")
     run.add_argument("--folder", type=Path, metavar="DIR", help="a folder to start in, which it may write to")
-    run.add_argument("--apt", action="append", default=[], metavar="PACKAGE", help="a Debian package to add")
+    run.add_argument(
+        "--hide",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="a part of that folder to keep from it",
+    )
+    run.add_argument(
+        "--apt",
+        action="append",
+        type=_debian_package,
+        default=[],
+        metavar="PACKAGE",
+        help="a Debian package to add",
+    )
     run.add_argument("--install", type=Path, metavar="DIR", help="wheels, with a hashed requirements.txt")
     run.add_argument(
         "--import",
@@ -127,7 +149,7 @@ def _read_target(file: Path) -> Target:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from wheelfarm_slave.device import run_on_device
+    from wheelfarm_slave.device import DeviceSetup, run_on_device
 
     _require_machine()
     if not arguments.command and not arguments.install:
@@ -137,18 +159,17 @@ def _run(arguments: argparse.Namespace) -> int:
     if arguments.folder and not arguments.folder.is_dir():
         raise UsageError(f"There is no folder {arguments.folder}", "Make it, or choose another --folder.")
     with tempfile.TemporaryDirectory() as scratch:
-        return run_on_device(
+        device = DeviceSetup(
             _read_target(arguments.target_file)
             if arguments.target_file
             else BUILT_IN_TARGETS[arguments.target],
-            _cache(),
-            arguments.command,
-            debian_packages=arguments.apt,
-            folder=(arguments.folder or Path(scratch)).absolute(),
-            wheels=arguments.install,
-            imports=arguments.imports,
-            offline=arguments.offline,
+            arguments.apt,
+            arguments.install,
+            (arguments.folder or Path(scratch)).absolute(),
+            [*arguments.hide, user_path(os.environ.get("WHEELFARM_HOME") or default_home())],
+            arguments.offline,
         )
+        return run_on_device(device, _cache(), arguments.command, arguments.imports)
 
 
 def main() -> None:

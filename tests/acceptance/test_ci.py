@@ -86,3 +86,23 @@ def test_try_returns_the_commands_status_and_runs_nothing_after_a_failure(worksh
     assert done.stdout == "['--', '-r']\n"
     done = wheelfarm(environment, "try", "app", "absent", "--", "echo", "ran", status=1, cwd=tmp_path)
     assert done.stdout == "" and "no project named absent" in done.stderr
+
+
+def test_try_hides_the_home_and_gives_a_plain_virtual_environment(workshop, environment, farm, tmp_path):
+    workshop.wheel("app")
+    (tmp_path / "data").mkdir()
+    home = tmp_path / "data/home"
+    shutil.copytree(farm.settings.home, home)
+    assert (home / "keys/master.key").exists()
+    environment["WHEELFARM_HOME"] = str(home)
+    script = """
+        ls -A data/home; mv data elsewhere 2>/dev/null || echo stays; touch data/writable
+        python -c 'import ctypes, sys; ctypes.CDLL("libyaml-0.so.2"); print("dist-packages" in str(sys.path))'
+        pip freeze --all | cut -d= -f1
+    """
+    done = wheelfarm(
+        environment, "try", "app", "--apt", "libyaml-0-2", "--", "sh", "-ec", script, cwd=tmp_path
+    )
+    assert done.stdout.split() == ["stays", "False", "app", "pip", "setuptools"]
+    refused = wheelfarm(environment, "try", "app", "--", "cat", "master.key", cwd=home / "keys", status=2)
+    assert "the farm keeps its own files" in refused.stderr

@@ -13,6 +13,7 @@ from tests.support.other_postgres import two_versions
 from tests.support.slots import NATIVE, LocalFarm, shared_cache
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_master.config.settings import configured_index
+from wheelfarm_slave.building.device_environment import device_root
 from wheelfarm_slave.building.downloads import Downloads
 from wheelfarm_slave.building.environments import Environments
 from wheelfarm_slave.roots.cache import Cache
@@ -36,6 +37,7 @@ def main():
             Environments(roots, upstream, downloads, LocalFarm()).pip()
         for packages in (AUTOCONF, RUST):
             with_native_tools(roots, roots.build(packages), {})
+        device_root(Roots(NATIVE, cache, say), (), None)
         Roots(NATIVE, cache, say).apt.contents()
     two_versions()
     cosign()

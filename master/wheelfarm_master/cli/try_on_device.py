@@ -1,17 +1,22 @@
 """`wheelfarm try`."""
 
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
 import click
 
 from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.model.recipes import DEBIAN_PACKAGE
+from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import counted
 from wheelfarm_master.cli.build import build_and_wait, requirement_options, tell_failures
 from wheelfarm_master.cli.options import current_farm
 from wheelfarm_master.cli.output import describe, tell, tell_all
 from wheelfarm_master.config.loading import load_settings
-from wheelfarm_master.operations.building.device_trial import run_trial
+from wheelfarm_master.operations.building.deliver import BuildOutcome
+from wheelfarm_master.operations.building.device_trial import DeviceTrial, run_trial
+from wheelfarm_master.operations.building.lock_file import lock_text
 from wheelfarm_master.operations.building.read import BuildRequest, read_request
 
 
@@ -29,8 +34,35 @@ class _TakesCommand(click.Command):
         return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
 
 
+def _check_packages(
+    _context: click.Context, _option: click.Parameter, names: tuple[str, ...]
+) -> tuple[str, ...]:
+    for name in names:
+        if not DEBIAN_PACKAGE.fullmatch(name):
+            raise click.BadParameter(f"{name!r} is not the name of a Debian package.")
+    return names
+
+
+def _trial_of(outcome: BuildOutcome, target: Target, added_packages: Collection[str]) -> DeviceTrial:
+    locked = [each for each in outcome.locked if each.target == target]
+    devices = [device for device in outcome.manifest.devices if device.target == target]
+    folder = outcome.wheelhouses[target.name].folder
+    (folder / "requirements.txt").write_text(lock_text(locked, devices), encoding="utf-8")
+    packages = {name for each in locked for name in each.runtime_packages}.union(added_packages)
+    projects = dict.fromkeys(want.name for want in outcome.manifest.wants[target.name])
+    return DeviceTrial(target, folder, packages, projects)
+
+
 @requirement_options
 @click.command("try", cls=_TakesCommand)
+@click.option(
+    "--apt",
+    "debian_packages",
+    multiple=True,
+    metavar="PACKAGE",
+    callback=_check_packages,
+    help="A Debian package to add to the device. May be repeated.",
+)
 def try_command(
     specs: tuple[str, ...],
     files: tuple[Path, ...],
@@ -38,11 +70,12 @@ def try_command(
     extras: tuple[str, ...],
     groups: tuple[str, ...],
     targets: tuple[str, ...],
+    debian_packages: tuple[str, ...],
     command: tuple[str, ...],
 ) -> int:
     """Install from the farm into a fresh device root, and run a command there.
 
-    The root has Python, pip and the Debian packages that the farm names for the wheels, but no compiler.
+    The root has a virtual environment and the Debian packages that the farm names, but no compiler.
     What the farm has not built yet is built first. The command starts in the current folder, which it can
     write to, and its exit status is returned. Without a command, the named projects are imported.
 
@@ -84,5 +117,5 @@ def try_command(
         for target in outcome.manifest.targets:
             wheels = counted(len(outcome.wheelhouses[target.name].filenames), "wheel")
             tell(f"Installing {wheels} on a fresh {target.name} device.")
-            statuses.append(run_trial(farm.settings, outcome.manifest, outcome, target, command))
+            statuses.append(run_trial(farm.settings, _trial_of(outcome, target, debian_packages), command))
     return next(filter(None, statuses), 0)

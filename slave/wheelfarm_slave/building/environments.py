@@ -1,6 +1,7 @@
 """Build environments. A wheel is installed and byte-compiled once, as a layer, and layers are stacked."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from wheelfarm_slave.building.slot import Farm
 from wheelfarm_slave.roots import other_python
 from wheelfarm_slave.roots.cache import cache_key
 from wheelfarm_slave.roots.target_roots import Roots
-from wheelfarm_slave.sandbox.root import ENVIRONMENT
+from wheelfarm_slave.sandbox.root import ENVIRONMENT, Root
 
 RESOLUTION_SECONDS = 600
 """For this long, the same requirements get the same wheels without a question to upstream."""
@@ -24,7 +25,7 @@ PIP_VERSION = "26.3.1"
 _PIP_SHA256 = "5a08f47025d7d2502ca1434017098ba9ad26ab253cbfde8065aa4accc0d22afb"
 # By Python, the last pip that runs on it. For 3.9 that is 26.0.1.post1.
 _OLDER_PIP_SHA256 = {"3.9": "656ce990e20e410ea2311d8a1ca96c12bba641766c749c7d96d7d3ac77e63a49"}
-_DEBIAN_PIP = "python3-pip-whl"
+CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class Environments:
                 if ("sha256", sha256) in wheel.hashes:
                     return self._layer(key, wheel, PIP_PREFIX)
             self._cache.remember(lacking, "")
-        return own_pip(self._roots, PIP_PREFIX)
+        return venv_seed(self._roots, "pip", PIP_PREFIX).layer
 
     def _recall(self, key: str) -> Environment | None:
         try:
@@ -119,27 +120,53 @@ class Environments:
         return self._cache.entry(
             "installed",
             key,
-            lambda layer: _install(self._roots, self._catalogue.download(wheel), layer, prefix),
+            lambda layer: install_wheels(self._roots, [self._catalogue.download(wheel)], layer, prefix),
         )
 
 
-def own_pip(roots: Roots, prefix: str) -> Path:
-    """A layer with the pip that comes with the target's Python, or else with its distribution."""
-    python = roots.target.python_minor
-    bundled = roots.runtime().locate(f"{other_python.PREFIX}/lib/python{python}/ensurepip/_bundled")
-    if bundled and (wheel := max(bundled.glob("pip-*.whl"), default=None)):
-        key = cache_key(wheel.name, prefix, python)
+@dataclass(frozen=True)
+class Seed:
+    """A project that `python3 -m venv` installs, such as pip."""
+
+    wheel: Path
+    layer: Path
+
+
+def venv_seed(roots: Roots, project: str, prefix: str) -> Seed:
+    """In the version that comes with the target's Python, or else with its distribution."""
+    python, pattern = roots.target.python_minor, f"{project}-*.whl"
+    root = roots.runtime()
+    bundled = root.locate(f"{other_python.PREFIX}/lib/python{python}/ensurepip/_bundled")
+    if bundled and (wheel := max(bundled.glob(pattern), default=None)):
+        version = wheel.name
     else:
         # bullseye's pip is not whole without twenty other wheels.
         supplier = roots.tools if roots.target.suite == "bullseye" else roots
-        root = supplier.runtime([_DEBIAN_PIP])
-        wheel = max(
-            file for layer in root.folders for file in layer.glob("usr/share/python-wheels/pip-*.whl")
-        )
-        key = cache_key(_DEBIAN_PIP, root.packages[_DEBIAN_PIP], prefix, python)
-    return roots.cache.entry("installed", key, lambda layer: _install(roots, wheel, layer, prefix))
+        root = supplier.runtime([package := f"python3-{project}-whl"])
+        wheel, version = max(_files_in(root, f"usr/share/python-wheels/{pattern}")), root.packages[package]
+
+    def make(layer: Path) -> None:
+        install_wheels(roots, [wheel], layer, prefix)
+        _write_certificates(root, layer)
+
+    return Seed(
+        wheel, roots.cache.entry("installed", cache_key("seed", project, version, prefix, python), make)
+    )
 
 
-def _install(roots: Roots, wheel: Path, layer: Path, prefix: str) -> None:
-    install_wheel(wheel, layer, prefix, roots.target)
+def _files_in(root: Root, pattern: str) -> list[Path]:
+    return sorted(file for layer in root.folders for file in layer.glob(pattern))
+
+
+def _write_certificates(root: Root, layer: Path) -> None:
+    """trixie's pip does not start without the bundle that installing ca-certificates would have written."""
+    if certificates := _files_in(root, "usr/share/ca-certificates/mozilla/*.crt"):
+        bundle = layer / CERTIFICATES[1:]
+        bundle.parent.mkdir(parents=True)
+        bundle.write_bytes(b"\n".join(file.read_bytes() for file in certificates))
+
+
+def install_wheels(roots: Roots, wheels: Iterable[Path], layer: Path, prefix: str) -> None:
+    for wheel in wheels:
+        install_wheel(wheel, layer, prefix, roots.target)
     roots.byte_compile(layer, site_packages(prefix, roots.target))

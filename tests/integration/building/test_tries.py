@@ -22,7 +22,7 @@ from wheelfarm_common.protocol.tasks import BuildTask
 from wheelfarm_slave.building import environments
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.errors import DownloadError
-from wheelfarm_slave.device import run_on_device
+from wheelfarm_slave.device import DeviceSetup, run_on_device
 from wheelfarm_slave.pipeline import prefetch
 from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.limits import Exceeded
@@ -195,7 +195,7 @@ def test_a_device_installs_and_imports_a_wheel_and_has_no_compiler(bench):
         f"pip install -q --only-binary :all: -i {bench.upstream.url} c-extension && ! command -v gcc && "
         "python -c 'import c_extension; print(c_extension.ANSWER)' > answer; exit 7"
     )
-    assert run_on_device(NATIVE, shared_cache(), ["sh", "-c", script], folder=bench.folder) == 7
+    assert run_on_device(DeviceSetup(NATIVE, folder=bench.folder), shared_cache(), ["sh", "-c", script]) == 7
     assert (bench.folder / "answer").read_text() == "42\n"
 
 

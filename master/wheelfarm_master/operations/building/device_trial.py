@@ -9,48 +9,54 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from wheelfarm_common.model.records import to_json
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.config.settings import Settings
-from wheelfarm_master.manifests.manifest import Manifest
-from wheelfarm_master.operations.building.deliver import BuildOutcome
-from wheelfarm_master.operations.building.lock_file import lock_text
 
 
-def run_trial(
-    settings: Settings, manifest: Manifest, outcome: BuildOutcome, target: Target, command: Sequence[str]
-) -> int:
-    """The command's exit status. Without a command, the projects that the manifest names are imported.
+@dataclass(frozen=True)
+class DeviceTrial:
+    target: Target
+    wheels: Path
+    """A folder with the wheels, and a hashed requirements.txt that pins them."""
+    debian_packages: Collection[str]
+    projects: Collection[str]
+    """Those to import when there is no command."""
 
-    The outcome is that of a request with `with_deps`, `out` and `pins`.
-    """
-    folder = outcome.wheelhouses[target.name].folder
-    locked = [each for each in outcome.locked if each.target == target]
-    devices = [device for device in manifest.devices if device.target == target]
-    (folder / "requirements.txt").write_text(lock_text(locked, devices), encoding="utf-8")
-    arguments = [f"--install={folder}"]
-    arguments += [
-        f"--apt={name}" for name in sorted({name for each in locked for name in each.runtime_packages})
-    ]
+
+def run_trial(settings: Settings, trial: DeviceTrial, command: Sequence[str]) -> int:
+    """Returns the command's exit status."""
+    arguments = [f"--install={trial.wheels}", *(f"--apt={name}" for name in sorted(trial.debian_packages))]
     if command:
-        arguments += [f"--folder={Path.cwd()}", "--", *command]
+        secrets = filter(None, (settings.home, settings.tls_key))
+        arguments += [f"--folder={Path.cwd()}", *(f"--hide={path}" for path in secrets), "--", *command]
     else:
-        names = dict.fromkeys(want.name for want in manifest.wants[target.name])
-        arguments += ["--offline", *(f"--import={name}" for name in names)]
-    # Not in the folder, which the device can read: a mirror's URL may hold a password.
-    with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
-        json.dump(to_json(target), file)
+        arguments += ["--offline", *(f"--import={name}" for name in trial.projects)]
+    with json_file(trial.target) as descriptor:
+        return run_slave(
+            settings.cache, ["run", f"--target-file=/dev/fd/{descriptor}", *arguments], descriptor
+        )
+
+
+@contextmanager
+def json_file(record: object) -> Iterator[int]:
+    """The descriptor of a file without a name, which no sandbox can find. A URL in it may hold a password."""
+    with tempfile.TemporaryFile("w") as file:
+        json.dump(to_json(record), file)
         file.flush()
-        return _run_slave(settings, [f"--target-file={file.name}", *arguments])
+        yield file.fileno()
 
 
-def _run_slave(settings: Settings, arguments: Sequence[str]) -> int:
-    slave = ["setpriv", "--pdeathsig", "TERM", sys.executable, "-P", "-m", "wheelfarm_slave", "run"]
-    variables = os.environ | {"WHEELFARM_CACHE": str(settings.cache)}
-    with subprocess.Popen([*slave, *arguments], env=variables) as process:
+def run_slave(cache: Path, arguments: Sequence[str], descriptor: int) -> int:
+    """Run a command of the slave on this process's standard streams, and return its exit status."""
+    slave = ["setpriv", "--pdeathsig", "TERM", sys.executable, "-P", "-m", "wheelfarm_slave"]
+    variables = os.environ | {"WHEELFARM_CACHE": str(cache)}
+    with subprocess.Popen([*slave, *arguments], env=variables, pass_fds=[descriptor]) as process:
         try:
             status = process.wait()
         finally:

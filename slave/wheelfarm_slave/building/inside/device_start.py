@@ -1,6 +1,6 @@
-"""Runs in a device root, under the target's Python: installs wheels, then runs a command or imports them.
+"""Runs in a device root, under the target's Python: imports projects, and then runs a command.
 
-Arguments: the folder of wheels and requirements.txt, the projects to import, `--`, and the command.
+Arguments: the projects to import, `--`, and the command.
 """
 
 from __future__ import annotations
@@ -85,19 +85,14 @@ def import_projects(names: Iterable[str]) -> bool:
     return all(results)
 
 
-def main(folder: str, *rest: str) -> None:
-    projects, command = rest[: rest.index("--")], rest[rest.index("--") + 1 :]
-    options = ["--quiet", "--no-compile", "--no-index", "--find-links", folder, "--require-hashes"]
-    install = [sys.executable, "-I", "-m", "pip", "install", *options, "-r", f"{folder}/requirements.txt"]
-    if subprocess.call(install, stdin=subprocess.DEVNULL, stdout=sys.stderr):
-        sys.exit("Error: pip could not install the wheels. Its message is above.")
-    if not import_projects(projects):
+def main(*arguments: str) -> None:
+    end = arguments.index("--")
+    if not import_projects(arguments[:end]):
         sys.exit(1)
-    if command:
-        # Python ignores these signals, and the command would inherit that.
-        for number in (signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(number, signal.SIG_DFL)
-        os.execv("/bin/sh", ["device", "-c", 'exec "$@"', "device", *command])
+    # Python ignores these signals, and the command would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(arguments[end + 1], arguments[end + 1 :])
 
 
 if __name__ == "__main__":
