@@ -24,6 +24,9 @@ require_machine() {
     flock --nonblock "$lock" || fail "Another installation of wheelfarm is running. Wait for it to end."
 }
 
+# shellcheck source=emulator.sh
+source "$deploy/emulator.sh"
+
 install_packages() {
     local package missing=()
     for package in "$@"; do
@@ -33,6 +36,7 @@ install_packages() {
     ((${#missing[@]})) || return 0
     step "Installing Debian packages: ${missing[*]}"
     apt-get update -qq || echo "Some of apt's sources failed. Trying with the others." >&2
+    missing=("${missing[@]/#qemu-user-static/$(emulator_package)}")
     # A fresh system is often busy with its own first upgrade.
     DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
         -o DPkg::Lock::Timeout=600 -o Dpkg::Use-Pty=0 "${missing[@]}" >/dev/null

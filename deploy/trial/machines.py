@@ -26,13 +26,13 @@ _ENVIRONMENT = {
     "LANG": "C.UTF-8",
 }
 _WAY_TO_THE_ARCHIVE = ("Acquire::http", "Acquire::Check-")
-_SLIRP_NAME_SERVER = "10.0.2.3"
+SLIRP_NAME_SERVER = "10.0.2.3"
 _PACKAGES = ("systemd-sysv", "dbus", "sudo", "curl", "ca-certificates")
 
 
-def debian_image(suite, *options, packages=(), prefix=()):
-    """A minimal Debian with systemd, as a tar archive in the cache. The options are mmdebstrap's."""
-    options = [*options, "--quiet", "--variant=apt", f"--include={','.join([*_PACKAGES, *packages])}"]
+def debian_image(suite, *options, packages=(), system=_PACKAGES, prefix=()):
+    """A minimal Debian, by default with systemd, as a tar in the cache. The options are mmdebstrap's."""
+    options = [*options, "--quiet", "--variant=apt", f"--include={','.join([*system, *packages])}"]
     image = CACHE / "trial" / f"{suite}-{cache_key(options)}.tar"
     if not image.exists():
         image.parent.mkdir(parents=True, exist_ok=True)
@@ -133,7 +133,7 @@ class Shell:
 
     def settle_in(self):
         """Give it the host's way to the package archives, and a copy of this checkout in /root/wheelfarm."""
-        self.write("/etc/resolv.conf", f"nameserver {_SLIRP_NAME_SERVER}\n".encode())
+        self.write("/etc/resolv.conf", f"nameserver {SLIRP_NAME_SERVER}\n".encode())
         for certificate in Path("/usr/local/share/ca-certificates").glob("*.crt"):
             self.write(str(certificate), certificate.read_bytes())
         self.run("update-ca-certificates; echo 127.0.0.1 localhost $(uname -n) > /etc/hosts")

@@ -11,13 +11,13 @@ import tempfile
 from pathlib import Path
 
 from wheelfarm_common import __version__
-from wheelfarm_common.model.errors import FarmError, UsageError
+from wheelfarm_common.model.errors import FarmError, MachineError, UsageError
 from wheelfarm_common.model.recipes import DEBIAN_PACKAGE
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS, Target
 from wheelfarm_common.model.text import printable, without_credentials
 from wheelfarm_common.system.host import default_cache, default_home, user_path
 from wheelfarm_common.system.systemd import start_logging
-from wheelfarm_slave.sandbox import cgroups, machine
+from wheelfarm_slave.sandbox import cgroups, machine, probe
 from wheelfarm_slave.sandbox.host_programs import missing_package
 
 LIBRARIES = {
@@ -106,6 +106,22 @@ def _require_machine() -> None:
         raise FarmError("\n".join(map(str, problems)))
 
 
+def _working_architectures(cache: Path) -> tuple[str, ...]:
+    """Those whose programs really run in the sandbox. It is an error if none does."""
+    working, problems = [], []
+    for architecture in machine.runnable_architectures():
+        try:
+            probe.check_sandbox(architecture, cache)
+            working.append(architecture)
+        except MachineError as problem:
+            problems.append((architecture, problem))
+    if problems and not working:
+        raise problems[0][1]
+    for architecture, reason in problems:
+        print(f"No builds for {architecture}. {reason}", file=sys.stderr)
+    return tuple(working)
+
+
 def _serve(arguments: argparse.Namespace) -> int:
     from wheelfarm_common.protocol.enrolment import SlaveConfig
     from wheelfarm_slave.service.loop import Slave
@@ -123,14 +139,17 @@ def _serve(arguments: argparse.Namespace) -> int:
     for limit, controller in (("memory", "memory"), ("process", "pids")):
         logging.info("The %s limit is %s", limit, "enforced by a cgroup" if controller in held else "polled")
     configured = arguments.config.parent / user_path(config.cache) if config.cache else None
-    Slave(config, _cache(configured)).run()
+    cache = _cache(configured)
+    if native := machine.native_architectures():
+        probe.check_sandbox(native[0], cache)
+    Slave(config, cache).run()
     return 0
 
 
 def _doctor(_arguments: argparse.Namespace) -> int:
     _require_machine()
-    print(" ".join(machine.runnable_architectures()))
     # Programs read the architectures, so what is meant for people goes to the other stream.
+    print(" ".join(_working_architectures(_cache())))
     for note in (machine.page_size_problem(), machine.describe_limits(cgroups.kernel_controllers())):
         if note:
             print(note, file=sys.stderr)

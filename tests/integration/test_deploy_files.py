@@ -11,7 +11,15 @@ from tests.support.commands import PROGRAMS
 from wheelfarm_master.config.loading import load_settings
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
-SCRIPTS = ["install-master", "install-slave", "make-slave-environment", "steps.sh", "trial/boot", "wheelfarm"]
+SCRIPTS = [
+    "install-master",
+    "install-slave",
+    "make-slave-environment",
+    "steps.sh",
+    "emulator.sh",
+    "trial/boot",
+    "wheelfarm",
+]
 BREAK_BUILDS = {
     *("DynamicUser", "LockPersonality", "MemoryDenyWriteExecute", "ProcSubset", "ProtectHostname"),
     *("ProtectKernelLogs", "ProtectKernelTunables", "RestrictNamespaces", "RestrictSUIDSGID"),

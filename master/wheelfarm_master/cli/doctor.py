@@ -1,5 +1,6 @@
 """`wheelfarm doctor`: is this machine ready to run a farm?"""
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -70,7 +71,10 @@ def _builds(settings: Settings) -> str:
         if (archive := target.python_archive) and not archive.is_url:
             check_interpreter(target, Path(archive.location))
     done = subprocess.run(
-        [sys.executable, "-P", "-m", "wheelfarm_slave", "doctor"], capture_output=True, text=True
+        [sys.executable, "-P", "-m", "wheelfarm_slave", "doctor"],
+        env=os.environ | {"WHEELFARM_CACHE": str(settings.cache)},
+        capture_output=True,
+        text=True,
     )
     if done.returncode:
         raise FarmError(done.stderr.strip().removeprefix("Error: "))
@@ -81,7 +85,7 @@ def _builds(settings: Settings) -> str:
     if settings.default_target not in runnable:
         raise FarmError(
             f"This machine can't run {settings.default_target}",
-            "Install the emulator with `sudo apt install qemu-user-static`, or enroll a slave that can. "
+            "Install qemu-user-static, or qemu-user-binfmt where apt lacks that. Or enroll a slave that can. "
             + notes,
         )
     return f"this machine can build for {', '.join(runnable)}. {notes}"

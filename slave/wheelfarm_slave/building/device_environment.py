@@ -23,7 +23,9 @@ _CONFIGURATION = f"{ENVIRONMENT}/pyvenv.cfg"
 
 def device_root(roots: Roots, debian_packages: Sequence[str], wheels: Path | None) -> Root:
     """The runtime root with what `python3 -m venv` makes, and in that the wheels which the folder pins."""
-    root = roots.runtime(debian_packages)
+    # bullseye's python3-venv brings distutils, without which pip does not start on Python 3.9.
+    needs_distutils = roots.target.suite == "bullseye" and not roots.target.has_own_python
+    root = roots.runtime([*debian_packages, "python3-distutils"] if needs_distutils else debian_packages)
     projects = ["pip", "setuptools"] if Version(roots.target.python) < Version("3.12") else ["pip"]
     seeds = [venv_seed(roots, project, ENVIRONMENT) for project in projects]
     seed_layers = {LockedWheel.of_file(seed.wheel): seed.layer for seed in seeds}

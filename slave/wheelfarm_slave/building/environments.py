@@ -136,7 +136,7 @@ def venv_seed(roots: Roots, project: str, prefix: str) -> Seed:
     """In the version that comes with the target's Python, or else with its distribution."""
     python, pattern = roots.target.python_minor, f"{project}-*.whl"
     root = roots.runtime()
-    bundled = root.locate(f"{other_python.PREFIX}/lib/python{python}/ensurepip/_bundled")
+    bundled = root.locate(f"{other_python.standard_library(roots.target)}/ensurepip/_bundled")
     if bundled and (wheel := max(bundled.glob(pattern), default=None)):
         version = wheel.name
     else:

@@ -4,6 +4,7 @@ import functools
 import mmap
 import os
 import shutil
+import struct
 import sys
 from pathlib import Path
 
@@ -11,10 +12,16 @@ from wheelfarm_common.model.errors import FarmError, MachineError
 from wheelfarm_common.model.targets import ARCHITECTURES
 from wheelfarm_slave.sandbox import cgroups
 from wheelfarm_slave.sandbox.host_programs import DEBIAN_PACKAGES, missing_package, run_program
+from wheelfarm_slave.sandbox.permissions import sandbox_remedy
 
 DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _CERTIFICATES = Path("/etc/ssl/certs/ca-certificates.crt")
-_BINFMT_RULES = Path("/usr/lib/binfmt.d")
+EMULATOR_REMEDY = "Install the package qemu-user-static with apt, or qemu-user-binfmt where apt lacks that."
+ELF_MACHINES = {"arm": (32, 40), "aarch64": (64, 183), "x86_64": (64, 62)}
+"""By qemu's name, the bits of an architecture and its number in an ELF header."""
+_ELF_MASK = b"\xff" * 7 + b"\x00" + b"\xff" * 8 + b"\xfe\xff\xff\xff"
+"""It admits any operating system's ABI, and shared objects as well as executables."""
+_EMULATORS = ("/usr/libexec/qemu-binfmt/{}-binfmt-P", "/usr/bin/qemu-{}-static", "/usr/bin/qemu-{}")
 _ARM32 = ("armv7l", "armv6l")
 _SMALL_PAGE = 4096
 
@@ -36,13 +43,33 @@ def is_emulated(architecture: str) -> bool:
     return architecture not in native_architectures()
 
 
+def elf_start(bits: int, number: int) -> bytes:
+    """The first bytes of a little-endian executable, up to the number of its machine."""
+    return struct.pack("<4s3B9x2H", b"\x7fELF", bits // 32, 1, 1, 2, number)
+
+
 def binfmt_rule(architecture: str) -> str | None:
-    """The line that hands the architecture's programs to qemu-user, or None if that is not installed."""
-    name = f"qemu-{ARCHITECTURES[architecture].qemu}"
-    for path in (_BINFMT_RULES / f"{name}.conf", _BINFMT_RULES / f"{name}-static.conf"):
-        if path.is_file():
-            return next((line for line in path.read_text().splitlines() if line.startswith(":")), None)
-    return None
+    """The line that hands the architecture's programs to qemu-user, or None if that is not installed.
+
+    Debian's arm64 packages ship no rule for qemu-arm, although Apple's processors run no 32-bit code.
+    """
+    name = ARCHITECTURES[architecture].qemu
+    emulator = next((path for each in _EMULATORS if _is_static(path := Path(each.format(name)))), None)
+    if emulator is None:
+        return None
+    magic, mask = (
+        "".join(f"\\x{byte:02x}" for byte in each) for each in (elf_start(*ELF_MACHINES[name]), _ELF_MASK)
+    )
+    return f":qemu-{name}:M::{magic}:{mask}:{emulator}:OPF"
+
+
+def _is_static(program: Path) -> bool:
+    """An emulator that needs the host's libraries can't run in a root. bookworm's qemu-user is such a one."""
+    try:
+        with program.open("rb") as file:
+            return b"/ld-linux" not in file.read(4096)
+    except OSError:
+        return False
 
 
 def runnable_architectures() -> tuple[str, ...]:
@@ -81,7 +108,7 @@ def certificate_bundle() -> Path | None:
 
 
 def missing_emulator() -> MachineError:
-    return missing_package("The emulator qemu-user", "qemu-user-static")
+    return MachineError("The emulator qemu-user is not installed", EMULATOR_REMEDY)
 
 
 def missing_keyring() -> MachineError:
@@ -95,9 +122,7 @@ def check_namespaces() -> MachineError | None:
         return None
     return MachineError(
         f"This machine does not allow user namespaces, which the sandbox needs ({result.stderr.strip()})",
-        "Set the sysctl user.max_user_namespaces above 0 and, where they exist, "
-        "kernel.unprivileged_userns_clone=1 and kernel.apparmor_restrict_unprivileged_userns=0. "
-        "A container must be allowed to make namespaces.",
+        sandbox_remedy(),
     )
 
 

@@ -19,6 +19,7 @@ from wheelfarm_slave.sandbox import isolation, machine
 from wheelfarm_slave.sandbox.host_programs import full_disk, remove_tree, writing_to
 from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.limits import INTERVAL, Exceeded, SandboxLimits, Watchdog
+from wheelfarm_slave.sandbox.permissions import sandbox_remedy
 from wheelfarm_slave.sandbox.profile import Profile
 from wheelfarm_slave.sandbox.root import Root
 
@@ -28,6 +29,7 @@ CHANGES_MB = 256
 """How much a command may write to the root itself. Those changes are kept in memory."""
 CAPTURE_BYTES = 4 * 2**20
 _FULL_DISK_BYTES = 16 * 2**20
+_NO_EMULATOR = b"Exec format error"
 _UNLIMITED = SandboxLimits()
 
 
@@ -152,9 +154,9 @@ class _Sandbox:
         exit_status = self._process.wait()
         # bubblewrap reports an exit code only for a command that it started.
         if not exceeded and b"exit-code" not in self._status.read():
-            if self._output and exit_status == 1 and not self._last_output.startswith(b"bwrap: execvp"):
+            if exit_status == 1 and not self._last_output.startswith(b"bwrap: execvp"):
                 raise self._failure_to_start()
-            if b"Exec format error" in self._last_output:
+            if _NO_EMULATOR in self._last_output:
                 raise self._failure_to_start()
         return CommandResult(exit_status, exceeded or watchdog.check_ended())
 
@@ -187,9 +189,14 @@ class _Sandbox:
 
     def _failure_to_start(self) -> MachineError:
         self._drain()
+        said = one_line(self._last_output.decode(errors="replace")) or "its message is above"
+        if _NO_EMULATOR in self._last_output:
+            return MachineError(
+                "This kernel does not hand the target's programs to the emulator",
+                "Use Linux 6.7 or later, or register qemu-user with binfmt_misc on the host itself.",
+            )
         return machine.check_namespaces() or MachineError(
-            f"The sandbox did not start: {one_line(self._last_output.decode(errors='replace'))}",
-            "It needs Linux 5.11 and bubblewrap 0.8 or later, and for another architecture qemu-user-static.",
+            f"The sandbox did not start: {said}", sandbox_remedy()
         )
 
 

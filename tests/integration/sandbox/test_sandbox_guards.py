@@ -1,6 +1,7 @@
 """What a sandboxed command can't do. Every file and listener that it tries is the test's own."""
 
 import fcntl
+import os
 import signal
 import socket
 import subprocess
@@ -13,6 +14,7 @@ from wheelfarm_common.model.errors import MachineError
 from wheelfarm_slave.sandbox import machine
 from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.limits import Exceeded, SandboxLimits
+from wheelfarm_slave.sandbox.permissions import sandbox_remedy
 from wheelfarm_slave.sandbox.runner import CommandResult, capture
 
 HOLD_THE_LOCK = """
@@ -174,3 +176,15 @@ def test_a_machine_without_user_namespaces_is_told_so():
     code = "from wheelfarm_slave.sandbox.machine import check_machine; print(*check_machine())"
     command = ["unshare", "--user", "--map-root-user", "sh", "-ec", script, "sh", sys.executable, "-c", code]
     assert "does not allow user namespaces" in subprocess.check_output(command, text=True)
+
+
+def test_doctor_fails_where_a_part_of_proc_is_masked_as_in_a_container(tmp_path):
+    doctor = [sys.executable, "-m", "wheelfarm_slave", "doctor"]
+    variables = os.environ | {"WHEELFARM_CACHE": str(tmp_path)}
+    assert "armv7l" in subprocess.check_output(doctor, env=variables, text=True).split()
+    script = 'mount -t tmpfs tmpfs /proc/driver; exec "$@"'
+    masking = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-ec", script, "sh"]
+    done = subprocess.run([*masking, *doctor], env=variables, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "Can't mount proc" in done.stderr
+    assert sandbox_remedy() in done.stderr

@@ -8,6 +8,7 @@ from wheelfarm_common.model.errors import MachineError
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_common.system import host
 from wheelfarm_slave.sandbox import cgroups, isolation, machine
+from wheelfarm_slave.sandbox.permissions import sandbox_remedy
 
 
 @pytest.mark.parametrize(
@@ -82,3 +83,28 @@ def test_doctor_says_how_to_turn_the_memory_cgroup_on(unit):
     assert "cgroup_enable" not in machine.describe_limits(cgroups.kernel_controllers())
     (unit.parent / "cgroup.controllers").write_text("cpu pids\n")
     assert "cgroup_enable=memory" in machine.describe_limits(cgroups.kernel_controllers())
+
+
+@pytest.mark.parametrize(
+    ("files", "variables", "named"),
+    [
+        ({"run/.containerenv": ""}, {}, "unmask=ALL"),
+        ({".dockerenv": ""}, {}, "systempaths=unconfined"),
+        ({".dockerenv": ""}, {"KUBERNETES_SERVICE_HOST": "api.example"}, "procMount: Unmasked"),
+        ({"proc/sys/kernel/apparmor_restrict_unprivileged_userns": "1\n"}, {}, "unprivileged_userns=0"),
+        ({"proc/sys/kernel/apparmor_restrict_unprivileged_userns": "0\n"}, {}, "Linux 5.11"),
+    ],
+)
+def test_each_host_is_told_its_own_flag_or_sysctl(tmp_path, files, variables, named):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert named in sandbox_remedy(tmp_path, variables)
+
+
+def test_the_rule_for_an_emulator_needs_only_a_static_program(tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "_EMULATORS", (f"{tmp_path}/qemu-{{}}",))
+    (tmp_path / "qemu-arm").write_bytes(b"\x7fELF")
+    (tmp_path / "qemu-aarch64").write_bytes(b"\x7fELF /lib64/ld-linux-x86-64.so.2")
+    assert machine.binfmt_rule("armv7l").endswith(f":{tmp_path}/qemu-arm:OPF")
+    assert (machine.binfmt_rule("aarch64"), machine.binfmt_rule("x86_64")) == (None, None)
