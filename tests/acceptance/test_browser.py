@@ -105,6 +105,40 @@ def test_a_build_is_followed_live_from_the_queue_to_its_error(browser, site, rec
     wait_for(lambda: "last" in text_of(browser, ":target"))
 
 
+def top_of(browser, selector):
+    return browser.execute_script(
+        "return document.querySelector(arguments[0]).getBoundingClientRect().top", selector
+    )
+
+
+def test_end_follows_a_long_log_and_a_reader_further_up_keeps_their_place(browser, site, records):
+    job = records.job("pkg")
+    attempt = records.start(job)
+    records.log(attempt, "line\n" * 2500)
+    use_a_phone(browser)
+    browser.get(f"{site}/build/{job}/?from=1")
+    records.log(attempt, f"{MISSING_HEADER.evidence[0]}\n" + "line\n" * 1500)
+    browser.find_element(By.LINK_TEXT, "End").click()
+    wait_for(lambda: text_of(browser, "#L4001"))
+    records.log(attempt, "newest\n")
+    wait_for(lambda: text_of(browser, "#L4002"))
+    assert 0 < top_of(browser, "#L4002") < 700
+
+    browser.execute_script(
+        "document.querySelector('.log').scrollTop = document.querySelector('#L3600').offsetTop"
+    )
+    place = top_of(browser, "#L3605")
+    records.log(attempt, f"wheelfarm: | {MISSING_HEADER.evidence[0]}\n")
+    records.end(attempt, "failed", MISSING_HEADER)
+    wait_for(lambda: text_of(browser, "#to-error") and abs(top_of(browser, "#L3605") - place) < 2)
+
+    browser.get(f"{site}/build/{job}/")
+    assert 0 < top_of(browser, "#to-error") < 350
+    browser.find_element(By.ID, "to-error").click()
+    assert browser.current_url.endswith("#L2501")
+    assert 0 < top_of(browser, ".chosen") < 650
+
+
 def test_hostile_text_stays_text_and_every_page_fits_a_phone(browser, site, records):
     hostile = HOSTILE + "w" * 300
     diagnosis = Diagnosis(Reason.COMPILE_ERROR, hostile, hostile, (hostile,), hostile)
@@ -192,6 +226,11 @@ def test_the_chosen_system_and_installer_are_remembered(browser, site, records):
     assert "no wheel of pkg 1.0 for trixie-aarch64" in visible(browser, ".no-wheel")[0].text
     choose(browser, "bookworm-x86_64")
     assert visible(browser, ".command code")[0].text.endswith("poetry add pkg==1.0")
+
+    choose(browser, "PDM")
+    browser.back()
+    pdm = f"pdm config pypi.url {site}/bookworm-x86_64/simple/"
+    wait_for(lambda: visible(browser, ".tabs .command code")[0].text.startswith(pdm), timeout=10)
 
 
 def test_the_farm_page_stays_live_while_it_is_used_and_says_when_it_cannot(browser, proxy, records):

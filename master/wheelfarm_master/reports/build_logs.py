@@ -73,6 +73,7 @@ _BLOCK_BYTES = 2**20
 _QUOTES = 20
 _QUOTE_CHARACTERS = 120
 _STAMP = re.compile(r"\d{4}-\d\d-\d\dT(\d\d:\d\d:\d\d),\d{3} ")
+_FARMS_LINE = re.compile(rb"(?:[\dT:,-]{23} )?wheelfarm: ")
 
 
 class Line(NamedTuple):
@@ -137,13 +138,15 @@ def read_window(log: Log, offset: int, first_number: int, *, growing: bool) -> W
     return Window(lines, offset)
 
 
-def _last_line_with(log: Log, pattern: str) -> int | None:
+def _last_line_with(log: Log, pattern: str, *, by_the_farm: bool) -> int | None:
     wanted = re.compile(pattern.encode())
     found, lines, overlap = None, 1, b""
     for _, block in _blocks(log):
         data = overlap + block
-        if starts := [match.start() for match in wanted.finditer(data)]:
-            found = lines + data.count(b"\n", 0, starts[-1])
+        for start in reversed([match.start() for match in wanted.finditer(data)]):
+            if bool(_FARMS_LINE.match(data, data.rfind(b"\n", 0, start) + 1)) == by_the_farm:
+                found = lines + data.count(b"\n", 0, start)
+                break
         lines += block.count(b"\n")
         overlap = data[-MAX_LINE_BYTES:].rpartition(b"\n")[2]
     return found
@@ -162,6 +165,13 @@ def quoted_lines(window: Window, evidence: Sequence[str]) -> set[int]:
 
 @functools.lru_cache(maxsize=256)
 def error_line(log: Log, evidence: tuple[str, ...]) -> int | None:
-    """The line of a finished log that shows its failure. It is the last, since repairs repeat the build."""
-    found = (_last_line_with(log, pattern) for pattern in (*_patterns(evidence[:3]), "error", "Error"))
-    return next(filter(None, found), None)
+    """The line of a finished log that shows its failure. It is the last, since repairs repeat the build.
+
+    The farm's summary quotes the evidence again, and counts only where the build's output lacks it.
+    """
+    quotes = _patterns(evidence[:3])
+    searches = [(quote, by_the_farm) for by_the_farm in (False, True) for quote in quotes]
+    for pattern, by_the_farm in (*searches, ("error", False), ("Error", False), ("[Ee]rror|failed", True)):
+        if number := _last_line_with(log, pattern, by_the_farm=by_the_farm):
+            return number
+    return None

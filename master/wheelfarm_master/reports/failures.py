@@ -84,6 +84,13 @@ class Failure:
     advice: str | None
     demand: int
 
+    @property
+    def cause(self) -> str:
+        """What its companions have in common. Without a known subject, only the same words show that."""
+        if self.subject and self.reason != Reason.UNKNOWN:
+            return self.subject
+        return self.summary or ""
+
 
 @dataclass(frozen=True)
 class Cause:
@@ -120,9 +127,10 @@ class FailureGroup:
 
 
 def failure_groups(connection: Connection, counts: Counter[Reason]) -> list[FailureGroup]:
-    by_reason: dict[str, dict[str | None, list[Failure]]] = defaultdict(lambda: defaultdict(list))
+    by_reason: dict[str, dict[str, list[Failure]]] = defaultdict(lambda: defaultdict(list))
     for row in connection.execute(_sample()):
-        by_reason[row.reason][row.subject].append(Failure(*row))
+        failure = Failure(*row)
+        by_reason[failure.reason][failure.cause].append(failure)
     groups = []
     for reason, count in counts.items():
         causes = [Cause(failures) for failures in by_reason[reason].values()]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from packaging.version import Version
@@ -22,11 +23,15 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import aggregate_order_by, distinct_on
 
 from wheelfarm_common.model.states import State
+from wheelfarm_common.model.targets import Target
+from wheelfarm_master.catalogue.choice import best_wheel
+from wheelfarm_master.catalogue.listings import packed_listings, unpack_wheels
 from wheelfarm_master.db import tables
-from wheelfarm_master.db.tables import demand, jobs, projects, wheels
+from wheelfarm_master.db.tables import attempts, demand, jobs, projects, wheels
 from wheelfarm_master.index.page import QUARANTINED, file_path, yank_reason
 from wheelfarm_master.index.withdrawals import WHEELS, is_offered
 from wheelfarm_master.queue.results import JobResult, results_of
+from wheelfarm_master.upstream.listing import ListedRelease
 
 _DOWNLOADS = (func.coalesce(demand.c.recent_downloads, 0), func.coalesce(demand.c.all_downloads, 0))
 
@@ -71,6 +76,8 @@ class OfferedWheel(NamedTuple):
     build_number: int
     outranks_rebuild: bool
     attempt_id: int | None
+    job_id: int | None = None
+    """The job that built it, which need not be its release's newest."""
 
     @property
     def path(self) -> str:
@@ -114,7 +121,7 @@ def _is_offered(project: ProjectReport) -> ColumnElement[bool]:
 
 
 def _select_offered(project: ProjectReport) -> Select[*tuple[Any, ...]]:
-    return select(*wheels.c[OfferedWheel._fields]).select_from(WHEELS).where(_is_offered(project))
+    return select(*wheels.c[OfferedWheel._fields[:-1]]).select_from(WHEELS).where(_is_offered(project))
 
 
 def offered_wheels(
@@ -123,6 +130,7 @@ def offered_wheels(
     """The wheels of these releases, newest build first."""
     rows = connection.execute(
         _select_offered(project)
+        .add_columns(select(attempts.c.job_id).where(attempts.c.id == wheels.c.attempt_id).scalar_subquery())
         .where(wheels.c.release_id.in_(releases))
         .order_by(wheels.c.build_number.desc(), wheels.c.armv6_copy, wheels.c.filename)
     )
@@ -137,7 +145,7 @@ def wheels_by_filename(connection: Connection, project: ProjectReport, preferred
         .ext(distinct_on(filename))
         .order_by(filename, wheels.c.target != preferred, wheels.c.target.collate("C"))
     )
-    return list(map(OfferedWheel._make, rows.all()))
+    return list(starmap(OfferedWheel, rows.all()))
 
 
 def skip_reasons(connection: Connection, project: ProjectReport, target: str) -> dict[int, str]:
@@ -215,11 +223,19 @@ class Offer:
     wheel: OfferedWheel | None
     """None when the wheel is upstream's."""
     job: JobResult | None = None
+    is_from_source: bool = False
+    """The wheel is another target's, and pure Python, so the device makes its own from the sdist."""
 
     @property
     def runtime_packages(self) -> Sequence[str]:
         """Those of upstream's wheel are known once it has been examined."""
-        return self.wheel.runtime_packages if self.wheel else self.job.runtime_packages if self.job else ()
+        if self.wheel and not self.is_from_source:
+            return self.wheel.runtime_packages
+        return self.job.runtime_packages if self.job else ()
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.wheel is not None and not self.wheel.filename.endswith("-any.whl")
 
 
 @dataclass(frozen=True)
@@ -294,3 +310,31 @@ def project_grid(
         pages=max(1, -(-len(touched) // RELEASES_PER_PAGE)),
         untouched=len(releases) - len(touched),
     )
+
+
+def offers_without_a_build(
+    connection: Connection, project: ProjectReport, offers: Collection[Offer], targets: Collection[Target]
+) -> dict[str, Offer]:
+    """By target, what needs no compiler there, of the newest release that other targets are offered."""
+    if project.private or not offers or not targets:
+        return {}
+    offer = max(offers, key=lambda each: each.release.version)
+    version = offer.release.version
+    listing = packed_listings(connection, [project.id]).get(project.id)
+    upstreams = ListedRelease(version, unpack_wheels(listing, str(version)), None)
+    has_sdist = connection.scalar(select(tables.releases.c.sdist.is_not(None)).filter_by(id=offer.release.id))
+    pure = offer.wheel if has_sdist and not offer.is_compiled else None
+    found = {}
+    for target in targets:
+        if best_wheel(upstreams, target):
+            found[target.name] = Offer(offer.release, None)
+        elif pure and target.allows_python(pure.requires_python):
+            found[target.name] = Offer(offer.release, pure, is_from_source=True)
+    return found
+
+
+def releases_with_wheels(connection: Connection, project: ProjectReport) -> dict[str, Version]:
+    """By target, the release that an installer would take of those that need no compiler."""
+    releases = [] if project.is_withdrawn else releases_of(connection, project)
+    best = {target: coverage.best(releases) for target, coverage in coverage_of(connection, project).items()}
+    return {target: release.version for target, release in sorted(best.items()) if release}

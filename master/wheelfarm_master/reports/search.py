@@ -9,6 +9,7 @@ import math
 import re
 import string
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -61,21 +62,45 @@ _OPTION_WITH_VALUE = re.compile(
     r"\s+\S+"
 )
 _PIN = re.compile(r"(?:==?=?|@|\s)\s*(v?\d[\w.!+-]*)$")
+_LOCATION = re.compile(r"[^\s=]+(?:[?#]\S*)?")
+_FILENAME = re.compile(
+    r"(?<![^/\\])(?P<name>[\w.-]+?)-(?P<version>\d[\w.!+]*?)"
+    r"(?:(?:-[\w.]+){3,4}\.whl(?:\.metadata)?|\.(?:tar\.\w+|tgz|zip))$"
+)
+_PROJECT_PAGE = re.compile(r"/(?:project|simple|pypi|p)/(?P<name>[\w.-]+)(?:/(?P<version>\d[\w.!+-]*))?")
+_REPOSITORY = re.compile(r"[\w-]\.\w+[/:][\w.-]+/(?P<name>[\w.-]+?)(?:\.git)?(?:[/@]|$)")
 
 
 def parse_query(typed: str) -> Query:
-    """A name as people type or paste it: alone, with a version, as a requirement or in an install command."""
+    """A name as people type or paste it: alone, with a version, as a requirement or in an install command.
+
+    A wheel's or an sdist's filename will do too, and so will the address of a project or of a file.
+    """
     text = "".join(filter(str.isprintable, " ".join(typed[:MAX_QUERY_LENGTH].split()))).rstrip(".,?")
     if command := _COMMAND.search(text.lower()):
         words = _OPTION_WITH_VALUE.sub("", f" {text[command.end() :]}").split()
         # Of several requirements the first is taken, with any operator and version that follow it.
         arguments = " ".join(word for word in words if not word.startswith("-"))
         text = re.split(r"(?<=[\w'\"\]]) (?=['\"]?[A-Za-z])", arguments)[0]
+    if located := _located(text.strip("'\"`<>")):
+        return located
     text = re.sub(r"\[.*?\]|;.*|['\"`‘’“”()]", "", text).strip()  # noqa: RUF001
     name, version = re.split(r"[=<>~@^\[]|!=", text)[0], None
     if (pin := _PIN.search(text)) and name.strip() in (text, text[: pin.start()].strip()):
         name, version = text[: pin.start()], parse_version(pin[1])
     return Query(canonicalize_name("-".join(name.split())), version)
+
+
+def _located(text: str) -> Query | None:
+    """The project in a filename, a path or a URL. None for any other text."""
+    if not _LOCATION.fullmatch(text):
+        return None
+    path = unquote(re.split("[?#]", text)[0])
+    if found := _FILENAME.search(path) or _PROJECT_PAGE.search(path):
+        return Query(canonicalize_name(found["name"]), parse_version(found["version"] or ""))
+    if repository := _REPOSITORY.search(path):
+        return Query(canonicalize_name(repository["name"]))
+    return None
 
 
 def parse_version(text: str) -> Version | None:

@@ -11,9 +11,11 @@ from sqlalchemy import create_engine, func, insert, text, update
 from tests.support.browser import visitor
 from tests.support.pi_shell import printed_lines
 from tests.support.records import MISSING_HEADER, Records
-from wheelfarm_common.model.builds import BuildReport
+from tests.support.wheels import make_wheel
+from wheelfarm_common.model.builds import BuildReport, Diagnosis
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.db.tables import attempts, demand
+from wheelfarm_master.operations.refresh import refresh_project
 
 
 @pytest.fixture
@@ -109,7 +111,7 @@ def test_a_project_offers_the_release_that_an_installer_would_take(visit, record
 
 
 def test_a_project_says_for_each_system_why_it_has_no_wheel(visit, records):
-    records.wheel("pkg", "1.0")
+    records.wheel("pkg", "1.0", "cp311-cp311-linux_x86_64")
     records.build("pkg", "2.0", MISSING_HEADER)
     records.job("pkg", "2.0", target="bookworm-armv7l")
     records.job("pkg", "2.0", "skipped", note="Too large.", target="trixie-armv7l")
@@ -118,7 +120,7 @@ def test_a_project_says_for_each_system_why_it_has_no_wheel(visit, records):
         "The farm has no wheel of pkg",
         "There are wheels for bookworm-x86_64, which are not for this system.",
     )
-    assert read(visit("/project/pkg/"), ".no-wheel")[:5] == [
+    assert set(read(visit("/project/pkg/"), ".no-wheel")) >= {
         f"{lacks} 2.0 for bookworm-x86_64. The build of 2.0 failed. A system package is missing. "
         "These lines install 1.0.",
         f"{lacks} for bookworm-armv7l. The build of 2.0 is queued, so look again later. {others}",
@@ -126,9 +128,42 @@ def test_a_project_says_for_each_system_why_it_has_no_wheel(visit, records):
         f"{lacks} for bookworm-aarch64. Its build of 2.0 was withdrawn. {others}",
         f"{lacks} for trixie-aarch64. Nobody has asked it to build one for this system. "
         f"You can ask the farm's operator. {others}",
-    ]
+    }
     records.release("pkg", "2.0", upstream_yank="")
     assert "The build of 2.0 failed" in read(visit("/project/pkg/2.0/"), ".no-wheel")[0]
+
+
+def test_a_pure_release_is_shown_to_install_on_systems_that_were_never_built_for(
+    visit, records, upstream, tmp_path
+):
+    upstream.add("ours-1.0.tar.gz")
+    upstream.add(make_wheel(tmp_path, "theirs"))
+    for name in ("ours", "theirs"):
+        refresh_project(records.farm, name)
+    records.wheel("ours", requires_python="<3.13")
+    records.job("theirs", state="upstream")
+    for name, words in (("ours", "It is pure Python"), ("theirs", "Upstream's own wheel suits")):
+        page = visit(f"/project/{name}/")
+        assert f"install {name}==1.0 " in printed_lines(page.text, "bookworm-aarch64", "uv")
+        assert words in read(page, "[value=bookworm-aarch64] + label + .panel")[0]
+        assert "not for this system" not in page.text
+    assert "has no wheel" in read(visit("/project/ours/"), "[value=trixie-armv7l] + label + .panel")[0]
+
+
+def test_a_release_without_a_wheel_points_to_one_that_has(visit, records):
+    records.wheel("pkg", "1.0")
+    records.wheel("pkg", "1.1rc1")
+    records.build("pkg", "2.0", MISSING_HEADER)
+    assert "Release 1.0 has a wheel for this system." in read(visit("/project/pkg/2.0/"), ".no-wheel")[0]
+    missing = visit("/search", params={"q": "pkg-3.0-py3-none-any.whl"}).text
+    assert '<a href="/project/pkg/1.0/">pkg 1.0</a> has a wheel for bookworm-x86_64.' in missing
+
+
+def test_failures_of_unknown_cause_each_show_their_own_error(visit, records):
+    for name, error in (("a", "KeyError: 1"), ("b", "No frobs"), ("c", "No frobs")):
+        records.build(name, diagnosis=Diagnosis(Reason.UNKNOWN, error))
+    page = visit("/farm/")
+    assert read(page, ".cause summary, .cause summary + p") == ["c, b", "No frobs", "a", "KeyError: 1"]
 
 
 def test_upstreams_wheel_is_offered_with_the_packages_that_it_was_found_to_need(visit, records):

@@ -52,3 +52,9 @@ def test_a_huge_line_is_cut_short_and_keeps_its_one_number(new_log):
     first, second = build_logs.read_window(new_log("x" * 9000 + "\nnext\n"), 0, 1, growing=False).lines
     assert first.text == "x" * build_logs.MAX_LINE_BYTES + " …"
     assert (second.number, second.text) == (2, "next")
+
+
+def test_the_error_is_the_builds_own_line_and_only_else_the_farms_quote_of_it(new_log):
+    summary = "2026-01-02T03:04:05,678 wheelfarm: | fatal: no frob\n"
+    assert build_logs.error_line(new_log(f"one\nfatal: no frob\n{summary}"), ("fatal: no frob",)) == 2
+    assert build_logs.error_line(new_log(f"-Werror\ntwo\n{summary}"), ("fatal: no frob",)) == 3

@@ -36,6 +36,16 @@ from wheelfarm_master.reports.search import Query, parse_query
         ("uv pip install numpy == 1.2", "numpy", "1.2"),
         ("Poetry add “numpy”", "numpy", None),
         ("", "", None),
+        ("RPi.GPIO-0.7.1-1-cp311-cp311-linux_armv7l.whl", "rpi-gpio", "0.7.1"),
+        ("python-dateutil-2.9.0.post0.tar.gz", "python-dateutil", "2.9.0.post0"),
+        ("pip install ./wheels/web3-6.1-py3-none-any.whl", "web3", "6.1"),
+        ("https://index.example/f/ab/torch-2.1%2Bcpu-py3-none-any.whl#sha256=ab", "torch", "2.1+cpu"),
+        ("https://index.example/project/Flask-Login/", "flask-login", None),
+        ("index.example/project/numpy/1.2/#files", "numpy", "1.2"),
+        ("http://farm.example:8080/bookworm-armv7l/simple/numpy/", "numpy", None),
+        ("https://code.example/pallets/flask/tree/main?tab=readme", "flask", None),
+        ("pip install git+https://code.example/pallets/flask.git@main", "flask", None),
+        ("numpy@https://index.example/numpy-1.2.zip", "numpy", "1.2"),
     ],
 )
 def test_a_name_is_read_from_what_people_type_or_paste(typed, name, version):

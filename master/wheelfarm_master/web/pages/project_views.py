@@ -19,8 +19,10 @@ from wheelfarm_master.reports.projects import (
     Offer,
     ReleaseReport,
     coverage_of,
+    offers_without_a_build,
     project_grid,
     releases_of,
+    releases_with_wheels,
 )
 from wheelfarm_master.reports.sbom import MEDIA_TYPE, sbom_of
 from wheelfarm_master.reports.search import MAX_QUERY_LENGTH, parse_version, search_projects
@@ -45,13 +47,13 @@ class System:
     lacking: JobResult | None
 
 
-def _systems(context: RequestContext, project: str, grid: Grid) -> list[System]:
+def _systems(context: RequestContext, project: str, grid: Grid, offers: dict[str, Offer]) -> list[System]:
     """Every target has one, so that a visitor never takes another system's lines for want of their own."""
     descriptions = {target.name: describe_target(target) for target in context.targets}
     systems = []
-    for target in dict.fromkeys([*descriptions, *grid.offers]):
+    for target in dict.fromkeys([*descriptions, *offers]):
         lines = {}
-        if offer := grid.offers.get(target):
+        if offer := offers.get(target):
             packages = offer.runtime_packages
             lines = context.install_lines(target).install(f"{project}=={offer.release.version}", packages)
         systems.append(System(target, descriptions.get(target), offer, lines, grid.lacking.get(target)))
@@ -69,12 +71,14 @@ def project_page(context: RequestContext) -> Response:
             hits = search_projects(connection, query, settings.keep_deleted, thorough=False)
             return context.page("search.html", 404, query=query, hits=hits, missing=canonicalize_name(query))
         releases, path = releases_of(connection, project), f"/project/{project.name}/"
+        others = {}
         if version is not None:
+            others = releases_with_wheels(connection, project)
             wanted = parse_version(version)
             releases = [release for release in releases if release.version == wanted]
             if not releases:
                 return context.page(
-                    "no_release.html", 404, project=project, version=version[:MAX_QUERY_LENGTH]
+                    "no_release.html", 404, project=project, version=version[:MAX_QUERY_LENGTH], others=others
                 )
             version = str(releases[0].version)
             path += f"{version}/"
@@ -83,6 +87,8 @@ def project_page(context: RequestContext) -> Response:
                 context.root + quote(path, "/!+") + (f"?page={page}" if page > 1 else ""), 301
             )
         grid = project_grid(connection, project, releases, settings.default_target, page)
+        untried = [each for each in context.targets if each.name not in {*grid.offers, *grid.lacking}]
+        offers = grid.offers | offers_without_a_build(connection, project, grid.offers.values(), untried)
         damaged = damaged_filenames(connection, project.id)
         findings = findings_of(connection, project.name, [str(release.version) for release, _ in grid.rows])
     if page > grid.pages:
@@ -95,7 +101,8 @@ def project_page(context: RequestContext) -> Response:
         damaged=damaged,
         findings=findings,
         page=page,
-        systems=_systems(context, project.name, grid),
+        systems=_systems(context, project.name, grid, offers),
+        others=others,
         upstream_page=upstream_page(settings, project.name),
     )
 

@@ -16,8 +16,14 @@ document.addEventListener("change", ({ target: tab }) => {
   }
 });
 
-try {
-  for (const kind of ["target", "installer"]) show(kind, localStorage.getItem(`wheelfarm-${kind}`));
-} catch {
-  // As above.
+function showRemembered() {
+  try {
+    for (const kind of ["target", "installer"]) show(kind, localStorage.getItem(`wheelfarm-${kind}`));
+  } catch {
+    // As above.
+  }
 }
+
+showRemembered();
+// Back brings a page back as it was left, and the choice may have changed on a later one.
+addEventListener("pageshow", showRemembered);

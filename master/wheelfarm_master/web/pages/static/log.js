@@ -11,6 +11,14 @@ function centre(line) {
   log.scrollTop = line.offsetTop - log.clientHeight / 2;
 }
 
+function isInView(line) {
+  return line.offsetTop >= log.scrollTop && line.offsetTop < log.scrollTop + log.clientHeight;
+}
+
+function isAtEnd() {
+  return log.scrollHeight - log.scrollTop - log.clientHeight < 40;
+}
+
 function choose(event) {
   const link = event.target.closest("a[href*='#L']");
   const line = link && document.getElementById(link.hash.slice(1));
@@ -20,16 +28,15 @@ function choose(event) {
   log.querySelector(".chosen")?.classList.remove("chosen");
   line.classList.add("chosen");
   if (!log.contains(link)) {
-    log.scrollIntoView({ block: "nearest" });
-    log.focus();
+    log.focus({ preventScroll: true });
     centre(line);
+    line.scrollIntoView({ block: "center" });
   }
 }
 
 // Tab passes through the log in one stop, at a line that is in view, and the arrow keys move between lines.
 function firstLinkInView() {
   const chosen = log.querySelector(".chosen, :target");
-  const isInView = (line) => line.offsetTop >= log.scrollTop && line.offsetTop < log.scrollTop + log.clientHeight;
   const line = chosen && isInView(chosen) ? chosen : [...log.children].find(isInView);
   return line?.querySelector("a");
 }
@@ -39,6 +46,8 @@ function leaveOutOfTabOrder() {
 }
 
 function moveByKey(event) {
+  // The browser would glide to where the end was, and new lines may have moved it by then.
+  if (event.key === "End") log.scrollTop = log.scrollHeight;
   const line = event.target.closest(".log > div");
   const moves = line
     ? {
@@ -47,7 +56,7 @@ function moveByKey(event) {
         Home: log.querySelector("a"),
         End: log.querySelector("div:last-of-type > a"),
       }
-    : { Tab: !event.shiftKey && firstLinkInView() };
+    : { Tab: !event.shiftKey && firstLinkInView(), End: log };
   if (!moves[event.key]) return;
   event.preventDefault();
   moves[event.key].focus();
@@ -73,22 +82,48 @@ function showFirst() {
   }
 }
 
+// A visitor who follows the log's end gets the result. One who reads further up stays at that line.
+function reloadInPlace() {
+  const isFollowing = log?.dataset.offset && isAtEnd();
+  const line = log && !isFollowing && [...log.children].find(isInView);
+  if (line?.id) {
+    const place = { id: line.id, inLog: line.offsetTop - log.scrollTop, inWindow: line.getBoundingClientRect().top };
+    history.scrollRestoration = "manual";
+    history.replaceState(place, "", `?attempt=${log.dataset.attempt}&line=${line.id.slice(1)}`);
+  }
+  location.reload();
+}
+
+function returnToPlace() {
+  const place = history.state;
+  const line = place && document.getElementById(place.id);
+  if (!line) return false;
+  log.scrollTop = line.offsetTop - place.inLog;
+  scrollBy(0, line.getBoundingClientRect().top - place.inWindow);
+  history.replaceState(null, "");
+  addEventListener("pagehide", () => (history.scrollRestoration = "auto"), { once: true });
+  return true;
+}
+
 // The server has escaped the lines, with the template that made the first ones.
 function append(html) {
-  const isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
+  const wasAtEnd = isAtEnd();
   log.insertAdjacentHTML("beforeend", html);
   leaveOutOfTabOrder();
+  if (!wasAtEnd) return;
   for (let extra = log.childElementCount - MAX_LINES; extra > 0; extra--) log.firstElementChild.remove();
-  if (isAtEnd) log.scrollTop = log.scrollHeight;
+  log.scrollTop = log.scrollHeight;
 }
 
 // Resolves to whether there is more to fetch at once.
 async function catchUp() {
-  const query = log?.dataset.offset ? new URLSearchParams({ ...log.dataset }) : "";
+  // Old lines make room for new ones, but never while somebody reads them.
+  const hasRoom = log?.dataset.offset && (isAtEnd() || log.childElementCount < MAX_LINES);
+  const query = hasRoom ? new URLSearchParams({ ...log.dataset }) : "";
   const news = await fetchNews(`live?${query}`, (response) => response.json());
   if (!news) return false;
   if (news.phase !== phase) {
-    location.reload();
+    reloadInPlace();
     return new Promise(() => {});
   }
   const stage = document.getElementById("stage");
@@ -108,7 +143,7 @@ if (log) {
     fitToWindow();
     addEventListener("resize", fitToWindow);
   }
-  showFirst();
+  if (!returnToPlace()) showFirst();
 }
 while (phase) {
   const hasMore = await catchUp();
