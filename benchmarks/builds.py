@@ -26,7 +26,7 @@ from wheelfarm_common.protocol.tasks import BuildTask
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.environments import PIP_PREFIX
 from wheelfarm_slave.building.installation import site_packages
-from wheelfarm_slave.building.pip_run import linker_flags
+from wheelfarm_slave.building.wrappers import alignment_flags
 from wheelfarm_slave.device import network_access
 from wheelfarm_slave.pipeline import run_task
 from wheelfarm_slave.sandbox.isolation import Mount
@@ -77,7 +77,7 @@ def farm_build(order, slot):
 def plain_build(order, slot):
     """The same for pip alone."""
     mounts, environment = network_access()
-    environment |= {"PIP_INDEX_URL": order.upstream, **linker_flags(order.target, {})}
+    environment |= {"PIP_INDEX_URL": order.upstream, "LDFLAGS": " ".join(alignment_flags(order.target))}
     pip = ["/usr/bin/python3", f"{site_packages(PIP_PREFIX, order.target)}/pip"]
     arguments = [
         "wheel",

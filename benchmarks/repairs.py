@@ -29,7 +29,7 @@ from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_common.protocol.tasks import BuildTask
 from wheelfarm_master.config.loading import load_settings
 from wheelfarm_slave.pipeline import run_task
-from wheelfarm_slave.repair.changes import Change, describe
+from wheelfarm_slave.repair.changes import describe
 
 
 class Run:
@@ -93,7 +93,7 @@ class Run:
             result, notes = "failed", [f"{report.diagnosis.reason}: {report.diagnosis.summary}"]
         else:
             result = "repaired" if repairs and report.learned else "bare"
-            notes = [describe(Change.from_recipe(report.learned)), *report.warnings]
+            notes = [describe(report.learned), *report.warnings]
             notes += [f"runs with {name}" for name in report.wheels[0].runtime_packages]
         notes += ["upstream has a wheel"] if has_wheel else []
         seconds = time.monotonic() - started

@@ -16,6 +16,7 @@ from wheelfarm_slave.building.slot import Slot
 from wheelfarm_slave.building.source import keep_sdist
 from wheelfarm_slave.repair.changes import whole_recipe
 from wheelfarm_slave.repair.given_wheels import examine_first
+from wheelfarm_slave.repair.next_try import first_step
 from wheelfarm_slave.repair.planning import Plan
 from wheelfarm_slave.sandbox.host_programs import writing_to
 from wheelfarm_slave.tasks.build import build_source
@@ -61,4 +62,4 @@ def prefetch(task: Task, slot: Slot) -> None:
         closing(Downloads(order.upstream)) as downloads,
     ):
         keep_sdist(order, downloads, attempt.roots.cache)
-        attempt.prepare(whole_recipe(order, Plan(attempt, attempt.sdist()).start.fullest))
+        attempt.prepare(whole_recipe(attempt.order, first_step(Plan(attempt, attempt.sdist()).start).change))

@@ -79,9 +79,9 @@ class _RecordingTries(Tries):
         super().__init__(attempt, *others)
         self._log, self._sections = attempt.log, sections
 
-    def build(self, change):
-        start = self._log.position
-        built = super().build(change)
+    def build(self, step):
+        start, change = self._log.position, step.change
+        built = super().build(step)
         outcome = self.verify(built) if isinstance(built, Unverified) else built
         lines = _trimmed(self._log.read(start, self._log.position))
         if outcome.is_success and not outcome.warnings:
@@ -99,13 +99,16 @@ class _RecordingTries(Tries):
 
 
 class _ReplayedTries:
-    def __init__(self, attempt, project):
+    def __init__(self, attempt, announce, project):
+        self._announce = announce
         self._attempt, self._project, self._numbers = attempt, project, itertools.count(1)
         parts = _HEADING.split((RECORDINGS / f"{project}.txt").read_text())[1:]
         self._tries = {parts[at + 1]: (parts[at], parts[at + 2]) for at in range(0, len(parts), 3)}
 
-    def build(self, change):
-        attempt, wanted = self._attempt, describe(change) or "nothing"
+    def build(self, step):
+        attempt, wanted = self._attempt, describe(step.change) or "nothing"
+        if step.sentence:
+            self._announce(step.sentence)
         assert wanted in self._tries, (
             f"No try with {wanted} is recorded. If it is right, run: python -m {__name__} {self._project}"
         )
@@ -124,7 +127,9 @@ class _ReplayedTries:
 
 
 def replay(builder, project):
-    with mock.patch.object(build_task, "Tries", lambda attempt, *_: _ReplayedTries(attempt, project)):
+    with mock.patch.object(
+        build_task, "Tries", lambda attempt, _, announce: _ReplayedTries(attempt, announce, project)
+    ):
         return builder(project)
 
 

@@ -56,7 +56,7 @@ class Bench:
     def build(self, order, recipe=None, slot=None, **options):
         slot = slot or self.slot()
         with Attempt(order, slot) as attempt:
-            trial = attempt.try_build(recipe or Recipe(), **options)
+            trial = attempt.try_build((recipe or Recipe()).with_variables_read(), **options)
         return Result(trial, slot.log.read_text())
 
 

@@ -43,7 +43,7 @@ class Finding:
     @property
     def key(self) -> tuple[str, str]:
         """Equal for the same trouble in two tries, whose temporary folders differ."""
-        return self.rule.name, re.sub(r"/\S*(?:tmp|pip-)\S*", "", self.subject or "")
+        return self.rule.name, re.sub(r"/\S*(?:tmp|pip-)\S*", "", self.subject or "") + self.found
 
     @property
     def diagnosis(self) -> Diagnosis:

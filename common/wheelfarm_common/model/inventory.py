@@ -35,6 +35,8 @@ class Library:
     """The one that had the static archive."""
     source_version: str | None = None
     """The source package's version, where it is not the package's."""
+    suite: str | None = None
+    """The later Debian release from whose source package the farm built it. None for the target's own."""
 
     @property
     def is_inside(self) -> bool:

@@ -1,9 +1,11 @@
 """A recipe: what a build needs beyond its sdist. Repairs find one, and an operator can write one."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from packaging.requirements import InvalidRequirement, Requirement
+
+from wheelfarm_common.model.build_options import BuildOptions, as_variables, read_variables
 
 DEBIAN_PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]{1,127}")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -53,9 +55,10 @@ class Recipe:
     """Python source that must succeed with the wheel, on a system like a fresh device."""
     bundle_libraries: bool | None = None
     """None leaves it to the farm's setting."""
+    options: BuildOptions = field(default_factory=BuildOptions)
 
     def __post_init__(self) -> None:
-        check_debian_packages(self.debian_packages + self.runtime_packages)
+        check_debian_packages((*self.debian_packages, *self.runtime_packages, *self.options.newer_libraries))
         for name in self.config_settings:
             if not name or "=" in name:
                 raise ValueError(f"{name!r} can't be a key of config_settings")
@@ -85,4 +88,25 @@ class Recipe:
             bundle_libraries=self.bundle_libraries
             if other.bundle_libraries is None
             else other.bundle_libraries,
+            options=self.options | other.options,
         )
+
+    def with_variables_read(self) -> "Recipe":
+        """With typed options in place of the variables that are instructions to the slave."""
+        options, environment = read_variables(self.environment)
+        return replace(self, environment=environment, options=self.options | options)
+
+    def with_meson_options_set(self) -> "Recipe":
+        """With meson's options among the backend's settings, before those that are there."""
+        if not self.options.meson_options:
+            return self
+        arguments = (*self.options.meson_options, *self.config_settings.get("setup-args", ()))
+        settings = self.config_settings | {"setup-args": arguments}
+        return replace(self, config_settings=settings, options=replace(self.options, meson_options=()))
+
+    def as_written(self) -> "Recipe":
+        """In the terms of a recipe file."""
+        variables, options = as_variables(self.options)
+        return replace(
+            self, environment=variables | self.environment, options=options
+        ).with_meson_options_set()

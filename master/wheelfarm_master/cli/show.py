@@ -65,7 +65,13 @@ def _toml(recipe: WrittenRecipe) -> list[str]:
             if isinstance(value, dict)
             else {key: value}
         )
-    return [f"  {key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()]
+    return [f"  {key} = {_toml_value(value)}" for key, value in keys.items()]
+
+
+def _toml_value(value: object) -> str:
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{json.dumps(key)} = {_toml_value(each)}' for key, each in value.items())} }}"
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _print_recipes(title: str, jobs: list[MatchedJob], recipes: list[WrittenRecipe]) -> None:
@@ -112,7 +118,7 @@ def show(spec: str, targets: tuple[str, ...], as_json: bool) -> int:
             target: learned_recipes(connection, wanted.name, target)
             for target in {job.target for job in jobs}
         }
-    learned = [WrittenRecipe(recipe_for(str(job.version), taught[job.target])) for job in jobs]
+    learned = [WrittenRecipe(recipe_for(str(job.version), taught[job.target]).as_written()) for job in jobs]
     shipped, written = (
         [recipe_in_effect(sections, str(job.version), job.target) for job in jobs]
         for sections in (

@@ -22,6 +22,8 @@ from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.config.targets import unknown_target_remedy
 
 KEYS = ("versions", "targets", *(field.name for field in dataclasses.fields(Recipe)))
+# The other options are written as variables.
+_OPTIONS = ("links", "newer_libraries")
 MAX_RECIPE_BYTES = 64 * 1024
 MAX_PATCH_BYTES = 512 * 1024
 """They travel in the order, which must fit in one message."""
@@ -125,6 +127,8 @@ def read_sections(file: Path, settings: Settings) -> list[Section]:
 
 def _section(table: dict[str, Any], file: Path, settings: Settings) -> Section:
     refuse_unknown_keys(table, KEYS, str(file))
+    if isinstance(options := table.get("options"), dict):
+        refuse_unknown_keys(options, _OPTIONS, f"options in {file}")
     try:
         table = _as_record(table, file)
         from_json(Recipe, table)
@@ -192,6 +196,8 @@ class WrittenRecipe:
         """The keys that are set, as JSON values."""
         defaults = to_json(Recipe())
         keys = {key: value for key, value in to_json(self.recipe).items() if value != defaults.get(key)}
+        if options := keys.get("options"):
+            keys["options"] = {name: value for name, value in options.items() if value not in (None, [], {})}
         return keys | {"period_tools": False} if self.forbids_period_tools else keys
 
     @property

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from wheelfarm_common import __version__
+from wheelfarm_common.model.build_options import BuildOptions
 from wheelfarm_common.model.builds import BuildOrder, GivenWheel
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.text import one_line
@@ -18,9 +19,10 @@ from wheelfarm_slave.building.downloads import Downloads
 from wheelfarm_slave.building.environments import Environment, Environments
 from wheelfarm_slave.building.errors import InvalidBuildSystemError
 from wheelfarm_slave.building.native_build import NativeBuild
+from wheelfarm_slave.building.newer_libraries import NewerLibraries, NewerLibrary
 from wheelfarm_slave.building.own_sources import fetch_snapshot, project_in
 from wheelfarm_slave.building.patches import patch_sdist
-from wheelfarm_slave.building.pip_run import PipRun, build_variables
+from wheelfarm_slave.building.pip_run import PipRun, build_variables, job_count
 from wheelfarm_slave.building.python_archive import fetch_python
 from wheelfarm_slave.building.resolution import BuildRequirements
 from wheelfarm_slave.building.slot import Slot
@@ -40,6 +42,25 @@ MAX_REQUIREMENT_ROUNDS = 5
 
 
 @dataclass(frozen=True)
+class Inputs:
+    """All that can differ between two tries of one source, as the sandbox gets it."""
+
+    debian_packages: dict[str, str]
+    build_requirements: dict[str, str]
+    native_tools: tuple[str, ...]
+    variables: dict[str, str]
+    options: BuildOptions
+
+    @property
+    def pins(self) -> tuple[str, ...]:
+        return tuple(f"{name}=={version}" for name, version in self.build_requirements.items())
+
+    @property
+    def added(self) -> tuple[str, ...]:
+        return tuple(f"{name}={version}" for name, version in self.debian_packages.items())
+
+
+@dataclass(frozen=True)
 class PipResult:
     """The outcome of one try."""
 
@@ -49,10 +70,16 @@ class PipResult:
     log_end: int
     exit_status: int
     exceeded: Exceeded | None
-    build_requirements: tuple[str, ...]
-    debian_packages: tuple[str, ...]
+    inputs: Inputs
     timings: dict[str, float]
-    used_native_tools: bool = False
+
+    @property
+    def build_requirements(self) -> tuple[str, ...]:
+        return self.inputs.pins
+
+    @property
+    def debian_packages(self) -> tuple[str, ...]:
+        return self.inputs.added
 
 
 @dataclass(frozen=True)
@@ -62,13 +89,14 @@ class Preparation:
     needed: BuildRequirements
     environment: Environment
     toolbox: Toolbox
+    inputs: Inputs
 
 
 class Attempt:
     """Use it in a `with` block. What it takes from the cache can't be evicted until that ends."""
 
     def __init__(self, order: BuildOrder, slot: Slot, *, metadata_only: bool = False) -> None:
-        self.order = order
+        self.order = replace(order, recipe=order.recipe.with_variables_read())
         self._metadata_only = metadata_only
         self.slot = slot
         self.timings: dict[str, float] = {}
@@ -88,7 +116,11 @@ class Attempt:
         self.roots = Roots(
             order.target, cache, self._announce, partial(fetch_python, self._downloads, slot.farm)
         )
-        self._native = NativeBuild(self.roots, self._downloads)
+        self.native = NativeBuild(self.roots, self._downloads)
+        # Like a root, a library is made once for many jobs. So it has a whole build's time to itself.
+        self._newer_libraries = NewerLibraries(
+            self.roots, self.limits(), job_count(slot, BuildOptions()), self.log.note
+        )
         self.environments = Environments(self.roots, order.upstream, self._downloads, slot.farm)
 
     def __enter__(self) -> "Attempt":
@@ -150,6 +182,17 @@ class Attempt:
         with self._stage("environment", is_charged=False):
             return self.environments.prepare(needed)
 
+    def newer_libraries(self, recipe: Recipe) -> list[NewerLibrary]:
+        with self._stage("root", is_charged=False):
+            return self._newer_libraries.of(recipe.options.newer_libraries)
+
+    def debian_packages(self, recipe: Recipe) -> tuple[str, ...]:
+        """The recipe's, and those that its newer libraries rest on."""
+        below = [
+            name for each in self.newer_libraries(recipe) for name in (each.package, *each.debian_packages)
+        ]
+        return tuple(dict.fromkeys([*recipe.debian_packages, *below]))
+
     def prepare(self, recipe: Recipe, provided: Collection[str] = ()) -> Preparation:
         """Bring all that a try needs into the cache, without running any of the package's code."""
         source = self.sdist()
@@ -165,10 +208,17 @@ class Attempt:
         with self._stage("environment", is_charged=False):
             environment = self.environments.prepare(needed)
             pip = self.environments.pip()
+        packages = self.debian_packages(recipe)
+        on_top = [pip, *(each.layer for each in self.newer_libraries(recipe))]
         with self._stage("root", is_charged=False):
-            root = self.roots.build([*recipe.debian_packages, *environment.runtime_packages])
-            toolbox = self._native.toolbox(root, environment, recipe.environment)
-        return Preparation(needed, environment, replace(toolbox, root=toolbox.root.with_layers(pip)))
+            root = self.roots.build([*packages, *environment.runtime_packages])
+            toolbox = self.native.toolbox(root, environment, recipe.options)
+        options = replace(recipe.options, jobs=job_count(self.slot, recipe.options), native_tools=None)
+        inputs = Inputs(
+            dict(root.added), dict(environment.versions), toolbox.native, recipe.environment, options
+        )
+        toolbox = replace(toolbox, root=toolbox.root.with_layers(*on_top))
+        return Preparation(needed, environment, toolbox, inputs)
 
     def try_build(
         self, recipe: Recipe, *, provided: Collection[str] = (), mounts: Sequence[Mount] = ()
@@ -183,16 +233,15 @@ class Attempt:
                 self.slot.workspace / f"try-{self._runs}",
                 self.order,
                 self.sdist(),
-                recipe.config_settings,
+                recipe,
+                job_count(self.slot, recipe.options),
                 self._metadata_only,
             )
-            pins = tuple(f"{name}=={version}" for name, version in prepared.environment.versions.items())
-            added = tuple(f"{name}={version}" for name, version in prepared.toolbox.root.added.items())
-            self._describe(run, prepared.toolbox, pins, added)
+            self._describe(run, prepared.toolbox, prepared.inputs.pins, prepared.inputs.added)
             start = self.log.position
-            ending = self._run_pip(run, prepared, recipe, mounts)
+            ending = self._run_pip(run, prepared, mounts)
             wanted = () if ending.exceeded else run.wanted_requirements()
-            restart = None if ending.exceeded else self._native.heed_stop_request(run.folder / "build")
+            restart = None if ending.exceeded else self.native.heed_stop_request(run.folder / "build")
             remove_tree(run.folder / "build")
             if restart:
                 self.log.note(restart)
@@ -200,9 +249,9 @@ class Attempt:
             if not wanted:
                 wheels = run.wheels() if ending == CommandResult(0) else ()
                 timings = {stage: total - before.get(stage, 0) for stage, total in self.timings.items()}
-                end, is_native = self.log.position, bool(prepared.toolbox.native)
+                end = self.log.position
                 return PipResult(
-                    wheels, start, end, ending.exit_status, ending.exceeded, pins, added, timings, is_native
+                    wheels, start, end, ending.exit_status, ending.exceeded, prepared.inputs, timings
                 )
             self.log.note(f"the backend also asks for: {one_line(', '.join(wanted))}")
             self._dynamic_requirements += wanted
@@ -219,17 +268,18 @@ class Attempt:
             self.log.note(toolbox.remark)
         self.log.note(f"running: pip {shlex.join(run.arguments())}")
 
-    def _run_pip(
-        self, run: PipRun, prepared: Preparation, recipe: Recipe, mounts: Sequence[Mount]
-    ) -> CommandResult:
+    def _run_pip(self, run: PipRun, prepared: Preparation, mounts: Sequence[Mount]) -> CommandResult:
         self.slot.farm.progress("building")
         workspace = self.slot.workspace
         with writing_to(workspace):
             own = run.prepare(
-                workspace / "compiled", prepared.needed.requirements, prepared.environment.versions
+                prepared.toolbox.root,
+                workspace / "compiled",
+                prepared.needed.requirements,
+                prepared.environment.versions,
             )
-            run.wrap_programs(prepared.toolbox.root, recipe.environment)
-        variables = CARGO_VARIABLES | self._native.variables(prepared.toolbox) | recipe.environment
+        variables = CARGO_VARIABLES | self.native.variables(prepared.toolbox)
+        recipe = Recipe(environment=variables) | run.recipe
         counter = StepCounter(self.log.write, self.slot.farm.progress)
         with self._stage("build", is_charged=True):
             ending = runner.run(
@@ -237,7 +287,7 @@ class Attempt:
                 run.command(prepared.toolbox.python),
                 output=counter.write,
                 mounts=[*own, *mounts],
-                environment=build_variables(self.slot, self.order.target, run.source, variables),
+                environment=build_variables(self.order.target, run.source, recipe, run.jobs),
                 directory="/build",
                 limits=self.limits(),
                 scratch=workspace,

@@ -48,3 +48,11 @@ class NoWheelError(BuildError):
             "Build that first.",
         )
         self.requirements = tuple(requirements)
+
+
+class NewerLibraryError(BuildError):
+    def __init__(self, package: str, suite: str, why: str) -> None:
+        super().__init__(
+            f"{suite}'s {package.removesuffix('-dev')} can't be built for this target: {why}",
+            f"Use a target of {suite}, or a release that needs no newer library.",
+        )

@@ -2,7 +2,6 @@
 
 import filecmp
 import tempfile
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from wheelfarm_common.model.build_options import BuildOptions
 from wheelfarm_common.model.text import one_line
 from wheelfarm_slave.building.candidates import Candidate, upstream_candidates
 from wheelfarm_slave.building.downloads import Downloads
@@ -39,9 +39,9 @@ class NativeBuild:
         self._downloads = downloads
         self._emulated: set[str] = set()
 
-    def toolbox(self, root: Root, environment: Environment, variables: Mapping[str, str]) -> Toolbox:
+    def toolbox(self, root: Root, environment: Environment, options: BuildOptions) -> Toolbox:
         """The root with the native tools and the environment's wheels on top."""
-        toolbox = with_native_tools(self._roots, root, variables, self._emulated)
+        toolbox = self.without_wheels(root, options)
         root, native = toolbox.root.with_layers(*environment.layers), list(toolbox.native)
         usable = {*_TOOLS_WITH_PROGRAMS} if SHELL in native else set()
         usable |= {*_TOOLS_WITH_MODULES} if PYTHON in native else set()
@@ -50,6 +50,11 @@ class NativeBuild:
                 root = root.with_layers(parts)
                 native.append(wheel.project)
         return replace(toolbox, root=root, native=tuple(dict.fromkeys(native)))
+
+    def without_wheels(self, root: Root, options: BuildOptions) -> Toolbox:
+        if options.native_tools is False:
+            return Toolbox(root)
+        return with_native_tools(self._roots, root, {}, self._emulated)
 
     def variables(self, toolbox: Toolbox) -> dict[str, str]:
         # A try without native tools must not be handed what they compiled.

@@ -7,31 +7,29 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from wheelfarm_common.model.build_options import BuildOptions, tool_variables
 from wheelfarm_common.model.builds import MAX_WHEELS_PER_BUILD, BuildOrder
 from wheelfarm_common.model.errors import InvalidWheelError
+from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.wheels.source_archives import MAX_READ_BYTES
+from wheelfarm_slave.building import fake_pi
 from wheelfarm_slave.building.environments import PIP_PREFIX
 from wheelfarm_slave.building.installation import site_packages
 from wheelfarm_slave.building.own_sources import drop_direct_references, pip_command, report_mount
 from wheelfarm_slave.building.slot import Slot
 from wheelfarm_slave.building.source import Source, requirement_list
+from wheelfarm_slave.building.wrappers import SCRIPTS, alignment_flags, write_wrappers
 from wheelfarm_slave.sandbox.isolation import SEARCH_PATH, Mount
 from wheelfarm_slave.sandbox.root import ENVIRONMENT, Root
 
 SOURCE_FOLDER = "/build/source"
 MEMORY_MB_PER_JOB = 700
-_INSIDE = Path(__file__).with_name("inside")
-_PROGRAMS = "/opt/wheelfarm"
+_SHIMS = Mount(Path(__file__).with_name("shims"), "/opt/shims")
 _PLAN = "/build/farm/plan.json"
 _WRAPPERS = "/build/farm/bin"
-_NINJA = "/usr/bin/ninja"
 _WANTED = "wanted.json"
-_ALIGNMENT = "-Wl,-z,max-page-size=16384"
-_ALIGNING_LINKER = "aligning-gcc"
-_CARGO_LINKERS = [f"CARGO_TARGET_{name}_UNKNOWN_LINUX_GNUEABIHF_LINKER" for name in ("ARM", "ARMV7")]
-_FLAG_VARIABLES = ("WHEELFARM_DROP_FLAGS", "WHEELFARM_LAST_FLAGS")
 _JOB_VARIABLES = ("CMAKE_BUILD_PARALLEL_LEVEL", "CARGO_BUILD_JOBS", "NPY_NUM_BUILD_JOBS", "MAX_JOBS")
 
 
@@ -54,12 +52,23 @@ def pip_arguments(order: BuildOrder, source: Source, metadata_only: bool) -> lis
     ]
 
 
-def build_variables(slot: Slot, target: Target, source: Source, recipe: Mapping[str, str]) -> dict[str, str]:
-    """A build's environment. The recipe's variables come last, and its WHEELFARM_JOBS sets every count."""
-    asked = recipe.get("WHEELFARM_JOBS", "")
-    jobs = str(
-        max(1, int(asked) if asked.isdecimal() else min(slot.cores, slot.memory_mb // MEMORY_MB_PER_JOB))
-    )
+def job_count(slot: Slot, options: BuildOptions) -> int:
+    return options.jobs or max(1, min(slot.cores, slot.memory_mb // MEMORY_MB_PER_JOB))
+
+
+def build_variables(target: Target, source: Source, recipe: Recipe, jobs: int) -> dict[str, str]:
+    """A build's environment. The recipe's variables come last, and its options' folders after its own."""
+    variables, options = dict(recipe.environment), recipe.options
+    # The compiler's wrapper has this flag too, but a build may call a compiler by its whole path.
+    if alignment := alignment_flags(target):
+        variables["LDFLAGS"] = " ".join([*alignment, variables.get("LDFLAGS", "")]).strip()
+    for name, folders in (
+        ("CPATH", options.include_folders),
+        ("LIBRARY_PATH", options.library_folders),
+        ("PKG_CONFIG_PATH", options.pkg_config_folders),
+    ):
+        if folders:
+            variables[name] = ":".join(filter(None, [variables.get(name), *folders]))
     return {
         "PATH": f"{_WRAPPERS}:{SEARCH_PATH}",
         "TMPDIR": "/build/tmp",
@@ -72,20 +81,10 @@ def build_variables(slot: Slot, target: Target, source: Source, recipe: Mapping[
         "CCACHE_NODIRECT": "1",
         "CCACHE_NOSTATS": "1",
         "MAKEFLAGS": f"-j{jobs}",
-        **dict.fromkeys(_JOB_VARIABLES, jobs),
-        **recipe,
-        **linker_flags(target, recipe),
-        "WHEELFARM_JOBS": jobs,
+        **dict.fromkeys(_JOB_VARIABLES, str(jobs)),
+        **tool_variables(options),
+        **variables,
     }
-
-
-def linker_flags(target: Target, recipe: Mapping[str, str]) -> dict[str, str]:
-    """Some linkers for 32-bit ARM align segments to 4 KiB, and a Pi 5 has pages of 16 KiB."""
-    if target.machine.debian != "armhf":
-        return {}
-    # Cargo reads no LDFLAGS, and a backend's RUSTFLAGS would replace ours.
-    linkers = {name: recipe.get(name, f"{_WRAPPERS}/{_ALIGNING_LINKER}") for name in _CARGO_LINKERS}
-    return {"LDFLAGS": f"{_ALIGNMENT} {recipe.get('LDFLAGS', '')}".strip(), **linkers}
 
 
 @dataclass(frozen=True)
@@ -94,15 +93,17 @@ class PipRun:
     """A new folder for this run alone."""
     order: BuildOrder
     source: Source
-    config_settings: Mapping[str, Sequence[str]]
+    recipe: Recipe
+    jobs: int
     metadata_only: bool
     """Whether pip stops once it has the metadata, and writes that as a report."""
 
     def prepare(
-        self, compiled: Path, requirements: Sequence[str], versions: Mapping[str, str]
+        self, root: Root, compiled: Path, requirements: Sequence[str], versions: Mapping[str, str]
     ) -> list[Mount]:
         for path in (self.folder / "build/farm", self.folder / "build/tmp", self.folder / "wheels", compiled):
             path.mkdir(parents=True, exist_ok=True)
+        write_wrappers(self.folder / _WRAPPERS[1:], root, self.recipe.options, self.jobs)
         system, snapshot = self.source.build_system, self.order.sdist.snapshot
         subdirectory = PurePosixPath(snapshot.subdirectory if snapshot else "")
         plan = {
@@ -111,8 +112,10 @@ class PipRun:
             "backend": None if system.backend_path else system.backend.partition(":")[0],
             "requirements": requirements,
             "versions": versions,
-            "config_settings": {k: v[0] if len(v) == 1 else v for k, v in self.config_settings.items()}
+            "config_settings": {k: v[0] if len(v) == 1 else v for k, v in self._config_settings.items()}
             or None,
+            "jobs": self.jobs,
+            "links": self.recipe.options.links,
             "tree": SOURCE_FOLDER,
             "depth": len(subdirectory.parts),
             "source": str(SOURCE_FOLDER / subdirectory),
@@ -121,38 +124,29 @@ class PipRun:
         }
         (self.folder / _PLAN[1:]).write_text(json.dumps(plan))
         return [
-            Mount(_INSIDE, _PROGRAMS),
+            SCRIPTS,
+            _SHIMS,
             Mount(self.source.path.parent, "/sdist"),
             Mount(self.folder / "build", "/build", writable=True),
             Mount(self.folder / "wheels", "/wheels", writable=True),
             Mount(compiled, "/compiled", writable=True),
             *([report_mount(self.folder.parent)] if self.metadata_only else []),
+            *(fake_pi.mounts(self.folder.parent / "fake-pi") if self.recipe.options.as_pi else []),
         ]
 
-    def wrap_programs(self, root: Root, variables: Mapping[str, str]) -> None:
-        """Put ccache before the compilers, and a bound on ninja, which takes its jobs from no variable."""
-        wrappers, triplet = self.folder / _WRAPPERS[1:], root.target.machine.triplet
-        wrappers.mkdir()
-        for compiler in ("cc", "c++", "gcc", "g++", f"{triplet}-gcc", f"{triplet}-g++"):
-            if variables.keys().isdisjoint(_FLAG_VARIABLES):
-                (wrappers / compiler).symlink_to("/usr/bin/ccache")
-            else:
-                _write_script(wrappers / compiler, (_INSIDE / "edit_flags.sh").read_text())
-        _write_script(wrappers / _ALIGNING_LINKER, f'#!/bin/sh\nexec gcc {_ALIGNMENT} "$@"\n')
-        if variables.get("WHEELFARM_LENIENT_PATCH") == "1":
-            _write_script(wrappers / "patch", (_INSIDE / "lenient_patch.sh").read_text())
-        if root.resolve(_NINJA):
-            _write_script(wrappers / "ninja", f'#!/bin/sh\nexec {_NINJA} -j "${{WHEELFARM_JOBS:-1}}" "$@"\n')
+    @property
+    def _config_settings(self) -> Mapping[str, Sequence[str]]:
+        return self.recipe.with_meson_options_set().config_settings
 
     def arguments(self) -> list[str]:
-        settings = [f"{key}={value}" for key, values in self.config_settings.items() for value in values]
+        settings = [f"{key}={value}" for key, values in self._config_settings.items() for value in values]
         return [
             *pip_arguments(self.order, self.source, self.metadata_only),
             *(f"--config-settings={each}" for each in settings),
         ]
 
     def command(self, python: str) -> list[str]:
-        return [python, "-IS", f"{_PROGRAMS}/run_pip.py", _PLAN, *self.arguments()]
+        return [python, "-IS", f"{SCRIPTS.destination}/run_pip.py", _PLAN, *self.arguments()]
 
     def wanted_requirements(self) -> tuple[str, ...]:
         """What the backend asked for, if the run stopped for lack of it."""
@@ -186,8 +180,3 @@ class PipRun:
             for wheel in found:
                 drop_direct_references(wheel, snapshot.served, self.folder)
         return tuple(sorted(found))
-
-
-def _write_script(path: Path, text: str) -> None:
-    path.write_text(text)
-    path.chmod(0o755)

@@ -8,26 +8,26 @@ import functools
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_slave.debian.contents import FileIndex, matching_lines
-from wheelfarm_slave.debian.relations import first_choices, read_stanzas, source_of
+from wheelfarm_slave.debian.relations import first_choices, read_stanzas, source_of, upstream_version
 from wheelfarm_slave.roots.apt import ArchiveError, archive_key
 from wheelfarm_slave.roots.cache import cache_key
 from wheelfarm_slave.roots.target_roots import Roots
 
 _TABLE = "projects.json"
-_VERSION = 3
+_VERSION = 4
 _RETRY_SECONDS = 3600
 _METADATA = re.compile(
     r"\nusr/lib/python3/dist-packages/([^/\s-]+)(?:-[^/\s]*)?\.(?:dist|egg)-info(?:/METADATA|/PKG-INFO)?"
     r"[ \t]+(\S+)(?=\n)"
 )
-_FIELDS = ("Package", "Source", "Depends", "Provides", "Build-Depends", "Build-Depends-Arch")
+_FIELDS = ("Package", "Source", "Version", "Depends", "Provides", "Build-Depends", "Build-Depends-Arch")
 _OTHER_LANGUAGES = ("librust", "libghc", "golang", "python", "libpython")
 _LIBRARY = re.compile(
     r"(?:lib(?!js-|python|c6|gcc|stdc|atomic|gomp)|zlib)(?!.*-(?:dev|bin|data|common|tools)$)"
@@ -48,6 +48,8 @@ class Library:
     """The packages that hold its headers, since `development` may only depend on them."""
     is_indirect: bool = False
     """Used by a C library that is built from the same source, and perhaps not by the Python project."""
+    is_split_off: bool = False
+    """Used by a part of the project that Debian packages apart, as python3-gi-cairo is of PyGObject."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Packaging:
     """The library packages that it depends on. A pure wrapper opens these."""
     companions: tuple[str, ...] = ()
     """What it depends on besides libraries and Python, such as a program or a library's plug-ins."""
+    version: str = ""
+    """The project's release that Debian packages."""
 
 
 def debian_packaging(roots: Roots, project: str) -> Packaging | None:
@@ -103,6 +107,7 @@ class Archive:
     def __init__(self, binaries: Iterable[Mapping[str, str]], sources: Iterable[Mapping[str, str]]) -> None:
         self._depends: dict[str, list[str]] = {}
         self._source: dict[str, str] = {}
+        self._versions: dict[str, str] = {}
         self._providers: dict[str, str] = {}
         self._development: dict[str, list[str]] = {}
         for stanza in binaries:
@@ -115,6 +120,7 @@ class Archive:
             ):
                 self._depends[name] = first_choices(stanza.get("Depends", ""))
                 self._source[name] = source_of(stanza)
+                self._versions[name] = stanza.get("Version", "")
             if is_development:
                 self._development.setdefault(self._source[name], []).append(name)
                 self._providers |= dict.fromkeys(first_choices(stanza.get("Provides", "")), name)
@@ -140,9 +146,18 @@ class Archive:
         for package in self._depends:
             if package.startswith("python3-") and package not in known:
                 packages.setdefault(canonicalize_name(package.removeprefix("python3-")), package)
-        return {project: self._packaging(package) for project, package in packages.items()}
+        parts: dict[str, list[str]] = {}
+        for package in self._depends.keys() - known:
+            for whole in self._depends[package]:
+                if (
+                    package.startswith(f"{whole}-")
+                    and whole in known
+                    and self._source[whole] == self._source[package]
+                ):
+                    parts.setdefault(whole, []).append(package)
+        return {name: self._packaging(x, sorted(parts.get(x, ()))) for name, x in packages.items()}
 
-    def _packaging(self, package: str) -> Packaging:
+    def _packaging(self, package: str, parts: list[str]) -> Packaging:
         source = self._source[package]
         needed = self._build_depends.get(source, [])
         direct = self._libraries_of(self._with_siblings(package, "python3-"))
@@ -152,10 +167,15 @@ class Archive:
             *self._suppliers([name for name in direct if name not in own], needed, is_indirect=False),
             *self._suppliers([x for x in indirect if self._source[x] != source], needed, is_indirect=True),
         ]
+        of_parts = [x for x in self._libraries_of(parts) if x not in direct and self._source[x] != source]
+        libraries += [
+            replace(x, is_split_off=True) for x in self._suppliers(of_parts, needed, is_indirect=False)
+        ]
         tools = ["swig"] if "swig" in needed else []
         tools += ["gfortran"] if any(name.startswith("libgfortran") for name in direct) else []
         companions = [name for name in self._depends[package] if not name.startswith(("python", "lib"))]
-        return Packaging(tuple(libraries), tuple(tools), tuple(direct), tuple(companions))
+        version = upstream_version(self._versions[package])
+        return Packaging(tuple(libraries), tuple(tools), tuple(direct), tuple(companions), version)
 
     def _with_siblings(self, package: str, prefix: str) -> list[str]:
         """The package, and those of the same source that it depends on. It may be a mere metapackage."""

@@ -12,26 +12,31 @@ _NAME = re.compile(r"\s*([a-z0-9][a-z0-9+.-]*)")
 
 
 def read_stanzas(files: Iterable[Path], fields: Collection[str]) -> Iterator[dict[str, str]]:
-    """Those fields of each paragraph, from lists that may be in gzip. A field's further lines are kept."""
-    starts = tuple(f"{name}:" for name in fields)
+    """From lists that may be in gzip."""
     for path in files:
         opener = gzip.open if path.suffix == ".gz" else open
         with opener(path, "rt", encoding="latin-1") as lines:
-            stanza: dict[str, str] = {}
+            yield from parse_stanzas(lines, fields)
+
+
+def parse_stanzas(lines: Iterable[str], fields: Collection[str]) -> Iterator[dict[str, str]]:
+    """Those fields of each paragraph. A field may go on over indented lines."""
+    starts = tuple(f"{name}:" for name in fields)
+    stanza: dict[str, str] = {}
+    name = None
+    for line in lines:
+        if line.startswith(starts):
+            name, _, value = line.partition(":")
+            stanza[name] = value.strip()
+        elif name and line.startswith(" "):
+            stanza[name] += f"\n{line.strip()}"
+        else:
             name = None
-            for line in lines:
-                if line.startswith(starts):
-                    name, _, value = line.partition(":")
-                    stanza[name] = value.strip()
-                elif name and line.startswith(" "):
-                    stanza[name] += f"\n{line.strip()}"
-                else:
-                    name = None
-                    if line == "\n" and stanza:
-                        yield stanza
-                        stanza = {}
-            if stanza:
+            if line == "\n" and stanza:
                 yield stanza
+                stanza = {}
+    if stanza:
+        yield stanza
 
 
 def first_choices(relations: str) -> list[str]:
@@ -43,6 +48,17 @@ def first_choices(relations: str) -> list[str]:
 def source_of(stanza: Mapping[str, str]) -> str:
     """The source package of a binary one. The field is left out where both have one name."""
     return stanza.get("Source", stanza["Package"]).partition(" ")[0]
+
+
+def upstream_version(version: str) -> str:
+    """The numbers that the library's authors gave it: 1.42.0 for 1:1.42.0+dfsg-8."""
+    numbers = re.match(r"(?:\d+:)?(\d+(?:\.\d+)*)", version)
+    return numbers[1] if numbers else ""
+
+
+def version_order(version: str) -> tuple[int, ...]:
+    """A key under which 1.0 and 1 are equal."""
+    return tuple(map(int, re.sub(r"(?:\.0+)+$", "", upstream_version(version) or "0").split(".")))
 
 
 def installed_sources(root: Root) -> dict[str, tuple[str, str]]:

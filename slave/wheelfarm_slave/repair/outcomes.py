@@ -7,11 +7,13 @@ from wheelfarm_common.diagnosis.findings import Finding
 from wheelfarm_common.diagnosis.rulebook import Lack, Rule
 from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.errors import FarmError, InvalidWheelError
+from wheelfarm_common.model.inventory import Library
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import one_line, without_credentials
 from wheelfarm_common.model.wheel_warnings import WheelWarning
 from wheelfarm_common.wheels.checks import NewerProcessorError, WrongMachineError, WrongReleaseError
 from wheelfarm_slave.building import errors
+from wheelfarm_slave.repair.old_libraries import OldLibrary
 from wheelfarm_slave.roots.apt import UnknownPackageError
 from wheelfarm_slave.sandbox.limits import Exceeded
 from wheelfarm_slave.sandbox.runner import CHANGES_MB
@@ -23,6 +25,8 @@ class BuiltWheel:
     runtime_packages: tuple[str, ...] = ()
     requires_python: str | None = None
     binaries: int = 0
+    newer_libraries: tuple[Library, ...] = ()
+    """Those that the farm built for it, and put into it."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,12 @@ class Outcome:
     gaps: tuple[Finding, ...] = ()
     """What the wheels lack, although they load."""
     used_native_tools: bool = False
+    old_library: OldLibrary | None = None
+    """What the failure or a gap comes from, if it is a Debian library that is too old."""
+
+    @property
+    def reason(self) -> Reason | None:
+        return self.diagnosis.reason if self.diagnosis else None
 
     @property
     def is_success(self) -> bool:
@@ -71,6 +81,7 @@ _REASONS: dict[type[FarmError], Reason] = {
     errors.InvalidBuildSystemError: Reason.INCOMPATIBLE_BUILD_TOOL,
     errors.UrlRequirementError: Reason.MISSING_BUILD_REQUIREMENT,
     errors.UnsatisfiableError: Reason.MISSING_BUILD_REQUIREMENT,
+    errors.NewerLibraryError: Reason.LIBRARY_TOO_OLD,
     UnknownPackageError: Reason.MISSING_SYSTEM_PACKAGE,
     WrongReleaseError: Reason.METADATA_MISMATCH,
     WrongMachineError: Reason.UNSUPPORTED_ARCHITECTURE,

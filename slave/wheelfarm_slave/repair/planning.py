@@ -5,19 +5,21 @@ from collections.abc import Callable, Iterator, Sequence
 
 from wheelfarm_common.diagnosis.findings import Finding
 from wheelfarm_common.diagnosis.rulebook import Lack
+from wheelfarm_common.model.build_options import BuildOptions
+from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.source import Source
 from wheelfarm_slave.debian.contents import FileIndex
 from wheelfarm_slave.debian.names import library_name
 from wheelfarm_slave.debian.packaging import Library, debian_packaging
 from wheelfarm_slave.debian.suppliers import Suppliers, Supply, preferred
-from wheelfarm_slave.repair.changes import Change
 from wheelfarm_slave.repair.gaps import Contents, find_gaps, loaded_libraries, opened_libraries
 from wheelfarm_slave.repair.hints import Hints
+from wheelfarm_slave.repair.history import Start
+from wheelfarm_slave.repair.old_libraries import OldLibraries
 from wheelfarm_slave.repair.outcomes import Outcome
 from wheelfarm_slave.repair.pc_wheel import PcWheel, fetch_pc_wheel
-from wheelfarm_slave.repair.remedies import Repair, propose, remedies
-from wheelfarm_slave.repair.search import Search, Start
+from wheelfarm_slave.repair.propose import Repair, propose, remedies
 from wheelfarm_slave.roots.apt import ArchiveError
 from wheelfarm_slave.verify.verification import Verification
 
@@ -30,18 +32,16 @@ class Plan:
         self._hints = Hints(source)
         self._index = FileIndex(attempt.roots)
         self._suppliers = Suppliers(self._index, attempt.order.target.machine.triplet)
+        self.old_libraries = OldLibraries(attempt.roots, self._suppliers, attempt.order.project)
         self._pc_wheel = fetch_pc_wheel(attempt)
 
     @functools.cached_property
     def start(self) -> Start:
         order = self._attempt.order
-        learned = Change.from_recipe(order.learned)
-        return Start(self._needs(), self._features(), learned, order.period_tools_allowed)
-
-    def search(self, announce: Callable[[str], None]) -> Search:
-        if features := self.start.features:
+        features = self._features()
+        if features:
             self._attempt.log.note(f"for all of its features, the project wants: {' '.join(features)}")
-        return Search(self.start, self._repairs, announce)
+        return Start(self._needs(), features, order.learned, order.period_tools_allowed)
 
     def gaps(
         self, verified: Sequence[Verification], packages: Sequence[str], requirements: Sequence[str], log: str
@@ -56,24 +56,20 @@ class Plan:
         made = Contents([x for each in verified for x in each.checked.binaries], libraries, requirements, log)
         return find_gaps(made, self._pc_wheel, self._hints, self._suppliers)
 
-    def _repairs(self, outcome: Outcome) -> Iterator[Repair]:
-        present = {pin.partition("=")[0] for pin in outcome.debian_packages}
-        present |= self._attempt.roots.build().packages.keys()
+    def repairs(self, outcome: Outcome) -> Iterator[Repair]:
+        return propose(outcome, self._suppliers, self._hints, self._attempt.roots.build().packages)
 
-        def is_new(change: Change) -> bool:
-            return bool(change.without_packages(present))
-
-        return propose(outcome, self._suppliers, self._hints, is_new)
-
-    def _needs(self) -> Change:
-        """What the sdist plainly needs. A Rust backend that finds no toolchain would try to download one."""
-        toolchains = remedies()["missing-rust"] if self._hints.has_rust_backend else ()
-        rust = next(
-            (x for x in toolchains if self._attempt.roots.has_package(x.debian_packages[0])), Change()
-        )
+    def _needs(self) -> Recipe:
+        """What the sdist plainly needs."""
+        roots, needs = self._attempt.roots, Recipe()
+        # A Rust backend that finds no toolchain would try to download one.
+        if self._hints.has_rust_backend:
+            toolchains = (x for x in remedies("missing-rust") if roots.has_package(x.debian_packages[0]))
+            needs = next(toolchains, needs)
         # Such a script may choose the wheel's dependencies by the board, and say nothing if it finds none.
-        is_for_a_pi = self._attempt.order.target.architecture != "x86_64"
-        return rust + Change(as_pi=is_for_a_pi and self._hints.looks_for_a_board)
+        if roots.target.architecture != "x86_64" and self._hints.looks_for_a_board:
+            needs |= Recipe(options=BuildOptions(as_pi=True))
+        return needs
 
     def _features(self) -> tuple[str, ...]:
         """The Debian packages of a full build, by the project's [external] table and by Debian."""
@@ -112,6 +108,8 @@ def is_feature(library: Library, hints: Hints, pc: PcWheel | None, files: Callab
         names = {library_name(path) for package in packages for path in files(package) if ".so" in path}
         return pc is not None and not names.isdisjoint(pc.libraries)
 
+    if library.is_split_off:
+        return hints.mentions(library_name(library.development))
     if library.is_indirect:
         return is_in_pc_wheel(library.runtime)
     headers = [path for package in library.headers_in for path in files(package) if "/include/" in path]

@@ -1,8 +1,8 @@
 """The two halves of a try: build with a change, and verify what came out."""
 
 import itertools
-import json
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,12 +17,13 @@ from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_common.wheels.checks import NewerProcessorError
-from wheelfarm_slave.building.attempt import Attempt, PipResult
+from wheelfarm_slave.building import fake_pi
+from wheelfarm_slave.building.attempt import Attempt, Inputs, PipResult
 from wheelfarm_slave.building.errors import BuildError, CorruptArchiveError, DownloadError, NoWheelError
-from wheelfarm_slave.repair import fake_pi
-from wheelfarm_slave.repair.changes import TOOLS_FROM_DEBIAN, Change, whole_recipe
+from wheelfarm_slave.repair.changes import TOOLS_FROM_DEBIAN, whole_recipe
 from wheelfarm_slave.repair.crates import crate_mounts
 from wheelfarm_slave.repair.gaps import fallback_findings, gap_warnings
+from wheelfarm_slave.repair.history import Step
 from wheelfarm_slave.repair.outcomes import (
     INT_LENGTHS,
     LIMITS,
@@ -36,16 +37,14 @@ from wheelfarm_slave.repair.outcomes import (
 )
 from wheelfarm_slave.repair.planning import Plan
 from wheelfarm_slave.roots.apt import UnknownPackageError
-from wheelfarm_slave.roots.native_tools import with_native_tools
-from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.limits import Exceeded, LimitError
 from wheelfarm_slave.verify.loading import await_dependencies
 from wheelfarm_slave.verify.verification import Verification, verify
+from wheelfarm_slave.wheel_edit.newer_libraries import Bundled, bundle_newer_libraries
 
-_SHIMS = Mount(Path(__file__).with_name("shims"), "/opt/shims")
-_REGENERATE = Mount(Path(__file__).with_name("regenerate.sh"), "/opt/regenerate.sh")
-_REGENERATING_COMPILERS = Recipe(
-    environment={"CC": f"sh {_REGENERATE.destination} gcc", "CXX": f"sh {_REGENERATE.destination} g++"}
+_MAY_BE_AN_OLD_LIBRARY = (
+    *(Reason.LIBRARY_TOO_OLD, Reason.MISSING_SYSTEM_PACKAGE, Reason.NEEDS_NETWORK),
+    *(Reason.COMPILE_ERROR, Reason.IMPORT_ERROR, Reason.UNKNOWN),
 )
 
 
@@ -60,40 +59,44 @@ class Unverified:
 
 
 class Tries:
-    def __init__(self, attempt: Attempt, plan: Plan) -> None:
+    def __init__(self, attempt: Attempt, plan: Plan, announce: Callable[[str], None]) -> None:
         self._attempt = attempt
         self._plan = plan
+        self._announce = announce
+        self._made: list[tuple[Inputs, Outcome]] = []
         self._numbers = itertools.count(1)
-        self._successes: list[tuple[Recipe, Outcome]] = []
 
-    def build(self, change: Change) -> Unverified | Outcome:
+    def build(self, step: Step) -> Unverified | Outcome:
         """Run pip with the operator's recipe and the change. A try that leaves nothing to verify is over."""
         attempt, started = self._attempt, time.monotonic()
-        attempt.log.note(f"Try {next(self._numbers)}")
-        recipe = whole_recipe(attempt.order, change)
+        if step.sentence:
+            self._announce(step.sentence)
+        recipe = whole_recipe(attempt.order, step.change)
         if attempt.remaining() <= 0:
             return Outcome(diagnosis=LIMITS[Exceeded.TIME], is_final=True)
         try:
-            if same := next((each for tried, each in self._successes if self._is_same(tried, recipe)), None):
-                attempt.log.note("The other Debian packages depend on it, so the last build stands.")
-                return same
             if recipe.check:
                 await_dependencies(attempt)
-            result = self._run_pip(recipe, change.links)
+            if earlier := self._outcome_of_same_inputs(recipe):
+                attempt.log.note("That changes nothing for the build, so an earlier try's result stands.")
+                return earlier
+            attempt.log.note(f"Try {next(self._numbers)}")
+            result = self._run_pip(recipe)
         except InvalidWheelError as error:
             return Outcome(diagnosis=diagnose_error(error))
         except (BuildError, UnknownPackageError) as error:
             return self._not_run(error)
         if result.exceeded:
-            return _with_inputs(self._stopped(result.exceeded), result)
+            return self._concluded(self._stopped(result.exceeded), recipe, result)
         log = attempt.log.read(result.log_start, result.log_end)
         if result.wheels:
             return Unverified(recipe, result, log, started)
-        return _with_inputs(failure_in(log, attempt.order.project), result)
+        return self._concluded(failure_in(log, attempt.order.project), recipe, result)
 
     def verify(self, built: Unverified) -> Outcome:
         try:
-            outcome = self._judge(built, self._verify_wheels(built))
+            bundled = [self._bundle_newer_libraries(wheel, built.recipe) for wheel in built.result.wheels]
+            outcome = _with_bundled(self._judge(built, self._verify_wheels(built)), bundled)
         except LimitError as error:
             outcome = Outcome(diagnosis=LIMITS[error.exceeded], is_final=True)
         except InvalidWheelError as error:
@@ -101,36 +104,64 @@ class Tries:
             self._attempt.log.note(diagnose_error(error).summary)
         except (BuildError, UnknownPackageError) as error:
             return self._not_run(error)
-        if Change.from_recipe(built.recipe).as_pi:
+        if built.recipe.options.as_pi:
             outcome = replace(outcome, warnings=(fake_pi.WARNING, *outcome.warnings))
-        outcome = replace(_with_inputs(outcome, built.result), seconds=time.monotonic() - built.started)
-        if outcome.is_success:
-            self._successes.append((built.recipe, outcome))
+        outcome = replace(outcome, seconds=time.monotonic() - built.started)
+        return self._concluded(outcome, built.recipe, built.result)
+
+    def _run_pip(self, recipe: Recipe) -> PipResult:
+        attempt, provided, mounts = self._attempt, _tools_from_debian(recipe), []
+        if recipe.options.fetch_crates:
+            root = attempt.roots.build(recipe.debian_packages)
+            mounts = crate_mounts(attempt, attempt.native.without_wheels(root, recipe.options).root)
+        return attempt.try_build(recipe, provided=provided, mounts=mounts)
+
+    def _outcome_of_same_inputs(self, recipe: Recipe) -> Outcome | None:
+        """A constraint may rule out nothing, the tools of a date may be today's, and so on."""
+        if not self._made:
+            return None
+        inputs = self._attempt.prepare(recipe, _tools_from_debian(recipe)).inputs
+        return next((outcome for earlier, outcome in self._made if earlier == inputs), None)
+
+    def _concluded(self, outcome: Outcome, recipe: Recipe, result: PipResult) -> Outcome:
+        outcome = replace(
+            self._with_old_library(outcome, recipe),
+            build_requirements=result.build_requirements,
+            debian_packages=result.debian_packages,
+            used_native_tools=bool(result.inputs.native_tools),
+        )
+        self._made.append((result.inputs, outcome))
         return outcome
 
-    def _run_pip(self, recipe: Recipe, links: dict[str, str]) -> PipResult:
-        attempt, asked, mounts = self._attempt, Change.from_recipe(recipe), [_REGENERATE, _SHIMS]
-        if asked.regenerate_cython:
-            recipe = _REGENERATING_COMPILERS | recipe
-        if asked.fetch_crates:
-            root = attempt.roots.build(recipe.debian_packages)
-            mounts += crate_mounts(attempt, with_native_tools(attempt.roots, root, recipe.environment).root)
-        if links:
-            listed = attempt.slot.workspace / "source-links.json"
-            listed.write_text(json.dumps(links))
-            mounts.append(Mount(listed, f"/opt/{listed.name}"))
-        if asked.as_pi:
-            mounts += fake_pi.mounts(attempt.slot.workspace / "fake-pi")
-        return attempt.try_build(recipe, provided=_tools_from_debian(recipe), mounts=mounts)
-
-    def _is_same(self, one: Recipe, other: Recipe) -> bool:
-        """Whether they differ only in naming Debian packages that both get anyway."""
-        root = self._attempt.roots.build
-        return (
-            replace(one, debian_packages=other.debian_packages) == other
-            and _tools_from_debian(one) == _tools_from_debian(other)
-            and root(one.debian_packages).added == root(other.debian_packages).added
+    def _with_old_library(self, outcome: Outcome, recipe: Recipe) -> Outcome:
+        attempt = self._attempt
+        findings = outcome.findings if outcome.reason in _MAY_BE_AN_OLD_LIBRARY else ()
+        if not findings and not outcome.gaps:
+            return outcome
+        in_use = {each.package: each.source for each in attempt.newer_libraries(recipe)}
+        root = attempt.roots.build(attempt.debian_packages(recipe))
+        if (old := self._plan.old_libraries.find(findings, outcome.gaps, root, in_use)) is None:
+            return outcome
+        attempt.log.note(old.summary)
+        if not old.evidence:
+            return replace(outcome, old_library=old)
+        # The compiler's other errors follow from this one. Flags that silence them would give a broken wheel.
+        others = [each for each in findings if each.rule.reason not in (Reason.COMPILE_ERROR, Reason.UNKNOWN)]
+        return replace(
+            outcome, diagnosis=old.finding.diagnosis, findings=(old.finding, *others), old_library=old
         )
+
+    def _bundle_newer_libraries(self, wheel: Path, recipe: Recipe) -> Bundled:
+        attempt = self._attempt
+        if not (newer := attempt.newer_libraries(recipe)):
+            return Bundled()
+        root, disk_mb = attempt.roots.build(attempt.debian_packages(recipe)), attempt.order.limits.disk_mb
+        bundled = bundle_newer_libraries(wheel, newer, root, attempt.roots, attempt.limits(), disk_mb)
+        for library in bundled.libraries:
+            attempt.log.note(
+                f"bundling {library.name}, from {library.suite}'s {library.source} {library.version}"
+            )
+        return bundled
 
     def _not_run(self, error: BuildError | UnknownPackageError) -> Outcome:
         if isinstance(error, NoWheelError):
@@ -154,7 +185,7 @@ class Tries:
         if len(result.wheels) > MAX_WHEELS_PER_BUILD:
             raise InvalidWheelError(f"The build made more than {MAX_WHEELS_PER_BUILD} wheels")
         attempt.slot.farm.progress("verifying")
-        packages = built.recipe.debian_packages
+        packages = attempt.debian_packages(built.recipe)
         try:
             return [verify(wheel, attempt, packages, result.build_requirements) for wheel in result.wheels]
         finally:
@@ -175,7 +206,7 @@ class Tries:
         )
         findings = fallback_findings(built.log, [path for each in verified for path in each.checked.binaries])
         gaps = self._plan.gaps(
-            verified, built.recipe.debian_packages, built.result.build_requirements, built.log
+            verified, self._attempt.debian_packages(built.recipe), built.result.build_requirements, built.log
         )
         if unusable := next(filter(None, (each.judgement.diagnosis for each in verified)), None):
             # The part that is missing may be an extension that failed quietly.
@@ -243,13 +274,13 @@ def _is_credible(finding: Finding, project: str) -> bool:
     return finding.rule.reason is not Reason.DOWNLOAD_FAILED and not is_discarded
 
 
-def _with_inputs(outcome: Outcome, result: PipResult) -> Outcome:
-    return replace(
-        outcome,
-        build_requirements=result.build_requirements,
-        debian_packages=result.debian_packages,
-        used_native_tools=result.used_native_tools,
-    )
+def _with_bundled(outcome: Outcome, bundled: list[Bundled]) -> Outcome:
+    if not outcome.wheels:
+        return outcome
+    pairs = zip(outcome.wheels, bundled, strict=True)
+    wheels = tuple(replace(wheel, newer_libraries=each.libraries) for wheel, each in pairs)
+    warnings = tuple(warning for each in bundled for warning in each.warnings)
+    return replace(outcome, wheels=wheels, warnings=(*warnings, *outcome.warnings))
 
 
 def _tools_from_debian(recipe: Recipe) -> set[str]:

@@ -3,19 +3,23 @@
 import functools
 import hashlib
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from wheelfarm_common.diagnosis.findings import explain
 from wheelfarm_common.diagnosis.logs import verdict_note
 from wheelfarm_common.model.builds import BuildReport, WheelFile
+from wheelfarm_common.model.inventory import Inventory
 from wheelfarm_common.model.states import State
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.errors import BuildError
 from wheelfarm_slave.building.slot import Slot
-from wheelfarm_slave.repair.changes import Change, whole_recipe
+from wheelfarm_slave.repair.changes import whole_recipe
+from wheelfarm_slave.repair.conclusion import best_try
+from wheelfarm_slave.repair.history import Kind, Step, Try
+from wheelfarm_slave.repair.next_try import next_try
 from wheelfarm_slave.repair.outcomes import BuiltWheel, Outcome, diagnose_error
 from wheelfarm_slave.repair.planning import Plan
-from wheelfarm_slave.repair.search import Step
 from wheelfarm_slave.repair.tries import Tries, Unverified
 from wheelfarm_slave.sandbox.host_programs import writing_to
 from wheelfarm_slave.verify.inventory import take_inventory
@@ -25,26 +29,25 @@ def build_source(attempt: Attempt, announce: Callable[[str], None]) -> BuildRepo
     return _report(_best_try(attempt, announce), attempt)
 
 
-def _best_try(attempt: Attempt, announce: Callable[[str], None]) -> Step:
+def _best_try(attempt: Attempt, announce: Callable[[str], None]) -> Try:
     """Fetch the sdist. Then build, verify and repair, until a wheel is good or no repair is left."""
     try:
         source = attempt.sdist()
     except BuildError as error:
-        return Step(Change.from_recipe(attempt.order.learned), Outcome(diagnosis=diagnose_error(error)))
+        return Try(Step(Kind.FIRST, attempt.order.learned), Outcome(diagnosis=diagnose_error(error)))
     plan = Plan(attempt, source)
-    tries, search = Tries(attempt, plan), plan.search(announce)
-    while search.next_try is not None:
-        built = tries.build(search.next_try)
-        outcome = tries.verify(built) if isinstance(built, Unverified) else built
-        search.record(outcome)
-    return search.best
+    tries, history = Tries(attempt, plan, announce), list[Try]()
+    while step := next_try(plan.start, history, plan.repairs):
+        built = tries.build(step)
+        history.append(Try(step, tries.verify(built) if isinstance(built, Unverified) else built))
+    return best_try(plan.start, history)
 
 
-def _report(step: Step, attempt: Attempt) -> BuildReport:
-    outcome, note = step.outcome, attempt.log.note
+def _report(best: Try, attempt: Attempt) -> BuildReport:
+    outcome, note = best.outcome, attempt.log.note
     report = functools.partial(
         BuildReport,
-        learned=step.change.to_recipe(),
+        learned=best.step.change,
         build_requirements=outcome.build_requirements,
         debian_packages=outcome.debian_packages,
     )
@@ -59,7 +62,7 @@ def _report(step: Step, attempt: Attempt) -> BuildReport:
                 else ""
             )
             note(f"Built {wheel.filename}{needs}")
-        inventory = take_inventory(wheels, whole_recipe(attempt.order, step.change), attempt)
+        inventory = _inventory(wheels, best, attempt)
         return report(State.BUILT, inventory=inventory, wheels=wheels, warnings=outcome.warnings)
     if outcome.needs and outcome.diagnosis is None:
         note(f"Waiting for the farm to build {', '.join(outcome.needs)}")
@@ -67,6 +70,18 @@ def _report(step: Step, attempt: Attempt) -> BuildReport:
     diagnosis = outcome.diagnosis or explain(outcome.findings)
     note(verdict_note(diagnosis))
     return report(State.FAILED, diagnosis=diagnosis)
+
+
+def _inventory(wheels: Sequence[WheelFile], best: Try, attempt: Attempt) -> Inventory | None:
+    recipe = whole_recipe(attempt.order, best.step.change)
+    inventory = take_inventory(
+        wheels, replace(recipe, debian_packages=attempt.debian_packages(recipe)), attempt
+    )
+    if inventory is None:
+        return None
+    # From the wheel alone, a library that the farm has built looks like the project's own copy.
+    newer = {library.name: library for wheel in best.outcome.wheels for library in wheel.newer_libraries}
+    return replace(inventory, libraries=tuple(newer.get(each.name, each) for each in inventory.libraries))
 
 
 def _deliver(wheel: BuiltWheel, slot: Slot) -> WheelFile:

@@ -9,6 +9,9 @@ from wheelfarm_common.model.states import Reason, State
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.errors import BuildError
 from wheelfarm_slave.building.own_sources import read_pip_report
+from wheelfarm_slave.repair.conclusion import best_try
+from wheelfarm_slave.repair.history import Try
+from wheelfarm_slave.repair.next_try import next_try
 from wheelfarm_slave.repair.outcomes import Outcome, diagnose_error
 from wheelfarm_slave.repair.planning import Plan
 from wheelfarm_slave.repair.tries import Tries
@@ -25,17 +28,17 @@ def read_metadata(attempt: Attempt, announce: Callable[[str], None]) -> BuildRep
         plan = Plan(attempt, attempt.sdist())
     except BuildError as error:
         return _failed(diagnose_error(error), attempt)
-    tries, search = Tries(attempt, plan), plan.search(announce)
-    while search.next_try is not None:
-        outcome = tries.build(search.next_try)
+    tries, history = Tries(attempt, plan, announce), list[Try]()
+    while step := next_try(plan.start, history, plan.repairs):
+        outcome = tries.build(step)
         if metadata := read_pip_report(attempt.slot.workspace):
             return BuildReport(State.BUILT, metadata=metadata)
         failure = outcome if isinstance(outcome, Outcome) else Outcome()
         # The repair for this gives the backend the version, which is what nobody knows here.
         if any(finding.rule.name == "version-from-repository" for finding in failure.findings):
             return _failed(_NO_TAGS, attempt)
-        search.record(failure)
-    outcome = search.best.outcome
+        history.append(Try(step, failure))
+    outcome = best_try(plan.start, history).outcome
     if outcome.needs and outcome.diagnosis is None:
         return BuildReport(State.WAITING, needs=outcome.needs)
     return _failed(outcome.diagnosis or explain(outcome.findings), attempt)

@@ -55,7 +55,9 @@ def bundle_libraries(binaries: Sequence[Binary], folder: Path, root: Root, roots
             package, source = root.owner(path), root.locate(path)
             # A graphics library loads the driver of the device that it is on.
             if package and source and package not in present and not _DRIVERS.match(library):
-                bundle.binaries += [replace(each, soname=library) for each in _copy(source, folder, home)]
+                bundle.binaries += [
+                    replace(each, soname=library) for each in copy_library(source, folder, home)
+                ]
                 bundle.packages[package] = root.packages[package]
     for name, text in _licences(bundle.packages, root, roots):
         bundle.licences.append(PurePosixPath(dist_info, "licenses/debian", name))
@@ -70,7 +72,7 @@ def bundle_libraries(binaries: Sequence[Binary], folder: Path, root: Root, roots
     return bundle
 
 
-def _copy(source: Path, folder: Path, home: PurePosixPath) -> list[Binary]:
+def copy_library(source: Path, folder: Path, home: PurePosixPath) -> list[Binary]:
     """Its name gets a hash, since the loader takes any loaded library of the same name for this one."""
     with source.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()[:8]
@@ -96,9 +98,15 @@ def _licences(packages: Mapping[str, str], root: Root, roots: Roots) -> Iterator
             roots.cache.entry("licences", cache_key(sorted(packages.items())), fetch) / package
         ).read_bytes()
         yield f"{package}/copyright", text
-        for name in sorted(set(map(bytes.decode, _COMMON_LICENCE.findall(text)))):
-            if (path := root.locate(f"/usr/share/common-licenses/{name}")) and path.is_file():
-                yield f"{package}/{name}", path.read_bytes()
+        for name, path in common_licences(text, root).items():
+            yield f"{package}/{name}", path.read_bytes()
+
+
+def common_licences(copyright_text: bytes, root: Root) -> dict[str, Path]:
+    """The files of those that a copyright file refers to, by their names."""
+    names = sorted(set(map(bytes.decode, _COMMON_LICENCE.findall(copyright_text))))
+    paths = {name: root.locate(f"/usr/share/common-licenses/{name}") for name in names}
+    return {name: path for name, path in paths.items() if path and path.is_file()}
 
 
 def _copyright(package: str, files: dict[str, Path]) -> bytes:

@@ -117,7 +117,7 @@ def test_cmake_is_emulated_for_a_project_that_asks_it_about_the_processor(bench)
 def test_a_build_that_fails_with_native_tools_is_tried_without_and_remembers(bench):
     code = "assert open('/bin/sed', 'rb').read(19)[-1] == 40"
     report = run_task(BuildTask(bench.order(code=code, target=ARMV7)), bench.slot())
-    assert (len(report.wheels), dict(report.learned.environment)) == (1, {"WHEELFARM_NATIVE_TOOLS": "0"})
+    assert (len(report.wheels), report.learned.options.native_tools) == (1, False)
 
 
 def test_numpys_headers_and_a_library_are_found_without_emulation(bench):

@@ -10,8 +10,9 @@ from alembic.config import Config
 from sqlalchemy import create_engine, select, text, update
 
 from tests.support.slaves import FakeSlave, enrol, queue_job, result_of, running_master, write_recipe
+from wheelfarm_common.model.build_options import BuildOptions
 from wheelfarm_common.model.recipes import Recipe
-from wheelfarm_common.model.records import to_json
+from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.protocol import messages
 from wheelfarm_master.config import recipe_files
@@ -151,4 +152,25 @@ def test_an_upgrade_gives_each_learned_recipe_to_the_release_that_was_built_last
         assert learned_recipes(connection, "lib", "t") == {"1": OLD_TOOLS}
         assert recipe_for("1", learned_recipes(connection, "unbuilt", "t")) == Recipe(("libyaml-dev",))
         assert connection.scalars(select(tables.lessons.c.min_memory_mb)).all() == [900, 900]
+    engine.dispose()
+
+
+def test_an_upgrade_turns_the_variables_of_a_learned_recipe_into_options(new_database):
+    engine, config = create_engine(new_database("template0")), Config()
+    config.set_main_option("script_location", "wheelfarm_migrations:")
+    variables = {"CFLAGS": "-w -fcommon", "CPATH": "/a:/b", "WHEELFARM_NATIVE_TOOLS": "0", "OWN": "1"}
+    stored = {"constraints": ["Cython<3"], "environment": variables}
+    with engine.begin() as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, "0003")
+        connection.execute(text(EARLIER_BUILDS), {"recipe": json.dumps(stored)})
+        command.upgrade(config, "0011")
+        connection.execute(text("UPDATE attempts SET report = :it"), {"it": json.dumps({"learned": stored})})
+        command.upgrade(config, "head")
+        options = BuildOptions(c_flags=("-w -fcommon",), include_folders=("/a", "/b"), native_tools=False)
+        expected = Recipe(constraints=("Cython<3",), environment={"OWN": "1"}, options=options)
+        assert learned_recipes(connection, "lib", "t") == {"1": expected}
+        assert (
+            from_json(Recipe, connection.scalar(text("SELECT report -> 'learned' FROM attempts"))) == expected
+        )
     engine.dispose()

@@ -8,8 +8,8 @@ from wheelfarm_common.diagnosis.findings import find
 from wheelfarm_common.diagnosis.logs import diagnose_log
 from wheelfarm_common.diagnosis.rulebook import rules
 from wheelfarm_common.model.states import Reason, State
-from wheelfarm_slave.repair.changes import Change, describe
-from wheelfarm_slave.repair.remedies import remedies
+from wheelfarm_slave.repair.changes import describe
+from wheelfarm_slave.repair.propose import remedies
 
 YAML = "Debian's libyaml-dev"
 LINKED = "LDFLAGS=-Wl,--push-state,--no-as-needed,{},--pop-state"
@@ -66,19 +66,19 @@ REPAIRED = {
     "old-python-api": BOTH.format("-I/opt/shims/python"),
     "removed-from-libc": BOTH.format("-I/opt/shims/libc"),
     "implied-device-macros": BOTH.format("-include sys/sysmacros.h"),
-    "foreign-flags": describe(remedies()["foreign-flags"][0]),
+    "foreign-flags": describe(next(remedies("foreign-flags"))),
     "arm32-flags": "WHEELFARM_DROP_FLAGS=-mfpu=* -mfloat-abi=* -marm -mthumb*",
     "newer-cpp-standard": "WHEELFARM_LAST_FLAGS=-std=gnu++17",
     "missing-boost-component": "Debian's libboost-atomic-dev",
     "system-switch": "BROKEN_USE_SYSTEM_LIBS=1",
-    "stale-pybind11": describe(remedies()["stale-pybind11"][0]),
+    "stale-pybind11": describe(next(remedies("stale-pybind11"))),
     "cmake-download": "Debian's liblzma-dev, CMAKE_TOOLCHAIN_FILE=/opt/shims/find-before-fetching.cmake",
     "unlinked-library": f"{YAML}, {LINKED.format('-lyaml')}",
     "abandoned-extension": "Debian's m4",
     "silent-fallback": YAML,
     "own-copy": "BROKEN_DISTRIBUTION=standalone",
     "quiet-cython": "the build requirement Cython",
-    "other-case": "",
+    "other-case": "Docs/About.txt as a link to docs/about.txt",
     "stale-patch": "WHEELFARM_LENIENT_PATCH=1",
 }
 FAILING = {
@@ -99,6 +99,7 @@ FAILING = {
     "needs-other-hardware": "unsupported-architecture",
     "undefined-symbol": "import-error",
     "compile-error": "compile-error",
+    "wide-time": "compile-error",
     "rust-too-old": "incompatible-build-tool",
     "invalid-wheel": "invalid-wheel",
     "empty-wheel": "invalid-wheel",
@@ -138,17 +139,27 @@ def test_a_download_by_the_build_itself_is_not_the_farms_to_retry(builder):
     assert find(builder.slot.log.read_text())[0].rule.name == "download-failed"
 
 
-@pytest.mark.parametrize("project", REPAIRED)
-def test_a_project_is_repaired_with_just_what_it_needs(builder, project):
-    report = report_on(project, builder)
-    assert (report.state, describe(Change.from_recipe(report.learned))) == (State.BUILT, REPAIRED[project])
-    assert not report.warnings
+def assert_repaired_as_expected(project, report, builder):
+    assert describe(report.learned) == REPAIRED[project]
     log = builder.slot.log.read_text()
     assert all(sentence in log for sentence in report.repairs)
     if project in RULES:
         assert project in {each.rule.name for each in find(log.replace("wheelfarm: cannot load", ""))}
+
+
+@pytest.mark.parametrize("project", [name for name in REPAIRED if name in BUILT_FOR_REAL])
+def test_a_project_is_repaired_with_just_what_it_needs(builder, project):
+    report = report_on(project, builder)
+    assert (report.state, report.warnings) == (State.BUILT, ())
+    assert_repaired_as_expected(project, report, builder)
     with builder.slot.log.open() as stream:
         assert diagnose_log(stream) is None
+
+
+@pytest.mark.parametrize("project", [name for name in REPAIRED if name not in BUILT_FOR_REAL])
+def test_recorded_failures_lead_to_the_change_that_passed_when_they_were_recorded(builder, project):
+    """A replay makes no wheel, so it shows only which repairs are chosen."""
+    assert_repaired_as_expected(project, replay(builder, project), builder)
 
 
 @pytest.mark.parametrize("project", FAILING)

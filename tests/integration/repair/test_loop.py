@@ -8,7 +8,7 @@ from tests.support.wheels import make_wheel
 from wheelfarm_common.model.builds import Limits
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason, State
-from wheelfarm_slave.repair import fake_pi
+from wheelfarm_slave.building import fake_pi
 
 AS_PI = Recipe(environment={"WHEELFARM_AS_PI": "1"})
 YAML = Recipe(debian_packages=("libyaml-dev",))
@@ -103,7 +103,11 @@ def test_the_last_try_has_the_tools_of_the_releases_date(private_builder, tmp_pa
 @pytest.mark.parametrize("project", ["needs-a-pi", "reads-the-hardware"])
 def test_a_build_that_demands_a_pi_is_shown_one(builder, project):
     report = builder(project)
-    assert (report.state, report.learned, report.warnings) == (State.BUILT, AS_PI, (fake_pi.WARNING,))
+    assert (report.state, report.learned.as_written(), report.warnings) == (
+        State.BUILT,
+        AS_PI,
+        (fake_pi.WARNING,),
+    )
 
 
 def test_a_build_that_is_shown_a_pi_is_still_held_to_its_limits(builder):

@@ -106,11 +106,14 @@ def test_code_for_another_processor_is_named_so(builder):
 
 @pytest.mark.emulated
 def test_code_for_neon_is_compiled_for_it(builder):
-    assert builder("neon-disabled", ARMV7).learned.environment["CFLAGS"] == "-mfpu=neon"
+    assert builder("neon-disabled", ARMV7).learned.options.c_flags == ("-mfpu=neon",)
 
 
 @pytest.mark.emulated
 def test_code_for_armv8_is_compiled_again_for_the_target(builder):
     report = builder("newer-processor", ARMV7)
-    assert (report.state, list(report.learned.environment)) == (State.BUILT, ["WHEELFARM_DROP_FLAGS"])
+    assert (report.state, list(report.learned.as_written().environment)) == (
+        State.BUILT,
+        ["WHEELFARM_DROP_FLAGS"],
+    )
     assert not checked(builder, report, ARMV7).adaptive_binaries

@@ -9,14 +9,16 @@ import pytest
 
 import wheelfarm_slave
 from wheelfarm_common.diagnosis.rulebook import rules
+from wheelfarm_common.model.build_options import BuildOptions
 from wheelfarm_common.model.builds import BuildOrder, Sdist
 from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
-from wheelfarm_slave.repair.changes import Change, whole_recipe
+from wheelfarm_slave.repair.changes import whole_recipe
 from wheelfarm_slave.repair.crates import Crate, manifest_for, wanted_crates
 from wheelfarm_slave.repair.gaps import fallback_findings
 from wheelfarm_slave.repair.outcomes import noticed
-from wheelfarm_slave.repair.remedies import changes_for, remedies
+from wheelfarm_slave.repair.propose import changes_for, load_table, remedies
 
 SLAVE = Path(wheelfarm_slave.__file__).parent
 ERROR = "a.c:1:1: fatal error: a.h: No such file or directory\n"
@@ -24,54 +26,60 @@ ERROR = "a.c:1:1: fatal error: a.h: No such file or directory\n"
 
 def whole(operators, learned):
     order = BuildOrder("a", "1.2", BUILT_IN_TARGETS["bookworm-armv7l"], Sdist("", ""), "", recipe=operators)
-    return whole_recipe(order, Change.from_recipe(learned))
+    return whole_recipe(order, learned)
 
 
 def test_every_remedy_answers_a_finding():
     code = "".join(path.read_text() for path in SLAVE.rglob("*.py"))
     outside_logs = set(re.findall(r'noticed\(\s*"([\w-]+)"', code))
-    assert remedies().keys() <= {rule.name for rule in rules()} | outside_logs
+    assert load_table("remedies").keys() <= {rule.name for rule in rules()} | outside_logs
 
 
-def test_the_table_uses_only_the_fields_of_a_change():
-    table = tomllib.loads((SLAVE / "repair/remedies.toml").read_text())
-    used = {key for row in table.values() for change in row for key in change}
-    assert used <= {field.name for field in dataclasses.fields(Change)}
+def test_every_change_in_the_table_is_a_recipe_with_known_keys():
+    for name, row in load_table("remedies").items():
+        words = ["ab"] if "['{subject}']" in repr(row) else ["A=b"]
+        assert len([change for change in remedies(name, words) if change]) == len(row), name
+        for change in row:
+            assert change.keys() <= {field.name for field in dataclasses.fields(Recipe)}
+            assert change.get("options", {}).keys() <= vars(BuildOptions()).keys()
 
 
 @pytest.mark.parametrize(
-    ("change", "environment"),
+    ("options", "environment"),
     [
-        (Change(one_job=True), {"WHEELFARM_JOBS": "1"}),
-        (Change(as_pi=True), {"WHEELFARM_AS_PI": "1"}),
-        (Change(emulated_only=True), {"WHEELFARM_NATIVE_TOOLS": "0"}),
-        (Change(regenerate_cython=True), {"CYTHON_FORCE_REGEN": "1"}),
-        (Change(fetch_crates=True), {"CARGO_NET_OFFLINE": "true"}),
-        (Change(dropped_flags="-m64"), {"WHEELFARM_DROP_FLAGS": "-m64"}),
-        (Change(last_flags="-O1", include_path="/a"), {"WHEELFARM_LAST_FLAGS": "-O1", "CPATH": "/a"}),
-        (Change(variables={"WHEELFARM_JOBS": "3"}), {"WHEELFARM_JOBS": "3"}),
-        (Change(variables={"WHEELFARM_AS_PI": "0"}), {"WHEELFARM_AS_PI": "0"}),
-        (Change(fetch_crates=True, variables={"CARGO_NET_OFFLINE": "1"}), {"CARGO_NET_OFFLINE": "1"}),
+        (BuildOptions(jobs=3), {"WHEELFARM_JOBS": "3"}),
+        (BuildOptions(as_pi=True), {"WHEELFARM_AS_PI": "1"}),
+        (BuildOptions(as_pi=False), {"WHEELFARM_AS_PI": "0"}),
+        (BuildOptions(native_tools=False), {"WHEELFARM_NATIVE_TOOLS": "0"}),
+        (BuildOptions(lenient_patch=True), {"WHEELFARM_LENIENT_PATCH": "1"}),
+        (BuildOptions(dropped_flags=("-m64", "-msse*")), {"WHEELFARM_DROP_FLAGS": "-m64 -msse*"}),
+        (BuildOptions(last_flags=("-O1 -g",)), {"WHEELFARM_LAST_FLAGS": "-O1 -g"}),
     ],
 )
-def test_a_change_is_stored_as_the_variables_that_older_slaves_read(change, environment):
-    assert change.to_recipe() == Recipe(environment=environment)
-    assert Change.from_recipe(Recipe(environment=environment)) == change
+def test_a_recipes_variables_become_options_and_are_shown_as_they_were_written(options, environment):
+    assert Recipe(environment=environment).with_variables_read() == Recipe(options=options)
+    assert Recipe(options=options).as_written() == Recipe(environment=environment)
+
+
+def test_every_option_is_stored():
+    options = BuildOptions(links={"a": "b"}, meson_options=("-Da=1",), newer_libraries={"liba-dev": "trixie"})
+    assert from_json(Recipe, to_json(Recipe(options=options))).options == options
 
 
 def test_flags_add_up_and_are_not_repeated():
-    common, quiet = Change(c_flags="-fcommon"), Change(c_flags="-w")
-    assert common + quiet + common == Change(c_flags="-fcommon -w")
+    common, quiet = BuildOptions(c_flags=("-fcommon",)), BuildOptions(c_flags=("-w",))
+    assert (common | quiet | common).c_flags == ("-fcommon", "-w")
 
 
-def test_a_learned_flag_keeps_the_optimisation():
-    assert whole(Recipe(), Recipe(environment={"CFLAGS": "-w"})).environment["CFLAGS"].startswith("-O2 ")
+def test_a_learned_flag_leaves_pythons_own_flags_alone():
+    assert "CFLAGS" not in whole(Recipe(), Recipe(options=BuildOptions(c_flags=("-w",)))).environment
 
 
 def test_the_operators_values_win_and_the_version_is_filled_in():
-    operators = Recipe(environment={"CFLAGS": "-Os", "MODE": "theirs"})
-    learned = Recipe(environment={"CFLAGS": "-w", "MODE": "ours", "VERSION": "{version}"})
-    assert whole(operators, learned).environment == {"CFLAGS": "-Os -w", "MODE": "theirs", "VERSION": "1.2"}
+    operators = Recipe(environment={"MODE": "theirs", "WHEELFARM_AS_PI": "0"}).with_variables_read()
+    learned = Recipe(environment={"MODE": "ours", "VERSION": "{version}"}, options=BuildOptions(as_pi=True))
+    recipe = whole(operators, learned)
+    assert (recipe.environment, recipe.options.as_pi) == ({"MODE": "theirs", "VERSION": "1.2"}, False)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +99,7 @@ def test_a_fallback_is_an_error_and_a_missing_extension(log, binaries, fell_back
 
 def test_int_lengths_are_answered_with_the_macro():
     (change,) = changes_for(noticed("int-lengths", ""), None)
-    assert change.c_flags == "-DPY_SSIZE_T_CLEAN="
+    assert change.options.c_flags == ("-DPY_SSIZE_T_CLEAN=",)
 
 
 def test_a_lock_file_gives_exact_crates_and_nothing_else_reaches_cargo():

@@ -1,17 +1,20 @@
 """The search for a recipe, against builds that are plain functions from a recipe to a log."""
 
-from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from wheelfarm_common.diagnosis.findings import explain, find
+from wheelfarm_common.model.build_options import BuildOptions
+from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason
-from wheelfarm_slave.repair.advice import with_remaining_advice
-from wheelfarm_slave.repair.changes import Change
+from wheelfarm_slave.repair.conclusion import best_try
+from wheelfarm_slave.repair.history import Kind, Start, Try
+from wheelfarm_slave.repair.next_try import MAX_TRIES, next_try
+from wheelfarm_slave.repair.old_libraries import OldLibrary
 from wheelfarm_slave.repair.outcomes import LIMITS, BuiltWheel, Outcome, noticed
-from wheelfarm_slave.repair.remedies import Repair, remedies
-from wheelfarm_slave.repair.search import MAX_TRIES, Search, Start
+from wheelfarm_slave.repair.propose import Repair, remedies
 from wheelfarm_slave.sandbox.limits import Exceeded
 
 WHEELS = (BuiltWheel(Path("a.whl"), binaries=1),)
@@ -25,30 +28,39 @@ def lacking(*headers):
     return "\n".join(f"a.c:1:1: fatal error: {header}.h: No such file or directory" for header in headers)
 
 
-def search(build, learned=(), **known):
-    """`build` takes the set of Debian packages. A header a.h is in both `a-first` and `a-second`."""
-    tried = []
+def failure(log, **fields):
+    return Outcome(diagnosis=explain(find(log)), findings=find(log), **fields)
 
-    def run(recipe):
-        tried.append(recipe)
-        result = build(set(recipe.debian_packages))
+
+def propose(outcome):
+    """A header a.h is in both `a-first` and `a-second`."""
+    if outcome.gaps:
+        yield Repair(Kind.FOR_GAPS, Recipe(("filler",)), "A gap")
+    for finding in outcome.findings:
+        for rank in ("first", "second") if finding.rule.name == "missing-header" else ():
+            yield Repair(Kind.REMEDY, Recipe((f"{finding.subject[:-2]}-{rank}",)), "Missing", finding)
+
+
+def run_search(start, outcome_of):
+    """The change and the outcome to report, and each change that was tried."""
+    history = []
+    while step := next_try(start, history, propose):
+        assert next_try(start, history, propose) == step
+        history.append(Try(step, outcome_of(step.change)))
+    best = best_try(start, history)
+    return SimpleNamespace(change=best.step.change, outcome=best.outcome), [x.step.change for x in history]
+
+
+def search(build, learned=(), **known):
+    """`build` takes the set of Debian packages, and gives an outcome or a log. No log is a success."""
+
+    def outcome_of(change):
+        result = build(set(change.debian_packages))
         if isinstance(result, Outcome):
             return result
-        return Outcome(diagnosis=explain(find(result)), findings=find(result)) if result else Outcome(WHEELS)
+        return failure(result, build_requirements=("cython==3.1",)) if result else Outcome(WHEELS)
 
-    def propose(outcome):
-        if outcome.gaps:
-            yield Repair(Change(debian_packages=("filler",)), "A gap", is_for_gaps=True)
-        for finding in outcome.findings:
-            for rank in ("first", "second") if finding.rule.name == "missing-header" else ():
-                yield Repair(Change(debian_packages=(f"{finding.subject[:-2]}-{rank}",)), "Missing", finding)
-
-    searching = Search(
-        Start(learned=Change(debian_packages=learned), **known), propose, lambda sentence: None
-    )
-    while searching.next_try is not None:
-        searching.record(run(searching.next_try))
-    return searching.best, tried
+    return run_search(Start(learned=Recipe(learned), **known), outcome_of)
 
 
 def test_a_candidate_that_does_not_help_is_dropped_for_the_next():
@@ -58,7 +70,7 @@ def test_a_candidate_that_does_not_help_is_dropped_for_the_next():
 
 def test_a_candidate_with_the_wrong_header_of_that_name_is_backed_out_of():
     step, _ = search(lambda packages: SYNTAX if "a-first" in packages else "" if packages else lacking("a"))
-    assert step.change == Change(debian_packages=("a-second",))
+    assert step.change == Recipe(debian_packages=("a-second",))
 
 
 def test_several_packages_in_a_row_take_one_try_each():
@@ -85,7 +97,7 @@ def test_the_search_is_bounded():
 
 def test_a_failure_is_that_of_the_try_that_got_furthest():
     step, tried = search(lambda packages: SYNTAX if packages else lacking("a"))
-    assert (step.outcome.diagnosis.reason, step.change) == (Reason.COMPILE_ERROR, Change(("a-first",)))
+    assert (step.outcome.diagnosis.reason, step.change) == (Reason.COMPILE_ERROR, Recipe(("a-first",)))
     assert sum(recipe.period_tools for recipe in tried) == 1
 
 
@@ -93,14 +105,14 @@ def test_a_stale_recipe_does_not_colour_the_diagnosis():
     step, _ = search(
         lambda packages: SYNTAX if packages else "SyntaxError: invalid syntax", learned=("stale",)
     )
-    assert (step.outcome.diagnosis.reason, step.change) == (Reason.UNSUPPORTED_PYTHON, Change())
+    assert (step.outcome.diagnosis.reason, step.change) == (Reason.UNSUPPORTED_PYTHON, Recipe())
 
 
 def test_a_wheel_without_its_extension_beats_a_repair_that_breaks_the_build():
     findings = find(lacking("a"))
     fallback = Outcome((BuiltWheel(Path("pure.whl")),), explain(findings), findings)
     step, _ = search(lambda packages: SYNTAX if packages else fallback)
-    assert (step.outcome, step.change) == (fallback, Change())
+    assert (step.outcome, step.change) == (fallback, Recipe())
 
 
 def test_waiting_keeps_what_was_learned_so_far():
@@ -109,35 +121,38 @@ def test_waiting_keeps_what_was_learned_so_far():
 
 
 def search_with_native_tools(emulated):
-    failure = Outcome(diagnosis=explain(find(SYNTAX)), findings=find(SYNTAX))
-    searching, emulated_tries = Search(Start(), lambda outcome: (), lambda sentence: None), 0
-    while (change := searching.next_try) is not None:
-        emulated_tries += change.emulated_only
-        searching.record(
-            (emulated or failure) if change.emulated_only else replace(failure, used_native_tools=True)
-        )
-    return searching.best, emulated_tries
+    def outcome_of(change):
+        if change.options.native_tools is False:
+            return emulated or failure(SYNTAX)
+        return failure(SYNTAX, used_native_tools=True)
+
+    step, tried = run_search(Start(), outcome_of)
+    return step, sum(change.options.native_tools is False for change in tried)
 
 
 def test_a_build_that_passes_only_without_native_tools_remembers_that():
     step, emulated_tries = search_with_native_tools(Outcome(WHEELS))
-    assert (step.change, step.outcome.is_success, emulated_tries) == (Change(emulated_only=True), True, 1)
+    assert (step.change, step.outcome.is_success, emulated_tries) == (
+        Recipe(options=BuildOptions(native_tools=False)),
+        True,
+        1,
+    )
 
 
 @pytest.mark.parametrize("emulated", [None, Outcome(diagnosis=LIMITS[Exceeded.TIME], is_final=True)])
 def test_an_emulated_try_that_does_no_better_is_made_once_and_changes_nothing(emulated):
     step, emulated_tries = search_with_native_tools(emulated)
-    assert (step.change, step.outcome.diagnosis.reason, emulated_tries) == (Change(), Reason.COMPILE_ERROR, 1)
+    assert (step.change, step.outcome.diagnosis.reason, emulated_tries) == (Recipe(), Reason.COMPILE_ERROR, 1)
 
 
 def test_old_tools_are_not_tried_where_a_recipe_forbids_them():
     _, tried = search(lambda packages: SYNTAX, period_tools_allowed=False)
-    assert tried == [Change()]
+    assert tried == [Recipe()]
 
 
 def test_the_first_try_has_the_features_and_then_no_warning():
     step, tried = search(lambda packages: "", learned=("a-first",), features=("libwebp-dev",))
-    assert (tried, step.outcome.warnings) == ([Change(("libwebp-dev", "a-first"))], ())
+    assert (tried, step.outcome.warnings) == ([Recipe(("libwebp-dev", "a-first"))], ())
 
 
 def test_only_the_feature_that_breaks_the_build_is_dropped_and_a_warning_names_it():
@@ -145,14 +160,14 @@ def test_only_the_feature_that_breaks_the_build_is_dropped_and_a_warning_names_i
         return "src/avif.c:1:1: error: too old" if "libavif-dev" in packages else ""
 
     step, _ = search(build, features=("libwebp-dev", "libavif-dev"))
-    assert step.change == Change(("libwebp-dev",))
+    assert step.change == Recipe(("libwebp-dev",))
     (warning,) = step.outcome.warnings
     assert "without libavif-dev, which" in warning and "does not compile" in warning
 
 
 def test_all_features_are_dropped_if_the_failure_names_none():
     step, _ = search(lambda packages: SYNTAX if packages else "", features=("libwebp-dev", "libavif-dev"))
-    assert step.change == Change()
+    assert step.change == Recipe()
     assert "without libwebp-dev, libavif-dev, which" in step.outcome.warnings[0]
 
 
@@ -181,7 +196,7 @@ def test_a_wheel_with_a_gap_is_kept_unless_a_repair_gives_a_better_one(repaired,
 def test_a_guess_that_gives_a_wheel_with_a_gap_has_helped():
     results = iter([SYNTAX, WITH_GAPS, WITH_GAPS])
     step, _ = search(lambda packages: next(results))
-    assert (step.change, step.outcome) == (Change(period_tools=True), WITH_GAPS)
+    assert (step.change, step.outcome) == (Recipe(period_tools=True), WITH_GAPS)
 
 
 def test_a_gap_is_no_reason_to_build_again_with_less():
@@ -203,9 +218,42 @@ def test_the_advice_says_when_debian_was_searched_in_vain():
 
 
 def test_a_rules_advice_stays_until_some_try_has_followed_it():
-    findings = find("ld: b.o:(.bss+0x0): multiple definition of `count'; a.o:(.bss+0x0): first defined here")
-    outcome = Outcome(diagnosis=explain(findings), findings=findings)
-    assert "Add -fcommon" in with_remaining_advice(outcome, [], [Change()]).diagnosis.advice
-    learned = remedies()[findings[0].rule.name][0] + Change(debian_packages=("other",))
-    advice = with_remaining_advice(outcome, [], [learned]).diagnosis.advice
+    outcome = failure("ld: b.o:(.bss+0x0): multiple definition of `count'; a.o: first defined here")
+    assert "Add -fcommon" in run_search(Start(), lambda _: outcome)[0].outcome.diagnosis.advice
+    learned = next(remedies("common-symbols")) | Recipe(("other",))
+    advice = run_search(Start(learned=learned), lambda _: outcome)[0].outcome.diagnosis.advice
     assert advice.startswith("The farm already tried CFLAGS=-fcommon")
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "urllib.error.URLError: <urlopen error [Errno -3] Temporary failure in name resolution>",
+        "SyntaxError: Missing parentheses in call to 'print'",
+        "RuntimeError: this package is deprecated, use other instead",
+    ],
+)
+def test_a_failure_that_no_tool_and_no_library_can_cause_takes_one_try(log):
+    outcome = failure(log, used_native_tools=True, build_requirements=("cython==3.1",))
+    assert len(run_search(Start(features=("libwebp-dev",)), lambda _: outcome)[1]) == 1
+
+
+@pytest.mark.parametrize(
+    ("log", "requirement", "tries"),
+    [
+        ("a.cpp:7:9: error: 'class cam::Camera' has no member named 'focus'", "pybind11==3.0", 1),
+        ("a.cpp:7:9: error: 'module_local' is not a member of 'pybind11'", "pybind11==3.0", 2),
+        (SYNTAX, "setuptools==80", 2),
+        (SYNTAX, "cython==3.1", 3),
+    ],
+)
+def test_older_tools_and_emulation_are_tried_only_where_they_have_a_chance(log, requirement, tries):
+    outcome = failure(log, used_native_tools=True, build_requirements=(requirement,))
+    assert len(run_search(Start(), lambda _: outcome)[1]) == tries
+
+
+def test_a_feature_that_is_left_out_for_its_old_library_is_warned_of_with_that_cause():
+    old = OldLibrary("libavif-dev", "0.11", "It needs libavif 1.", "Use trixie.", ("avif.c: error",))
+    too_old = Outcome(diagnosis=old.finding.diagnosis, findings=(old.finding,), old_library=old)
+    step, _ = search(lambda packages: too_old if packages else "", features=("libavif-dev",))
+    assert step.outcome.warnings == ("It was built without libavif. It needs libavif 1. Use trixie.",)

@@ -1,8 +1,9 @@
 import pytest
 
 from tests.support.slots import make_slot
+from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
-from wheelfarm_slave.building.pip_run import build_variables
+from wheelfarm_slave.building.pip_run import build_variables, job_count
 from wheelfarm_slave.building.source import BuildSystem, Source
 from wheelfarm_slave.roots.host_binaries import same_source
 from wheelfarm_slave.roots.unpacking import Alternative, choose_alternatives, read_alternatives
@@ -57,5 +58,8 @@ def test_parallel_jobs_fit_the_slots_cores_and_memory(tmp_path, memory_mb, recip
         make_slot(tmp_path, cores=4, memory_mb=memory_mb),
         Source(tmp_path, BuildSystem(), (), "", 0),
     )
-    variables = build_variables(slot, BUILT_IN_TARGETS["bookworm-armv7l"], source, recipe)
+    recipe = Recipe(environment=recipe).with_variables_read()
+    variables = build_variables(
+        BUILT_IN_TARGETS["bookworm-armv7l"], source, recipe, job_count(slot, recipe.options)
+    )
     assert (variables["MAKEFLAGS"], variables["CARGO_BUILD_JOBS"]) == (f"-j{jobs}", str(jobs))

@@ -23,16 +23,15 @@ def main(plan_file: str) -> None:
         # pip unpacks to a random path, which would end up in debug information and defeat the compiler cache.
         unpacked.rename(source)
         unpacked.symlink_to(source)
-        _add_links(source)
+        _add_links(source, plan["links"])
         _check_cmake_files(plan)
         _ask_for_requirements(plan)
     sys.exit(_call(plan, sys.argv[1:]))
 
 
-def _add_links(source: Path) -> None:
+def _add_links(source: Path, links: dict[str, str]) -> None:
     """A repair may ask for further names of the sdist's files."""
-    asked = Path("/opt/source-links.json")
-    for name, existing in json.loads(asked.read_text()).items() if asked.exists() else ():
+    for name, existing in links.items():
         link = source / name
         link.parent.mkdir(parents=True, exist_ok=True)
         if not os.path.lexists(link):

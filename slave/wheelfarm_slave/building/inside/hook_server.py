@@ -53,7 +53,7 @@ def main() -> None:
     del sys.path[0], sys.modules["parallel_compiling"]
     if plan["backend"]:
         _import_tools(plan["backend"], plan["versions"])
-    parallel_compiling.install(int(os.environ["WHEELFARM_JOBS"]))
+    parallel_compiling.install(plan["jobs"])
     scripts: dict[str, types.CodeType] = {}
     while True:
         connection = listener.accept()[0]

@@ -1,4 +1,3 @@
-#!/bin/sh
 # Stands for patch. It passes over the files that the source tree lacks, and fails for anything else.
 report=$(LC_ALL=C /usr/bin/patch --force "$@")
 status=$?

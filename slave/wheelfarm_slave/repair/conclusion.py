@@ -1,0 +1,110 @@
+"""The try to report when the search is over, with advice that does not repeat what was tried."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from wheelfarm_common.diagnosis.findings import Finding
+from wheelfarm_common.diagnosis.rulebook import Lack
+from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.model.states import Reason
+from wheelfarm_common.model.text import one_line
+from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
+from wheelfarm_slave.repair.changes import describe
+from wheelfarm_slave.repair.history import (
+    Kind,
+    Start,
+    Try,
+    ends_search,
+    full_builds,
+    furthest,
+    last_success,
+    leads,
+)
+from wheelfarm_slave.repair.propose import remedies_for
+
+_LOOKED_UP = (Lack.HEADER, Lack.LIBRARY, Lack.PKG_CONFIG, Lack.CMAKE_PACKAGE, Lack.PROGRAM, Lack.SOFTWARE)
+_SPECULATIVE = (Kind.GUESS, Kind.OLDER_TOOLS, Kind.WITHOUT_LEARNED, Kind.WITHOUT_FEATURES)
+_NAMED_CHANGES = 4
+
+
+def best_try(start: Start, history: Sequence[Try]) -> Try:
+    """A success if there is one, then the fullest wheel, and else the failure that says most."""
+    last = history[-1]
+    if success := last_success(history):
+        return _warn_of_lost_features(success, start, history)
+    if ends_search(last) and last.outcome.needs:
+        return last
+    if usable := [each for each in leads(history) if each.outcome.wheels]:
+        fullest = max(usable, key=lambda each: _quality(each, start.features))
+        return _warn_of_lost_features(fullest, start, history)
+    if not ends_search(last):
+        return _with_remaining_advice(furthest(leads(history)), history)
+    # Report the earlier failure if a speculative try times out.
+    if last.step.kind in _SPECULATIVE and last.outcome.reason is Reason.TIMEOUT:
+        failure = furthest(leads(history))
+        if diagnosis := failure.outcome.diagnosis:
+            unfinished = f"A further try, with {describe(last.step.change) or 'less'}, ran out of time."
+            return _with_advice(failure, f"{diagnosis.advice} {unfinished}")
+    return last
+
+
+def _quality(tried: Try, features: Sequence[str]) -> tuple[int, ...]:
+    outcome = tried.outcome
+    kept = len(set(features) & set(tried.step.change.debian_packages))
+    return outcome.binaries, -len(outcome.gaps), outcome.has_passed, kept, -tried.depth
+
+
+def _warn_of_lost_features(tried: Try, start: Start, history: Sequence[Try]) -> Try:
+    """Say why, if a library was left out because the build failed with it, or because it is too old."""
+    outcome = tried.outcome
+    had = {*tried.step.change.debian_packages, *(pin.partition("=")[0] for pin in outcome.debian_packages)}
+    sentences = []
+    if (lost := [package for package in start.features if package not in had]) and full_builds(history):
+        failure = furthest(full_builds(history)).outcome
+        if failure.diagnosis and not failure.old_library:
+            sentences.append(
+                f"It was built without {', '.join(lost)}, which a full build has, and so may lack features. "
+                f"The full build failed: {failure.diagnosis.summary}"
+            )
+    for old in dict.fromkeys(filter(None, (each.outcome.old_library for each in history))):
+        if old.package not in tried.step.change.options.newer_libraries:
+            sentences.append(f"It was built without {old.name}. {old.summary} {old.advice}")
+    warnings = tuple(WheelWarning(WarningCode.ABSENT_FEATURE, one_line(each)) for each in sentences)
+    return replace(tried, outcome=replace(outcome, warnings=(*warnings, *outcome.warnings)))
+
+
+def _with_remaining_advice(tried: Try, history: Sequence[Try]) -> Try:
+    """A rule's own advice is often what the slave has just tried."""
+    outcome = tried.outcome
+    finding = next((each for each in outcome.findings if each.diagnosis == outcome.diagnosis), None)
+    if finding is None:
+        return tried
+    changes = list(dict.fromkeys(filter(None, map(describe, _changes_tried_for(finding, history)))))
+    in_vain = f"The farm already tried {'; '.join(changes[:_NAMED_CHANGES])}, and the build still fails."
+    if changes and outcome.old_library:
+        return _with_advice(tried, f"{in_vain} {finding.diagnosis.advice}")
+    if changes:
+        return _with_advice(tried, f"{in_vain} Use another release, or patch this one in a recipe.")
+    if finding.rule.lack in _LOOKED_UP and finding.subject:
+        return _with_advice(
+            tried,
+            f"The farm searched the target's Debian packages for {finding.subject}, but none helps. "
+            "If another apt archive has it, add that archive to the target. Otherwise use another release.",
+        )
+    return tried
+
+
+def _changes_tried_for(finding: Finding, history: Sequence[Try]) -> list[Recipe]:
+    steps = [each.step for each in history]
+    answers = [step.added for step in steps if step.cause and step.cause.key == finding.key]
+    # A remedy may also have come with a learned recipe, for another finding, or as the last resort.
+    advised = list(remedies_for(finding))
+    if finding.rule.reason is Reason.INCOMPATIBLE_BUILD_TOOL or finding.rule.reason is Reason.INVALID_WHEEL:
+        advised.append(Recipe(period_tools=True))
+    return answers + [change for change in advised if any(s.change | change == s.change for s in steps)]
+
+
+def _with_advice(tried: Try, advice: str) -> Try:
+    assert tried.outcome.diagnosis
+    diagnosis = replace(tried.outcome.diagnosis, advice=one_line(advice))
+    return replace(tried, outcome=replace(tried.outcome, diagnosis=diagnosis))

@@ -1,0 +1,215 @@
+"""Which try comes next, as a pure function of those before it.
+
+The search goes depth first. It builds on each repair that helped, and goes back where that leads nowhere.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from wheelfarm_common.diagnosis.rulebook import Lack
+from wheelfarm_common.model.build_options import BuildOptions
+from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.model.states import Reason
+from wheelfarm_slave.debian.names import library_name
+from wheelfarm_slave.repair.changes import describe, with_change, without_packages
+from wheelfarm_slave.repair.history import (
+    Kind,
+    Start,
+    Step,
+    Try,
+    ends_search,
+    full_builds,
+    furthest,
+    has_helped,
+    has_new_findings,
+    last_success,
+    leads,
+)
+from wheelfarm_slave.repair.outcomes import Outcome
+from wheelfarm_slave.repair.propose import Repair
+
+MAX_TRIES = 20
+MAX_GUESSES = 6
+_LONGEST_TRY_TO_REPEAT = 600
+"""Seconds. A longer build is not run again only to learn whether a package can go."""
+
+_UNEXPLAINED = (Reason.COMPILE_ERROR, Reason.IMPORT_ERROR, Reason.UNKNOWN)
+_MAY_BE_THE_WRONG_CANDIDATE = (*_UNEXPLAINED, Reason.INCOMPATIBLE_BUILD_TOOL)
+_OLDER_TOOLS_MAY_HELP = (
+    *_MAY_BE_THE_WRONG_CANDIDATE,
+    *(Reason.MISSING_BUILD_REQUIREMENT, Reason.METADATA_MISMATCH),
+    *(Reason.INCOMPLETE_SDIST, Reason.INVALID_WHEEL),
+)
+# A native tool that gives its own machine away makes a build choose code for a PC.
+_EMULATION_MAY_HELP = (*_UNEXPLAINED, Reason.UNSUPPORTED_ARCHITECTURE, Reason.INVALID_WHEEL)
+_FEWER_FEATURES_MAY_HELP = (
+    *_UNEXPLAINED,
+    *(Reason.MISSING_SYSTEM_PACKAGE, Reason.LIBRARY_TOO_OLD),
+    *(Reason.UNSUPPORTED_ARCHITECTURE, Reason.OUT_OF_MEMORY),
+)
+# Build requirements that write C code, or bring headers.
+_CODE_GENERATORS = ("cython", "cffi", "swig", "numpy", "pybind11", "nanobind", "pythran", "sip", "mypy")
+
+Propose = Callable[[Outcome], Iterable[Repair]]
+
+
+def next_try(start: Start, history: Sequence[Try], propose: Propose) -> Step | None:
+    """None when the search is over. `propose` gives the repairs for an outcome, most promising first."""
+    if not history:
+        return first_step(start)
+    if len(history) >= MAX_TRIES:
+        return None
+    steps: Iterable[Step]
+    if success := last_success(history):
+        steps = _without_doubtful_packages(success, history)
+    elif ends_search(history[-1]):
+        return None
+    else:
+        steps = itertools.chain(
+            _repairs(history, propose),
+            _with_older_tools(start, history),
+            _fresh_starts(start, history),
+            _emulated(history),
+        )
+    tried = [each.step.change for each in history]
+    return next((step for step in steps if step.change not in tried), None)
+
+
+def first_step(start: Start) -> Step:
+    """With all that is known."""
+    change = with_change(_full_build(start), start.learned)
+    if start.learned:
+        return Step(
+            Kind.FIRST, change, f"An earlier build needed {describe(start.learned)}. Trying that first."
+        )
+    return Step(Kind.FIRST, change)
+
+
+def _full_build(start: Start) -> Recipe:
+    return start.needs | Recipe(debian_packages=start.features)
+
+
+def _step_from(parent: Try, repair: Repair) -> Step:
+    sentence = f"{repair.why.rstrip('.')}. Trying with {describe(repair.change)}."
+    change = with_change(parent.step.change, repair.change)
+    return Step(repair.kind, change, sentence, parent, repair.change, repair.cause)
+
+
+def _repairs(history: Sequence[Try], propose: Propose) -> Iterator[Step]:
+    """Those of the latest lead first."""
+    may_guess = sum(each.step.kind is Kind.GUESS for each in history) < MAX_GUESSES
+    useless = [
+        (each.step.cause.key, each.step.added)
+        for each in history
+        if each.step.kind is Kind.REMEDY and each.step.cause and not has_helped(each)
+    ]
+    for lead in reversed(leads(history)):
+        children = [each for each in history if each.step.parent is lead]
+        if any(map(_settles_parent, children)):
+            continue
+        answered = [
+            each.step.cause for each in children if each.step.kind is Kind.REMEDY and has_helped(each)
+        ]
+        for repair in propose(lead.outcome):
+            # After a dead end, only another answer to the same finding can lead somewhere new.
+            if answered and repair.cause not in answered:
+                continue
+            is_useless = repair.cause and (repair.cause.key, repair.change) in useless
+            if not is_useless and (may_guess or repair.kind is not Kind.GUESS):
+                yield _step_from(lead, repair)
+
+
+def _settles_parent(tried: Try) -> bool:
+    """Whether it was so plainly the right step that its parent's other repairs are not worth a try."""
+    if tried.step.kind is Kind.FOR_GAPS:
+        return bool(tried.outcome.wheels)
+    is_followed = tried.step.kind is Kind.REMEDY and has_helped(tried)
+    return is_followed and tried.outcome.reason not in _MAY_BE_THE_WRONG_CANDIDATE
+
+
+def _with_older_tools(start: Start, history: Sequence[Try]) -> Iterator[Step]:
+    """Once, and only for a failure that a build requirement can cause."""
+    if not start.period_tools_allowed or any(each.step.kind is Kind.OLDER_TOOLS for each in history):
+        return
+    lead = furthest(leads(history))
+    outcome = lead.outcome
+    if outcome.wheels or outcome.reason not in _OLDER_TOOLS_MAY_HELP or _misses_a_librarys_name(outcome):
+        return
+    has_generator = any(pin.partition("==")[0] in _CODE_GENERATORS for pin in outcome.build_requirements)
+    if outcome.reason is not Reason.COMPILE_ERROR or has_generator:
+        yield _step_from(lead, Repair(Kind.OLDER_TOOLS, Recipe(period_tools=True), "No other repair is left"))
+
+
+def _emulated(history: Sequence[Try]) -> Iterator[Step]:
+    """When all else has failed, the furthest try once more, without native tools."""
+    if any(each.step.kind is Kind.EMULATED for each in history):
+        return
+    # With a wheel at hand, so slow a try is worth it only for an extension that failed inexplicably.
+    lead = furthest([each for each in leads(history) if each.outcome.wheels] or leads(history))
+    outcome = lead.outcome
+    if outcome.used_native_tools and outcome.reason in _EMULATION_MAY_HELP and not _is_the_codes(outcome):
+        change = Recipe(options=BuildOptions(native_tools=False))
+        yield _step_from(lead, Repair(Kind.EMULATED, change, "The native tools may be at fault"))
+
+
+def _is_the_codes(outcome: Outcome) -> bool:
+    """Whether the compiler or the loader has said just what is wrong with the code."""
+    if outcome.reason not in (Reason.COMPILE_ERROR, Reason.IMPORT_ERROR) or not outcome.findings:
+        return False
+    return outcome.findings[0].rule.name not in ("compile-error", "abandoned-extension")
+
+
+def _misses_a_librarys_name(outcome: Outcome) -> bool:
+    """Whether the code uses a name that is not declared, and that no generator of code is behind."""
+    if not outcome.findings or outcome.findings[0].rule.lack is not Lack.DECLARATION:
+        return False
+    evidence = " ".join(outcome.findings[0].evidence).lower()
+    return not any(sign in evidence for sign in (*_CODE_GENERATORS, "__pyx", "npy_"))
+
+
+def _fresh_starts(start: Start, history: Sequence[Try]) -> Iterator[Step]:
+    """Without what was learned, then without the features that the failure names, and then without any."""
+    # Keep a wheel that loads but lacks features. Removing Debian packages could not add them.
+    if any(lead.outcome.has_passed for lead in leads(history)):
+        return
+    full = _full_build(start)
+    yield Step(Kind.WITHOUT_LEARNED, full, "What the earlier build needed does not help. Trying without it.")
+    failure = furthest(full_builds(history)).outcome
+    choices = [_blamed(start.features, failure)]
+    if failure.reason in _FEWER_FEATURES_MAY_HELP and not failure.old_library:
+        choices.append(sorted(start.features))
+    for dropped in choices:
+        sentence = f"The full build fails. Trying without {', '.join(dropped)}."
+        yield Step(Kind.WITHOUT_FEATURES, without_packages(full, dropped), sentence)
+
+
+def _blamed(packages: Sequence[str], failure: Outcome) -> list[str]:
+    """Those whose library the failure names."""
+    lines = [line for finding in failure.findings for line in finding.evidence[:1]]
+    evidence = " ".join([*lines, *(failure.diagnosis.evidence if failure.diagnosis else ())]).lower()
+    return sorted(each for each in packages if len(name := library_name(each)) > 2 and name in evidence)
+
+
+def _without_doubtful_packages(success: Try, history: Sequence[Try]) -> Iterator[Step]:
+    """One try for each package that the same wheel may be built without."""
+    if success.outcome.seconds >= _LONGEST_TRY_TO_REPEAT:
+        return
+    checked = sum(each.step.kind is Kind.WITHOUT_DOUBTFUL for each in history)
+    for package in _doubtful_packages(success)[checked:]:
+        sentence = f"Debian's {package} may not be needed. Trying without it."
+        yield Step(Kind.WITHOUT_DOUBTFUL, without_packages(success.step.change, [package]), sentence, success)
+
+
+def _doubtful_packages(tried: Try) -> tuple[str, ...]:
+    """Of those that repairs added on the way here. One is proven if it alone took the build further."""
+    step, after = tried.step, tried.outcome
+    if step.parent is None:
+        return ()
+    earlier, added = _doubtful_packages(step.parent), step.added.debian_packages
+    went_further = (
+        after.has_passed or not after.has_run or not step.parent.outcome.has_run or has_new_findings(tried)
+    )
+    is_one_of_many = step.kind is Kind.GUESS and len(added) > 1
+    if step.kind is Kind.FOR_GAPS or (went_further and not is_one_of_many):
+        return earlier
+    return earlier + added
