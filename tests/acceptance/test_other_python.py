@@ -11,7 +11,7 @@ from tests.support.projects import write_sdist
 from tests.support.python_archive import write_python_archive
 from tests.support.slots import NATIVE, shared_cache
 from wheelfarm_common.model.errors import TargetError
-from wheelfarm_common.model.targets import PythonArchive
+from wheelfarm_common.model.targets import Tarball
 from wheelfarm_slave.roots.cache import Cache
 from wheelfarm_slave.roots.target_roots import Roots
 
@@ -82,6 +82,6 @@ def test_doctor_finds_an_archive_that_does_not_fit(upstream, environment, tarbal
 
 
 def test_a_slave_blames_the_target_for_an_archive_of_another_python(tarball):
-    target = replace(NATIVE, python="3.12.8", python_archive=PythonArchive(str(tarball)))
+    target = replace(NATIVE, python="3.12.8", python_archive=Tarball(str(tarball)))
     with Cache(shared_cache()) as cache, pytest.raises(TargetError, match=r"has no python/bin/python3\.12"):
-        Roots(target, cache, fetch_python=lambda _, path: path.symlink_to(tarball)).runtime()
+        Roots(target, cache, fetch_tarball=lambda _, path: path.symlink_to(tarball)).runtime()

@@ -30,7 +30,7 @@ _LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 _FOLDER_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,62}")
 
 
-def _check_words(*words: str) -> None:
+def check_words(*words: str) -> None:
     for word in words:
         if not _FOLDER_NAME.fullmatch(word):
             raise ValueError(f"{word!r} may hold only lower-case letters, digits, '.', '_' and '-'")
@@ -45,12 +45,12 @@ class Archive:
     components: tuple[str, ...] = ("main",)
 
     def __post_init__(self) -> None:
-        _check_words(self.suite, *self.components)
+        check_words(self.suite, *self.components)
 
 
 @dataclass(frozen=True)
-class PythonArchive:
-    """A tarball in python-build-standalone's layout."""
+class Tarball:
+    """A part of a target that no apt archive has: another Python, or the files of an image."""
 
     location: str
     """A URL, or the path of a file that the master has."""
@@ -66,6 +66,27 @@ class PythonArchive:
     @property
     def filename(self) -> str:
         return unquote(self.location.partition("?")[0].rpartition("/")[2])
+
+
+PythonArchive = Tarball
+
+
+@dataclass(frozen=True)
+class Image:
+    """A container image that devices run."""
+
+    name: str
+    digest: str
+    tarball: Tarball
+    """Its files, with all layers applied."""
+    interpreter: str
+    """The path of its Python, such as /usr/local/bin/python3.13."""
+    distribution_python: str
+    """The version of its release's python3, which it need not have."""
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"(/\.?\w[\w.+-]*)*/bin/python3\.\d+", self.interpreter):
+            raise ValueError("the path of the image's Python may hold only letters, digits and . _ + -")
 
 
 @dataclass(frozen=True)
@@ -85,11 +106,14 @@ class Target:
     """Overrides the farm's setting of that name. Only the master reads it."""
     archives: tuple[Archive, ...] = ()
     """Further archives, beside the mirror."""
-    python_archive: PythonArchive | None = None
-    """The Python that devices use in place of the distribution's."""
+    python_archive: Tarball | None = None
+    """The Python that devices use in place of the distribution's, in python-build-standalone's layout."""
+    image: Image | None = None
+    pc_tarball: Tarball | None = None
+    """The same image or `python_archive` for x86_64. Its Python stands in for the target's on a PC."""
 
     def __post_init__(self) -> None:
-        _check_words(self.name, self.suite, *self.components)
+        check_words(self.name, self.suite, *self.components)
         if self.architecture not in ARCHITECTURES:
             raise ValueError(f"architecture must be one of {', '.join(ARCHITECTURES)}")
         if not re.fullmatch(r"3\.\d{1,2}\.\d{1,3}", self.python):
@@ -104,14 +128,23 @@ class Target:
 
     @property
     def distribution(self) -> "Target":
-        """The same system with its own Python."""
-        return (
-            replace(self, python=SUITES[self.suite][0], python_archive=None) if self.python_archive else self
-        )
+        """The same release as its archive has it: with its own Python, and no image."""
+        if self.image:
+            return replace(self, python=self.image.distribution_python, image=None, pc_tarball=None)
+        if self.python_archive:
+            return replace(self, python=SUITES[self.suite][0], python_archive=None, pc_tarball=None)
+        return self
+
+    @property
+    def tarballs(self) -> list[Tarball]:
+        named = (self.python_archive, self.image.tarball if self.image else None, self.pc_tarball)
+        return [each for each in named if each]
 
     @property
     def has_own_python(self) -> bool:
         """Whether devices run another Python than the distribution's."""
+        if self.image:
+            return self.image.interpreter != f"/usr/bin/python{self.distribution.python_minor}"
         return self.python_archive is not None
 
     @property

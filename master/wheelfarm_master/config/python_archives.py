@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from wheelfarm_common.model.errors import UsageError
-from wheelfarm_common.model.targets import PythonArchive, Target
+from wheelfarm_common.model.targets import Tarball, Target
 from wheelfarm_common.system.host import user_path
 from wheelfarm_common.wheels.elf import MAGIC, MalformedElfError, read_elf
 
@@ -15,7 +15,7 @@ _REMEDY = "Take the install_only .tar.gz of python-build-standalone for the targ
 _VERSION_IN_NAME = re.compile(r"cpython-(3\.\d+\.\d+)[+-]")
 
 
-def read_python_archive(setting: object, folder: Path, where: str) -> PythonArchive:
+def read_python_archive(setting: object, folder: Path, where: str) -> Tarball:
     if not isinstance(setting, str):
         raise ValueError("python_archive must be a path or a URL, in quotes")
     url = urlsplit(setting)
@@ -24,16 +24,16 @@ def read_python_archive(setting: object, folder: Path, where: str) -> PythonArch
     if url.scheme in ("http", "https"):
         if url.fragment and not re.fullmatch(r"sha256=[0-9a-fA-F]{64}", url.fragment):
             raise ValueError("python_archive may end only with #sha256= and 64 hexadecimal digits")
-        return PythonArchive(setting.partition("#")[0], url.fragment.removeprefix("sha256=").lower())
+        return Tarball(setting.partition("#")[0], url.fragment.removeprefix("sha256=").lower())
     path = (folder / user_path(unquote(url.path) if url.scheme == "file" else setting)).absolute()
     try:
         with path.open("rb") as file:
-            return PythonArchive(str(path), hashlib.file_digest(file, "sha256").hexdigest(), file.tell())
+            return Tarball(str(path), hashlib.file_digest(file, "sha256").hexdigest(), file.tell())
     except OSError as error:
         raise UsageError(f"Can't read the python_archive in {where}: {error}", "Check its path.") from None
 
 
-def version_in_name(archive: PythonArchive) -> str:
+def version_in_name(archive: Tarball) -> str:
     if found := _VERSION_IN_NAME.match(archive.filename):
         return found[1]
     raise ValueError(

@@ -36,7 +36,7 @@ def patch_sdist(
         (given / name).write_text(patch.text, encoding="utf-8")
     arguments = [f"/sdist/{source.path.name}", source.top, str(source.modified)]
     ended, output = capture(
-        (roots.twin or roots).runtime(["patch", "bzip2", "xz-utils"]),
+        roots.plain.runtime(["patch", "bzip2", "xz-utils"]),
         ["/usr/bin/python3", "-I", _PROGRAM.destination, *arguments, *(f"/patches/{name}" for name in names)],
         mounts=[
             _PROGRAM,

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from wheelfarm_common.model.builds import Snapshot, WheelFile
-from wheelfarm_common.model.targets import PythonArchive
+from wheelfarm_common.model.targets import Tarball
 
 
 class Farm(Protocol):
@@ -20,8 +20,8 @@ class Farm(Protocol):
     def is_private(self, project: str) -> bool:
         """Whether those wheels are all that a build may use of the project. Upstream's are a stranger's."""
 
-    def fetch(self, stored: WheelFile | Snapshot | PythonArchive, destination: Path) -> None:
-        """Download one of those wheels, the order's snapshot or its target's Python. Its hash is checked."""
+    def fetch(self, stored: WheelFile | Snapshot | Tarball, destination: Path) -> None:
+        """Download one of those wheels, the order's snapshot or a target's tarball. Its hash is checked."""
 
 
 @dataclass(frozen=True)

@@ -264,6 +264,13 @@ class Apt:
             options.append(f"-oDir::State::status={status}")
         install = partial(_run_apt, "apt-get", self._lists(), "install", *options, *packages)
         plan = install("--print-uris")
+        if plan.returncode and status and (self._target.image or self.notices()):
+            # A library may be from a suite that has ended. Its headers need the version that is left.
+            pins = folder / "pins"
+            pins.write_text(f"Package: *\nPin: release n={self._target.suite}\nPin-Priority: 1001\n")
+            older = partial(install, "--allow-downgrades", f"-oDir::Etc::preferences={pins}")
+            if not (older_plan := older("--print-uris")).returncode:
+                install, plan = older, older_plan
         if plan.returncode:
             unmet = [line for line in plan.stdout.splitlines() if " but " in line]
             raise UnknownPackageError(

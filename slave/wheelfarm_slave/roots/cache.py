@@ -28,6 +28,7 @@ _DESCRIPTIONS = {
     "contents": "a copy of the archive's Contents lists",
     "crates": "a copy of the Rust crates",
     "file-indexes": "the index of the archive's Contents lists",
+    "images": "the root of the target's image",
     "installed": "the layer of a build requirement",
     "layers": "a root or a layer of Debian packages",
     "lists": "a copy of the archive's package lists",

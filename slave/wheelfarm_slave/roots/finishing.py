@@ -3,7 +3,8 @@
 import os
 import struct
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from wheelfarm_common.model.errors import MachineError
@@ -18,15 +19,15 @@ DEBIANS_PYTHON = "/usr/bin/python3"
 _COMPILING = SandboxLimits(seconds=1800, memory_mb=2048)
 
 
-def write_system_files(layer: Path, target: Target) -> None:
+def write_accounts(layer: Path) -> None:
     files = {
         "etc/passwd": f"root:x:0:0::/root:/bin/sh\nbuilder:x:{USER_ID}:{USER_ID}::{HOME}:/bin/sh\n",
         "etc/group": f"root:x:0:\nbuilder:x:{USER_ID}:\n",
         "etc/hosts": "127.0.0.1 localhost wheelfarm\n::1 localhost\n",
     }
+    (layer / "etc").mkdir(exist_ok=True)
     for name, text in files.items():
         (layer / name).write_text(text)
-    write_environment(layer, target, DEBIANS_PYTHON, with_system_packages=True)
 
 
 def write_environment(layer: Path, target: Target, python: str, *, with_system_packages: bool) -> None:
@@ -44,17 +45,44 @@ def write_environment(layer: Path, target: Target, python: str, *, with_system_p
 def write_linker_cache(layer: Path, root: Root) -> None:
     """Without it the loader misses folders named in ld.so.conf, and ctypes.util finds no library."""
     (layer / "etc").mkdir(exist_ok=True)
-    ending, output = capture(
-        root,
-        ["/usr/sbin/ldconfig", "-X", "-C", "/mnt/ld.so.cache"],
-        mounts=[Mount(layer / "etc", "/mnt", writable=True)],
-        scratch=layer.parent,
-    )
+    with _adding_only_files(layer / "etc"):
+        ending, output = capture(
+            root,
+            ["/usr/sbin/ldconfig", "-X", "-C", "/mnt/ld.so.cache"],
+            mounts=[Mount(layer / "etc", "/mnt", writable=True)],
+            scratch=layer.parent,
+        )
     if ending.exit_status:
         raise MachineError(
             f"Programs of {root.target.name} do not run on this machine: {one_line(output)}",
             "Check that the target's mirror has its architecture, and that qemu-user-static is installed.",
         )
+
+
+@contextmanager
+def _adding_only_files(folder: Path) -> Iterator[None]:
+    """The program that writes here may be an image's. The slave would follow a link of its on the host."""
+    before = _links_and_pipes(folder)
+    try:
+        yield
+    finally:
+        for path, _ in _links_and_pipes(folder) - before:
+            path.unlink()
+
+
+def _links_and_pipes(folder: Path) -> set[tuple[Path, Path | None]]:
+    """Each with the place that it leads to."""
+    found: set[tuple[Path, Path | None]] = set()
+    folder.chmod(0o755)
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_symlink():
+                found.add((Path(entry), Path(entry).readlink()))
+            elif entry.is_dir():
+                found |= _links_and_pipes(Path(entry))
+            elif not entry.is_file():
+                found.add((Path(entry), None))
+    return found
 
 
 def copy_folders(layer: Path, skeleton: Path) -> None:
@@ -91,9 +119,9 @@ def byte_compile(layer: Path, folder: str, interpreter: Root, python: str = DEBI
     complain about, should anything import it.
     """
     source = layer / folder[1:]
-    if not source.is_dir():
+    if not source.is_dir() or not source.resolve().is_relative_to(layer.resolve()):
         return
-    with tempfile.TemporaryDirectory(dir=layer.parent) as scratch:
+    with tempfile.TemporaryDirectory(dir=layer.parent) as scratch, _adding_only_files(source):
         capture(
             interpreter,
             [python, "-I", "-m", "compileall", "-qq", "-j0", "-x", "/tests?/", "-d", folder, "/mnt"],

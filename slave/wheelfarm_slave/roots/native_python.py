@@ -1,6 +1,7 @@
 """The layer in which this machine's Python poses as the target's. `inside/posing.py` says how.
 
-For Debian's Python, it is built from the same source. For another, it is Debian's of the same minor version.
+For Debian's Python, it is built from the same source. For another, it is the PC's variant of the
+image or archive, or else Debian's of the same minor version.
 """
 
 import ast
@@ -10,6 +11,7 @@ from wheelfarm_slave.roots.host_binaries import (
     NATIVE_PREFIX,
     SCRIPTS,
     UnfitError,
+    copy_file,
     link_folder,
     output_of,
     same_source,
@@ -69,8 +71,13 @@ def _place_programs(donor: Root, root: Root, layer: Path) -> None:
     python = f"python{root.target.python_minor}"
     # Python finds its environment by the path that it was started from, and 3.9 by where that leads.
     program = f"{ENVIRONMENT}/native/.python"
-    transplant(donor, dict.fromkeys((program, UNPOSED_PYTHON), "/usr/bin/python3"), layer, "python")
-    link_folder(donor, f"/usr/lib/{python}", layer, f"{_HOME}/lib/{python}")
+    transplant(donor, dict.fromkeys((program, UNPOSED_PYTHON), interpreter(donor.target)), layer, "python")
+    library = standard_library(donor.target)
+    link_folder(donor, library, layer, f"{_HOME}/lib/{python}")
+    # The official images' program is only a few lines around this library.
+    shared = f"lib{python}.so.1.0"
+    if donor.resolve(source := f"{Path(library).parent}/{shared}"):
+        copy_file(donor, source, layer, f"{_HOME}/{shared}")
     # Modules such as os are also built into the program, and may be of another release than the target's.
     options = "-Xfrozen_modules=off" if root.target.has_own_python else ""
     for name in ("python", "python3", python):

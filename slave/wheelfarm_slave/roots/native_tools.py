@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from wheelfarm_common.model.records import to_json
 from wheelfarm_slave.roots import cross_compilers, host_binaries, native_programs, native_python, native_rust
 from wheelfarm_slave.roots.apt import archive_key
 from wheelfarm_slave.roots.cache import cache_key
@@ -98,15 +97,16 @@ def with_native_tools(
         return Toolbox(root)
     archives = [archive_key(roots.target), archive_key(twin.target), roots.target.architecture]
     # Each tool is tried in the root, so what holds with one Python may not hold with another.
-    if roots.target.has_own_python:
-        archives += [roots.target.python, interpreter(roots.target), to_json(roots.target.python_archive)]
+    archives += [each.sha256 or each.location for each in roots.target.tarballs]
     native, refusals = [], []
     for tool in _TOOLS:
         if tool.name in without or not (versions := dict(tool.versions(root))):
             continue
         donor = roots.python_twin if tool.name == PYTHON else twin
         if donor is None:
-            refusals.append(f"emulated: Python, since no Debian release has {roots.target.python_minor}")
+            refusals.append(
+                f"emulated: Python, since there is no {roots.target.python_minor} for this machine"
+            )
             continue
         key = cache_key(archives, tool.name, versions, _source_digest(tool.make))
         content = roots.cache.entry("native-tools", key, partial(_make_or_refuse, tool, donor, root))

@@ -32,6 +32,8 @@ _DESCRIBE = "import sysconfig; print(sysconfig.get_config_var('EXT_SUFFIX'))"
 
 def interpreter(target: Target) -> str:
     """The target's own Python, outside any virtual environment."""
+    if target.image:
+        return target.image.interpreter
     return f"{PREFIX}/bin/python{target.python_minor}" if target.python_archive else finishing.DEBIANS_PYTHON
 
 
@@ -51,10 +53,7 @@ def make_python_layer(tarball: Path, below: Root, layer: Path) -> None:
     for file in _own_files(home, "lib/pkgconfig/python*.pc"):
         (searched / file.name).write_text(re.sub(r"(?m)^prefix=.*", f"prefix={PREFIX}", file.read_text()))
     finishing.write_environment(layer, target, interpreter(target), with_system_packages=False)
-    root = below.with_layers(layer)
-    _check_runs(root, layer.parent)
-    if (home / library).resolve().is_relative_to(home.resolve()):
-        finishing.byte_compile(layer, f"{PREFIX}/{library}", root, interpreter(target))
+    check_runs(below.with_layers(layer), layer.parent, "python_archive", _REMEDY)
 
 
 def relocated(settings: dict[str, object]) -> dict[str, object]:
@@ -93,18 +92,17 @@ def _unpack(tarball: Path, target: Target) -> Path:
     return found[0].parents[1].resolve()
 
 
-def _check_runs(root: Root, scratch: Path) -> None:
+def check_runs(root: Root, scratch: Path, setting: str, remedy: str) -> None:
+    """Whether the Python that comes from that setting is the one that the target describes."""
     target = root.target
     ending, output = capture(
         root, ["python", "-Ic", _DESCRIBE], limits=SandboxLimits(seconds=300), scratch=scratch
     )
     if ending.exit_status or ending.exceeded:
-        raise TargetError(
-            f"The python_archive of {target.name} does not run there: {one_line(output)}", _REMEDY
-        )
+        raise TargetError(f"The {setting} of {target.name} does not run there: {one_line(output)}", remedy)
     if output.split()[-1:] != [target.extension_suffix]:
         raise TargetError(
-            f"The python_archive of {target.name} loads modules named *{one_line(output)}, "
+            f"The {setting} of {target.name} loads modules named *{one_line(output)}, "
             f"and the target's are *{target.extension_suffix}",
-            _REMEDY,
+            remedy,
         )

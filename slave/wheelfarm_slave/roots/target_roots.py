@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -11,12 +11,13 @@ from pathlib import Path
 from packaging.version import Version
 
 from wheelfarm_common.model.errors import TargetError
-from wheelfarm_common.model.targets import SUITES, PythonArchive, Target, debian_target
+from wheelfarm_common.model.targets import SUITES, Image, Tarball, Target, debian_target
 from wheelfarm_common.wheels.elf import read_elf
 from wheelfarm_slave.roots import finishing, other_python
 from wheelfarm_slave.roots.apt import Apt, UnknownPackageError, archive_key
 from wheelfarm_slave.roots.cache import Cache, cache_key, generation_key
 from wheelfarm_slave.roots.ended_suites import DEBIAN_MIRROR
+from wheelfarm_slave.roots.image_root import image_root, make_image_layers
 from wheelfarm_slave.roots.unpacking import STATUS, installed_versions, unpack
 from wheelfarm_slave.sandbox import machine
 from wheelfarm_slave.sandbox.root import Root
@@ -50,12 +51,12 @@ class Roots:
         target: Target,
         cache: Cache,
         progress: Callable[[str], None] = lambda text: None,
-        fetch_python: Callable[[PythonArchive, Path], None] | None = None,
+        fetch_tarball: Callable[[Tarball, Path], None] | None = None,
     ) -> None:
-        """Only a target with a `python_archive` needs a way to fetch that."""
+        """Only a target with an image or a `python_archive` needs a way to fetch that."""
         self.target = target
         self._distribution = target.distribution
-        self._fetch_python = fetch_python
+        self._fetch_tarball = fetch_tarball
         self.cache = cache
         self.progress = progress
         self.apt = Apt(target, cache, progress)
@@ -87,7 +88,16 @@ class Roots:
         debian = Target(f"{target.suite}-{native[0]}", target.suite, native[0], target.python, target.glibc)
         if not target.mirror:
             return Roots(replace(debian, components=target.components), self.cache, self.progress)
-        mirrored = replace(debian, mirror=target.mirror, keyring=target.keyring, components=target.components)
+        updates = [each for each in target.archives if each.suite.startswith(f"{target.suite}-")]
+        mirrored = replace(
+            debian,
+            mirror=_with_pc_packages(target.mirror, native[0]),
+            keyring=target.keyring,
+            components=target.components,
+            archives=tuple(
+                replace(each, mirror=_with_pc_packages(each.mirror, native[0])) for each in updates
+            ),
+        )
         choices = [mirrored, debian] if target.suite in SUITES else [mirrored]
         twins = (Roots(each, self.cache, self.progress) for each in choices)
         return next((each for each in twins if each._has_python()), None)
@@ -101,7 +111,13 @@ class Roots:
 
     @functools.cached_property
     def python_twin(self) -> "Roots | None":
-        """For an emulated target: a release on this machine whose Python has the target's minor version."""
+        """For an emulated target: a system on this machine whose Python has the target's minor version."""
+        if self.twin and self.twin.target.architecture == "x86_64" and (pc := self.target.pc_tarball):
+            image = replace(self.target.image, tarball=pc) if self.target.image else None
+            target = replace(
+                self.twin.target, python=self.target.python, image=image, python_archive=None if image else pc
+            )
+            return Roots(target, self.cache, self.progress, self._fetch_tarball)
         if self.twin is None or self.twin.target.python_minor == self.target.python_minor:
             return self.twin
         for suite in SUITES:
@@ -112,11 +128,19 @@ class Roots:
         return None
 
     @functools.cached_property
+    def plain(self) -> "Roots":
+        """The target's release as its archive has it, on this machine's architecture if possible."""
+        if self.twin or self.target == self._distribution:
+            return self.twin or self
+        return Roots(self._distribution, self.cache, self.progress)
+
+    @functools.cached_property
     def tools(self) -> "Roots":
         """Where the farm's own tools run: on this machine's architecture, with a Python that is recent."""
         if Version(self._distribution.python) >= Version(SUITES[_TOOLS_SUITE][0]):
-            return self.twin or Roots(self._distribution, self.cache, self.progress)
-        target = debian_target(_TOOLS_SUITE, (self.twin or self).target.architecture)
+            return self.plain
+        architecture = next(iter(machine.native_architectures()), self.target.architecture)
+        target = debian_target(_TOOLS_SUITE, architecture)
         return Roots(target, self.cache, self.progress)
 
     def has_package(self, name: str) -> bool:
@@ -155,24 +179,55 @@ class Roots:
         roots = self.python_twin or self
         finishing.byte_compile(layer, folder, roots.runtime(), other_python.interpreter(roots.target))
 
+    def _compile_standard_library(self, layer: Path, root: Root) -> None:
+        """For a Python that comes without byte code. The root has the layer, and is not in the cache yet."""
+        if self.python_twin:
+            root = self.python_twin.runtime()
+        library = other_python.standard_library(self.target)
+        finishing.byte_compile(layer, library, root, other_python.interpreter(root.target))
+
+    @contextlib.contextmanager
+    def _fetched(self, tarball: Tarball, beside: Path) -> Iterator[Path]:
+        assert self._fetch_tarball
+        with tempfile.TemporaryDirectory(dir=beside.parent) as scratch:
+            self._fetch_tarball(tarball, path := Path(scratch, "files.tar"))
+            yield path
+
     def _with_python(self, root: Root) -> Root:
         target, archive = self.target, self.target.python_archive
         if archive is None:
             return root
 
         def make(layer: Path) -> None:
-            assert self._fetch_python
             self.progress(f"setting up Python {target.python} for {target.name}")
-            with tempfile.TemporaryDirectory(dir=layer.parent) as scratch:
-                self._fetch_python(archive, tarball := Path(scratch, "python.tar"))
+            with self._fetched(archive, layer) as tarball:
                 other_python.make_python_layer(tarball, self._runtime, layer)
+            self._compile_standard_library(layer, self._runtime.with_layers(layer))
 
         key = cache_key(archive.sha256 or archive.location, target.suite, target.extension_suffix)
         return root.with_layers(self.cache.entry("pythons", key, make))
 
+    def _image_root(self, image: Image) -> Root:
+        def make(content: Path) -> None:
+            self.progress(f"unpacking the image of {self.target.name}")
+            with self._fetched(image.tarball, content) as tarball:
+                root = make_image_layers(tarball, self.target, content)
+            self._compile_standard_library(root.folders[-1], root)
+
+        key = cache_key(image.tarball.sha256, image.interpreter)
+        if key not in self._stacked:
+            content = self.cache.entry("images", key, make)
+            root = image_root(self.target, content)
+            self._stacked[key] = replace(
+                root, folders=(*root.folders, *self._skeleton(root.folders[-1], key))
+            )
+        return self._stacked[key]
+
     # Not cached_property, which in Python 3.11 has one lock for a target and its twin.
     @property
     def _runtime(self) -> Root:
+        if self.target.image:
+            return self._image_root(self.target.image)
         root = self._stack(Root(self.target), RUNTIME_PACKAGES)
         if f"python{self._distribution.python_minor}" not in root.packages:
             raise TargetError(
@@ -186,7 +241,15 @@ class Roots:
 
     @property
     def _build(self) -> Root:
-        return self._stack(self._runtime, BUILD_PACKAGES)
+        runtime, image = self._runtime, self.target.image
+        if image is None:
+            return self._stack(runtime, BUILD_PACKAGES)
+        # Its Python may be a package, and yet not the release's python3.
+        headers = (
+            [f"python{self.target.python_minor}-dev"] if image.interpreter.startswith("/usr/bin/") else []
+        )
+        wanted = (*RUNTIME_PACKAGES, *BUILD_PACKAGES, *headers)
+        return self._stack(runtime, [name for name in wanted if name not in runtime.packages])
 
     def _with_packages(self, plain: Root, packages: Iterable[str]) -> Root:
         wanted = sorted(set(packages) - plain.packages.keys())
@@ -203,16 +266,18 @@ class Roots:
 
     def _stack(self, below: Root, packages: Sequence[str]) -> Root:
         # The versions below are part of the key: a root that is made again may differ from the evicted one.
-        key = cache_key(archive_key(self.target), packages, dict(below.packages))
+        # The linker's cache of a layer on an image also lists what no package has brought.
+        image = [below.target.image.tarball.sha256] if below.target.image else []
+        key = cache_key(archive_key(self.target), packages, dict(below.packages), *image)
         if key not in self._stacked:
             make = functools.partial(self._make_layer, below, packages)
-            layer = self.cache.entry("layers", generation_key(key, self._generation(key)), make)
+            layer = self.cache.entry("layers", generation_key(key, self._generation(key, below)), make)
             versions = installed_versions(layer)
-            folders = (layer, *below.folders, *self._skeleton(layer, versions))
+            folders = (layer, *below.folders, *self._skeleton(layer, cache_key(layer.parent.name, versions)))
             self._stacked[key] = Root(self.target, folders, versions)
         return self._stacked[key]
 
-    def _skeleton(self, layer: Path, versions: Mapping[str, str]) -> list[Path]:
+    def _skeleton(self, layer: Path, key: str) -> list[Path]:
         """A bottom layer with only the layer's folders, where programs could not list them otherwise.
 
         qemu-user hands ext4's 64-bit directory offsets to a 32-bit program, whose readdir then fails unless
@@ -221,9 +286,9 @@ class Roots:
         if self.target.machine.debian != "armhf" or not machine.is_emulated(self.target.architecture):
             return []
         make = functools.partial(finishing.copy_folders, layer)
-        return [self.cache.entry("skeletons", cache_key(layer.parent.name, dict(versions)), make)]
+        return [self.cache.entry("skeletons", key, make)]
 
-    def _generation(self, key: str) -> int:
+    def _generation(self, key: str, below: Root) -> int:
         """That of the newest layer, unless it is due for a check and the archive has updates for it."""
         known, wanted = self.cache.newest_generation("layers", key), self.cache.updated_to
         if known is None or known >= wanted:
@@ -233,6 +298,10 @@ class Roots:
             return known
         layer = self.cache.find("layers", generation_key(key, known))
         updates = self.apt.updates(layer / STATUS) if layer else None
+        if layer and updates:
+            # What lies below is not this layer's to update, and an image's own packages never change.
+            own = installed_versions(layer).items() - below.packages.items()
+            updates = sorted({name for name, _ in own}.intersection(updates))
         if updates:
             self.progress(f"taking updates of {', '.join(updates)} for {self.target.name}")
             return wanted
@@ -252,7 +321,10 @@ class Roots:
             unpack(files, layer, below)
         root = below.with_layers(layer)
         if not below.folders:
-            finishing.write_system_files(layer, self._distribution)
+            finishing.write_accounts(layer)
+            finishing.write_environment(
+                layer, self._distribution, finishing.DEBIANS_PYTHON, with_system_packages=True
+            )
             _check_architecture(root)
         self.progress(f"writing the linker's cache and Python's byte code for {self.target.name}")
         finishing.write_linker_cache(layer, root)
@@ -260,6 +332,13 @@ class Roots:
         for folder in (f"/usr/lib/python{python}", "/usr/lib/python3/dist-packages"):
             finishing.borrow_byte_code(Path(folder), layer / folder[1:], python)
             finishing.byte_compile(layer, folder, native.result() if native else root)
+
+
+def _with_pc_packages(mirror: str, architecture: str) -> str:
+    """Ubuntu keeps ARM's packages in an archive of their own."""
+    if architecture != "x86_64":
+        return mirror
+    return mirror.replace("//ports.ubuntu.com/ubuntu-ports", "//archive.ubuntu.com/ubuntu")
 
 
 def _check_architecture(root: Root) -> None:

@@ -66,6 +66,7 @@ def _is_plain(path: str) -> bool:
 STATUS = "var/lib/dpkg/status"
 """dpkg's record of every package in the layer and below it."""
 _ALTERNATIVES = "var/lib/dpkg/alternatives.json"
+_IS_INSTALLED = re.compile(r"^Status: .* installed$", re.MULTILINE)
 _LEFT_OUT = ("doc", "info", "lintian", "locale", "man")
 _UNPACK_SCRIPT = """
 set -eo pipefail
@@ -110,6 +111,25 @@ def unpack(packages: Sequence[Path], layer: Path, below: Root) -> None:
 def installed_versions(layer: Path) -> dict[str, str]:
     """The version of each package in the layer and below it."""
     return {name: _field(text, "Version") for name, text in _stanzas((layer / STATUS).read_text()).items()}
+
+
+def record_installed(image: Root, layer: Path) -> None:
+    """Give the layer the records that `unpack` keeps, for the packages that dpkg installed in an image."""
+    status = image.locate(STATUS)
+    stanzas = _stanzas(status.read_text(errors="replace")) if status else {}
+    # A package that was removed keeps its paragraph for as long as its settings are there.
+    installed = {name: text.strip() for name, text in stanzas.items() if _IS_INSTALLED.search(text)}
+    files = {}
+    for name in installed:
+        lists = (f"/var/lib/dpkg/info/{name}{end}.list" for end in ("", f":{image.target.machine.debian}"))
+        found = next((path for path in map(image.locate, lists) if path and path.is_file()), None)
+        paths = found.read_text(errors="replace").splitlines() if found else []
+        folders = {path.rpartition("/")[0] for path in paths}
+        files[name] = [_merged(path) for path in paths if path.startswith("/") and path not in folders]
+    (layer / STATUS).parent.mkdir(parents=True)
+    (layer / STATUS).write_text("".join(f"{installed[name]}\n\n" for name in sorted(installed)))
+    (layer / MANIFEST).write_text(json.dumps(files))
+    (layer / _ALTERNATIVES).write_text("[]")
 
 
 def write_guard(*writable: Path) -> list[str]:

@@ -6,7 +6,7 @@ import hashlib
 import pytest
 
 from wheelfarm_common.model.errors import UsageError
-from wheelfarm_common.model.targets import Archive, PythonArchive
+from wheelfarm_common.model.targets import Archive, Tarball
 from wheelfarm_master.config.loading import load_settings
 
 MIRROR, OWN = "http://base.example/raspbian", "http://pi.example/debian"
@@ -81,7 +81,7 @@ def test_a_python_archive_gives_the_target_its_version_and_tags(load):
 
     url = f"{OWN}/{name.replace('+', '%2B')}"
     target = load(f'{OTHER}python_archive = "{url}#sha256={"A" * 64}"').target("other")
-    assert (target.python, target.python_archive) == ("3.12.8", PythonArchive(url, "a" * 64))
+    assert (target.python, target.python_archive) == ("3.12.8", Tarball(url, "a" * 64))
 
 
 @pytest.mark.parametrize(

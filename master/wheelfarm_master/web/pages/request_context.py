@@ -128,7 +128,7 @@ class RequestContext:
     def install_lines(self, target: str) -> InstallLines:
         settings = self.farm.settings
         known = settings.targets.get(target)
-        python = f"python{known.python_minor}" if known and known.python_archive else "python3"
+        python = f"python{known.python_minor}" if known and known.has_own_python else "python3"
         return InstallLines(self.url, target, merged=settings.merge_upstream, python=python)
 
     def number(self, key: str) -> int | None:

@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -38,6 +39,8 @@ def main() -> None:
 
     gc.disable()
     _take_targets_version()
+    # On Python 3.9 pip would import distutils, which Debian's native Python comes without.
+    vars(sysconfig)["_PIP_USE_SYSCONFIG"] = True
     sys.path.insert(0, plan["pip"])
     # On a Python without tarfile's filters, pip refuses a whole sdist for one harmless dangling link.
     unpacking = importlib.import_module("pip._internal.utils.unpacking")
