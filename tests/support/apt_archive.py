@@ -54,11 +54,12 @@ class AptArchive:
         _output("gpgconf", "--homedir", self._keys.name, "--kill", "gpg-agent")
         self._keys.cleanup()
 
-    def add(self, name, version, files):
+    def add(self, name, version, files, depends=""):
         """Make a package of texts by path, in place of any other version of it."""
         control = (
             f"Package: {name}\nVersion: {version}\nArchitecture: all\nMaintainer: Test\nDescription: Test\n"
         )
+        control += f"Depends: {depends}\n" if depends else ""
         with tempfile.TemporaryDirectory() as tree:
             for path, text in {"DEBIAN/control": control, **files}.items():
                 Path(tree, path).parent.mkdir(parents=True, exist_ok=True)

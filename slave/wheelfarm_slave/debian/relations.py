@@ -88,7 +88,12 @@ def dependency_closure(dependencies: Mapping[str, Collection[str]], package: str
 
 
 def brought_by_python(root: Root) -> set[str]:
-    """Debian's python3 with all that it depends on. A device with another Python is sure only of libc."""
+    """Debian's python3 with all that it depends on. A device with another Python is sure only of libc.
+
+    Devices that run an image have all that is in it.
+    """
+    if root.target.image:
+        return root.packages.keys() - root.added.keys()
     base = "libc6" if root.target.python_archive else "python3"
     return dependency_closure(installed_dependencies(root), base)
 

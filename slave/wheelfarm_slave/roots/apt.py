@@ -130,6 +130,10 @@ class ArchiveError(TargetError):
     """The target's archive can't be reached, or can't be trusted."""
 
 
+class _FileGoneError(ArchiveError):
+    """The archive lists a file that it does not have."""
+
+
 class Apt:
     def __init__(self, target: Target, cache: Cache, progress: Callable[[str], None]) -> None:
         self._target = target
@@ -204,7 +208,12 @@ class Apt:
         except ArchiveError:
             # An archive drops a file once it has a newer version, so old lists lead to a 404.
             self._generation = (self._generation or 0) + 1
+        try:
             return self._download(packages, status, folder)
+        except _FileGoneError as error:
+            # A suite that has ended may lose its files before its lists.
+            self._progress(f"taking the release's own packages, without updates. {error.cause}")
+            return self._download(packages, status, folder, without_updates=True)
 
     def updates(self, status: Path) -> list[str] | None:
         """The packages in dpkg's status file that have a newer version. None if the archive can't say now."""
@@ -255,22 +264,24 @@ class Apt:
             with (state / _NOTICES).open("a") as notices:
                 notices.writelines(f"{notice}\n" for notice in change.notices)
 
-    def _download(self, packages: Sequence[str], status: Path | None, folder: Path) -> list[Path]:
+    def _download(
+        self, packages: Sequence[str], status: Path | None, folder: Path, *, without_updates: bool = False
+    ) -> list[Path]:
         for stale in folder.glob("*.deb"):
             stale.unlink()
         (folder / "partial").mkdir(exist_ok=True)
         options = [f"-oDir::Cache::archives={folder}", "--yes", "--no-remove"]
         if status:
             options.append(f"-oDir::State::status={status}")
-        install = partial(_run_apt, "apt-get", self._lists(), "install", *options, *packages)
-        plan = install("--print-uris")
-        if plan.returncode and status and (self._target.image or self.notices()):
-            # A library may be from a suite that has ended. Its headers need the version that is left.
+        if without_updates:
             pins = folder / "pins"
             pins.write_text(f"Package: *\nPin: release n={self._target.suite}\nPin-Priority: 1001\n")
-            older = partial(install, "--allow-downgrades", f"-oDir::Etc::preferences={pins}")
-            if not (older_plan := older("--print-uris")).returncode:
-                install, plan = older, older_plan
+            options += ["--allow-downgrades", f"-oDir::Etc::preferences={pins}"]
+        install = partial(_run_apt, "apt-get", self._lists(), "install", *options, *packages)
+        plan = install("--print-uris")
+        if plan.returncode and status and not without_updates and (self._target.image or self.notices()):
+            # A library may be from a suite that has ended. Its headers need the version that is left.
+            return self._download(packages, status, folder, without_updates=True)
         if plan.returncode:
             unmet = [line for line in plan.stdout.splitlines() if " but " in line]
             raise UnknownPackageError(
@@ -302,7 +313,8 @@ class Apt:
         last_words = complaint(result, self._cache.path)
         failure = re.search(r"^E: (Failed to fetch .*)", result.stderr, re.MULTILINE)
         cause = one_line(without_credentials(failure[1])) if failure else last_words
-        return ArchiveError(
+        kind = _FileGoneError if failure and " 404 " in failure[1] else ArchiveError
+        return kind(
             f"Cannot use the Debian archive of {self._target.name}: {cause}",
             "Check the network, and the target's mirror and keyring.",
         )

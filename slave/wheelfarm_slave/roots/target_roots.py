@@ -107,7 +107,9 @@ class Roots:
         """For a target on Debian's archives: the release's own suite alone."""
         if self.target.mirror:
             return None
-        return Roots(replace(self.target, mirror=DEBIAN_MIRROR), self.cache, self.progress)
+        roots = Roots(replace(self.target, mirror=DEBIAN_MIRROR), self.cache, self.progress)
+        roots._debian = None  # Not even for Rust.
+        return roots
 
     @functools.cached_property
     def python_twin(self) -> "Roots | None":

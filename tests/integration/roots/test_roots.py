@@ -139,6 +139,26 @@ def test_packages_come_from_each_of_a_targets_archives(archive, tmp_path):
     assert sorted(file.name for file in files) == ["camera_1_all.deb", "greeting_1_all.deb"]
 
 
+def test_a_release_goes_on_when_its_security_suite_loses_its_files_and_then_its_lists(archive, tmp_path):
+    suite, status = f"{NATIVE.suite}-security", tmp_path / "status"
+    with AptArchive(tmp_path / "security", suite, NATIVE.machine.debian) as security:
+        for served, version in ((archive, "1"), (security, "2")):
+            served.add("library", version, {})
+            served.add("headers", version, {}, depends=f"library (= {version})")
+            served.publish()
+        keys = base64.b64encode(base64.b64decode(archive.keyring) + base64.b64decode(security.keyring))
+        target = replace(archive.target, keyring=keys.decode(), archives=(Archive(security.url, suite),))
+        status.write_text("Package: library\nStatus: install ok installed\nVersion: 2\nArchitecture: all\n")
+        for gone, said in (("pool", "without updates"), ("dists", f"{suite} is no longer served")):
+            shutil.rmtree(tmp_path / "security" / gone)
+            stages = []
+            with Cache(tmp_path / f"cache-{gone}") as cache:
+                apt = Roots(target, cache, stages.append).apt
+                files = apt.download(["headers"], status, tmp_path)
+                assert sorted(file.name for file in files) == ["headers_1_all.deb", "library_1_all.deb"]
+                assert said in " ".join([*stages, *apt.notices()])
+
+
 def test_apt_3_takes_an_operators_key_that_signed_itself_with_sha1(roots, tmp_path):
     trixie = Roots(replace(NATIVE, name="newer", suite="trixie", python="3.13.5"), roots.cache).runtime(
         ["apt"]
