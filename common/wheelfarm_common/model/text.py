@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from wheelfarm_common.model.states import Reason
-
 _ESCAPE_SEQUENCE = re.compile(
     r"(?:\x1b\[|\x9b)[0-?]{0,64}[ -/]{0,8}[@-~]"
     r"|(?:\x1b[\]PX^_]|[\x90\x98\x9d-\x9f])[^\x07\x1b\x9c\n]{0,2048}(?:\x07|\x1b\\|\x9c)"
@@ -41,28 +39,6 @@ def one_line(text: str, limit: int = 500) -> str:
 def without_credentials(text: str) -> str:
     """The text with the user and password cut from every URL in it."""
     return URL_LOGIN.sub("", text)
-
-
-REASON_TITLES = {
-    Reason.MISSING_SYSTEM_PACKAGE: "A system package is missing",
-    Reason.MISSING_BUILD_REQUIREMENT: "A build requirement is missing",
-    Reason.INCOMPATIBLE_BUILD_TOOL: "A build tool does not suit it",
-    Reason.INCOMPLETE_SDIST: "Its source archive is incomplete",
-    Reason.UNSUPPORTED_PYTHON: "It does not support this Python",
-    Reason.UNSUPPORTED_ARCHITECTURE: "It does not support this processor",
-    Reason.NEEDS_NETWORK: "Its build needs the network",
-    Reason.REFUSES_TO_BUILD: "It refuses to be built",
-    Reason.METADATA_MISMATCH: "It builds as another name or version",
-    Reason.COMPILE_ERROR: "The compiler rejects it",
-    Reason.IMPORT_ERROR: "The wheel does not import",
-    Reason.INVALID_WHEEL: "The wheel is not valid",
-    Reason.TIMEOUT: "The build took too long",
-    Reason.NO_SDIST: "There is no source to build",
-    Reason.UNKNOWN: "The cause is not known",
-    Reason.DOWNLOAD_FAILED: "A download failed",
-    Reason.OUT_OF_MEMORY: "The build ran out of memory",
-    Reason.LOST: "The slave was lost",
-}
 
 
 def counted(count: int, noun: str) -> str:

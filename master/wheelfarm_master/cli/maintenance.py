@@ -3,6 +3,7 @@
 import time
 
 import click
+from sqlalchemy import Engine
 
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.text import counted, size
@@ -10,7 +11,7 @@ from wheelfarm_master.cli.options import current_farm, dry_run_option, json_opti
 from wheelfarm_master.cli.output import say, say_json, tell
 from wheelfarm_master.config.loading import load_settings, parse_store_url
 from wheelfarm_master.db.history import record_action
-from wheelfarm_master.farm import Farm, open_home
+from wheelfarm_master.farm import open_home
 from wheelfarm_master.index.expiry import Expiry, remove_expired
 from wheelfarm_master.operations import moving, pruning
 from wheelfarm_master.operations.checking.farm_check import Finding, check_farm
@@ -74,16 +75,16 @@ def _summary(findings: list[Finding]) -> str:
 _DAYS = click.IntRange(0, pruning.MAX_DAYS)
 
 
-def _remove_wheels(farm: Farm, expiry: Expiry, dry_run: bool) -> None:
+def _remove_wheels(database: Engine, expiry: Expiry, dry_run: bool) -> None:
     tally = pruning.Tally()
     try:
-        for wheel in remove_expired(farm.database, expiry, dry_run=dry_run):
+        for wheel in remove_expired(database, expiry, dry_run=dry_run):
             tally.add(wheel.size)
             say(f"{wheel.filename} on {wheel.target}")
     finally:
         summary = f"{counted(tally.count, 'wheel')}: {size(tally.bytes)}"
         if tally.count and not dry_run:
-            with farm.database.begin() as connection:
+            with database.begin() as connection:
                 record_action(connection, "prune", "old or unused wheels", summary)
     say(f"{'Would remove' if dry_run else 'Removed'} {summary}.")
 
@@ -121,7 +122,9 @@ def prune(
         raise UsageError("--keep alone removes nothing", "Give --older-than or --unused-for too.")
     with current_farm() as farm:
         if expires:
-            _remove_wheels(farm, Expiry(older_than, unused_for, 1 if keep is None else keep), dry_run)
+            _remove_wheels(
+                farm.database, Expiry(older_than, unused_for, 1 if keep is None else keep), dry_run
+            )
         if days is None:
             days = farm.settings.retention_days or pruning.DEFAULT_DAYS
         pruned = pruning.prune(farm, days, dry_run=dry_run)

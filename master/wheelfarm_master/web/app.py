@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import re
 from collections.abc import Iterator
 from urllib.parse import parse_qs, quote
@@ -15,11 +16,13 @@ from wheelfarm_master.db.async_connection import ping
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.export import Mount, mounts_of
 from wheelfarm_master.index.revisions import Revisions
+from wheelfarm_master.operations.refresh import refresh_project, watch_project
 from wheelfarm_master.web.authentication import RequireToken
 from wheelfarm_master.web.background_tasks import DATABASE_AWAY, DATABASE_OUTAGES, with_retries
 from wheelfarm_master.web.downloads.counts import DownloadCounter
+from wheelfarm_master.web.on_request import BuildOnRequest
 from wheelfarm_master.web.pages.routes import pages_app
-from wheelfarm_master.web.simple_api import SimpleIndex
+from wheelfarm_master.web.simple_api import SimpleIndex, UpstreamRefresher
 from wheelfarm_master.web.wheel_files import Files
 
 _SIMPLE = re.compile(r"/(?P<mount>(?:(?!project/)[^/]+/)??simple)(?P<rest>/.*)?", re.DOTALL)
@@ -36,12 +39,18 @@ def open_site(farm: Farm) -> Iterator[ASGIApp]:
 
 
 class _Site:
+    """The web process's entry point, which gives each part what it needs of the farm."""
+
     def __init__(self, farm: Farm, counter: DownloadCounter, revisions: Revisions) -> None:
-        self._farm = farm
+        database, settings = farm.database, farm.settings
+        refresher = UpstreamRefresher(settings, functools.partial(refresh_project, farm))
+        on_request = BuildOnRequest(database, settings, functools.partial(watch_project, farm))
+        self._database = database
+        self._targets = list(settings.targets)
         self._counter = counter
-        self._mounts = {mount.path: mount for mount in mounts_of(farm.settings)}
-        self._index = SimpleIndex(farm, revisions)
-        self._files = Files(farm.database, farm.files, farm.settings.keep_deleted, counter.count)
+        self._mounts = {mount.path: mount for mount in mounts_of(settings)}
+        self._index = SimpleIndex(database, settings, revisions, refresher, on_request)
+        self._files = Files(database, farm.files, settings.keep_deleted, counter.count)
         self._pages = pages_app(farm)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -61,10 +70,10 @@ class _Site:
         if file:
             return await self._files.respond(scope["method"], _headers(scope), file["sha256"], file["name"])
         if not simple:
-            await with_retries(lambda: asyncio.to_thread(ping, self._farm.database), timeout=0)
+            await with_retries(lambda: asyncio.to_thread(ping, self._database), timeout=0)
             return PlainTextResponse("ok\n", headers=_UNCACHED)
         if simple["mount"] not in self._mounts:
-            targets = ", ".join(self._farm.settings.targets)
+            targets = ", ".join(self._targets)
             return PlainTextResponse(f"The farm has no such target. It has {targets}.\n", 404)
         return await self._simple(scope, self._mounts[simple["mount"]], simple["rest"] or "")
 

@@ -5,14 +5,14 @@ import functools
 import logging
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 
 from packaging.utils import canonicalize_name
+from sqlalchemy import Engine
 
 from wheelfarm_master.catalogue.private_names import is_private
 from wheelfarm_master.catalogue.watching import read_watch_all
 from wheelfarm_master.config.settings import Settings
-from wheelfarm_master.farm import Farm
-from wheelfarm_master.operations.refresh import watch_project
 from wheelfarm_master.reports.job_lists import count_urgent_jobs
 from wheelfarm_master.reports.projects import watched_targets
 from wheelfarm_master.web.background_tasks import BackgroundTasks
@@ -50,36 +50,38 @@ class HourlyLimit:
 
 
 class BuildOnRequest:
-    def __init__(self, farm: Farm) -> None:
-        self._farm = farm
-        self._hourly_limit = HourlyLimit(farm.settings.requests_per_hour)
+    def __init__(
+        self, database: Engine, settings: Settings, watch_project: Callable[[str, list[str]], object]
+    ) -> None:
+        self._database = database
+        self._settings = settings
+        self._watch_project = watch_project
+        self._hourly_limit = HourlyLimit(settings.requests_per_hour)
         # One at a time, so that each request sees the jobs and the hourly count that the last one left.
         self._tasks = BackgroundTasks(threads=1, retry_after=_RETRY_SECONDS)
         self._quiet_until = 0.0
 
     def consider(self, name: str, target: str) -> None:
         """Take note of a request for a project that is not watched on this target. It never waits."""
-        settings = self._farm.settings
-        if settings.build_on_request and is_allowed(name, settings):
+        if self._settings.build_on_request and is_allowed(name, self._settings):
             work = functools.partial(self._follow, name, target)
             self._tasks.start((name, target), work, f"{name} was requested, and is not followed")
 
     def _follow(self, name: str, target: str) -> None:
-        settings = self._farm.settings
-        with self._farm.database.connect() as connection:
+        with self._database.connect() as connection:
             everything = read_watch_all(connection)
             if (everything and target in everything.targets) or target in watched_targets(connection, name):
                 return
             if is_private(connection, name):
                 return
-            limit = settings.request_queue_limit
-            queue_is_full = count_urgent_jobs(connection, settings.targets, limit) >= limit
+            limit = self._settings.request_queue_limit
+            queue_is_full = count_urgent_jobs(connection, self._settings.targets, limit) >= limit
         if queue_is_full:
             self._decline(name, "request_queue_limit")
         elif not self._hourly_limit.take((name, target), time.monotonic()):
             self._decline(name, "requests_per_hour")
         else:
-            watch_project(self._farm, name, [target])
+            self._watch_project(name, [target])
             _log.info("Following %s for %s, on request", name, target)
 
     def _decline(self, name: str, bound: str) -> None:

@@ -8,11 +8,13 @@ import socket
 from collections.abc import Iterator
 
 import uvicorn
+from sqlalchemy import Engine
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from wheelfarm_common.model.addresses import Address
 from wheelfarm_common.model.errors import FarmError, UsageError
 from wheelfarm_common.system.systemd import notify
+from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.state import read_state, write_state
 from wheelfarm_master.db.tokens import list_tokens
 from wheelfarm_master.farm import Farm
@@ -65,13 +67,13 @@ def bind(address: Address) -> socket.socket:
         ) from None
 
 
-def _warnings(farm: Farm, certificate: Certificate | None) -> Iterator[str]:
+def _warnings(database: Engine, settings: Settings, certificate: Certificate | None) -> Iterator[str]:
     yield from certificate.warnings if certificate else ()
-    yield from clear_text_warnings(farm.settings)
-    if farm.settings.require_token:
-        if farm.settings.export_dir:
+    yield from clear_text_warnings(settings)
+    if settings.require_token:
+        if settings.export_dir:
             yield EXPORT_WARNING
-        with farm.database.connect() as connection:
+        with database.connect() as connection:
             if not list_tokens(connection):
                 yield "The farm admits nobody yet. Make a token with `wheelfarm token add NAME`."
 
@@ -80,9 +82,9 @@ def serve(farm: Farm, listener: socket.socket, certificate: Certificate | None) 
     """Answer requests until SIGINT or SIGTERM."""
     address = Address(farm.settings.http.host, listener.getsockname()[1])
     scheme = "https" if certificate else "http"
-    for warning in _warnings(farm, certificate):
+    for warning in _warnings(farm.database, farm.settings, certificate):
         _log.warning("%s", warning)
-    with open_site(farm) as site, _advertised(farm, f"{scheme}://{address.from_this_machine}/"):
+    with open_site(farm) as site, _advertised(farm.database, f"{scheme}://{address.from_this_machine}/"):
         config = uvicorn.Config(
             site,
             interface="asgi3",
@@ -135,13 +137,13 @@ class _Server(uvicorn.Server):
 
 
 @contextlib.contextmanager
-def _advertised(farm: Farm, url: str) -> Iterator[None]:
+def _advertised(database: Engine, url: str) -> Iterator[None]:
     """Keep this process's address where commands can find it and show it."""
-    with farm.database.begin() as connection:
+    with database.begin() as connection:
         write_state(connection, _STATE_KEY, {"url": url})
     try:
         yield
     finally:
-        with contextlib.suppress(*DATABASE_OUTAGES), farm.database.begin() as connection:
+        with contextlib.suppress(*DATABASE_OUTAGES), database.begin() as connection:
             if read_state(connection, _STATE_KEY) == {"url": url}:
                 write_state(connection, _STATE_KEY, None)

@@ -4,19 +4,21 @@ import asyncio
 import contextlib
 import functools
 import itertools
+import math
 import time
+from collections.abc import Callable
 
+from sqlalchemy import Engine
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from wheelfarm_common.model.text import without_credentials
-from wheelfarm_master.farm import Farm
+from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.index import reading
 from wheelfarm_master.index.export import Mount
 from wheelfarm_master.index.pacing import Pace
 from wheelfarm_master.index.page import page_of
 from wheelfarm_master.index.render import render_project, render_root
 from wheelfarm_master.index.revisions import Revisions
-from wheelfarm_master.operations.refresh import refresh_project
 from wheelfarm_master.upstream.client import UnknownProjectError
 from wheelfarm_master.web.background_tasks import (
     DATABASE_OUTAGES,
@@ -35,17 +37,16 @@ _LONGEST_RETRY_SECONDS = 10.0
 
 
 class UpstreamRefresher:
-    def __init__(self, farm: Farm) -> None:
-        self._farm = farm
-        self._interval = farm.settings.poll_interval
-        self._tasks = BackgroundTasks(
-            farm.settings.poll_concurrency, min(self._interval, _LONGEST_RETRY_SECONDS)
-        )
+    def __init__(self, settings: Settings, refresh_project: Callable[..., object]) -> None:
+        self._refresh_project = refresh_project
+        # Pages that leave upstream's files out are never stale.
+        self._interval = settings.poll_interval if settings.merge_upstream else math.inf
+        self._tasks = BackgroundTasks(settings.poll_concurrency, min(self._interval, _LONGEST_RETRY_SECONDS))
         self._is_failing = False
 
     async def refresh_if_stale(self, name: str, age: float) -> bool:
         """Ask upstream if it is time to, wait a little, and say whether the farm now knows better."""
-        if age <= self._interval or not self._farm.settings.merge_upstream:
+        if age <= self._interval:
             return False
         failure = f"The page of {name} is served from what the farm knows"
         task = self._tasks.start(name, functools.partial(self._refresh, name), failure)
@@ -60,17 +61,25 @@ class UpstreamRefresher:
 
     def _refresh(self, name: str) -> None:
         with contextlib.suppress(UnknownProjectError):
-            refresh_project(self._farm, name, max_age=self._interval, timeout=_REFRESH_SECONDS)
+            self._refresh_project(name, max_age=self._interval, timeout=_REFRESH_SECONDS)
         self._is_failing = False
 
 
 class SimpleIndex:
-    def __init__(self, farm: Farm, revisions: Revisions) -> None:
-        self._farm = farm
+    def __init__(
+        self,
+        database: Engine,
+        settings: Settings,
+        revisions: Revisions,
+        refresher: UpstreamRefresher,
+        on_request: BuildOnRequest,
+    ) -> None:
+        self._database = database
+        self._settings = settings
         self._revisions = revisions
         self._cache = PageCache()
-        self._refresher = UpstreamRefresher(farm)
-        self._on_request = BuildOnRequest(farm)
+        self._refresher = refresher
+        self._on_request = on_request
         self._root_paces: dict[Variant, Pace] = {}
         self._root_revisions = map(str, itertools.count())
         self._root_revision: dict[Variant, str] = {}
@@ -95,7 +104,7 @@ class SimpleIndex:
         return page.not_modified if is_held else page.whole
 
     def _not_listed(self, project: str) -> Response:
-        settings = self._farm.settings
+        settings = self._settings
         if not settings.merge_upstream:
             return PlainTextResponse(f"The farm has no wheels of {project}.\n", 404, REVALIDATE)
         return RedirectResponse(f"{without_credentials(settings.upstream)}{project}/", 302, REVALIDATE)
@@ -113,8 +122,8 @@ class SimpleIndex:
         )
 
     def _render_project(self, variant: Variant) -> bytes | None:
-        mount, settings = variant.mount, self._farm.settings
-        with reading.snapshot(self._farm.database) as connection:
+        mount, settings = variant.mount, self._settings
+        with reading.snapshot(self._database) as connection:
             project = reading.read_project(
                 connection,
                 variant.project,
@@ -132,9 +141,9 @@ class SimpleIndex:
             self._root_revision[variant] = next(self._root_revisions)
 
         def render() -> bytes:
-            with pace.working(), self._farm.database.connect() as connection:
+            with pace.working(), self._database.connect() as connection:
                 names = reading.listed_names(
-                    connection, variant.mount.target.name, self._farm.settings.keep_deleted
+                    connection, variant.mount.target.name, self._settings.keep_deleted
                 )
                 return render_root(names, MEDIA_TYPES[variant.media_type])
 

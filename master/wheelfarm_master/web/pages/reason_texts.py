@@ -4,6 +4,7 @@ from wheelfarm_common.model.states import Reason
 
 _TITLES = {
     Reason.MISSING_SYSTEM_PACKAGE: "A system package is missing",
+    Reason.LIBRARY_TOO_OLD: "A system library is too old for it",
     Reason.MISSING_BUILD_REQUIREMENT: "A build requirement is missing",
     Reason.INCOMPATIBLE_BUILD_TOOL: "A build tool does not suit it",
     Reason.INCOMPLETE_SDIST: "Its source archive is incomplete",
@@ -38,6 +39,7 @@ _BY_REASON = {
         "If you have the missing library or tool, install it on your device, and pip can build the release "
         "there. Otherwise ask the farm's operator to supply it."
     ),
+    Reason.LIBRARY_TOO_OLD: "Install an older release, or use a newer system.",
     Reason.INCOMPATIBLE_BUILD_TOOL: _NEWER_RELEASE,
     Reason.COMPILE_ERROR: _NEWER_RELEASE,
     Reason.INCOMPLETE_SDIST: _PROJECTS_FAULT,
