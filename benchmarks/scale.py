@@ -24,8 +24,9 @@ from tests.support.site import web_process
 from tests.support.slaves import FakeSlave, enrol
 from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.farm import open_farm
-from wheelfarm_master.queue.attempts import RETURNED, end_attempt
+from wheelfarm_master.queue.attempts import after_attempt, end_attempt
 from wheelfarm_master.queue.claims import Capacity, claim_jobs
+from wheelfarm_master.queue.transitions import Returned
 from wheelfarm_master.reports.farm_status import farm_status
 from wheelfarm_master.web.downloads.demand import sample_activity
 
@@ -114,7 +115,7 @@ def time_claims(farm):
     times = milliseconds(claim, 500)
     with farm.database.begin() as connection:
         for each in claims:
-            end_attempt(connection, each, RETURNED)
+            end_attempt(connection, each, after_attempt(each.job.standing, Returned()))
     return times
 
 

@@ -5,15 +5,19 @@ import hashlib
 import json
 from datetime import UTC, datetime
 
+from packaging.version import Version
 from sqlalchemy import func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.records import to_json
 from wheelfarm_common.model.states import Reason, State
+from wheelfarm_master.catalogue.releases import ensure_release
+from wheelfarm_master.catalogue.snapshots import remember_blobs, set_snapshot
 from wheelfarm_master.db.leadership import Leadership
 from wheelfarm_master.db.state import write_state
 from wheelfarm_master.db.tables import attempts, jobs, projects, releases, slaves, wheels
+from wheelfarm_master.index.withdrawals import make_private
 
 HOSTILE = "\x1b[31m\x1b]0;title\x07<script>window.pwned=1</script><img src=x onerror=window.pwned=1>'\"[bold]"
 MISSING_HEADER = Diagnosis(
@@ -23,6 +27,12 @@ MISSING_HEADER = Diagnosis(
     ("frob.c:1:10: fatal error: frob.h: No such file or directory",),
     "frob.h",
 )
+
+
+def store_own_source(connection, name, snapshot):
+    make_private(connection, name)
+    remember_blobs(connection, [snapshot.sha256])
+    set_snapshot(connection, ensure_release(connection, name, Version("1.0"))[1], snapshot)
 
 
 class Records:
@@ -101,6 +111,8 @@ class Records:
         usual |= {"untagged_sha256": sha256, "metadata_file": b"", "metadata_sha256": sha256}
         values = usual | self.release(name, version) | values
         self.execute(insert(wheels).values(build_number=build_number, **values))
+        built = update(jobs).filter_by(release_id=values["release_id"], target=values["target"], newest=True)
+        self.execute(built.filter_by(state="built").values(filenames=[values["filename"]]))
         return values["sha256"], values["filename"]
 
     def build(self, name, version="1.0", diagnosis=None, log="", report=None, at=None, **values):

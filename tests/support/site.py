@@ -20,7 +20,7 @@ from wheelfarm_common.model.addresses import Address
 from wheelfarm_common.wheels.checks import check_wheel
 from wheelfarm_master.db.tokens import add_token
 from wheelfarm_master.index.publishing import Build, Candidate, Destination, publish_builds
-from wheelfarm_master.operations.importing import publish_wheel
+from wheelfarm_master.operations.importing import Importer
 from wheelfarm_master.runtime.live_export import keep_export_current
 from wheelfarm_master.storage.blobs import hash_file
 from wheelfarm_master.web.app import open_site
@@ -103,8 +103,7 @@ def publish(farm, name="sample", version="1.0", target=None, **options):
     """Make a wheel and publish it, and return its path in the store. `options` are make_wheel's."""
     with tempfile.TemporaryDirectory() as folder:
         path = make_wheel(folder, name, version, **options)
-        place = {"project": name, "version": version, "target": farm.settings.target(target)}
-        publish_wheel(farm, path, filename=path.name, **place)
+        Importer(farm).publish(path, path.name, farm.settings.target(target))
         return farm.files.path(hash_file(path))
 
 
@@ -122,5 +121,8 @@ def rebuild(farm, name="sample", version="1.0", **options):
         ids = connection.execute(release, {"name": name, "version": version}).one()
         wheel = Candidate(path, made.name, hash_file(path), checked)
         publish_builds(
-            connection, farm.files, farm.settings, [Build(Destination(*ids, name, target), [wheel])]
+            connection,
+            farm.files,
+            farm.settings,
+            [Build(Destination(*ids, name, target), [wheel], from_upstream=False)],
         )

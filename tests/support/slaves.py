@@ -21,7 +21,8 @@ from wheelfarm_common.protocol import messages
 from wheelfarm_common.protocol.enrolment import SlaveConfig
 from wheelfarm_master.catalogue.releases import ensure_release
 from wheelfarm_master.db.tables import jobs, releases
-from wheelfarm_master.queue.jobs import NewJob, Priority, renew_jobs
+from wheelfarm_master.queue.job_types import Priority
+from wheelfarm_master.queue.jobs import NewJob, renew_jobs
 from wheelfarm_master.queue.results import results_of
 from wheelfarm_master.queue.slaves import KeyPair, enroll, master_keys, read_presence
 from wheelfarm_master.runtime.master import Master

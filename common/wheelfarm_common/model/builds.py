@@ -33,8 +33,6 @@ class Snapshot:
     """The project's folder, below the archive's top."""
     has_history: bool = False
     """Whether it has a .git folder, from which the build may take its version."""
-    references: tuple[str, ...] | None = None
-    """The dependencies that name a URL, if its backend has been asked and they hold no login."""
     served: tuple[str, ...] = ()
     """The dependencies that the farm builds from their own sources. The wheel names them without a URL."""
 
@@ -114,6 +112,8 @@ class BuildOrder:
     limits: Limits = field(default_factory=Limits)
     refused_requirements: dict[str, str] = field(default_factory=dict)
     """Build requirements that this job waited for in vain, each with the reason."""
+    own_wheels: dict[str, tuple[WheelFile, ...]] = field(default_factory=dict)
+    """By name, the wheels so far of the same command's other own sources. No others of these names count."""
     pc_wheel: Sdist | None = None
     """Upstream's compiled wheel of this release for a Linux PC, to compare with."""
     period_tools_allowed: bool = True

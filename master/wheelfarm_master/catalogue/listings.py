@@ -120,9 +120,7 @@ def recorded_project(connection: Connection, name: str) -> RecordedProject:
     if row and row.private:
         own = own_releases(connection, name=name)
         files = tuple(ListedFile(f"{name}-{each.version}.tar.gz", "", version=each.version) for each in own)
-        return RecordedProject(
-            row.id, Listing(name, files, is_private=True), {each.version: each.id for each in own}
-        )
+        return RecordedProject(row.id, Listing(name, files, is_private=True), {})
     if row is None or row.content is None:
         raise UnknownProjectError(name)
     rows = read_releases(connection, [row.id])[row.id]

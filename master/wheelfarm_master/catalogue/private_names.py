@@ -7,13 +7,13 @@ next answer settles what it would have said at the time.
 
 from datetime import datetime
 
+from packaging.version import Version
 from sqlalchemy import Connection, func, select, update
 
 from wheelfarm_master.catalogue.listings import packed_listings, write_listings
 from wheelfarm_master.catalogue.releases import ensure_project
-from wheelfarm_master.catalogue.snapshots import forget_snapshots
 from wheelfarm_master.db.notifications import Channel, announce
-from wheelfarm_master.db.tables import projects, releases
+from wheelfarm_master.db.tables import projects, releases, wheels
 from wheelfarm_master.upstream.listing import Listing
 
 IS_CONFIRMED_PRIVATE = projects.c.private & projects.c.unconfirmed_since.is_(None)
@@ -61,7 +61,6 @@ def set_private(connection: Connection, name: str, *, confirmed: bool) -> int | 
 
 def set_public(connection: Connection, name: str) -> bool:
     """Let the name take from upstream again, from its next refresh on. False if it was not private."""
-    forget_snapshots(connection, name)
     change = update(projects).where(projects.c.name == name, projects.c.private)
     if not connection.execute(change.values(private=False, unconfirmed_since=None, polled_at=None)).rowcount:
         return False
@@ -79,9 +78,14 @@ def settle_private_name(
 ) -> bool:
     """Note upstream's answer, where None is no such project, and say whether the name stays private."""
     # A quarantined project shows no files to go by, and the imported wheel may be the malware itself.
-    stays = not (
-        unconfirmed_since and listing and (listing.is_quarantined or listing.predates(unconfirmed_since))
-    )
+    stays = True
+    if unconfirmed_since and listing:
+        # A version that upstream lacks shows that the wheels are of another project of the same name.
+        imported = connection.scalars(
+            select(releases.c.version).join(wheels).where(releases.c.project_id == project_id)
+        )
+        has_all = all(Version(version) in listing.releases for version in imported)
+        stays = not (listing.is_quarantined or (has_all and listing.predates(unconfirmed_since)))
     change = update(projects).filter_by(id=project_id)
     connection.execute(change.values(private=stays, unconfirmed_since=None, polled_at=func.now()))
     return stays

@@ -1,61 +1,67 @@
-"""Releases whose source is a snapshot in the farm's own store. Only a private name has them."""
+"""Releases whose source is a snapshot in the farm's own store. It is built only while the name is private."""
 
 from collections.abc import Collection
+from dataclasses import replace
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from packaging.version import Version
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, Row, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_common.model.builds import Snapshot
 from wheelfarm_common.model.records import from_json, to_json
-from wheelfarm_master.catalogue.releases import ensure_release
-from wheelfarm_master.db.tables import known_snapshots, projects, releases
-
-HAS_SNAPSHOT = func.jsonb_typeof(releases.c.sdist["snapshot"]) == "object"
+from wheelfarm_master.db.tables import known_blobs, projects, releases
 
 _OWN_RELEASES = (
-    select(releases.c.id, projects.c.name, releases.c.version, releases.c.sdist)
+    select(projects.c.name, *releases.c["version", "snapshot", "released_at"])
     .join_from(projects, releases)
-    .where(projects.c.private, HAS_SNAPSHOT)
+    .where(releases.c.snapshot.is_not(None))
 )
 
 
 class OwnRelease(NamedTuple):
-    id: int
     name: str
     version: Version
     snapshot: Snapshot
+    changed_at: datetime
 
 
-def own_releases(
-    connection: Connection, *, name: str = "", sha256: str = "", filename: str = ""
-) -> list[OwnRelease]:
-    """All of them, or those that match. The store must keep their snapshots."""
-    query = _OWN_RELEASES.where(projects.c.name == name) if name else _OWN_RELEASES
-    for key, value in {"sha256": sha256, "filename": filename}.items():
-        query = query.where(releases.c.sdist["snapshot"][key].astext == value) if value else query
-    return [
-        OwnRelease(row.id, row.name, Version(row.version), from_json(Snapshot, row.sdist["snapshot"]))
-        for row in connection.execute(query)
-    ]
+def _own_release(row: Row[*tuple[Any, ...]]) -> OwnRelease:
+    return OwnRelease(row.name, Version(row.version), from_json(Snapshot, row.snapshot), row.released_at)
 
 
-def set_snapshot(
-    connection: Connection, name: str, version: Version, snapshot: Snapshot, *, is_changed: bool
-) -> None:
-    """Make a stored snapshot a release's source. A build from before `released_at` is of other files."""
-    values: dict[str, Any] = {"released_at": func.clock_timestamp()} if is_changed else {}
-    release = update(releases).filter_by(id=ensure_release(connection, name, version)[1])
-    connection.execute(release.values(sdist=to_json(snapshot.as_sdist()), requires_python=None, **values))
-    connection.execute(insert(known_snapshots).values(sha256=snapshot.sha256).on_conflict_do_nothing())
+def own_release(connection: Connection, release_id: int) -> OwnRelease | None:
+    row = connection.execute(_OWN_RELEASES.where(releases.c.id == release_id)).first()
+    return _own_release(row) if row else None
 
 
-def snapshots_among(connection: Connection, hashes: Collection[str]) -> set[str]:
-    """Those that are a release's source, or once were."""
-    return set(connection.scalars(select(known_snapshots).where(known_snapshots.c.sha256.in_(hashes))))
+def own_releases(connection: Connection, *, name: str = "", filename: str = "") -> list[OwnRelease]:
+    """All of them, or those of a project or from a location. The store must keep their snapshots."""
+    query = _OWN_RELEASES
+    if name:
+        query = query.where(projects.c.name == name)
+    if filename:
+        query = query.where(releases.c.snapshot["filename"].astext == filename)
+    return list(map(_own_release, connection.execute(query)))
 
 
-def forget_snapshots(connection: Connection, name: str) -> None:
-    ids = [release.id for release in own_releases(connection, name=name)]
-    connection.execute(update(releases).where(releases.c.id.in_(ids)).values(sdist=None))
+def set_snapshot(connection: Connection, release_id: int, snapshot: Snapshot) -> Snapshot:
+    """Make a stored snapshot a release's source. A dependency that the farm has served stays served."""
+    change = update(releases).filter_by(id=release_id)
+    earlier = own_release(connection, release_id)
+    if earlier:
+        snapshot = replace(snapshot, served=tuple(sorted({*earlier.snapshot.served, *snapshot.served})))
+    if earlier is None or earlier.snapshot.fingerprint != snapshot.fingerprint:
+        change = change.values(released_at=func.now())
+    connection.execute(change.values(snapshot=to_json(snapshot), requires_python=None))
+    return snapshot
+
+
+def remember_blobs(connection: Connection, hashes: Collection[str]) -> None:
+    connection.execute(insert(known_blobs).on_conflict_do_nothing(), [{"sha256": each} for each in hashes])
+
+
+def known_among(connection: Connection, hashes: Collection[str]) -> set[str]:
+    """Those that the farm has stored as a source, or as a wheel that it did not publish."""
+    return set(connection.scalars(select(known_blobs).where(known_blobs.c.sha256.in_(hashes))))

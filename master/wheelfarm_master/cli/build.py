@@ -120,7 +120,7 @@ add.params.append(
 def build_and_wait(farm: Farm, files: ReadFiles, *, wait: bool) -> BuildOutcome:
     """Run the request, with its progress on standard error."""
     with Waiter(farm, files.draft.targets, expects_farm=files.request.command == "add") as waiter:
-        return run_steps(farm, files, waiter.wait if wait else list, StepLines())
+        return run_steps(farm, files, waiter.wait, StepLines(), waits=wait)
 
 
 def _tell_what_was_made(request: BuildRequest, outcome: BuildOutcome, as_json: bool) -> None:

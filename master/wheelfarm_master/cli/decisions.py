@@ -18,7 +18,7 @@ from wheelfarm_master.db.history import record_action
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.withdrawals import remove_wheels, set_yank
 from wheelfarm_master.queue import decisions, learned_recipes
-from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.job_types import Priority
 from wheelfarm_master.queue.results import JobResult, results_of
 
 MAX_REASON_LENGTH = 500

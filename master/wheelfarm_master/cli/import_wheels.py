@@ -15,7 +15,7 @@ from wheelfarm_master.cli.options import current_farm, dry_run_option, json_opti
 from wheelfarm_master.cli.output import say, say_json, tell
 from wheelfarm_master.db.history import record_action
 from wheelfarm_master.index.withdrawals import make_private, make_public
-from wheelfarm_master.operations.importing import ImportResult, Outcome, Privacy, import_wheels
+from wheelfarm_master.operations.importing import Importer, ImportResult, Outcome, Privacy
 from wheelfarm_master.operations.refresh import refresh_project
 from wheelfarm_master.upstream.client import UnknownProjectError, UpstreamError
 
@@ -39,7 +39,7 @@ def _as_json(result: ImportResult) -> dict[str, object]:
 _WHY_PRIVATE = {
     Privacy.PRIVATE: "as you asked",
     Privacy.UNKNOWN_UPSTREAM: "because upstream has no such project",
-    Privacy.UNCONFIRMED: "because upstream can't be asked, until it shows files from before this import",
+    Privacy.UNCONFIRMED: "because upstream can't be asked, until it shows that it had these releases before",
 }
 _NAMES_SHOWN = 10
 _UPSTREAM_SECONDS = 10
@@ -58,19 +58,25 @@ def _tell_of_private_names(names: dict[Privacy, set[str]], dry_run: bool) -> Non
 @click.argument(
     "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)
 )
-@click.option("--private", is_flag=True, help="Make the names private, even if upstream has them.")
+@click.option(
+    "--private/--public",
+    default=None,
+    help="Whether the wheels are your own, which makes their names private, or are of upstream's projects.",
+)
 @target_option
 @dry_run_option
 @json_option
 def import_command(
-    paths: tuple[Path, ...], private: bool, targets: tuple[str, ...], dry_run: bool, as_json: bool
+    paths: tuple[Path, ...], private: bool | None, targets: tuple[str, ...], dry_run: bool, as_json: bool
 ) -> int:
     """Publish wheels that were built elsewhere, unchanged, after the checks that the farm's own wheels get.
 
     A PATH is a wheel, or a folder that is searched for wheels. Aliases and wheels for other ABIs are
     reported and skipped. Running it again adds only what is new.
 
-    A name that upstream does not have becomes private: it will never take a file from upstream.
+    A name that upstream does not have becomes private: it will never take a file from upstream. If upstream
+    has the name, say whose the wheel is. That is not needed for upstream's own files, or for a simple index's
+    folder of builds of upstream's releases.
 
     \b
     Example:
@@ -82,7 +88,7 @@ def import_command(
     with current_farm() as farm:
         chosen = [farm.settings.target(name) for name in targets] or [farm.settings.target()]
         try:
-            for result in import_wheels(farm, paths, chosen, private=private, dry_run=dry_run):
+            for result in Importer(farm, private, dry_run).import_all(paths, chosen):
                 counts[result.outcome] += 1
                 if result.privacy:
                     names[result.privacy].add(canonicalize_name(result.path.name.partition("-")[0]))

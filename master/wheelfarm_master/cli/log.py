@@ -14,7 +14,7 @@ from wheelfarm_master.db.connections import OUTAGES
 from wheelfarm_master.db.leadership import master_is_running
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.queue.results import JobResult, matching_jobs, results_of
-from wheelfarm_master.reports.build_details import AttemptReport, attempts_of, sibling_jobs
+from wheelfarm_master.reports.build_details import AttemptReport, attempts_of
 from wheelfarm_master.reports.build_logs import read_pieces
 from wheelfarm_master.storage.s3 import StorageAwayError
 
@@ -22,21 +22,22 @@ _LOOK_SECONDS = 0.1
 
 
 def _choose(connection: Connection, spec: Spec, targets: tuple[str, ...], follow: bool) -> JobResult:
-    """Of the newest release's jobs, the one with the newest attempt. To follow, an open one comes first."""
-    jobs = matching_jobs(connection, spec, targets)
+    """Of the newest release's jobs, trials too, the one with the newest attempt. To follow, an open one."""
+    jobs = matching_jobs(connection, spec, targets, newest_only=False)
     results = results_of(connection, [job.job_id for job in jobs if job.version == jobs[0].version])
-    return max(results, key=lambda result: (follow and not result.state.is_final, result.attempt or 0))
+    return max(results, key=lambda each: (follow and not each.state.is_final, each.attempt or 0, each.job_id))
 
 
 def _newest_attempt(connection: Connection, job_id: int, result: JobResult) -> AttemptReport:
-    """A requeued job that has not started still has the log of the job before it."""
-    for sibling in reversed(sibling_jobs(connection, job_id)):
-        if attempts := attempts_of(connection, sibling):
-            if attempts[-1].log_pruned:
-                raise FarmError("That log has been pruned", "`wheelfarm requeue` makes a new one.")
-            return attempts[-1]
-    remedy = "`wheelfarm show` says why." if result.state.is_final else "Add -f to wait for it."
-    raise FarmError(f"There is no log, since no slave has started this job. {describe(result)[0]}", remedy)
+    attempts = attempts_of(connection, job_id)
+    if not attempts:
+        remedy = "`wheelfarm show` says why." if result.state.is_final else "Add -f to wait for it."
+        raise FarmError(
+            f"There is no log, since no slave has started this job. {describe(result)[0]}", remedy
+        )
+    if attempts[-1].log_pruned:
+        raise FarmError("That log has been pruned", "`wheelfarm requeue` makes a new one.")
+    return attempts[-1]
 
 
 def _print(farm: Farm, attempt: AttemptReport, offset: int = 0) -> int:

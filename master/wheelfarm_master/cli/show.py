@@ -111,7 +111,7 @@ def show(spec: str, targets: tuple[str, ...], as_json: bool) -> int:
         results = _with_standing(
             connection,
             wanted.name,
-            results_of(connection, [job.job_id for job in jobs]),
+            results_of(connection, [job.job_id for job in jobs], offered=True),
             farm.settings.keep_deleted,
         )
         taught = {

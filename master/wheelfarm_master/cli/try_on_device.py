@@ -100,6 +100,7 @@ def try_command(
             with_deps=True,
             out=Path(scratch),
             pins=True,
+            is_trial=True,
         )
         read = read_request(load_settings(), request)
         if read.is_malformed:

@@ -69,7 +69,7 @@ def open_database(settings: Settings, before_creating: Callable[[], None] = lamb
         try:
             if settings.database_url:
                 _refuse_shared_sessions(engine)
-            ensure_current(engine)
+            ensure_current(engine, settings)
         except (*OUTAGES, DBAPIError) as error:
             raise DatabaseUnreachableError(error) from None
         yield engine
@@ -160,7 +160,7 @@ def _revision(connection: Connection) -> str | None:
     return revision
 
 
-def ensure_current(engine: Engine) -> None:
+def ensure_current(engine: Engine, settings: Settings) -> None:
     known = known_revisions()
     with engine.begin() as connection:
         revision = _revision(connection)
@@ -172,7 +172,7 @@ def ensure_current(engine: Engine) -> None:
                 "Upgrade wheelfarm. Nothing was changed.",
             )
     try:
-        _upgrade(engine)
+        _upgrade(engine, settings)
     except ProgrammingError as error:
         raise FarmError(
             f"Can't create the farm's tables: {str(error.orig).splitlines()[0]}",
@@ -180,7 +180,7 @@ def ensure_current(engine: Engine) -> None:
         ) from None
 
 
-def _upgrade(engine: Engine) -> None:
+def _upgrade(engine: Engine, settings: Settings) -> None:
     from alembic import command
     from alembic.config import Config
 
@@ -188,5 +188,5 @@ def _upgrade(engine: Engine) -> None:
     config.set_main_option("script_location", "wheelfarm_migrations:")
     with engine.begin() as connection:
         lock_until_commit(connection, Lock.MIGRATION)
-        config.attributes["connection"] = connection
+        config.attributes.update(connection=connection, settings=settings)
         command.upgrade(config, "head")

@@ -97,6 +97,8 @@ releases = Table(
     Column("requires_python", Text),
     # A builds.Sdist, or NULL while upstream lists none.
     Column("sdist", JSONB(none_as_null=True)),
+    # A builds.Snapshot: the operator's own source, which is built while the name is private.
+    Column("snapshot", JSONB(none_as_null=True)),
     # A reason, which may be empty. NULL when the release is not yanked.
     Column("upstream_yank", Text),
     Column("operator_yank", Text),
@@ -111,8 +113,8 @@ releases = Table(
     Index("releases_operator_yanked", "project_id", postgresql_where=text("operator_yank IS NOT NULL")),
 )
 
-# Every snapshot that a release has had. `prune` must not take a replaced one for another database's file.
-known_snapshots = Table("known_snapshots", metadata, Column("sha256", Text, primary_key=True))
+# The snapshots and unpublished wheels that were ever stored. `prune` must not take them for another farm's.
+known_blobs = Table("known_blobs", metadata, Column("sha256", Text, primary_key=True))
 
 # The pages that a poll has yet to fetch. An interrupted poll goes on from here.
 due_projects = Table(
@@ -157,20 +159,41 @@ slaves = Table(
     Column("vitals", JSONB(none_as_null=True)),
 )
 
+# queue/job_types.py explains kind, origin, audience, priority and skip_cause.
 jobs = Table(
     "jobs",
     metadata,
     identity(),
-    Column("project_id", BigInteger, ForeignKey("projects.id"), nullable=False),
-    Column("release_id", BigInteger, ForeignKey("releases.id"), nullable=False),
+    # Both are NULL for an own source that is not published.
+    Column("project_id", BigInteger, ForeignKey("projects.id")),
+    Column("release_id", BigInteger, ForeignKey("releases.id")),
+    # A metadata job has no version, and its name may be empty.
+    Column("own_name", Text),
+    Column("own_version", Text),
+    Column("kind", Text, nullable=False, server_default="build"),
+    Column("origin", Text, nullable=False, server_default="upstream"),
+    Column("audience", SmallInteger, nullable=False, server_default=text("2")),
+    # Its inputs: a builds.Sdist, a target and a WrittenRecipe. A job that the farm queued by itself gets the
+    # source and any recipe when it is claimed.
+    Column("source", JSONB(none_as_null=True)),
     Column("target", Text, nullable=False),
-    # The newest job of its release and target, which is the one that results show.
+    Column("recipe", JSONB(none_as_null=True)),
+    Column("recipe_digest", Text, nullable=False, server_default=""),
+    # The jobs of the same command's other own sources.
+    Column("companions", ARRAY(BigInteger), nullable=False, server_default="{}"),
+    # The job of its release and target that was last asked for on everyone's behalf. Pages show this one.
     Column("newest", Boolean, nullable=False, server_default=true()),
+    # When another took that place while it was open. A command that still waits for it clears this.
+    moment("replaced_at"),
+    # Its wheels on the index or, until they are published, a description of each in the store.
+    words("filenames"),
+    Column("unpublished", JSONB(none_as_null=True)),
     Column("state", Text, nullable=False),
     Column("reason", Text),
     # A builds.Diagnosis, when the job has failed.
     Column("diagnosis", JSONB(none_as_null=True)),
-    # Why it was skipped.
+    Column("skip_cause", Text),
+    # Why it was skipped, in words.
     Column("note", Text),
     flag("forced"),
     Column("priority", SmallInteger, nullable=False),
@@ -178,8 +201,6 @@ jobs = Table(
     Column("turn", Integer, nullable=False, server_default="0"),
     Column("retries", Integer, nullable=False, server_default="0"),
     Column("min_memory_mb", Integer, nullable=False, server_default="0"),
-    # Of the operator's recipe at its last claim, or '' without one. NULL for jobs that predate the column.
-    Column("recipe_digest", Text, server_default=""),
     moment("not_before"),
     # A builds.GivenWheel: the wheel of upstream's, or the imported one, that is or was examined.
     Column("examine", JSONB(none_as_null=True)),
@@ -193,7 +214,15 @@ jobs = Table(
     CheckConstraint(
         "(state IN ('queued', 'waiting', 'building')) = (finished_at IS NULL)", name="jobs_end_has_time"
     ),
-    CheckConstraint("newest OR finished_at IS NOT NULL", name="jobs_only_newest_open"),
+    CheckConstraint("NOT newest OR audience = 2", name="jobs_newest_is_for_everyone"),
+    CheckConstraint("audience = 0 OR release_id IS NOT NULL", name="jobs_published_has_release"),
+    CheckConstraint("(origin = 'own') = (own_name IS NOT NULL)", name="jobs_own_has_name"),
+    Index("jobs_own", "own_name", postgresql_where=text("own_name IS NOT NULL")),
+    Index(
+        "jobs_replaced",
+        "replaced_at",
+        postgresql_where=text("replaced_at IS NOT NULL AND finished_at IS NULL"),
+    ),
     Index("jobs_newest", "release_id", "target", unique=True, postgresql_where=text("newest")),
     Index("jobs_claim", "target", "priority", "turn", "id", postgresql_where=text("state = 'queued'")),
     Index("jobs_project", "project_id"),
@@ -323,8 +352,8 @@ wheels = Table(
     flag("armv6_copy"),
     # Its tags would beat a newer build's, so the index marks it yanked.
     flag("outranks_rebuild"),
-    # Upstream's wheels that it was built to replace, and that the index leaves out for its target.
-    words("hides"),
+    # It was built with one application's recipe, so the index marks it yanked.
+    flag("locks_only"),
     stamp("published_at"),
     moment("removed_at"),
     # Its blob was missing or altered at the last look, so the index does not offer it.

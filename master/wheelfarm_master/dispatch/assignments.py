@@ -1,24 +1,24 @@
 """Claiming jobs for the slaves that have room, and writing each as a task."""
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection, Engine
 
-from wheelfarm_common.model.builds import Diagnosis, Sdist
 from wheelfarm_common.model.errors import UsageError
-from wheelfarm_common.protocol.tasks import BuildTask, ExamineTask, Task
-from wheelfarm_master.catalogue.choice import pc_wheel
-from wheelfarm_master.catalogue.private_names import is_private
-from wheelfarm_master.config.recipe_files import operator_recipe
+from wheelfarm_common.protocol.tasks import Task
+from wheelfarm_master.config.recipe_files import WrittenRecipe, operator_recipe
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.notifications import Channel, announce
-from wheelfarm_master.queue.attempts import RETURNED, end_attempt, failed
+from wheelfarm_master.queue.attempts import after_attempt, end_attempt
 from wheelfarm_master.queue.build_orders import unusable_recipe, write_order
 from wheelfarm_master.queue.claims import Capacity, Claim, Job, claim_jobs, next_job
 from wheelfarm_master.queue.jobs import NO_SDIST, record_recipe
+from wheelfarm_master.queue.results import results_of
 from wheelfarm_master.queue.root_updates import updated_to
+from wheelfarm_master.queue.transitions import Failed, Returned
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,6 @@ class Assignment:
     @property
     def min_memory_mb(self) -> int:
         return max(self.claim.job.min_memory_mb, self.task.order.recipe.memory_mb or 0)
-
-
-@dataclass(frozen=True)
-class _WrittenTask:
-    task: Task
-    recipe_digest: str
 
 
 class Assigner:
@@ -74,45 +68,43 @@ class Assigner:
     def _assign(self, connection: Connection, claim: Claim, capacity: Capacity) -> Assignment | None:
         """None, with the attempt ended, when its slave can't have the job after all.
 
-        Recipes are files, so only a claim shows what a job demands. That is noted on the job, and later
-        claims by such slaves pass it over.
+        Only its recipe shows how much memory a job demands. That is noted on the job, and later claims by
+        smaller slaves pass it over.
         """
         job = claim.job
-        if job.examine and job.examine.imported and is_private(connection, job.project):
-            job = replace(job, sdist=None)
-        written = self._task(job)
-        if isinstance(written, Diagnosis):
-            end_attempt(connection, claim, failed(written))
-            return None
-        assignment = Assignment(claim, written.task)
-        if assignment.min_memory_mb > capacity.memory_mb:
-            too_large = replace(RETURNED, min_memory_mb=assignment.min_memory_mb)
-            end_attempt(connection, claim, too_large, remark="its recipe asks for more memory")
-        else:
-            if written.recipe_digest != job.recipe_digest:
-                record_recipe(connection, job.id, written.recipe_digest)
-            return assignment
-        # Another slave may be idle, and may have been passed over while this claim held the job.
-        announce(connection, Channel.QUEUE)
-        return None
-
-    def _task(self, job: Job) -> _WrittenTask | Diagnosis:
-        """The task for a job, or why there can be none."""
-        if job.sdist is None and job.examine is None:
-            return NO_SDIST
         try:
-            recipe = operator_recipe(self._settings, job.project, job.version, job.target)
-            order = write_order(self._settings, job, job.sdist or Sdist("", ""), recipe)
-            if wheel := pc_wheel(job.upstream_wheels, order.target):
-                order = replace(order, pc_wheel=Sdist(wheel.filename, wheel.url, wheel.hashes))
-            order = replace(order, updated_to=self._updated_to)
-            task = ExamineTask(order, job.examine) if job.examine else BuildTask(order)
-            return _WrittenTask(task, recipe.digest)
+            recipe = self._recipe(job)
+            assignment = Assignment(claim, self._task(connection, job, recipe))
         except UsageError as error:
-            return unusable_recipe(job.project, error)
+            unusable = Failed(unusable_recipe(job.project, error))
+            end_attempt(connection, claim, after_attempt(job.standing, unusable))
+            return None
+        if job.sdist is None and job.examine is None:
+            end_attempt(connection, claim, after_attempt(job.standing, Failed(NO_SDIST)))
+            return None
+        if assignment.min_memory_mb > capacity.memory_mb:
+            too_large = after_attempt(job.standing, Returned(min_memory_mb=assignment.min_memory_mb))
+            end_attempt(connection, claim, too_large, remark="its recipe asks for more memory")
+            # Another slave may be idle, and may have been passed over while this claim held the job.
+            announce(connection, Channel.QUEUE)
+            return None
+        if job.recipe is None and recipe.digest:
+            record_recipe(connection, job.id, recipe)
+        return assignment
+
+    def _recipe(self, job: Job) -> WrittenRecipe:
+        return job.recipe or operator_recipe(self._settings, job.project, job.version, job.target)
+
+    def _task(self, connection: Connection, job: Job, recipe: WrittenRecipe) -> Task:
+        task = write_order(self._settings, job, recipe, self._updated_to)
+        if not job.companions:
+            return task
+        own_wheels = {each.name: each.wheels for each in results_of(connection, job.companions)}
+        return replace(task, order=replace(task.order, own_wheels=own_wheels))
 
     def peek(self, capacity: Capacity) -> Task | None:
-        with self._database.connect() as connection:
+        with self._database.connect() as connection, contextlib.suppress(UsageError):
             job = next_job(connection, capacity)
-        written = job and self._task(job)
-        return written.task if isinstance(written, _WrittenTask) else None
+            if job and job.sdist:
+                return self._task(connection, job, self._recipe(job))
+        return None

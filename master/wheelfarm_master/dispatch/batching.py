@@ -12,8 +12,7 @@ from wheelfarm_master.db.locks import limit_lock_waits
 from wheelfarm_master.dispatch.intake import Bytes, Intake, Step
 from wheelfarm_master.dispatch.spool import flushing
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.index.publishing import publish_builds
-from wheelfarm_master.queue import attempts
+from wheelfarm_master.index.job_wheels import record_builds
 
 LIGHT_BYTES = messages.CHUNK_BYTES
 """Checking larger wheels than this would keep the others in a batch waiting."""
@@ -52,13 +51,11 @@ def take_batch(farm: Farm, steps: Sequence[tuple[Intake, Step]]) -> list[message
 
 
 def _publish(farm: Farm, results: dict[Intake, messages.Finish]) -> None:
-    builds = [intake.examine(finish) for intake, finish in results.items()]
-    reports = [(intake.claim, finish.report, intake.log.stored) for intake, finish in results.items()]
+    finished = [intake.examine(finish) for intake, finish in results.items()]
     with farm.database.begin() as connection:
         limit_lock_waits(connection, _LOCK_WAIT_MS)
-        if not attempts.end_all_as_built(connection, reports):
+        if not record_builds(connection, farm.files, farm.settings, finished):
             raise EndedElsewhereError
-        publish_builds(connection, farm.files, farm.settings, builds)
     for intake in results:
-        intake.transition = attempts.BUILT
+        intake.note_success()
         intake.close()

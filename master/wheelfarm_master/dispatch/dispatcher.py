@@ -24,7 +24,9 @@ from wheelfarm_master.dispatch.sessions import Lease, Session
 from wheelfarm_master.dispatch.spool import clear_spool
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.queue.claims import Claim, Job, running_attempts, running_claims
-from wheelfarm_master.queue.jobs import Priority, fold_counts
+from wheelfarm_master.queue.job_types import Priority
+from wheelfarm_master.queue.jobs import fold_counts
+from wheelfarm_master.queue.requests import stop_replaced_jobs
 from wheelfarm_master.queue.slave_health import FailureRuns, readmit_slaves, set_aside
 from wheelfarm_master.queue.slaves import Enrolment, Presence, mark_all_absent, read_roster, record_presence
 from wheelfarm_master.queue.waiting import WaitingJob, jobs_with_pending_needs, wake_waiting_jobs
@@ -50,6 +52,7 @@ def sync_with_database(
     for name, failures in suspects.items():
         if set_aside(connection, name, failures):
             log.warning("%s is set aside: it has failed %d projects in a row", name, len(failures))
+    stop_replaced_jobs(connection)
     wake_waiting_jobs(connection)
     fold_counts(connection)
     for name in readmit_slaves(connection):
@@ -158,7 +161,8 @@ class Dispatcher:
         log.info("%s: %s%s on %s", _title(claim.job), transition.outcome, reason, claim.slave)
         if transition.state is State.WAITING:
             self._needs.reserve_slave(claim)
-        if transition.state is State.WAITING or claim.job.priority is Priority.REQUIREMENT:
+        may_be_needed = claim.job.standing.priority is Priority.REQUIREMENT or claim.job.companions
+        if transition.state is State.WAITING or may_be_needed:
             self._connections.sweep_due.set()
         self._failures.note(claim, transition)
 
@@ -247,4 +251,4 @@ class Dispatcher:
 
 
 def _title(job: Job) -> str:
-    return f"{job.project} {job.version} for {job.target}"
+    return f"{job.project or 'an own source'} {job.version or '(metadata)'} for {job.target}"

@@ -4,7 +4,7 @@ Any step may fail halfway and be run again, after an outage of the database or a
 """
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
@@ -18,20 +18,23 @@ from wheelfarm_master.catalogue.releases import lock_projects
 from wheelfarm_master.db.connections import OUTAGES
 from wheelfarm_master.dispatch.spool import IncomingLog, IncomingWheel, flushing
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.index.publishing import (
-    Build,
-    Candidate,
-    Destination,
-    add_runtime_packages,
-    hide_upstream_wheels,
-    publish_builds,
-)
+from wheelfarm_master.index.job_wheels import Finished, record_builds
+from wheelfarm_master.index.publishing import Candidate, add_runtime_packages
 from wheelfarm_master.queue import attempts
-from wheelfarm_master.queue.attempts import Transition
 from wheelfarm_master.queue.claims import Claim
-from wheelfarm_master.queue.examinations import end_examination, end_unexamined
-from wheelfarm_master.queue.fallback import ONLY_PURE, fallback_for, has_earlier_build
+from wheelfarm_master.queue.examinations import unexamined_warning
+from wheelfarm_master.queue.fallback import ONLY_PURE, fallback_warning, has_earlier_build
+from wheelfarm_master.queue.job_types import Audience, Kind
 from wheelfarm_master.queue.slaves import largest_memory
+from wheelfarm_master.queue.transitions import (
+    Event,
+    Failed,
+    Lost,
+    Returned,
+    Succeeded,
+    Transition,
+    WheelWillDo,
+)
 from wheelfarm_master.queue.waiting import start_waiting
 
 
@@ -68,7 +71,7 @@ class Intake:
         self.log = IncomingLog(farm, claim.attempt)
         self._uploads: dict[str, IncomingWheel] = {}
         target = farm.settings.targets.get(claim.job.target)
-        self.fallback = target and not claim.job.examine and fallback_for(claim.job, target)
+        self.fallback = target and fallback_warning(claim.job, target)
         self.ended = False
         self.transition: Transition | None = None
         """Set once this intake itself has ended the attempt."""
@@ -95,7 +98,7 @@ class Intake:
                 return self._hand_back(step)
             case Lose():
                 self.log.resume()
-                self._end(attempts.after_loss(self.claim.job, step.cause), remark=one_line(step.cause))
+                self._end(Lost(step.cause), remark=one_line(step.cause))
         self.close()
         return messages.Superseded(attempt)
 
@@ -111,7 +114,7 @@ class Intake:
         offset = self._uploads[step.sha256].add(step.offset, step.data)
         return messages.WheelStored(attempt, step.sha256, offset)
 
-    def examine(self, finish: messages.Finish) -> Build:
+    def examine(self, finish: messages.Finish) -> Finished:
         """Check the wheels that a result names. This changes nothing."""
         self._require_whole(finish)
         job, wheels = self.claim.job, finish.report.wheels
@@ -131,8 +134,7 @@ class Intake:
             built.append(
                 Candidate(upload.path, wheel.filename, wheel.sha256, checked, wheel.runtime_packages)
             )
-        destination = Destination(job.project_id, job.release_id, job.project, target)
-        return Build(destination, built, self.claim.attempt)
+        return Finished(self.claim, finish.report, self.log.stored, built)
 
     def close(self, *, keep_uploads: bool = False) -> None:
         self.ended = True
@@ -150,14 +152,14 @@ class Intake:
         with self._farm.database.connect() as connection:
             earlier = attempts.times_returned(connection, self.claim.job)
         self.log.resume()
-        transition = attempts.after_machine_fault(earlier) if hand_back.fault else attempts.RETURNED
-        self._end(transition, remark=one_line(hand_back.cause))
+        self._end(Returned(earlier if hand_back.fault else 0), remark=one_line(hand_back.cause))
         self.close()
         return messages.Accepted(self.claim.attempt)
 
     def _require_whole(self, finish: messages.Finish) -> None:
-        if finish.report.state is State.BUILT and not finish.report.wheels:
-            raise ProtocolError("A build's result has no wheels")
+        wants_wheels = self.claim.job.standing.kind is not Kind.METADATA
+        if finish.report.state is State.BUILT and bool(finish.report.wheels) != wants_wheels:
+            raise ProtocolError("A build's result has no wheels, or a metadata task's has some")
         if finish.log_size != self.log.received:
             raise ProtocolError("A result came before the whole of its log")
 
@@ -181,52 +183,41 @@ class Intake:
         return messages.Accepted(self.claim.attempt) if accepted else messages.Superseded(self.claim.attempt)
 
     def _finish_built(self, finish: messages.Finish) -> None:
-        report = finish.report
         try:
-            build = self.examine(finish)
+            finished = self.examine(finish)
         except DamagedUploadError:
-            cause = "its wheel did not have the hash that it named"
-            self._end(attempts.after_loss(self.claim.job, cause), report)
+            self._end(Lost("its wheel did not have the hash that it named"), finish.report)
+            return
         except InvalidWheelError as error:
             summary = f"The master refused the wheel. {one_line(error.cause)}"
-            self._end(attempts.failed(Diagnosis(Reason.INVALID_WHEEL, summary, error.remedy)), report)
-        else:
-            if self.fallback and not any(wheel.checked.binaries for wheel in build.wheels):
-                self._end(attempts.failed(ONLY_PURE), report)
-                return
-            with self._farm.database.begin() as connection:
-                ended = attempts.end_all_as_built(connection, [(self.claim, report, self.log.stored)])
-                if ended:
-                    publish_builds(connection, self._farm.files, self._farm.settings, [build])
-                    self._hide_examined_wheels(connection, build.destination)
-            self.transition = attempts.BUILT if ended else None
+            self._end(Failed(Diagnosis(Reason.INVALID_WHEEL, summary, error.remedy)), finish.report)
+            return
+        if self.fallback and not any(wheel.checked.binaries for wheel in finished.wheels):
+            self._end(Failed(ONLY_PURE), finish.report)
+            return
+        with self._farm.database.begin() as connection:
+            has_ended = record_builds(connection, self._farm.files, self._farm.settings, [finished])
+        if has_ended:
+            self.note_success()
 
-    def _hide_examined_wheels(self, connection: Connection, place: Destination) -> None:
-        """Some installers prefer upstream's tags to the farm's, and its wheel has proved to be no good."""
-        job = self.claim.job
-        if job.examine and not job.examine.imported:
-            fitting = (
-                each
-                for each in job.upstream_wheels
-                if place.target.rank(each.tags or frozenset()) is not None
-            )
-            hide_upstream_wheels(connection, self.claim.attempt, place, [each.filename for each in fitting])
+    def note_success(self) -> None:
+        self.transition = attempts.after_attempt(self.claim.job.standing, Succeeded())
 
     def _finish_examined(self, report: BuildReport) -> None:
         job = self.claim.job
-        if job.examine is None:
-            raise ProtocolError("A result says upstream, and its order named no wheel to examine")
+        if job.examine is None or job.project_id is None:
+            raise ProtocolError("A result says upstream, and its task named no wheel to examine")
         with self._farm.database.begin() as connection:
             lock_projects(connection, [job.project_id])
-            ended = end_examination(connection, self.claim, report, self.log.stored)
-            if ended and job.examine.imported:
+            ended = self._apply(connection, WheelWillDo(), report)
+            if ended and job.examine.imported and job.audience is Audience.EVERYONE:
                 add_runtime_packages(connection, job.target, job.examine.filename, report.runtime_packages)
         self.transition = ended
 
     def _finish_waiting(self, report: BuildReport) -> None:
         with self._farm.database.connect() as connection:
-            transition = start_waiting(connection, self.claim.job, report.needs)
-            if ended := self._apply(connection, transition, report):
+            event = start_waiting(connection, self.claim.job, report.needs)
+            if ended := self._apply(connection, event, report):
                 connection.commit()
                 self.transition = ended
 
@@ -235,31 +226,24 @@ class Intake:
         if diagnosis.reason is Reason.OUT_OF_MEMORY:
             with self._farm.database.connect() as connection:
                 largest = largest_memory(connection, self.claim.job.target)
-        self._end(attempts.after_failure(self.claim.job, diagnosis, self.memory_mb, largest), report)
+        self._end(Failed(diagnosis, bool(report.repairs), self.memory_mb, largest), report)
 
-    def _end(
-        self, transition: Transition, report: BuildReport | None = None, remark: str | None = None
-    ) -> None:
+    def _end(self, event: Event, report: BuildReport | None = None, remark: str | None = None) -> None:
         with self._farm.database.begin() as connection:
-            ended = self._apply(connection, transition, report, remark)
+            ended = self._apply(connection, event, report, remark)
         self.transition = ended
 
     def _apply(
-        self,
-        connection: Connection,
-        transition: Transition,
-        report: BuildReport | None,
-        remark: str | None = None,
+        self, connection: Connection, event: Event, report: BuildReport | None, remark: str | None = None
     ) -> Transition | None:
         """End the attempt, and return what became of it. None when it had already ended."""
-        cause = transition.diagnosis
-        if self.claim.job.examine and cause and cause.reason.is_retried and not (report and report.repairs):
-            return end_unexamined(connection, self.claim, cause.summary, self.log.stored)
-        if (
-            self.fallback
-            and transition.state is State.FAILED
-            and not has_earlier_build(connection, self.claim.job)
-        ):
-            transition, report = self.fallback.apply(transition, report)
-        ended = attempts.end_attempt(connection, self.claim, transition, report, self.log.stored, remark)
-        return transition if ended else None
+        job = self.claim.job
+        fallback = self.fallback if self.fallback and not has_earlier_build(connection, job) else None
+        change = attempts.after_attempt(replace(job.standing, has_fallback=bool(fallback)), event)
+        if change.unexamined_because:
+            report = BuildReport(State.UPSTREAM, warnings=(unexamined_warning(change.unexamined_because),))
+        elif fallback and change.state is State.UPSTREAM:
+            report = report or BuildReport(State.FAILED, diagnosis=change.diagnosis)
+            report = replace(report, warnings=(fallback, *report.warnings))
+        ended = attempts.end_attempt(connection, self.claim, change, report, self.log.stored, remark)
+        return change if ended else None

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.errors import FarmError, UsageError
@@ -17,7 +17,8 @@ from wheelfarm_master.farm import Farm
 from wheelfarm_master.operations.refresh import request_release
 from wheelfarm_master.queue.build_orders import unusable_recipe
 from wheelfarm_master.queue.claims import Claim
-from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.job_types import Priority
+from wheelfarm_master.queue.results import results_of
 from wheelfarm_master.queue.waiting import WaitingJob, fail_to_settle, settle_need
 
 log = logging.getLogger(__name__)
@@ -30,8 +31,10 @@ _RESERVED_SECONDS = 3
 def queue_needs(farm: Farm, job: WaitingJob) -> None:
     """Queue the builds that a job waits for."""
     target = farm.settings.target(job.target)
+    with farm.database.connect() as connection:
+        companions = {each.name: each.job_id for each in results_of(connection, job.companions)}
     for requirement in job.pending:
-        needed = _request(farm, requirement, target)
+        needed = _request(farm, requirement, target, companions)
         with farm.database.begin() as connection:
             if isinstance(needed, Diagnosis):
                 fail_to_settle(connection, job, needed)
@@ -39,12 +42,16 @@ def queue_needs(farm: Farm, job: WaitingJob) -> None:
             settle_need(connection, job, requirement, needed)
 
 
-def _request(farm: Farm, requirement: str, target: Target) -> int | Diagnosis | None:
+def _request(
+    farm: Farm, requirement: str, target: Target, companions: Mapping[str, int | None]
+) -> int | Diagnosis | None:
     """The id of the job that builds it, or None when there is no such release."""
     try:
         spec = Spec.parse(requirement)
     except UsageError:
         return None
+    if spec.name in companions:
+        return companions[spec.name]
     try:
         return request_release(farm, spec, target, priority=Priority.REQUIREMENT).job_id
     except UsageError as error:

@@ -11,7 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Engine, Row, select, update
+from sqlalchemy import Connection, Engine, Row, func, select, update
 
 from wheelfarm_common.model.builds import BuildReport, GivenWheel, Sdist
 from wheelfarm_common.model.errors import InvalidWheelError
@@ -73,7 +73,7 @@ class WheelRecord(WheelContents):
     dependencies: tuple[str, ...]
     imported: bool
     sdist: Sdist | None
-    """What upstream lists for the release now."""
+    """What it was built from, or else what upstream lists for the release now."""
     build_requirements: tuple[str, ...]
     added_packages: tuple[str, ...]
     """The Debian packages beyond the plain build root, as name=version."""
@@ -91,7 +91,8 @@ def wheel_records(
     query = select(
         projects.c.name,
         projects.c.private,
-        *releases.c["version", "sdist"],
+        releases.c.version,
+        func.coalesce(jobs.c.source, releases.c.sdist).label("sdist"),
         *wheels.c["id", "target", "filename", "sha256", "size", "build_number", "armv6_copy", "published_at"],
         *wheels.c["runtime_packages", "dependencies", "attempt_id", "scanned_libraries"],
         withdrawal(keep_deleted).label("withdrawal"),
@@ -99,7 +100,11 @@ def wheel_records(
             attempts.c.report[key].label(key)
             for key in ("inventory", "build_requirements", "debian_packages")
         ),
-    ).select_from(WHEELS.outerjoin(attempts, attempts.c.id == wheels.c.attempt_id))
+    ).select_from(
+        WHEELS.outerjoin(attempts, attempts.c.id == wheels.c.attempt_id).outerjoin(
+            jobs, jobs.c.id == attempts.c.job_id
+        )
+    )
     if names:
         query = query.where(projects.c.name.in_(names))
     if targets:

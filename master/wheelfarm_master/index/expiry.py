@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Engine, func, select, update
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.text import counted
-from wheelfarm_master.catalogue.releases import lock_project
+from wheelfarm_master.catalogue.releases import ensure_project
 from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.db.tables import downloads, projects, releases, wheels
 from wheelfarm_master.index.withdrawals import WHEELS, is_offered
@@ -121,10 +121,10 @@ def _counts_downloads(connection: Connection, days: int) -> bool:
 
 
 def _remove(connection: Connection, group: Sequence[BuiltWheel]) -> None:
-    lock_project(connection, group[0].project)
+    project_id = ensure_project(connection, group[0].project)
     change = update(wheels).where(
         wheels.c.id.in_([wheel.id for wheel in group]), wheels.c.removed_at.is_(None)
     )
-    release_ids = connection.scalars(change.values(removed_at=func.now()).returning(wheels.c.release_id))
-    mark_removed(connection, release_ids.all())
+    connection.execute(change.values(removed_at=func.now()))
+    mark_removed(connection, project_id)
     announce(connection, Channel.PROJECT, group[0].project)

@@ -25,7 +25,12 @@ def file_path(sha256: str, filename: str) -> str:
 
 
 def yank_reason(
-    *, operator_yank: str | None, upstream_yank: str | None, deleted: bool, outranks_rebuild: bool
+    *,
+    operator_yank: str | None,
+    upstream_yank: str | None,
+    deleted: bool,
+    outranks_rebuild: bool,
+    locks_only: bool = False,
 ) -> str | None:
     """Why a wheel is yanked, which may be empty, or None. `deleted` is its release's or its project's."""
     if operator_yank is not None:
@@ -34,6 +39,8 @@ def yank_reason(
         return "Deleted upstream"
     if upstream_yank is not None:
         return upstream_yank
+    if locks_only:
+        return "Built with one application's recipe, for its lock file"
     return "Replaced by a newer build" if outranks_rebuild else None
 
 
@@ -60,6 +67,7 @@ class FarmWheel(NamedTuple):
     operator_yank: str | None
     upstream_yank: str | None
     release_deleted: bool
+    locks_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -158,7 +166,7 @@ def _upstream_rivals(project: Project, wheels: list[FarmWheel], target: Target) 
     # The newest build of each release is listed first.
     newest: dict[Version | None, str] = {}
     for wheel in wheels:
-        if _usable_tags(wheel.filename, target):
+        if _usable_tags(wheel.filename, target) and not wheel.locks_only:
             newest.setdefault(read_version(wheel.version), wheel.filename)
     fitting = (file for file in project.upstream_files if file.tags and target.rank(file.tags) is not None)
     return {
@@ -184,6 +192,7 @@ def _listed(wheel: FarmWheel, project_deleted: bool) -> ListedFile:
         upstream_yank=wheel.upstream_yank,
         deleted=project_deleted or wheel.release_deleted,
         outranks_rebuild=wheel.outranks_rebuild,
+        locks_only=wheel.locks_only,
     )
     return ListedFile(
         wheel.filename,

@@ -21,6 +21,7 @@ from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.notifications import Channel
 from wheelfarm_master.db.prepared import Prepared
 from wheelfarm_master.db.tables import wheels
+from wheelfarm_master.index.page import may_be_preferred
 from wheelfarm_master.index.stored_wheels import mark
 from wheelfarm_master.storage.blobs import BlobStore, hash_file
 
@@ -34,6 +35,7 @@ class Published:
     untagged_sha256: str
     armv6_copy: bool
     removed: bool
+    locks_only: bool = False
 
 
 def build_number_of(filename: str) -> int:
@@ -41,15 +43,17 @@ def build_number_of(filename: str) -> int:
     return min(build[0], 2**30) if build else 0
 
 
-def newest_build_number(published: Sequence[Published]) -> int:
-    return max((wheel.build_number for wheel in published if not wheel.removed), default=0)
-
-
-def is_repeat(hashes: Collection[str], published: Sequence[Published]) -> bool:
-    """Whether these wheels, before tagging, are just what the newest published build holds."""
-    live = [wheel for wheel in published if not wheel.removed and not wheel.armv6_copy]
-    newest = newest_build_number(published)
-    return set(hashes) == {wheel.untagged_sha256 for wheel in live if wheel.build_number == newest}
+def repeated_build(
+    hashes: Collection[str], published: Sequence[Published], locks_only: bool
+) -> list[Published]:
+    """The newest published build, if it holds just these wheels, before tagging, for as many devices."""
+    live = [wheel for wheel in published if not wheel.removed]
+    number = max((wheel.build_number for wheel in live), default=0)
+    newest = [
+        wheel for wheel in live if wheel.build_number == number and (locks_only or not wheel.locks_only)
+    ]
+    is_same = set(hashes) == {wheel.untagged_sha256 for wheel in newest if not wheel.armv6_copy}
+    return newest if is_same else []
 
 
 def next_build_number(
@@ -67,14 +71,12 @@ def next_build_number(
 
 
 def outranking_builds(filenames: Collection[str], published: Sequence[Published], target: Target) -> set[int]:
-    """The older builds that an installer would still prefer, since it compares tags before build numbers."""
-
-    def rank(filename: str) -> int:
-        found = target.rank(parse_wheel_filename(filename)[3])
-        return len(target.tag_ranks) if found is None else found
-
-    best = min(map(rank, filenames))
-    return {wheel.build_number for wheel in published if rank(wheel.filename) < best}
+    """The older builds that an installer could still prefer, since it compares tags before build numbers."""
+    return {
+        wheel.build_number
+        for wheel in published
+        if not wheel.armv6_copy and all(may_be_preferred(wheel.filename, ours, target) for ours in filenames)
+    }
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class Candidate:
     sha256: str
     checked: CheckedWheel
     runtime_packages: tuple[str, ...] = ()
+    untagged_sha256: str = ""
+    """Set when the file is not as pip made it."""
 
 
 @dataclass(frozen=True)
@@ -97,12 +101,24 @@ class Destination:
 
 
 @dataclass(frozen=True)
-class Entry:
+class Build:
+    """What one attempt made."""
+
     destination: Destination
-    wheel: Candidate
-    untagged_sha256: str
+    wheels: Sequence[Candidate]
     attempt: int | None = None
-    armv6_copy: bool = False
+    from_upstream: bool = True
+    locks_only: bool = False
+
+    @property
+    def filenames(self) -> list[str]:
+        return [wheel.filename for wheel in self.wheels]
+
+    @property
+    def copies(self) -> list[tuple[Candidate, str | None]]:
+        """Each wheel for its own platform, and again for ARMv6 where that is proven safe."""
+        own: list[tuple[Candidate, str | None]] = [(wheel, None) for wheel in self.wheels]
+        return own + [(wheel, "linux_armv6l") for wheel in self.wheels if wheel.checked.safe_for_armv6]
 
 
 # Raw and prepared, like the next two, for the `dispatch` benchmark: they run for every build. That is also
@@ -113,11 +129,10 @@ _RECORD = Prepared(
     WITH recorded AS (
         INSERT INTO wheels (project_id, release_id, target, filename, sha256, size, build_number,
                             untagged_sha256, metadata_file, metadata_sha256, requires_python, dependencies,
-                            runtime_packages, attempt_id, armv6_copy, from_upstream)
+                            runtime_packages, attempt_id, armv6_copy, from_upstream, locks_only)
         VALUES (:project_id, :release_id, :target, :filename, :sha256, :size, :build_number,
                 :untagged_sha256, :metadata_file, :metadata_sha256, :requires_python, :dependencies,
-                :runtime_packages, :attempt_id, :armv6_copy,
-                :attempt_id IS NOT NULL AND NOT (SELECT private FROM projects WHERE id = :project_id))
+                :runtime_packages, :attempt_id, :armv6_copy, :from_upstream, :locks_only)
     ), described AS (
         UPDATE projects SET summary = :summary
         WHERE id = :project_id AND summary IS DISTINCT FROM :summary AND :summary IS NOT NULL
@@ -141,18 +156,19 @@ _RECORD = Prepared(
     runtime_packages="text[]",
     attempt_id="bigint",
     armv6_copy="boolean",
+    from_upstream="boolean",
+    locks_only="boolean",
     summary="text",
     project="text",
 )
 
 
-def record_entries(connection: Connection, entries: Sequence[Entry]) -> None:
-    if entries:
-        _RECORD.run(connection, *map(_row, entries))
+def record_import(connection: Connection, destination: Destination, wheel: Candidate) -> None:
+    _RECORD.run(connection, _row(Build(destination, [wheel], from_upstream=False), wheel, armv6_copy=False))
 
 
-def _row(entry: Entry) -> dict[str, object]:
-    destination, wheel, checked = entry.destination, entry.wheel, entry.wheel.checked
+def _row(build: Build, wheel: Candidate, *, armv6_copy: bool) -> dict[str, object]:
+    destination, checked = build.destination, wheel.checked
     return {
         "project_id": destination.project_id,
         "release_id": destination.release_id,
@@ -161,42 +177,25 @@ def _row(entry: Entry) -> dict[str, object]:
         "sha256": wheel.sha256,
         "size": wheel.path.stat().st_size,
         "build_number": build_number_of(wheel.filename),
-        "untagged_sha256": entry.untagged_sha256,
+        "untagged_sha256": wheel.untagged_sha256 or wheel.sha256,
         "metadata_file": checked.metadata,
         "metadata_sha256": hashlib.sha256(checked.metadata).hexdigest(),
         "requires_python": checked.requires_python and one_line(checked.requires_python),
         "dependencies": [one_line(each, 2000) for each in checked.dependencies],
         "runtime_packages": list(wheel.runtime_packages),
-        "attempt_id": entry.attempt,
-        "armv6_copy": entry.armv6_copy,
+        "attempt_id": build.attempt,
+        "armv6_copy": armv6_copy,
+        "from_upstream": build.from_upstream,
+        "locks_only": build.locks_only,
         "summary": checked.summary and one_line(checked.summary),
         "project": destination.project,
     }
 
 
-@dataclass(frozen=True)
-class Build:
-    """What one attempt made."""
-
-    destination: Destination
-    wheels: Sequence[Candidate]
-    attempt: int | None = None
-
-    @property
-    def filenames(self) -> list[str]:
-        return [wheel.filename for wheel in self.wheels]
-
-    @property
-    def copies(self) -> list[tuple[Candidate, str | None]]:
-        """Each wheel for its own platform, and again for ARMv6 where that is proven safe."""
-        own: list[tuple[Candidate, str | None]] = [(wheel, None) for wheel in self.wheels]
-        return own + [(wheel, "linux_armv6l") for wheel in self.wheels if wheel.checked.safe_for_armv6]
-
-
 _PUBLISHED = Prepared(
     "published_wheels",
     """
-    SELECT release_id, target, filename, build_number, untagged_sha256, armv6_copy,
+    SELECT release_id, target, filename, build_number, untagged_sha256, armv6_copy, locks_only,
            removed_at IS NOT NULL
            OR (from_upstream AND (SELECT private FROM projects WHERE id = project_id)) AS removed
     FROM wheels WHERE release_id = ANY(:releases)
@@ -212,8 +211,10 @@ _LISTINGS = Prepared(
 
 def publish_builds(
     connection: Connection, files: BlobStore, settings: Settings, builds: Sequence[Build]
-) -> None:
-    """A rebuild gets the next build tag, and an identical one adds nothing."""
+) -> list[list[str]]:
+    """Each build's published filenames. A rebuild gets the next tag, and an identical one adds nothing."""
+    if not builds:
+        return []
     places = [build.destination for build in builds]
     earlier: dict[tuple[int, str], list[Published]] = defaultdict(list)
     for row in _PUBLISHED.run(connection, {"releases": [place.release_id for place in places]}).mappings():
@@ -221,31 +222,38 @@ def publish_builds(
         earlier[fields.pop("release_id"), fields.pop("target")].append(Published(**fields))
     rows = _LISTINGS.run(connection, {"projects": [place.project_id for place in places]})
     listings = {row.project_id: row.content for row in rows}
-    finals, entries, repeated = [], [], []
+    finals, entries, repeated, filenames = [], [], [], []
     with contextlib.ExitStack() as copies:
         for build, place in zip(builds, places, strict=True):
             published = earlier[place.release_id, place.target.name]
-            if is_repeat([wheel.sha256 for wheel in build.wheels], published):
+            hashes = [wheel.untagged_sha256 or wheel.sha256 for wheel in build.wheels]
+            if same := repeated_build(hashes, published, build.locks_only):
                 # Nothing is added, but the bytes go back in case the store has lost or damaged them.
-                newest = newest_build_number(published)
+                newest = same[0].build_number
                 for wheel, platform in build.copies:
                     number = None if newest == build_number_of(wheel.filename) else newest
                     finals.append(_tagged(wheel, number, platform, copies))
                     repeated.append(finals[-1].sha256)
+                filenames.append([wheel.filename for wheel in same])
                 continue
             version = build.filenames[0].split("-")[1]
             upstream = [file.filename for file in unpack_wheels(listings.get(place.project_id), version)]
             number = next_build_number(
                 build.filenames, published, upstream, settings.tags_first_builds(place.target)
             )
+            filenames.append([])
             for wheel, platform in build.copies:
                 finals.append(_tagged(wheel, number, platform, copies))
-                entries.append(Entry(place, finals[-1], wheel.sha256, build.attempt, bool(platform)))
-            _displace(connection, place, outranking_builds(build.filenames, published, place.target))
+                entries.append(_row(build, finals[-1], armv6_copy=bool(platform)))
+                filenames[-1].append(finals[-1].filename)
+            if not build.locks_only:
+                _displace(connection, place, outranking_builds(filenames[-1], published, place.target))
         files.add_all({wheel.sha256: wheel.path for wheel in finals})
         if repeated:
             mark(connection, repeated, damaged=False)
-        record_entries(connection, entries)
+        if entries:
+            _RECORD.run(connection, *entries)
+    return filenames
 
 
 def _tagged(
@@ -257,7 +265,8 @@ def _tagged(
     copy = wheel.path.with_name(f"{wheel.path.name}.{secrets.token_hex(8)}")
     copies.callback(copy.unlink, missing_ok=True)
     filename = retag(wheel.path, wheel.filename, copy, build_number=build_number, platform=platform)
-    return replace(wheel, path=copy, filename=filename, sha256=hash_file(copy))
+    untagged = wheel.untagged_sha256 or wheel.sha256
+    return replace(wheel, path=copy, filename=filename, sha256=hash_file(copy), untagged_sha256=untagged)
 
 
 def _displace(connection: Connection, place: Destination, build_numbers: set[int]) -> None:
@@ -268,14 +277,6 @@ def _displace(connection: Connection, place: Destination, build_numbers: set[int
             .where(wheels.c.build_number.in_(build_numbers))
             .values(outranks_rebuild=True)
         )
-
-
-def hide_upstream_wheels(
-    connection: Connection, attempt: int, place: Destination, filenames: list[str]
-) -> None:
-    """Leave these files off the target's page, for as long as the attempt's wheels are on it."""
-    own = update(wheels).filter_by(release_id=place.release_id, attempt_id=attempt)
-    connection.execute(own.values(hides=filenames))
 
 
 def add_runtime_packages(connection: Connection, target: str, filename: str, found: Collection[str]) -> None:

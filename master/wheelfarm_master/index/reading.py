@@ -45,6 +45,7 @@ def _farm_wheels(keep_deleted: bool) -> Select[*tuple[Any, ...]]:
         ~is_offered(keep_deleted),
         wheels.c.outranks_rebuild,
         *releases.c["version", "operator_yank", "upstream_yank", "deleted"],
+        wheels.c.locks_only,
         case((~projects.c.private, releases.c.sdist["filename"].astext)),
     )
     # PDM ignores build tags and takes the first of equal files, so the newest build has to come first.
@@ -183,7 +184,7 @@ def usable_wheels(connection: Connection, name: str, target: str, keep_deleted: 
     ).select_from(WHEELS)
     query = query.where(
         projects.c.name == name, wheels.c.target == target, is_offered(keep_deleted), ~wheels.c.armv6_copy
-    )
+    ).where(~wheels.c.locks_only)
     newest_first = (
         releases.c.released_at.desc().nulls_last(),
         wheels.c.build_number.desc(),

@@ -79,7 +79,8 @@ def remove_wheels(connection: Connection, spec: Spec, targets: Collection[str]) 
     Their rows stay, so that the names are never used again. `prune` frees their bytes.
     """
     lock_project(connection, spec.name)
-    release_ids = [each.release_id for each in matching_releases(connection, spec)]
+    matched = matching_releases(connection, spec)
+    release_ids = [each.release_id for each in matched]
     change = update(wheels).where(wheels.c.release_id.in_(release_ids), wheels.c.removed_at.is_(None))
     if targets:
         change = change.where(wheels.c.target.in_(targets))
@@ -89,7 +90,7 @@ def remove_wheels(connection: Connection, spec: Spec, targets: Collection[str]) 
     removed = sorted((row.target, row.filename) for row in rows)
     if not removed:
         raise FarmError(f"The farm has no wheel of {spec} to remove", f"See `wheelfarm show '{spec}'`.")
-    mark_removed(connection, release_ids)
+    mark_removed(connection, matched[0].project_id)
     announce(connection, Channel.PROJECT, spec.name)
     return removed
 

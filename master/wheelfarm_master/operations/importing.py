@@ -5,8 +5,7 @@ import filecmp
 import functools
 import json
 import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from pathlib import Path
@@ -14,6 +13,7 @@ from pathlib import Path
 from packaging.tags import Tag
 from packaging.utils import BuildTag, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
+from sqlalchemy import Connection, Engine
 
 from wheelfarm_common.model.errors import FarmError, InvalidWheelError, MachineError, UsageError
 from wheelfarm_common.model.recipes import check_debian_packages
@@ -24,23 +24,22 @@ from wheelfarm_master.catalogue.listings import recorded_project
 from wheelfarm_master.catalogue.private_names import is_private, upstream_knows
 from wheelfarm_master.catalogue.releases import ensure_release
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.index.publishing import (
-    Candidate,
-    Destination,
-    Entry,
-    has_used_name,
-    is_new,
-    record_entries,
-)
+from wheelfarm_master.index.job_wheels import offered_build
+from wheelfarm_master.index.publishing import Candidate, Destination, has_used_name, is_new, record_import
 from wheelfarm_master.index.stored_wheels import mark
 from wheelfarm_master.index.withdrawals import Withdrawal, make_private, withdrawal_of
-from wheelfarm_master.operations.examining import examine_import
+from wheelfarm_master.operations.examining import Examiner
 from wheelfarm_master.operations.refresh import refresh_project
-from wheelfarm_master.queue.index_changes import mark_imported
+from wheelfarm_master.queue.examinations import has_slave_for
+from wheelfarm_master.queue.job_types import Priority
+from wheelfarm_master.queue.jobs import NewJob
+from wheelfarm_master.queue.requests import place_job
+from wheelfarm_master.queue.results import JobResult, results_of
 from wheelfarm_master.storage.blobs import hash_file
 from wheelfarm_master.upstream.client import UnknownProjectError, UpstreamError
 from wheelfarm_master.upstream.fetching import fetch_listing
 from wheelfarm_master.upstream.listing import Listing
+from wheelfarm_master.upstream.wheel_downloads import matches
 
 _UPSTREAM_SECONDS = 10
 _OUTAGE_FAILURES = 3
@@ -87,91 +86,147 @@ class ImportResult:
 class _Names:
     """Finds out, once for each name, whether upstream knows it."""
 
-    def __init__(self, farm: Farm, all_private: bool, dry_run: bool) -> None:
-        self._farm = farm
-        self._dry_run = dry_run
+    def __init__(self, database: Engine, ask_upstream: Callable[[str], Listing | None]) -> None:
+        self._database = database
+        self._ask = ask_upstream
         self._failures_in_a_row = 0
-        self.all_private = all_private
-        self.privacy = functools.cache(self._find_out)
+        # A folder's wheels come project by project, and a whole site's listings would fill the memory.
+        self.look_up = functools.lru_cache(maxsize=8)(self._look_up)
 
-    def _find_out(self, name: str) -> Privacy:
-        if self.all_private:
-            return Privacy.PRIVATE
-        with self._farm.database.connect() as connection:
+    def _look_up(self, name: str) -> tuple[Privacy, Listing | None]:
+        with self._database.connect() as connection:
             if is_private(connection, name):
-                return Privacy.UNCHANGED
+                return Privacy.UNCHANGED, None
         if self._failures_in_a_row < _OUTAGE_FAILURES:
             try:
                 listing = self._ask(name)
                 self._failures_in_a_row = 0
-                return Privacy.PUBLIC if upstream_knows(listing) else Privacy.UNKNOWN_UPSTREAM
+                return (Privacy.PUBLIC if upstream_knows(listing) else Privacy.UNKNOWN_UPSTREAM), listing
             except UpstreamError:
                 self._failures_in_a_row += 1
-        with self._farm.database.connect() as connection, contextlib.suppress(UnknownProjectError):
-            if upstream_knows(recorded_project(connection, name).listing):
-                return Privacy.PUBLIC
-        return Privacy.UNCONFIRMED
+        with self._database.connect() as connection, contextlib.suppress(UnknownProjectError):
+            if upstream_knows(listing := recorded_project(connection, name).listing):
+                return Privacy.PUBLIC, listing
+        return Privacy.UNCONFIRMED, None
 
-    def _ask(self, name: str) -> Listing | None:
-        settings = self._farm.settings
-        if self._dry_run:
-            return fetch_listing(settings.upstream, name, _UPSTREAM_SECONDS)
+
+def is_of_upstreams_project(path: Path, version: Version, listing: Listing) -> bool:
+    """Whether a wheel is upstream's own file, or lies in an index of builds of upstream's releases."""
+    release = listing.releases.get(version)
+    if release and any(
+        file.hashes and matches(path, file.hashes) for file in release.files if file.filename == path.name
+    ):
+        return True
+    is_in_an_index = canonicalize_name(path.absolute().parent.name) == listing.name
+    return is_in_an_index and (release is not None or path.name in _files(path.absolute().parent))
+
+
+@dataclass(frozen=True)
+class Importer:
+    farm: Farm
+    private: bool | None = None
+    """The operator's word on whether the wheels are their own, or are of upstream's projects."""
+    dry_run: bool = False
+
+    def import_all(self, paths: Sequence[Path], targets: Sequence[Target]) -> Iterator[ImportResult]:
+        """One result for each wheel and target, as it comes. A bad file never stops the next."""
+        names = _Names(self.farm.database, self._ask_upstream)
+        for path in paths:
+            for found in _walk(path) if path.is_dir() else [path]:
+                for target in targets:
+                    refused = functools.partial(ImportResult, found, target.name, Outcome.REFUSED)
+                    try:
+                        yield self._import(names, found, target)
+                    except (PermissionError, FileNotFoundError) as error:
+                        yield refused(f"{error.filename}: {error.strerror}. Check the path and its owner.")
+                    except MachineError:
+                        raise
+                    except FarmError as error:
+                        yield refused(str(error))
+
+    def _ask_upstream(self, name: str) -> Listing | None:
+        if self.dry_run:
+            return fetch_listing(self.farm.settings.upstream, name, _UPSTREAM_SECONDS)
         with contextlib.suppress(UnknownProjectError):
-            return refresh_project(self._farm, name, timeout=_UPSTREAM_SECONDS).listing
+            return refresh_project(self.farm, name, timeout=_UPSTREAM_SECONDS).listing
         return None
 
+    def _import(self, names: _Names, path: Path, target: Target) -> ImportResult:
+        result = functools.partial(ImportResult, path, target.name)
+        if original := _original_of(path):
+            return result(Outcome.SKIPPED, f"an alias of {original}")
+        if not path.is_file():
+            raise FarmError("It is neither a file nor a folder that can be read", "Check its owner.")
+        project, version, _, tags = _parse(path.name)
+        record = piwheels_record(path)
+        if mismatch := _mismatch(tags, record.builder_abi, target):
+            return result(Outcome.SKIPPED, mismatch)
+        with self.farm.database.connect() as connection:
+            is_present = has_used_name(connection, target, path.name)
+        # Running an import again asks upstream nothing, and leaves a name as the operator has set it since.
+        privacy = self._privacy(names, path, project, version) if self.private or not is_present else None
+        added = self.publish(path, path.name, target, privacy or Privacy.PUBLIC, record.apt_dependencies)
+        with self.farm.database.connect() as connection:
+            cause = withdrawal_of(connection, target.name, path.name, self.farm.settings.keep_deleted)
+        why = _NOT_OFFERED.get(cause) if cause else None
+        return result(Outcome.IMPORTED if added else Outcome.PRESENT, why, privacy)
 
-def import_wheels(
-    farm: Farm,
-    paths: Sequence[Path],
-    targets: Sequence[Target],
-    *,
-    private: bool = False,
-    dry_run: bool = False,
-) -> Iterator[ImportResult]:
-    """One result for each wheel and target, as it comes. A bad file never stops the next."""
-    names = _Names(farm, private, dry_run)
-    for path in paths:
-        for found in _walk(path) if path.is_dir() else [path]:
-            for target in targets:
-                yield _import(farm, names, found, target, dry_run)
+    def _privacy(self, names: _Names, path: Path, project: str, version: Version) -> Privacy:
+        if self.private:
+            return Privacy.PRIVATE
+        privacy, listing = names.look_up(project)
+        is_unsaid = self.private is None and privacy is Privacy.PUBLIC
+        if is_unsaid and listing and not is_of_upstreams_project(path, version, listing):
+            raise FarmError(
+                f"Upstream has a project named {project}, and this wheel is not one of its files",
+                "Pass --private if the wheel is your own, or --public if it is a build of that project.",
+            )
+        return privacy
 
-
-def publish_wheel(
-    farm: Farm,
-    path: Path,
-    *,
-    filename: str,
-    project: str,
-    version: str,
-    target: Target,
-    runtime_packages: tuple[str, ...] = (),
-    privacy: Privacy = Privacy.PUBLIC,
-) -> bool:
-    """Check a wheel and publish it unchanged. False when the target already has this very file."""
-    with tempfile.TemporaryDirectory(dir=farm.files.spool, prefix="import-") as folder:
-        # The copy is what gets checked, so nobody can change the file in between.
-        copy = Path(shutil.copyfile(path, Path(folder, "wheel")))
-        checked = check_wheel(copy, filename=filename, project=project, version=version, target=target)
-        wheel = Candidate(copy, filename, hash_file(copy), checked, runtime_packages)
-        with farm.database.begin() as connection:
-            name = canonicalize_name(project)
-            destination = Destination(*ensure_release(connection, name, Version(version)), name, target)
+    def publish(
+        self,
+        path: Path,
+        filename: str,
+        target: Target,
+        privacy: Privacy = Privacy.PUBLIC,
+        runtime_packages: tuple[str, ...] = (),
+    ) -> bool:
+        """Check a wheel and publish it unchanged. False when the target already has this very file."""
+        name, version, _, _ = _parse(filename)
+        with self.farm.files.scratch("import") as folder, self.farm.database.connect() as connection:
+            # The copy is what gets checked, so nobody can change the file in between.
+            copy = path if self.dry_run else shutil.copyfile(path, folder / "wheel")
+            checked = check_wheel(copy, filename=filename, project=name, version=str(version), target=target)
+            wheel = Candidate(copy, filename, hash_file(copy), checked, runtime_packages)
+            place = Destination(*ensure_release(connection, name, version), name, target)
             added = is_new(connection, target, filename, wheel.sha256)
-            farm.files.add(copy, wheel.sha256)
+            if self.dry_run:
+                return added
+            self.farm.files.add(copy, wheel.sha256)
             mark(connection, [wheel.sha256], damaged=False)
             if privacy not in (Privacy.PUBLIC, Privacy.UNCHANGED):
                 make_private(connection, name, confirmed=privacy is not Privacy.UNCONFIRMED)
-            if added:
-                record_entries(connection, [Entry(destination, wheel, wheel.sha256)])
-                job_id = mark_imported(
-                    connection, destination.project_id, destination.release_id, target.name
-                )
-    # A site such as piwheels has found the packages already, and brings wheels by the thousand.
-    if added and not runtime_packages:
-        with contextlib.suppress(UsageError):  # A malformed recipe is reported when the wheel is asked for.
-            examine_import(farm, job_id)
-    return added
+            result = self._record(connection, place, wheel) if added else None
+            # A site such as piwheels has found the packages already, and brings wheels by the thousand.
+            # With no slave at hand, the examination waits until someone asks for the wheel.
+            examines_now = not runtime_packages and has_slave_for(connection, target.name)
+            connection.commit()
+        if result and examines_now:
+            with contextlib.suppress(UsageError):  # A bad recipe is reported when the wheel is asked for.
+                Examiner(
+                    self.farm.database, self.farm.files, self.farm.settings, Priority.FRESH
+                ).examine_imported(result)
+        return added
+
+    def _record(self, connection: Connection, place: Destination, wheel: Candidate) -> JobResult | None:
+        """The wheel becomes its release's result, unless a build with a higher tag outranks it."""
+        record_import(connection, place, wheel)
+        offered = offered_build(connection, place.release_id, place.target.name)
+        if offered is None or wheel.filename not in offered.filenames:
+            return None
+        new = NewJob(place.project_id, place.release_id, place.target.name, Priority.OPERATOR)
+        job_id = place_job(connection, self.farm.settings, new.for_wheels(offered.filenames))
+        return results_of(connection, [job_id])[0]
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -186,50 +241,6 @@ def _walk(folder: Path) -> Iterator[Path]:
             yield from [entry] if entry.is_symlink() else _walk(entry)
         elif entry.suffix == ".whl":
             yield entry
-
-
-def _import(farm: Farm, names: _Names, path: Path, target: Target, dry_run: bool) -> ImportResult:
-    result = functools.partial(ImportResult, path, target.name)
-    try:
-        if original := _original_of(path):
-            return result(Outcome.SKIPPED, f"an alias of {original}")
-        if not path.is_file():
-            return result(
-                Outcome.REFUSED, "It is neither a file nor a folder that can be read. Check its owner."
-            )
-        project, version, _, tags = _parse(path.name)
-        record = piwheels_record(path)
-        if mismatch := _mismatch(tags, record.builder_abi, target):
-            return result(Outcome.SKIPPED, mismatch)
-        with farm.database.connect() as connection:
-            is_present = has_used_name(connection, target, path.name)
-        # Running an import again asks upstream nothing, and leaves a name as the operator has set it since.
-        privacy = names.privacy(project) if names.all_private or not is_present else None
-        if dry_run:
-            check_wheel(path, filename=path.name, project=project, version=str(version), target=target)
-            with farm.database.connect() as connection:
-                added = is_new(connection, target, path.name, hash_file(path))
-        else:
-            added = publish_wheel(
-                farm,
-                path,
-                filename=path.name,
-                project=project,
-                version=str(version),
-                target=target,
-                runtime_packages=record.apt_dependencies,
-                privacy=privacy or Privacy.PUBLIC,
-            )
-    except (PermissionError, FileNotFoundError) as error:
-        return result(Outcome.REFUSED, f"{error.filename}: {error.strerror}. Check the path and its owner.")
-    except MachineError:
-        raise
-    except FarmError as error:
-        return result(Outcome.REFUSED, str(error))
-    with farm.database.connect() as connection:
-        cause = withdrawal_of(connection, target.name, path.name, farm.settings.keep_deleted)
-    why = _NOT_OFFERED.get(cause) if cause else None
-    return result(Outcome.IMPORTED if added else Outcome.PRESENT, why, privacy)
 
 
 def _parse(filename: str) -> tuple[str, Version, BuildTag, frozenset[Tag]]:

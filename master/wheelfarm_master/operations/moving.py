@@ -16,7 +16,7 @@ from sqlalchemy import Engine
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.text import counted, size
-from wheelfarm_master.catalogue.snapshots import own_releases, snapshots_among
+from wheelfarm_master.catalogue.snapshots import known_among, own_releases
 from wheelfarm_master.db.history import record_action
 from wheelfarm_master.db.leadership import Leadership
 from wheelfarm_master.db.state import read_state, write_state
@@ -143,7 +143,7 @@ class _Move:
         with self._database.connect() as connection:
             for blob in self._new_blobs.listing():
                 is_known = self._old_blobs.find(blob.sha256) or filenames_by_hash(connection, [blob.sha256])
-                if not is_known and not snapshots_among(connection, [blob.sha256]):
+                if not is_known and not known_among(connection, [blob.sha256]):
                     yield self._new_blobs.location(blob.sha256)
             last_attempt = last_attempt_number(connection)
         for attempt in self._new_logs.attempts():

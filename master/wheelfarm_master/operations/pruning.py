@@ -13,12 +13,13 @@ from typing import TypeVar
 from sqlalchemy import Engine
 
 from wheelfarm_common.model.text import counted, size
-from wheelfarm_master.catalogue.snapshots import own_releases, snapshots_among
+from wheelfarm_master.catalogue.snapshots import known_among, own_releases
 from wheelfarm_master.db.cluster import release_reserve
 from wheelfarm_master.db.history import record_action
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.stored_wheels import needed_blobs
 from wheelfarm_master.queue.claims import running_attempts
+from wheelfarm_master.queue.jobs import open_jobs_snapshots
 from wheelfarm_master.queue.log_records import expired_logs, mark_pruned
 from wheelfarm_master.storage.blobs import Blob, BlobStore
 from wheelfarm_master.storage.logs import LogStore
@@ -137,10 +138,11 @@ def prune_store(sweep: Sweep, files: BlobStore, tally: Tally) -> str | None:
     cut_off = sweep.cut_off(at_least=STORE_GRACE)
     with sweep.database.connect() as connection:
         snapshots = {release.snapshot.sha256 for release in own_releases(connection)}
+        snapshots |= open_jobs_snapshots(connection)
     for batch in sweep.batches(files.listing()):
         hashes = [blob.sha256 for blob in batch]
         with sweep.database.connect() as connection:
-            needed = dict.fromkeys(snapshots_among(connection, hashes), False)
+            needed = dict.fromkeys(known_among(connection, hashes), False)
             needed |= needed_blobs(connection, hashes, sweep.before)
         needed |= {blob.sha256: True for blob in batch if blob.sha256 in snapshots}
         known += len(needed)

@@ -19,10 +19,11 @@ from wheelfarm_master.catalogue.watching import add_watched_targets
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.page import with_operator_yanks
 from wheelfarm_master.index.reading import operator_yanks
+from wheelfarm_master.operations.requesting import Requests, no_match
 from wheelfarm_master.queue.following import jobs_from_record, queue_changes
 from wheelfarm_master.queue.index_changes import count_just_queued
-from wheelfarm_master.queue.jobs import Priority, add_jobs, promote_jobs
-from wheelfarm_master.queue.requests import no_match, queue_release
+from wheelfarm_master.queue.job_types import Priority
+from wheelfarm_master.queue.jobs import add_jobs, promote_jobs
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.upstream.client import UnknownProjectError, UpstreamError, shared_client
 from wheelfarm_master.upstream.fetching import PAGE_TIMEOUT, fetch_listing
@@ -115,13 +116,5 @@ def request_release(
         return no_match(spec, project.listing, target)
     pinned = is_pin(spec.specifier)
     with farm.database.begin() as connection:
-        return queue_release(
-            connection,
-            farm.settings,
-            project,
-            release.version,
-            target,
-            forced=forced,
-            pinned=pinned,
-            priority=priority,
-        )
+        requests = Requests(connection, farm.settings, farm.files, priority)
+        return requests.release(project.listing, release.version, target, forced=forced, pinned=pinned)

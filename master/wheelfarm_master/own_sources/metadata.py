@@ -1,22 +1,13 @@
-"""A source's name, version and dependencies: from its files if they say, and else from its build backend.
+"""What a source's files say of its name, version and dependencies. A slave asks its backend for the rest."""
 
-The backend is the project's own code, so a slave's process runs it in a sandbox on this machine.
-"""
-
-import json
 import re
-import subprocess
-import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.metadata import parse_email
+from packaging.utils import canonicalize_name
 
-from wheelfarm_common.model.builds import BuildOrder, BuildReport, SourceMetadata
-from wheelfarm_common.model.errors import FarmError
-from wheelfarm_common.model.records import from_json, to_json
-from wheelfarm_common.system.systemd import child_environment
+from wheelfarm_common.model.builds import SourceMetadata
 from wheelfarm_common.system.user_files import read_text
 from wheelfarm_master.manifests.documents import Document
 
@@ -33,6 +24,13 @@ class Declaration:
     requirements: tuple[str, ...] | None = None
     """Beyond those in the project file. None when they are left to its code."""
     needs_history: bool = True
+
+    @property
+    def build_requirements(self) -> set[str]:
+        """Their normalised names."""
+        file = self.project_file
+        texts = file.each(file.table("build-system"), "requires", str) if file else ()
+        return {canonicalize_name(name[0]) for text in texts if (name := re.match(r"[\w.-]+", text.strip()))}
 
     @property
     def metadata(self) -> SourceMetadata | None:
@@ -65,45 +63,3 @@ def read_declaration(project: Path, *, is_sdist: bool = False) -> Declaration:
     # Such a plug-in also asks git which files belong to the package.
     has_plug_in = any(map(_USES_VERSION_CONTROL.search, document.each(system, "requires", str)))
     return Declaration(document, name, version, None if is_computed else (), has_plug_in or not version)
-
-
-@dataclass(frozen=True)
-class Sandbox:
-    """What the slave's process needs from the command, which stands in for the master."""
-
-    cache: Path
-    wheels: Callable[[str], object]
-    """The master's answer when a slave asks for a project's wheels."""
-    copy_blob: Callable[[str, Path], object]
-    progress: Callable[[str], None]
-
-    def ask_backend(self, order: BuildOrder, folder: Path) -> BuildReport:
-        """The log is `folder`/log. The two processes exchange one line of JSON at a time."""
-        command = ["setpriv", "--pdeathsig", "TERM", sys.executable, "-P", "-m", "wheelfarm_slave.metadata"]
-        with subprocess.Popen(
-            [*command, self.cache, folder],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=child_environment(),
-        ) as process:
-            assert process.stdin and process.stdout
-            answer = to_json(order)
-            while True:
-                process.stdin.write(json.dumps(answer).encode() + b"\n")
-                process.stdin.flush()
-                match json.loads(process.stdout.readline() or "{}"):
-                    case {"report": report}:
-                        return from_json(BuildReport, report)
-                    case {"progress": stage}:
-                        self.progress(stage)
-                        answer = None
-                    case {"wheels": project}:
-                        answer = to_json(self.wheels(project))
-                    case {"fetch": sha256, "to": destination}:
-                        answer = bool(self.copy_blob(sha256, Path(destination)))
-                    case other:
-                        raise FarmError(
-                            "Its name and version come from its own code, and no sandbox could run that here:"
-                            f" {other.get('fault', 'the process ended early')}",
-                            "Or state both in [project] of pyproject.toml.",
-                        )

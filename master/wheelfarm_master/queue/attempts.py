@@ -1,4 +1,4 @@
-"""Ending an attempt, and what follows for its job. A repeat finds it ended, and does nothing."""
+"""Writing a transition to a job and its running attempt. A repeat finds that ended, and does nothing."""
 
 import json
 from collections.abc import Sequence
@@ -6,120 +6,54 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, func, select, update
 
-from wheelfarm_common.model.builds import BuildReport, Diagnosis
+from wheelfarm_common.model.builds import BuildReport
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.records import to_json
-from wheelfarm_common.model.states import Reason, State
+from wheelfarm_common.model.states import State
 from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.db.prepared import Prepared
-from wheelfarm_master.db.tables import attempts
-from wheelfarm_master.queue.claims import Claim, Job
-from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.db.tables import attempts, jobs
+from wheelfarm_master.queue.claims import Claim, Job, standing_of
+from wheelfarm_master.queue.job_types import Audience
 from wheelfarm_master.queue.learned_recipes import remember_recipe
+from wheelfarm_master.queue.transitions import Event, Standing, Succeeded, Transition, transition
 
-MAX_RETRIES = 4
+# These run for every build, and are raw and prepared for the `dispatch` benchmark.
+_JOB_COLUMNS = """
+    state = :state, reason = :reason, diagnosis = :diagnosis, skip_cause = :skip_cause, note = :note,
+    kind = coalesce(:kind, kind), origin = coalesce(:origin, origin), retries = retries + :retries,
+    min_memory_mb = greatest(min_memory_mb, :min_memory_mb),
+    examine = CASE WHEN NOT :is_unexamined THEN examine END,
+    not_before = CASE WHEN :delay > 0 THEN now() + make_interval(secs => :delay) END,
+    finished_at = CASE WHEN :final THEN coalesce(finished_at, now()) END
+"""
+_JOB_TYPES = dict.fromkeys(("state", "reason", "skip_cause", "note", "kind", "origin"), "text")
+_JOB_TYPES |= dict.fromkeys(("retries", "min_memory_mb", "delay"), "int")
+_JOB_TYPES |= {"job": "bigint", "diagnosis": "jsonb", "is_unexamined": "boolean", "final": "boolean"}
 
-# Seconds before each retry of a download. They are short while a command waits, and long otherwise.
-_URGENT_DOWNLOAD_DELAYS = (1, 3, 9)
-_BACKGROUND_DOWNLOAD_DELAYS = (10, 120, 1200, 7200)
+_CHANGE = Prepared("change_job", f"UPDATE jobs SET {_JOB_COLUMNS} WHERE id = :job", **_JOB_TYPES)
 
-
-@dataclass(frozen=True)
-class Transition:
-    outcome: str
-    """Of the attempt."""
-    state: State
-    """Of the job."""
-    diagnosis: Diagnosis | None = None
-    counts_as_retry: bool = False
-    delay: int = 0
-    min_memory_mb: int = 0
-
-
-BUILT = Transition("built", State.BUILT)
-WAITING = Transition("waiting", State.WAITING)
-RETURNED = Transition("returned", State.QUEUED)
-
-
-def failed(diagnosis: Diagnosis) -> Transition:
-    return Transition("failed", State.FAILED, diagnosis)
-
-
-def after_failure(job: Job, diagnosis: Diagnosis, granted_mb: int = 0, largest_mb: int = 0) -> Transition:
-    """The package's faults are final. The farm's and the network's are retried, within a bound.
-
-    `granted_mb` is the memory that the attempt had, and `largest_mb` the most that any slave has.
-    """
-    if not diagnosis.reason.is_retried or job.retries >= MAX_RETRIES:
-        return failed(diagnosis)
-    if diagnosis.reason is Reason.LOST:
-        return Transition("lost", State.QUEUED, counts_as_retry=True)
-    if diagnosis.reason is Reason.OUT_OF_MEMORY:
-        if largest_mb <= granted_mb:
-            return failed(diagnosis)
-        needed = largest_mb if job.retries == MAX_RETRIES - 1 else min(2 * granted_mb, largest_mb)
-        return Transition("retried", State.QUEUED, counts_as_retry=True, min_memory_mb=needed)
-    delay = download_delay(job.priority, job.retries)
-    if delay is None:
-        return failed(diagnosis)
-    return Transition("retried", State.QUEUED, counts_as_retry=True, delay=delay)
-
-
-def download_delay(priority: Priority, retries: int) -> int | None:
-    """Seconds until upstream is asked again for a job, or None when its retries are used up."""
-    delays = _URGENT_DOWNLOAD_DELAYS if priority <= Priority.REQUIREMENT else _BACKGROUND_DOWNLOAD_DELAYS
-    return delays[retries] if retries < len(delays) else None
-
-
-def after_loss(job: Job, cause: str) -> Transition:
-    diagnosis = Diagnosis(
-        Reason.LOST,
-        f"None of {job.retries + 1} attempts came back with a result. The last: {cause}.",
-        "The build may be bringing its slave down. Read that slave's journal, then requeue.",
-    )
-    return after_failure(job, diagnosis)
-
-
-def after_machine_fault(times_returned: int) -> Transition:
-    """Another slave may take the job at once. If it keeps coming back, it waits ever longer.
-
-    Its slave pauses after a fault, and must then find other work at the head of the queue.
-    """
-    delay = min(30 * 2 ** min(times_returned - 1, 10), 3600) if times_returned else 0
-    return Transition("returned", State.QUEUED, delay=delay)
-
-
-# These two run for every build, and are raw and prepared for the `dispatch` benchmark.
 # The job is locked before its attempt, here and wherever both change.
 _END = Prepared(
     "end_attempt",
-    """
+    f"""
     WITH job AS (SELECT id FROM jobs WHERE id = :job FOR NO KEY UPDATE),
     ended AS (
         UPDATE attempts
         SET outcome = :outcome, finished_at = now(), report = :report, log_size = :log_size, stage = :remark
         WHERE id = :attempt AND job_id = (SELECT id FROM job) AND outcome = 'running' RETURNING job_id
     )
-    UPDATE jobs
-    SET state = :state, reason = :reason, diagnosis = :diagnosis, retries = retries + :retries,
-        min_memory_mb = greatest(min_memory_mb, :min_memory_mb),
-        not_before = CASE WHEN :delay > 0 THEN now() + make_interval(secs => :delay) END,
-        finished_at = CASE WHEN :final THEN now() END
+    UPDATE jobs SET {_JOB_COLUMNS}, filenames = coalesce(:filenames, filenames), unpublished = :unpublished
     WHERE id = (SELECT job_id FROM ended)
     """,
-    job="bigint",
     attempt="bigint",
     outcome="text",
     report="jsonb",
     log_size="bigint",
     remark="text",
-    state="text",
-    reason="text",
-    diagnosis="jsonb",
-    retries="int",
-    min_memory_mb="int",
-    delay="int",
-    final="boolean",
+    filenames="text[]",
+    unpublished="jsonb",
+    **_JOB_TYPES,
 )
 
 # Publishing changes the project too, so that is locked first. The count forces the order.
@@ -128,9 +62,10 @@ _HOLD_RUNNING = Prepared(
     """
     WITH project AS (SELECT FROM projects WHERE id = ANY(:projects) ORDER BY name FOR NO KEY UPDATE),
     job AS (
-        SELECT id FROM jobs WHERE id = ANY(:jobs) AND (SELECT count(*) FROM project) > 0 FOR NO KEY UPDATE
+        SELECT id, newest FROM jobs
+        WHERE id = ANY(:jobs) AND (SELECT count(*) FROM project) >= 0 FOR NO KEY UPDATE
     )
-    SELECT FROM attempts
+    SELECT id, (SELECT newest FROM job WHERE job.id = job_id) AS newest FROM attempts
     WHERE id = ANY(:attempts) AND job_id = ANY(ARRAY(SELECT id FROM job)) AND outcome = 'running'
     FOR NO KEY UPDATE
     """,
@@ -140,61 +75,112 @@ _HOLD_RUNNING = Prepared(
 )
 
 
+def apply_event(connection: Connection, job_ids: Sequence[int], event: Event) -> list[int]:
+    """For an event from outside any attempt. Stops the attempts of the jobs that change, and gives those."""
+    if not job_ids:
+        return []
+    query = select(*jobs.c["id", "state", "kind", "origin", "priority", "retries", "skip_cause"])
+    query = query.where(jobs.c.id.in_(job_ids)).order_by("id").with_for_update(key_share=True)
+    rows = connection.execute(query)
+    changes = {row.id: change for row in rows if (change := transition(standing_of(row), event))}
+    if changes:
+        _CHANGE.run(connection, *(_job_values(job_id, change) for job_id, change in changes.items()))
+        cancel_attempts(connection, list(changes))
+        announce(connection, Channel.QUEUE)
+    return list(changes)
+
+
+def after_attempt(job: Standing, event: Event) -> Transition:
+    change = transition(job, event)
+    assert change, "every event of an attempt concerns a job that is building"
+    return change
+
+
 def end_attempt(
     connection: Connection,
     claim: Claim,
-    transition: Transition,
+    change: Transition,
     report: BuildReport | None = None,
     log_size: int | None = None,
     remark: str | None = None,
 ) -> bool:
-    """Apply a transition. False, with nothing changed, when the attempt has already ended."""
-    return bool(_END.run(connection, _values(claim, transition, report, log_size, remark)).rowcount)
+    """False, with nothing changed, when the attempt has already ended."""
+    return bool(_END.run(connection, _values(claim, change, report, log_size) | {"remark": remark}).rowcount)
 
 
-def end_all_as_built(connection: Connection, results: Sequence[tuple[Claim, BuildReport, int]]) -> bool:
-    """End attempts, each with its report and its log's size. False, with none ended, unless all run."""
-    claims = [claim for claim, _, _ in results]
+def hold_running(connection: Connection, claims: Sequence[Claim]) -> dict[int, bool]:
+    """Lock the attempts that still run, with their projects. Gives whether each one's job is the newest."""
     ids = {
-        "projects": [claim.job.project_id for claim in claims],
+        "projects": [claim.job.project_id for claim in claims if claim.job.project_id],
         "jobs": [claim.job.id for claim in claims],
         "attempts": [claim.attempt for claim in claims],
     }
-    if _HOLD_RUNNING.run(connection, ids).rowcount < len(claims):
-        return False
-    _END.run(connection, *(_values(claim, BUILT, report, size, None) for claim, report, size in results))
-    for claim, report, _ in results:
-        _learn(connection, claim.job, report.learned)
-    return True
+    return {row.id: row.newest for row in _HOLD_RUNNING.run(connection, ids)}
+
+
+@dataclass(frozen=True)
+class Product:
+    """What an attempt has made."""
+
+    claim: Claim
+    report: BuildReport
+    log_size: int
+    filenames: Sequence[str] = ()
+    unpublished: Sequence[object] = ()
+
+
+def end_all_as_built(connection: Connection, products: Sequence[Product]) -> None:
+    """Call `hold_running` first."""
+    rows = [
+        _values(each.claim, after_attempt(each.claim.job.standing, Succeeded()), each.report, each.log_size)
+        | {"filenames": list(each.filenames), "unpublished": _json(each.unpublished)}
+        for each in products
+    ]
+    _END.run(connection, *rows)
+    for each in products:
+        _learn(connection, each.claim.job, each.report.learned)
 
 
 def _learn(connection: Connection, job: Job, recipe: Recipe) -> None:
     # Only a retry shows that the memory was needed. An operator's recipe may have asked for it.
-    needed_memory = job.min_memory_mb if job.retries else 0
-    if recipe or job.learned or needed_memory:
+    needed_memory = job.min_memory_mb if job.standing.retries else 0
+    if job.project_id and job.audience is Audience.EVERYONE and (recipe or job.learned or needed_memory):
         remember_recipe(connection, job.project_id, job.version, job.target, recipe, needed_memory)
 
 
-def _values(
-    claim: Claim, transition: Transition, report: BuildReport | None, log_size: int | None, remark: str | None
-) -> dict[str, object]:
+def _json(value: object) -> str | None:
+    return json.dumps(to_json(value)) if value else None
+
+
+def _job_values(job_id: int, change: Transition) -> dict[str, object]:
+    has_failed = change.state is State.FAILED
     return {
-        "job": claim.job.id,
-        "attempt": claim.attempt,
-        "outcome": transition.outcome,
-        "report": report and json.dumps(to_json(report)),
-        "log_size": log_size,
-        "remark": remark,
-        "state": transition.state.value,
-        "reason": transition.diagnosis.reason.value
-        if transition.diagnosis and transition.state is State.FAILED
-        else None,
-        "diagnosis": transition.diagnosis and json.dumps(to_json(transition.diagnosis)),
-        "retries": int(transition.counts_as_retry),
-        "min_memory_mb": transition.min_memory_mb,
-        "delay": transition.delay,
-        "final": transition.state.is_final,
+        "job": job_id,
+        "state": change.state.value,
+        "reason": change.diagnosis.reason.value if change.diagnosis and has_failed else None,
+        "diagnosis": _json(change.diagnosis),
+        "skip_cause": to_json(change.skip_cause),
+        "note": change.note,
+        "kind": to_json(change.kind),
+        "origin": to_json(change.origin),
+        "retries": int(change.counts_as_retry),
+        "min_memory_mb": change.min_memory_mb,
+        "is_unexamined": change.unexamined_because is not None,
+        "delay": change.delay,
+        "final": change.state.is_final,
     }
+
+
+def _values(
+    claim: Claim, change: Transition, report: BuildReport | None, log_size: int | None
+) -> dict[str, object]:
+    ending = {
+        "attempt": claim.attempt,
+        "outcome": change.outcome,
+        "report": _json(report),
+        "log_size": log_size,
+    }
+    return _job_values(claim.job.id, change) | ending | dict.fromkeys(("remark", "filenames", "unpublished"))
 
 
 def record_stage(connection: Connection, attempt: int, stage: str) -> None:

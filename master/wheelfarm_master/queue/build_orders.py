@@ -1,16 +1,17 @@
-"""Writing a job as an order for a slave, from its sdist, the settings and three layers of recipes."""
+"""Writing a job as a task for a slave, from its sdist, the settings and three layers of recipes."""
 
-import time
 from dataclasses import replace
 
 from wheelfarm_common.model.builds import BuildOrder, Diagnosis, Sdist
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason
-from wheelfarm_common.model.targets import Target
-from wheelfarm_master.config.recipe_files import NO_RECIPE, WrittenRecipe, operator_recipe, shipped_recipe
+from wheelfarm_common.protocol.tasks import BuildTask, ExamineTask, MetadataTask, Task
+from wheelfarm_master.catalogue.choice import pc_wheel
+from wheelfarm_master.config.recipe_files import NO_RECIPE, WrittenRecipe, shipped_recipe
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.queue.claims import Job
+from wheelfarm_master.queue.job_types import Kind
 
 UNUSABLE_RECIPE = "recipe"
 """The subject of a failure that a malformed recipe file caused, before any build."""
@@ -21,29 +22,28 @@ def unusable_recipe(whose: str, error: UsageError) -> Diagnosis:
     return Diagnosis(Reason.UNKNOWN, summary, f"{error.remedy} Then build again.", subject=UNUSABLE_RECIPE)
 
 
-def _bare_order(settings: Settings, target: Target, project: str, version: str, sdist: Sdist) -> BuildOrder:
-    """The part of an order that the settings and the source decide."""
+def write_order(settings: Settings, job: Job, operators: WrittenRecipe, updated_to: int) -> Task:
+    target, sdist = settings.target(job.target), job.sdist or Sdist("", "")
     tools = ("git",) if sdist.snapshot and sdist.snapshot.has_history else ()
-    recipe = Recipe(debian_packages=tools, bundle_libraries=settings.bundle_libraries or None)
-    return BuildOrder(project, version, target, sdist, upstream="", recipe=recipe, limits=settings.limits)
-
-
-def write_metadata_order(settings: Settings, target: Target, project: str, sdist: Sdist) -> BuildOrder:
-    """The order of a metadata task. The version is unknown, and the project may be too."""
-    order = _bare_order(settings, target, project, "", sdist)
-    recipe = operator_recipe(settings, project, "0", target.name).recipe if project else Recipe()
-    return replace(order, recipe=order.recipe | recipe, upstream=settings.upstream, released=int(time.time()))
-
-
-def write_order(settings: Settings, job: Job, sdist: Sdist, operators: WrittenRecipe) -> BuildOrder:
-    order = _bare_order(settings, settings.target(job.target), job.project, job.version, sdist)
-    shipped = shipped_recipe(settings, job.project, job.version, job.target)
-    return replace(
-        with_recipes(order, shipped, job.learned, operators),
-        upstream=settings.upstream,
-        released=job.released,
+    for_pcs = pc_wheel(job.upstream_wheels, target)
+    order = BuildOrder(
+        job.project,
+        job.version,
+        target,
+        sdist,
+        settings.upstream,
+        job.released,
+        Recipe(debian_packages=tools, bundle_libraries=settings.bundle_libraries or None),
+        limits=settings.limits,
         refused_requirements=job.refused_requirements,
+        pc_wheel=for_pcs and Sdist(for_pcs.filename, for_pcs.url, for_pcs.hashes),
+        updated_to=updated_to,
     )
+    if job.standing.kind is Kind.METADATA:
+        return MetadataTask(with_recipes(order, NO_RECIPE, job.learned, operators))
+    shipped = shipped_recipe(settings, job.project, job.version, job.target)
+    order = with_recipes(order, shipped, job.learned, operators)
+    return ExamineTask(order, job.examine) if job.examine else BuildTask(order)
 
 
 def with_recipes(

@@ -9,11 +9,14 @@ from sqlalchemy import Connection, Row, select, text
 from wheelfarm_common.model.builds import GivenWheel, Sdist
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.records import from_json
+from wheelfarm_common.model.states import State
 from wheelfarm_master.catalogue.listings import unpack_wheels
+from wheelfarm_master.config.recipe_files import WrittenRecipe
 from wheelfarm_master.db.prepared import Prepared
 from wheelfarm_master.db.tables import attempts
-from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.job_types import Audience, Kind, Origin, Priority, SkipCause
 from wheelfarm_master.queue.learned_recipes import recipe_for
+from wheelfarm_master.queue.transitions import Standing
 from wheelfarm_master.upstream.listing import ListedFile
 
 BACKLOG_SHARE = 8
@@ -31,23 +34,26 @@ class Capacity:
 @dataclass(frozen=True)
 class Job:
     id: int
-    project_id: int
-    release_id: int
+    project_id: int | None
+    """None, like `release_id`, for an own source that is not to be published."""
+    release_id: int | None
     project: str
     version: str
     target: str
-    priority: Priority
-    retries: int
+    standing: Standing
+    audience: Audience
     min_memory_mb: int
     sdist: Sdist | None
     released: int | None
+    recipe: WrittenRecipe | None
+    """None when nobody has asked for a certain one, and it takes the operator's."""
     learned: Recipe
     refused_requirements: dict[str, str]
-    recipe_digest: str = ""
     forced: bool = False
     upstream_wheels: tuple[ListedFile, ...] = ()
     """Those of the same release, for any machine."""
     examine: GivenWheel | None = None
+    companions: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -73,30 +79,41 @@ _NEXT = f"""
     ORDER BY priority, turn, id LIMIT :count
 """
 
+# A trial teaches the farm nothing, so it starts with the repairs of its project's last build.
 _DESCRIBE = """
-    SELECT job.*, releases.version, releases.sdist,
-           CAST(extract(epoch FROM releases.released_at) AS bigint) AS released,
-           (SELECT name FROM projects WHERE id = job.project_id) AS project,
+    SELECT job.*, coalesce(job.source, releases.sdist) AS sdist,
+           coalesce(releases.version, job.own_version, '') AS release,
+           coalesce(job.own_name, (SELECT name FROM projects WHERE id = job.project_id)) AS project,
+           CAST(extract(epoch FROM CASE WHEN job.release_id IS NULL THEN job.created_at ELSE released_at END)
+                AS bigint) AS released,
            (SELECT content FROM listings WHERE project_id = job.project_id) AS listing,
-           (SELECT report -> 'learned' FROM attempts
-            WHERE job_id = job.id AND outcome = 'waiting' ORDER BY started_at DESC LIMIT 1) AS found_so_far,
+           coalesce(
+               (SELECT report -> 'learned' FROM attempts
+                WHERE job_id = job.id AND outcome = 'waiting' ORDER BY started_at DESC LIMIT 1),
+               (SELECT report -> 'learned' FROM jobs JOIN attempts ON job_id = jobs.id AND outcome = 'built'
+                WHERE job.project_id IS NULL AND jobs.own_name = nullif(job.own_name, '')
+                  AND jobs.target = job.target AND jobs.kind = job.kind
+                ORDER BY attempts.id + 0 DESC LIMIT 1)
+           ) AS found_so_far,
            (SELECT json_build_array(version, recipe) FROM lessons
             WHERE project_id = job.project_id AND target = job.target
             ORDER BY version = releases.version DESC, learned_at DESC LIMIT 1) AS lesson,
            (SELECT json_object_agg(requirement, refusal) FROM needs
             WHERE job_id = job.id AND refusal IS NOT NULL) AS refused
-    FROM job JOIN releases ON releases.id = job.release_id
+    FROM job LEFT JOIN releases ON releases.id = job.release_id
 """
 
 _COLUMNS = """
-    jobs.id, project_id, release_id, target, priority, retries, min_memory_mb, recipe_digest, forced, examine
+    jobs.id, project_id, release_id, own_name, own_version, target, state, skip_cause, kind, origin,
+    audience, priority, retries, min_memory_mb, source, recipe, forced, examine, companions, created_at
 """
 
 _CLAIM = Prepared(
     "claim_jobs",
     f"""
     WITH chosen AS (SELECT ARRAY({_NEXT.format(locking="FOR UPDATE SKIP LOCKED")}) AS ids), claimed AS (
-        UPDATE jobs SET state = 'building', not_before = NULL
+        UPDATE jobs SET state = 'building', not_before = NULL,
+            source = coalesce(source, (SELECT sdist FROM releases WHERE id = release_id))
         WHERE id = ANY(CAST((SELECT ids FROM chosen) AS bigint[])) RETURNING {_COLUMNS}
     ), attempt AS (
         INSERT INTO attempts (job_id, slave, instance)
@@ -177,7 +194,15 @@ def _learned(row: Row[Any]) -> Recipe:
     if row.found_so_far is not None:
         return from_json(Recipe, row.found_so_far)
     taught_by, recipe = row.lesson or ("", {})
-    return recipe_for(row.version, {taught_by: from_json(Recipe, recipe)})
+    return recipe_for(row.release, {taught_by: from_json(Recipe, recipe)})
+
+
+def standing_of(row: Row[*tuple[Any, ...]]) -> Standing:
+    """From a row of the jobs table."""
+    cause = row.skip_cause and SkipCause(row.skip_cause)
+    return Standing(
+        State(row.state), Kind(row.kind), Origin(row.origin), Priority(row.priority), row.retries, cause
+    )
 
 
 def _job(row: Row[Any]) -> Job:
@@ -186,17 +211,18 @@ def _job(row: Row[Any]) -> Job:
         project_id=row.project_id,
         release_id=row.release_id,
         project=row.project,
-        version=row.version,
+        version=row.release,
         target=row.target,
-        priority=Priority(row.priority),
-        retries=row.retries,
+        standing=standing_of(row),
+        audience=Audience(row.audience),
         min_memory_mb=row.min_memory_mb,
         sdist=row.sdist and from_json(Sdist, row.sdist),
         released=row.released and max(row.released, 0),
+        recipe=row.recipe and from_json(WrittenRecipe, row.recipe),
         learned=_learned(row),
         refused_requirements=row.refused or {},
-        recipe_digest=row.recipe_digest or "",
         forced=row.forced,
         examine=row.examine and from_json(GivenWheel, row.examine),
-        upstream_wheels=unpack_wheels(row.listing, row.version),
+        upstream_wheels=unpack_wheels(row.listing, row.release),
+        companions=tuple(row.companions),
     )

@@ -10,10 +10,12 @@ from sqlalchemy import Connection, exists, func, insert, select, union_all
 
 from wheelfarm_common.model.states import State
 from wheelfarm_master.db.locks import Lock, lock_until_commit
-from wheelfarm_master.db.tables import attempts, job_counts, jobs, projects, releases, wheels
-from wheelfarm_master.queue.attempts import cancel_attempts
+from wheelfarm_master.db.tables import attempts, job_counts, jobs, wheels
+from wheelfarm_master.queue.attempts import apply_event, cancel_attempts
 from wheelfarm_master.queue.decisions import requeue
-from wheelfarm_master.queue.jobs import Priority, return_to_queue
+from wheelfarm_master.queue.job_types import Priority
+from wheelfarm_master.queue.results import NAME, NAMED_JOBS, VERSION
+from wheelfarm_master.queue.transitions import Returned
 
 
 class Fault(Enum):
@@ -44,11 +46,7 @@ class FaultyJob:
 
 
 def faulty_jobs(connection: Connection, fault: Fault) -> list[FaultyJob]:
-    query = (
-        select(jobs.c.id, projects.c.name, releases.c.version, jobs.c.target, jobs.c.state)
-        .join_from(jobs, projects)
-        .join(releases, releases.c.id == jobs.c.release_id)
-    )
+    query = select(jobs.c.id, NAME, VERSION, jobs.c.target, jobs.c.state).select_from(NAMED_JOBS)
     return [
         FaultyJob(*row) for row in connection.execute(query.where(_CONDITIONS[fault]).order_by(jobs.c.id))
     ]
@@ -61,7 +59,7 @@ def repair_job(connection: Connection, job_id: int, fault: Fault) -> None:
         return
     match fault:
         case Fault.NO_RUNNING_ATTEMPT:
-            return_to_queue(connection, job_id)
+            apply_event(connection, [job_id], Returned())
         case Fault.STRAY_ATTEMPT:
             cancel_attempts(connection, [job_id])
         case Fault.NO_WHEEL:
@@ -75,7 +73,7 @@ _SIDES = union_all(
         func.coalesce(jobs.c.reason, "").label("reason"),
         func.count().label("jobs"),
     )
-    .where(jobs.c.newest)
+    .where(jobs.c.newest | jobs.c.finished_at.is_(None))
     .group_by(*jobs.c["target", "state", "reason"]),
     select(*job_counts.c["target", "state", "reason"], -job_counts.c.jobs),
 ).subquery()

@@ -6,35 +6,28 @@ Each returns the jobs that it touched. Roll the transaction back to see what one
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, delete, func, insert, or_, select, update
+from sqlalchemy import Connection, Row, bindparam, delete, func, insert, or_, select
 
+from wheelfarm_common.model.builds import Snapshot
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.catalogue.choice import is_pin
 from wheelfarm_master.catalogue.releases import add_projects, lock_project, matching_releases, pin_release
 from wheelfarm_master.db.tables import jobs, projects, releases, skips
-from wheelfarm_master.queue.attempts import cancel_attempts
-from wheelfarm_master.queue.jobs import NewJob, Priority, renew_jobs
+from wheelfarm_master.queue.attempts import apply_event
+from wheelfarm_master.queue.job_types import Kind, Priority, SkipCause
+from wheelfarm_master.queue.jobs import NewJob, renew_jobs
 from wheelfarm_master.queue.results import matching_jobs
-
-
-def end_open_jobs(connection: Connection, job_ids: Sequence[int], state: State, note: str) -> list[int]:
-    """Give these jobs a final state, unless they have one, and stop their running attempts."""
-    ended = connection.scalars(
-        update(jobs)
-        .where(jobs.c.id.in_(job_ids), jobs.c.finished_at.is_(None))
-        .values(state=state.value, note=note, finished_at=func.now())
-        .returning(jobs.c.id)
-    ).all()
-    cancel_attempts(connection, ended)
-    return list(ended)
+from wheelfarm_master.queue.transitions import Stopped
 
 
 def cancel(connection: Connection, spec: Spec, targets: Collection[str]) -> list[int]:
     lock_project(connection, spec.name)
-    matched = [job.job_id for job in matching_jobs(connection, spec, targets)]
-    ended = end_open_jobs(connection, matched, State.SKIPPED, "cancelled")
+    matched = matching_jobs(connection, spec, targets, newest_only=False)
+    open_jobs = [job.job_id for job in matched if not job.state.is_final]
+    ended = apply_event(connection, open_jobs, Stopped(SkipCause.CANCELLED, "cancelled"))
     if not ended:
         raise FarmError(f"No job of {spec} is queued, waiting or building", f"See `wheelfarm show '{spec}'`.")
     return ended
@@ -61,20 +54,22 @@ def requeue(connection: Connection, job_ids: Sequence[int], priority: Priority) 
     newest_first = releases.c.released_at.desc().nulls_last()
     turn = func.row_number().over(partition_by=(jobs.c.project_id, jobs.c.target), order_by=newest_first) - 1
     rows = connection.execute(
-        select(jobs, releases.c.sdist.is_not(None).label("has_sdist"), turn.label("new_turn"))
-        .join(releases, releases.c.id == jobs.c.release_id)
+        select(*jobs.c["project_id", "release_id", "target", "state", "kind", "forced"], turn.label("turn"))
+        .add_columns(*projects.c["name", "private"], *releases.c["version", "snapshot"])
+        .add_columns(releases.c.sdist.is_not(None).label("has_sdist"))
+        .join_from(jobs, releases, releases.c.id == jobs.c.release_id)
         .join(projects, projects.c.id == jobs.c.project_id)
         .where(jobs.c.id.in_(job_ids), ~WITHDRAWN_UPSTREAM)
     )
     new = []
     for row in rows:
-        # One with a diagnosis has fallen back to upstream's pure wheel, and may yet build.
-        if row.state == State.UPSTREAM and not row.forced and not row.diagnosis:
+        if row.state == State.UPSTREAM and row.kind == Kind.EXAMINE:
             continue
         state = State.QUEUED if row.has_sdist else State.FAILED
-        new.append(
-            NewJob(row.project_id, row.release_id, row.target, priority, state, row.new_turn, row.forced)
-        )
+        job = NewJob(row.project_id, row.release_id, row.target, priority, state, row.turn, row.forced)
+        if row.private and row.snapshot:
+            job = job.for_own_source(row.name, row.version, from_json(Snapshot, row.snapshot))
+        new.append(job)
     renew_jobs(connection, new)
     successors = {row.old: row.id for row in connection.execute(_SUCCESSORS, {"ids": list(job_ids)})}
     return [successors[job_id] for job_id in job_ids if job_id in successors]
@@ -85,6 +80,7 @@ def requeue_release(connection: Connection, spec: Spec, targets: Collection[str]
     lock_project(connection, spec.name)
     matched = matching_jobs(connection, spec, targets)
     release = matched[0]
+    assert release.release_id
     if is_pin(spec.specifier):
         pin_release(connection, release.release_id)
     withdrawn = select(WITHDRAWN_UPSTREAM).join_from(releases, projects)
@@ -124,7 +120,8 @@ def _scope(connection: Connection, spec: Spec) -> tuple[int, list[int | None]]:
 def _jobs_in_scope(
     connection: Connection, project_id: int, release_ids: list[int | None], targets: Collection[str]
 ) -> list[Row[Any]]:
-    query = select(jobs.c.id, jobs.c.state, jobs.c.note).where(jobs.c.project_id == project_id, jobs.c.newest)
+    query = select(*jobs.c["id", "state", "skip_cause"]).filter_by(project_id=project_id)
+    query = query.where(jobs.c.newest | jobs.c.finished_at.is_(None))
     if release_ids != [None]:
         query = query.where(jobs.c.release_id.in_(release_ids))
     if targets:
@@ -142,7 +139,7 @@ def skip(connection: Connection, spec: Spec, targets: Collection[str], reason: s
     ]
     connection.execute(insert(skips), rules)
     in_scope = _jobs_in_scope(connection, project_id, release_ids, targets)
-    ended = end_open_jobs(connection, [job.id for job in in_scope], State.SKIPPED, reason)
+    ended = apply_event(connection, [job.id for job in in_scope], Stopped(SkipCause.RULE, reason))
     # The new job starts as skipped, and the failed one stays on record.
     unbuilt = [job.id for job in in_scope if job.state in (State.FAILED, State.SKIPPED)]
     return ended + requeue(connection, unbuilt, Priority.BACKLOG)
@@ -158,11 +155,11 @@ def unskip(connection: Connection, spec: Spec, targets: Collection[str]) -> list
     if targets:
         within.append(skips.c.target.in_(targets))
         covering.append(or_(within[-1], skips.c.target.is_(None)))
-    lifted = set(connection.scalars(delete(skips).where(*within).returning(skips.c.reason)))
+    lifted = connection.execute(delete(skips).where(*within)).rowcount
     if connection.scalar(select(func.count()).where(*covering)):
         raise FarmError(f"A wider skip covers {spec}", f"Lift it with `wheelfarm unskip {spec.name}`.")
     if not lifted:
         raise FarmError(f"{spec} is not skipped", "To build a cancelled job, use `wheelfarm requeue`.")
     in_scope = _jobs_in_scope(connection, project_id, release_ids, targets)
-    held = [job.id for job in in_scope if job.state == State.SKIPPED and job.note in lifted]
+    held = [job.id for job in in_scope if job.skip_cause == SkipCause.RULE]
     return requeue(connection, held, Priority.OPERATOR if len(held) <= 10 else Priority.BACKLOG)

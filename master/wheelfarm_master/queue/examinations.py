@@ -8,21 +8,15 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, exists, select, update
 
-from wheelfarm_common.model.builds import BuildReport, GivenWheel
+from wheelfarm_common.model.builds import GivenWheel
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
-from wheelfarm_master.catalogue.releases import lock_projects
-from wheelfarm_master.db.notifications import Channel, announce
+from wheelfarm_master.config.recipe_files import WrittenRecipe
 from wheelfarm_master.db.tables import attempts, jobs, slaves
-from wheelfarm_master.queue.attempts import Transition, cancel_attempts, end_attempt
-from wheelfarm_master.queue.claims import Claim
-from wheelfarm_master.queue.jobs import Priority
-
-IMPORTED = "imported"
-"""The note of a job whose result is an imported wheel."""
-EXAMINED = "examined"
-"""The outcome of an attempt that left the wheel as it was."""
+from wheelfarm_master.queue.attempts import apply_event
+from wheelfarm_master.queue.job_types import Priority
+from wheelfarm_master.queue.transitions import ToExamine
 
 
 @dataclass(frozen=True)
@@ -30,10 +24,9 @@ class Examined:
     """What a job's row says about its examination."""
 
     job_id: int
-    project_id: int
     state: State
     wheel: GivenWheel | None
-    recipe_digest: str
+    recipe: WrittenRecipe | None
     has_attempts: bool
 
 
@@ -41,71 +34,23 @@ def read_examined(connection: Connection, job_id: int) -> Examined:
     has_attempts = exists().where(attempts.c.job_id == jobs.c.id).label("has_attempts")
     row = connection.execute(select(jobs, has_attempts).where(jobs.c.id == job_id)).one()
     wheel = row.examine and from_json(GivenWheel, row.examine)
-    return Examined(
-        row.id, row.project_id, State(row.state), wheel, row.recipe_digest or "", row.has_attempts
-    )
+    recipe = row.recipe and from_json(WrittenRecipe, row.recipe)
+    return Examined(row.id, State(row.state), wheel, recipe, row.has_attempts)
 
 
-def _lock_unchanged(connection: Connection, seen: Examined) -> bool:
-    """Its wheel was read outside any transaction, and another command may have been quicker."""
-    lock_projects(connection, [seen.project_id])
-    newest = select(jobs.c.newest).filter_by(id=seen.job_id).with_for_update(key_share=True)
-    return bool(connection.scalar(newest)) and read_examined(connection, seen.job_id) == seen
-
-
-def mark_plain(connection: Connection, seen: Examined, wheel: GivenWheel, recipe_digest: str) -> None:
-    """Note that the wheel was read, and that a slave would learn nothing from loading it."""
-    if _lock_unchanged(connection, seen):
-        change = update(jobs).filter_by(id=seen.job_id)
-        connection.execute(change.values(examine=to_json(wheel), recipe_digest=recipe_digest))
-
-
-def queue_examination(connection: Connection, seen: Examined, wheel: GivenWheel, priority: Priority) -> None:
-    if _lock_unchanged(connection, seen):
-        change = update(jobs).filter_by(id=seen.job_id).values(examine=to_json(wheel), retries=0)
-        connection.execute(
-            change.values(state=State.QUEUED.value, priority=priority, note=None, finished_at=None)
-        )
-        announce(connection, Channel.QUEUE)
-
-
-def hurry_examination(connection: Connection, seen: Examined) -> None:
-    if _lock_unchanged(connection, seen):
-        change = update(jobs).filter_by(id=seen.job_id)
-        connection.execute(change.values(priority=Priority.OPERATOR, not_before=None))
-        announce(connection, Channel.QUEUE)
-
-
-def build_instead(connection: Connection, seen: Examined) -> None:
-    """Turn an open examination into a forced build."""
-    if _lock_unchanged(connection, seen):
-        cancel_attempts(connection, [seen.job_id])
-        change = update(jobs).filter_by(id=seen.job_id)
-        connection.execute(change.values(state=State.QUEUED.value, examine=None, forced=True))
-        announce(connection, Channel.QUEUE)
-
-
-def end_examination(
-    connection: Connection, claim: Claim, report: BuildReport, log_size: int | None = None
-) -> Transition | None:
-    """End an attempt whose wheel will do. None when it had already ended."""
-    is_imported = bool(claim.job.examine and claim.job.examine.imported)
-    transition = Transition(EXAMINED, State.BUILT if is_imported else State.UPSTREAM)
-    if not end_attempt(connection, claim, transition, report, log_size):
-        return None
-    if is_imported:
-        connection.execute(update(jobs).filter_by(id=claim.job.id).values(note=IMPORTED))
-    return transition
-
-
-def end_unexamined(
-    connection: Connection, claim: Claim, why: str, log_size: int | None = None
-) -> Transition | None:
-    """The farm's own trouble is no fault of the wheel. The next request for it tries again."""
-    report = BuildReport(State.UPSTREAM, warnings=(unexamined_warning(why),))
-    if transition := end_examination(connection, claim, report, log_size):
-        connection.execute(update(jobs).filter_by(id=claim.job.id).values(examine=None))
-    return transition
+def record_wheel(
+    connection: Connection, seen: Examined, wheel: GivenWheel, priority: Priority | None
+) -> None:
+    """With a priority, queue the job for a slave. Without, a slave would learn nothing from the wheel."""
+    connection.execute(select(jobs.c.id).filter_by(id=seen.job_id).with_for_update(key_share=True))
+    # The wheel was read outside any transaction, and another command may have been quicker.
+    if read_examined(connection, seen.job_id) != seen:
+        return
+    change = update(jobs).filter_by(id=seen.job_id)
+    connection.execute(change.values(examine=to_json(wheel)))
+    if priority is not None:
+        connection.execute(change.values(priority=priority, retries=0, source=None))
+        apply_event(connection, [seen.job_id], ToExamine())
 
 
 def unexamined_warning(why: str) -> WheelWarning:

@@ -1,18 +1,18 @@
 """Falling back to upstream's pure wheel, when the farm can't build the extensions that PCs get."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from packaging.version import Version
 from sqlalchemy import Connection, select
 
-from wheelfarm_common.model.builds import BuildReport, Diagnosis
+from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_master.catalogue.choice import withheld_extensions
 from wheelfarm_master.db.tables import wheels
-from wheelfarm_master.queue.attempts import Transition
 from wheelfarm_master.queue.claims import Job
+from wheelfarm_master.queue.job_types import Kind, Origin
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.upstream.listing import ListedFile, ListedRelease
 
@@ -24,29 +24,18 @@ ONLY_PURE = Diagnosis(
 )
 
 
-@dataclass(frozen=True)
-class Fallback:
-    warning: WheelWarning
-
-    def apply(self, failure: Transition, report: BuildReport | None) -> tuple[Transition, BuildReport]:
-        """The job ends as `upstream`. It keeps its diagnosis, which also marks it as one that fell back."""
-        report = report or BuildReport(State.FAILED, diagnosis=failure.diagnosis)
-        return replace(failure, state=State.UPSTREAM), replace(
-            report, warnings=(self.warning, *report.warnings)
-        )
-
-
-def fallback_for(job: Job, target: Target) -> Fallback | None:
-    """None when a failure of this job is a failure."""
-    if job.forced or not job.upstream_wheels:
+def fallback_warning(job: Job, target: Target) -> WheelWarning | None:
+    """For a job that ends as `upstream` if its build fails. None when a failure of this job is a failure."""
+    is_upstreams_build = (job.standing.kind, job.standing.origin) == (Kind.BUILD, Origin.UPSTREAM)
+    if job.forced or not job.upstream_wheels or not is_upstreams_build:
         return None
     compiled = withheld_extensions(ListedRelease(Version(job.version), job.upstream_wheels, None), target)
-    return compiled and Fallback(_gap(compiled, target, "the farm could not build them"))
+    return compiled and _gap(compiled, target, "the farm could not build them")
 
 
 def with_unbuildable_gap(result: JobResult, release: ListedRelease, target: Target) -> JobResult:
     """With the same warning for a release that has no sdist to try."""
-    is_untried = result.state is State.UPSTREAM and not result.diagnosis and not result.wheels
+    is_untried = result.state is State.UPSTREAM and result.kind is Kind.EXAMINE
     if is_untried and (compiled := withheld_extensions(release, target)):
         warning = _gap(compiled, target, "upstream has no sdist to build them from")
         return replace(result, warnings=(*result.warnings, warning))

@@ -19,8 +19,10 @@ from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.batches import among
 from wheelfarm_master.db.state import write_state
 from wheelfarm_master.db.tables import farm_state, jobs, listings, projects, releases
-from wheelfarm_master.queue.decisions import end_open_jobs
-from wheelfarm_master.queue.jobs import NewJob, Priority, add_jobs, renew_jobs
+from wheelfarm_master.queue.attempts import apply_event
+from wheelfarm_master.queue.job_types import Kind, Origin, Priority, SkipCause
+from wheelfarm_master.queue.jobs import NewJob, add_jobs, renew_jobs
+from wheelfarm_master.queue.transitions import Stopped, WheelWillDo
 from wheelfarm_master.upstream.listing import Listing
 
 YANKED = "Upstream has yanked this release."
@@ -84,7 +86,7 @@ def wanted_jobs(project: RecordedProject, interest: Interest) -> Iterator[NewJob
 
 @dataclass(frozen=True)
 class StandingJob:
-    """The newest job of a release and target, while no build has settled it."""
+    """A job for upstream's release, while no build has settled it."""
 
     version: Version
     target: str
@@ -121,16 +123,18 @@ def review(job: StandingJob, listing: Listing, targets: Mapping[str, Target]) ->
 
 
 _STANDING = (
-    select(jobs, *releases.c["version", "pinned"])
+    select(*jobs.c["id", "project_id", "release_id", "target", "state", "priority", "turn", "forced"])
+    .add_columns(*releases.c["version", "pinned"])
     .join_from(jobs, releases)
-    .where(among(jobs.c.release_id, "releases"), jobs.c.newest)
+    .where(among(jobs.c.release_id, "releases"), jobs.c.origin == Origin.UPSTREAM.value)
+    .where(jobs.c.newest | jobs.c.finished_at.is_(None))
     .where(
         or_(
             # An examination is about a wheel that exists, whatever upstream lists now.
-            jobs.c.finished_at.is_(None) & jobs.c.examine.is_(None),
+            jobs.c.finished_at.is_(None) & (jobs.c.kind == Kind.BUILD.value),
             jobs.c.state == State.UPSTREAM.value,
             jobs.c.reason == Reason.NO_SDIST.value,
-            jobs.c.note.in_([YANKED, DELETED, QUARANTINED]),
+            jobs.c.skip_cause == SkipCause.UPSTREAM.value,
         )
     )
     .order_by(jobs.c.id)
@@ -159,7 +163,9 @@ def review_jobs(
         else:
             ended[outcome].append(row.id)
     for outcome, job_ids in ended.items():
-        end_open_jobs(connection, job_ids, outcome.state, outcome.note)
+        is_supplied = outcome.state is State.UPSTREAM
+        event = WheelWillDo(outcome.note) if is_supplied else Stopped(SkipCause.UPSTREAM, outcome.note)
+        apply_event(connection, job_ids, event)
     renew_jobs(connection, renewed)
 
 
@@ -200,7 +206,7 @@ def backfill_some(connection: Connection, settings: Settings) -> int | None:
     query = select(listings.c.project_id).where(listings.c.project_id > after).order_by(listings.c.project_id)
     project_ids = connection.scalars(query.limit(_BATCH)).all()
     write_state(connection, BACKFILL, project_ids[-1] if len(project_ids) == _BATCH else None)
-    return add_jobs(connection, jobs_from_record(connection, settings, project_ids))
+    return len(add_jobs(connection, jobs_from_record(connection, settings, project_ids)))
 
 
 def queue_changes(connection: Connection, settings: Settings, changes: Sequence[Change]) -> int:
@@ -212,7 +218,8 @@ def queue_changes(connection: Connection, settings: Settings, changes: Sequence[
     ]
     review_jobs(connection, touched, {each.project.id: each.listing for each in changes}, settings.targets)
     everything = read_watch_all(connection)
-    return add_jobs(connection, [job for each in changes for job in _new_jobs(each, everything, settings)])
+    new = [job for each in changes for job in _new_jobs(each, everything, settings)]
+    return len(add_jobs(connection, new))
 
 
 def _new_jobs(change: Change, everything: WatchAll | None, settings: Settings) -> list[NewJob]:

@@ -1,58 +1,41 @@
-"""What a change to the index means for the jobs: an import, a removal, and a name that becomes private."""
+"""What a change to the index means for the jobs: a removal, and a name that becomes private or public."""
 
-from collections.abc import Sequence
-
-from sqlalchemy import Connection, exists, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, exists, func, select
 
 from wheelfarm_common.model.states import State
-from wheelfarm_master.db.tables import jobs, wheels
-from wheelfarm_master.queue.decisions import end_open_jobs
-from wheelfarm_master.queue.examinations import IMPORTED
-from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.db.tables import jobs
+from wheelfarm_master.queue.attempts import apply_event
+from wheelfarm_master.queue.job_types import Origin, SkipCause
+from wheelfarm_master.queue.results import IS_JOBS_WHEEL
+from wheelfarm_master.queue.transitions import Event, Restored, Stopped, Withdrawn
 
-PRIVATE = "The name is private."
-
-_HAS_WHEEL = exists().where(
-    wheels.c.release_id == jobs.c.release_id, wheels.c.target == jobs.c.target, wheels.c.removed_at.is_(None)
-)
+_PRIVATE = "The name is private."
+_HAS_WHEEL = exists().where(IS_JOBS_WHEEL)
 
 
-def mark_imported(connection: Connection, project_id: int, release_id: int, target: str) -> int:
-    """Make the release's newest job a built one, and give its id. Call it with the project locked."""
-    place = {"release_id": release_id, "target": target}
-    newest = connection.execute(select(jobs.c.id, jobs.c.state).filter_by(newest=True, **place)).first()
-    if newest and newest.state == State.BUILT:
-        return int(newest.id)
-    if newest and end_open_jobs(connection, [newest.id], State.BUILT, IMPORTED):
-        return int(newest.id)
-    connection.execute(update(jobs).filter_by(newest=True, **place).values(newest=False))
-    result = {"state": State.BUILT.value, "note": IMPORTED, "finished_at": func.now()}
-    new = insert(jobs).values(project_id=project_id, priority=Priority.OPERATOR, **place, **result)
-    return int(connection.execute(new.returning(jobs.c.id)).scalar_one())
+def _apply(connection: Connection, event: Event, *conditions: ColumnElement[bool]) -> None:
+    apply_event(connection, connection.scalars(select(jobs.c.id).where(*conditions)).all(), event)
 
 
-def mark_removed(connection: Connection, release_ids: Sequence[int]) -> None:
-    """A built job whose wheels have all been removed counts as skipped."""
-    built = (jobs.c.release_id.in_(release_ids), jobs.c.newest, jobs.c.state == State.BUILT.value)
-    connection.execute(
-        update(jobs).where(*built, ~_HAS_WHEEL).values(state=State.SKIPPED.value, note="removed")
-    )
+def mark_removed(connection: Connection, project_id: int) -> None:
+    """A job whose wheels have all been removed counts as skipped."""
+    has_published = func.cardinality(jobs.c.filenames) > 0
+    removal = Withdrawn(SkipCause.REMOVED, "removed")
+    _apply(connection, removal, jobs.c.project_id == project_id, has_published, ~_HAS_WHEEL)
 
 
 def drop_upstream_jobs(connection: Connection, project_id: int) -> None:
-    """Skip every job of a project but those whose result is one of the operator's own wheels."""
-    newest = (jobs.c.project_id == project_id, jobs.c.newest)
-    open_jobs = connection.scalars(select(jobs.c.id).where(*newest, jobs.c.finished_at.is_(None))).all()
-    end_open_jobs(connection, open_jobs, State.SKIPPED, PRIVATE)
-    is_own = (jobs.c.state == State.BUILT.value) & _HAS_WHEEL.where(~wheels.c.from_upstream)
-    change = update(jobs).where(*newest, jobs.c.state != State.SKIPPED.value, ~is_own)
-    connection.execute(change.values(state=State.SKIPPED.value, note=PRIVATE, reason=None, diagnosis=None))
+    """Skip a project's jobs for upstream's releases. An imported wheel's examination might build one too."""
+    of_project = jobs.c.project_id == project_id
+    matters = jobs.c.newest | jobs.c.finished_at.is_(None) | (jobs.c.state == State.BUILT.value)
+    is_upstreams, is_import = (jobs.c.origin == each.value for each in (Origin.UPSTREAM, Origin.IMPORT))
+    _apply(connection, Withdrawn(SkipCause.PRIVATE, _PRIVATE), of_project, is_upstreams, matters)
+    _apply(connection, Stopped(SkipCause.PRIVATE, _PRIVATE), of_project, is_import)
 
 
 def restore_upstream_jobs(connection: Connection, project_id: int) -> None:
     """Undo that for the builds that have wheels. The others are queued when someone asks for them."""
-    dropped = update(jobs).where(jobs.c.project_id == project_id, jobs.c.newest, jobs.c.note == PRIVATE)
-    connection.execute(dropped.where(_HAS_WHEEL).values(state=State.BUILT.value, note=None))
+    _apply(connection, Restored(SkipCause.PRIVATE, State.BUILT), jobs.c.project_id == project_id, _HAS_WHEEL)
 
 
 def count_just_queued(connection: Connection, project_id: int) -> int:

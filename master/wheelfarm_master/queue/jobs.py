@@ -2,34 +2,26 @@
 
 import json
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from enum import IntEnum
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection, case, delete, func, insert, or_, select, text, tuple_, update
 
-from wheelfarm_common.model.builds import Diagnosis
+from wheelfarm_common.model.builds import Diagnosis, Sdist, Snapshot
 from wheelfarm_common.model.records import to_json
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.catalogue.releases import lock_projects
+from wheelfarm_master.config.recipe_files import WrittenRecipe
 from wheelfarm_master.db.batches import json_rows
 from wheelfarm_master.db.notifications import Channel, announce
-from wheelfarm_master.db.tables import job_counts, jobs, projects
-
-
-class Priority(IntEnum):
-    """The lowest goes first."""
-
-    OPERATOR = 0
-    REQUIREMENT = 1
-    FRESH = 2
-    """New releases, and projects in demand."""
-    BACKLOG = 3
+from wheelfarm_master.db.tables import job_counts, jobs
+from wheelfarm_master.queue.job_types import Audience, Kind, Origin, Priority
 
 
 @dataclass(frozen=True)
 class NewJob:
-    project_id: int
-    release_id: int
+    project_id: int | None
+    """None, like `release_id`, for an own source that is not to be published."""
+    release_id: int | None
     target: str
     priority: Priority
     state: State = State.QUEUED
@@ -37,6 +29,32 @@ class NewJob:
     turn: int = 0
     """Its place among its project's jobs, newest release first."""
     forced: bool = False
+    kind: Kind = Kind.BUILD
+    origin: Origin = Origin.UPSTREAM
+    audience: Audience = Audience.EVERYONE
+    source: Sdist | None = None
+    """Like `recipe`, None for whichever the farm has when a slave claims the job."""
+    recipe: WrittenRecipe | None = None
+    own_name: str | None = None
+    own_version: str | None = None
+    filenames: tuple[str, ...] = ()
+
+    @property
+    def recipe_digest(self) -> str:
+        return self.recipe.digest if self.recipe else ""
+
+    def for_own_source(self, name: str, version: str | None, snapshot: Snapshot) -> "NewJob":
+        source = snapshot.as_sdist()
+        return replace(
+            self, state=State.QUEUED, origin=Origin.OWN, source=source, own_name=name, own_version=version
+        )
+
+    def for_wheels(self, filenames: tuple[str, ...]) -> "NewJob":
+        """The job whose result is wheels that are on the index already."""
+        imported = NewJob(self.project_id, self.release_id, self.target, self.priority, State.BUILT)
+        return replace(
+            imported, origin=Origin.IMPORT, audience=self.audience, recipe=self.recipe, filenames=filenames
+        )
 
 
 NO_SDIST = Diagnosis(
@@ -51,19 +69,27 @@ NO_SDIST_TO_FORCE = Diagnosis(
 )
 
 # Raw for the `scale` benchmark, where a first sync adds millions of jobs.
-_INSERT = text("""
-    INSERT INTO jobs (project_id, release_id, target, priority, turn, forced, min_memory_mb,
-                      state, note, reason, diagnosis, finished_at)
-    SELECT new.project_id, new.release_id, new.target, priority, turn, forced,
+_INSERT = text(f"""
+    INSERT INTO jobs (project_id, release_id, target, priority, turn, forced, origin, audience, source,
+                      recipe, recipe_digest, own_name, own_version, filenames, kind, newest,
+                      min_memory_mb, state, skip_cause, note, reason, diagnosis, finished_at)
+    SELECT new.project_id, new.release_id, new.target, priority, turn, forced, origin, audience, source,
+           new.recipe, recipe_digest, own_name, own_version, filenames,
+           CASE WHEN state IN ('upstream', 'built') THEN 'examine' ELSE kind END,
+           audience = {Audience.EVERYONE},
            least(coalesce(lessons.min_memory_mb, 0), (SELECT max(memory_mb) FROM slaves WHERE NOT revoked)),
            CASE WHEN skip.reason IS NULL THEN state ELSE 'skipped' END,
+           CASE WHEN skip.reason IS NOT NULL THEN 'rule' END,
            skip.reason,
            CASE WHEN state = 'failed' THEN 'no-sdist' END,
            CASE WHEN state = 'failed'
                 THEN CAST(CASE WHEN forced THEN :no_sdist_to_force ELSE :no_sdist END AS jsonb) END,
            CASE WHEN state <> 'queued' OR skip.reason IS NOT NULL THEN now() END
-    FROM json_to_recordset(:new) AS new(project_id bigint, release_id bigint, target text,
-                                         priority int, turn int, forced boolean, state text)
+    FROM json_to_recordset(:new) AS new(
+        project_id bigint, release_id bigint, target text, priority int, turn int, forced boolean, state text,
+        kind text, origin text, audience int, source jsonb, recipe jsonb, recipe_digest text,
+        own_name text, own_version text, filenames text[]
+    )
     LEFT JOIN LATERAL (
         SELECT min_memory_mb FROM lessons
         WHERE (lessons.project_id, lessons.target) = (new.project_id, new.target)
@@ -76,6 +102,7 @@ _INSERT = text("""
         ORDER BY id DESC LIMIT 1
     ) AS skip ON true
     ON CONFLICT (release_id, target) WHERE newest DO NOTHING
+    RETURNING id
 """)
 
 _NO_SDIST_TEXTS = {
@@ -103,46 +130,59 @@ _PROMOTE = _NEWEST.where(
 
 
 def _rows(new: Sequence[NewJob]) -> dict[str, str]:
-    return {"new": json.dumps([vars(job) for job in new])}
+    rows = [vars(job) | {"recipe_digest": job.recipe_digest} for job in new]
+    return {"new": json.dumps(rows, default=to_json)}
 
 
-def add_jobs(connection: Connection, new: Sequence[NewJob]) -> int:
-    """Add those whose release has no job yet for the target, and count them. Skips are honoured."""
+def add_jobs(connection: Connection, new: Sequence[NewJob]) -> list[int]:
+    """Add those whose release has no job yet for the target, and give their ids. Skips are honoured."""
     if not new:
-        return 0
-    added = connection.execute(_INSERT, _rows(new) | _NO_SDIST_TEXTS).rowcount
+        return []
+    added = list(connection.scalars(_INSERT, _rows(new) | _NO_SDIST_TEXTS))
     if added:
         announce(connection, Channel.QUEUE)
     return added
 
 
-def renew_jobs(connection: Connection, new: Sequence[NewJob]) -> int:
+def renew_jobs(connection: Connection, new: Sequence[NewJob]) -> None:
     """Like `add_jobs`, but a finished job gives way to the new one. An open job stays, and is promoted."""
     if not new:
-        return 0
+        return
     # This comes first, since it locks the projects.
     promote_jobs(connection, new)
     connection.execute(_RETIRE, _rows(new))
-    return add_jobs(connection, new)
+    add_jobs(connection, new)
 
 
 def promote_jobs(connection: Connection, wanted: Sequence[NewJob]) -> None:
     """Move the open jobs of these releases up to the given priority. None moves down."""
     if not wanted:
         return
-    lock_projects(connection, (job.project_id for job in wanted))
+    lock_projects(connection, (job.project_id for job in wanted if job.project_id))
     if connection.execute(_PROMOTE, _rows(wanted)).rowcount:
         announce(connection, Channel.QUEUE)
 
 
-def return_to_queue(connection: Connection, job_id: int) -> None:
-    """For an open job that has no running attempt."""
-    connection.execute(update(jobs).filter_by(id=job_id).values(state=State.QUEUED.value))
-    announce(connection, Channel.QUEUE)
+def record_recipe(connection: Connection, job_id: int, recipe: WrittenRecipe) -> None:
+    change = update(jobs).filter_by(id=job_id)
+    connection.execute(change.values(recipe=to_json(recipe), recipe_digest=recipe.digest))
 
 
-def record_recipe(connection: Connection, job_id: int, digest: str) -> None:
-    connection.execute(update(jobs).filter_by(id=job_id).values(recipe_digest=digest))
+def record_filenames(connection: Connection, job_id: int, filenames: Sequence[str]) -> None:
+    connection.execute(update(jobs).filter_by(id=job_id).values(filenames=filenames, unpublished=None))
+
+
+def is_being_built(connection: Connection, release_id: int, target: str) -> bool:
+    newest = select(jobs.c.id).filter_by(release_id=release_id, target=target, newest=True)
+    return connection.scalar(newest.filter_by(kind=Kind.BUILD.value, finished_at=None)) is not None
+
+
+def open_jobs_snapshots(connection: Connection) -> set[str]:
+    """The hashes of the own sources that are yet to be built."""
+    sha256 = jobs.c.source["snapshot"]["sha256"].astext
+    return set(
+        connection.scalars(select(sha256).where(jobs.c.own_name.is_not(None), jobs.c.finished_at.is_(None)))
+    )
 
 
 def least_memory_needed(connection: Connection, targets: Collection[str]) -> int | None:
@@ -168,10 +208,3 @@ _FOLD = insert(job_counts).from_select(
 def fold_counts(connection: Connection) -> None:
     """Replace the changes that the triggers have appended to `job_counts` with their sums."""
     connection.execute(_FOLD)
-
-
-def hold_open_jobs(connection: Connection, name: str) -> None:
-    """Keep a locked project's jobs from being claimed until this transaction ends."""
-    project = select(projects.c.id).filter_by(name=name).scalar_subquery()
-    held = select(jobs.c.id).where(jobs.c.project_id == project, jobs.c.finished_at.is_(None))
-    connection.execute(held.order_by(jobs.c.id).with_for_update(key_share=True))

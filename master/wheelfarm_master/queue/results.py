@@ -1,5 +1,6 @@
 """Jobs as commands report them, by their ids or by a spec."""
 
+import functools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,8 @@ from sqlalchemy import (
     FromClause,
     Label,
     Row,
+    Select,
+    any_,
     case,
     cast,
     extract,
@@ -21,14 +24,28 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import aggregate_order_by
 
-from wheelfarm_common.model.builds import Diagnosis, WheelFile
+from wheelfarm_common.model.builds import Diagnosis, SourceMetadata, WheelFile
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
-from wheelfarm_master.catalogue.releases import MatchedRelease, NoMatchError
+from wheelfarm_master.catalogue.releases import NoMatchError
 from wheelfarm_master.db.batches import among
 from wheelfarm_master.db.tables import attempts, jobs, needs, projects, releases, wheels
+from wheelfarm_master.queue.job_types import Kind, Origin
+
+NAMED_JOBS = jobs.outerjoin(projects).outerjoin(releases, releases.c.id == jobs.c.release_id)
+"""The tables that NAME and VERSION read. An own source has no project or release until it is published."""
+NAME = func.coalesce(projects.c.name, jobs.c.own_name).label("name")
+VERSION = func.coalesce(releases.c.version, jobs.c.own_version, "").label("version")
+
+IS_JOBS_WHEEL = (
+    (wheels.c.target == jobs.c.target)
+    & (wheels.c.filename == any_(jobs.c.filenames))
+    & wheels.c.removed_at.is_(None)
+)
+IS_KEPT_ON_INDEX = wheels.c.removed_at.is_(None) & ~(projects.c.private & wheels.c.from_upstream)
+"""Whether the operator has left a wheel in place. Upstream may still have withdrawn its release."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +58,7 @@ class JobResult:
     state: State
     reason: Reason | None = None
     wheels: tuple[WheelFile, ...] = ()
-    """The newest published build of the release, which a failed rebuild leaves in place."""
+    """The job's own, whatever has been built or published since."""
     diagnosis: Diagnosis | None = None
     warnings: tuple[WheelWarning, ...] = ()
     repairs: tuple[str, ...] = ()
@@ -56,6 +73,14 @@ class JobResult:
     """While it is building: how long the project's last successful build for the target took."""
     examined_packages: tuple[str, ...] = ()
     """What upstream's wheel, or the imported one, was found to need."""
+    kind: Kind = Kind.BUILD
+    origin: Origin = Origin.UPSTREAM
+    dependencies: tuple[str, ...] = ()
+    """The Requires-Dist of `wheels`."""
+    metadata: SourceMetadata | None = None
+    """What a metadata job has read."""
+    is_replaced: bool = False
+    """A later request has taken its place, and no command has said since that it still waits for this one."""
 
     @property
     def runtime_packages(self) -> tuple[str, ...]:
@@ -122,44 +147,31 @@ _LAST_ATTEMPT = (
     .lateral()
 )
 
-_NEWEST_BUILD = (
-    select(*wheels.c["filename", "sha256", "size", "runtime_packages", "requires_python", "armv6_copy"])
-    .add_columns(wheels.c.damaged)
-    .where(wheels.c.release_id == jobs.c.release_id, wheels.c.target == jobs.c.target)
-    .where(wheels.c.removed_at.is_(None), ~(projects.c.private & wheels.c.from_upstream))
-    .order_by(wheels.c.build_number.desc())
-    .fetch(1, with_ties=True)
-    .correlate(jobs, projects)
-    .subquery()
-)
-_WHEELS = select(
-    func.json_agg(
-        aggregate_order_by(_NEWEST_BUILD.table_valued(), *_NEWEST_BUILD.c["armv6_copy", "filename"])
-    )
-)
 
-_RESULTS = (
-    select(
-        *jobs.c["id", "target", "state", "reason", "diagnosis"],
-        projects.c.name,
-        releases.c.version,
-        case((jobs.c.state == State.WAITING.value, _UNMET_NEEDS.scalar_subquery()), else_=jobs.c.note).label(
-            "note"
-        ),
-        _LAST_ATTEMPT.c.id.label("attempt"),
-        *_LAST_ATTEMPT.c["slave", "stage"],
-        _LAST_ATTEMPT.c.report["warnings"].label("warnings"),
-        _LAST_ATTEMPT.c.report["warning_codes"].label("warning_codes"),
-        _LAST_ATTEMPT.c.report["runtime_packages"].label("examined_packages"),
-        _LAST_ATTEMPT.c.report["repairs"].label("repairs"),
-        _WHEELS.scalar_subquery().label("wheels"),
-        last_build_seconds(jobs),
+@functools.cache
+def _results(offered: bool) -> Select[*tuple[Any, ...]]:
+    build = select(*wheels.c["filename", "sha256", "size", "runtime_packages", "requires_python"])
+    build = build.add_columns(*wheels.c["dependencies", "armv6_copy", "damaged"]).where(IS_KEPT_ON_INDEX)
+    if offered:
+        same_place = (wheels.c.release_id == jobs.c.release_id, wheels.c.target == jobs.c.target)
+        build = build.where(*same_place, ~wheels.c.locks_only)
+        build = build.order_by(wheels.c.build_number.desc()).fetch(1, with_ties=True)
+    else:
+        build = build.where(IS_JOBS_WHEEL, jobs.c.state == State.BUILT.value)
+    rows = build.correlate(jobs, projects).subquery()
+    as_list = func.json_agg(aggregate_order_by(rows.table_valued(), *rows.c["armv6_copy", "filename"]))
+    note = case((jobs.c.state == State.WAITING.value, _UNMET_NEEDS.scalar_subquery()), else_=jobs.c.note)
+    reported = ("warnings", "warning_codes", "runtime_packages", "repairs", "metadata")
+    return (
+        select(NAME, VERSION, *jobs.c["id", "target", "state", "reason", "diagnosis", "kind", "origin"])
+        .add_columns(*jobs.c["unpublished", "replaced_at"], note.label("note"), last_build_seconds(jobs))
+        .add_columns(_LAST_ATTEMPT.c.id.label("attempt"), *_LAST_ATTEMPT.c["slave", "stage"])
+        .add_columns(*(_LAST_ATTEMPT.c.report[key].label(key) for key in reported))
+        .add_columns(select(as_list).scalar_subquery().label("wheels"))
+        .select_from(NAMED_JOBS.outerjoin(_LAST_ATTEMPT, true()))
+        .where(among(jobs.c.id, "ids"))
     )
-    .join_from(jobs, projects)
-    .join(releases, releases.c.id == jobs.c.release_id)
-    .outerjoin(_LAST_ATTEMPT, true())
-    .where(among(jobs.c.id, "ids"))
-)
+
 
 _ANY_ENDED = select(func.bool_or(jobs.c.finished_at.is_not(None))).where(among(jobs.c.id, "ids"))
 
@@ -169,9 +181,12 @@ def any_has_ended(connection: Connection, job_ids: Sequence[int]) -> bool:
     return bool(connection.scalar(_ANY_ENDED, {"ids": list(job_ids)}))
 
 
-def results_of(connection: Connection, job_ids: Sequence[int]) -> list[JobResult]:
-    """The jobs as they stand now, in the order given."""
-    found = {row.id: _result(row) for row in connection.execute(_RESULTS, {"ids": list(job_ids)})}
+def results_of(connection: Connection, job_ids: Sequence[int], *, offered: bool = False) -> list[JobResult]:
+    """The jobs as they stand now, in the order given.
+
+    With `offered`, each has the wheels that installers take of its release, which a failed rebuild leaves.
+    """
+    found = {row.id: _result(row) for row in connection.execute(_results(offered), {"ids": list(job_ids)})}
     return [found[job_id] for job_id in job_ids if job_id in found]
 
 
@@ -179,7 +194,9 @@ _DAMAGED = "The stored {} is missing or damaged, so it is not served. Run `wheel
 
 
 def _result(row: Row[*tuple[Any, ...]]) -> JobResult:
-    damaged = [wheel["filename"] for wheel in row.wheels or () if wheel["damaged"]]
+    files = row.wheels or row.unpublished or ()
+    damaged = [wheel["filename"] for wheel in files if wheel.get("damaged")]
+    is_import = row.origin == Origin.IMPORT and row.state == State.BUILT
     warnings = list(map(WheelWarning, map(WarningCode, row.warning_codes or ()), row.warnings or ()))
     warnings += (WheelWarning(WarningCode.DAMAGED, _DAMAGED.format(filename)) for filename in damaged)
     return JobResult(
@@ -189,51 +206,53 @@ def _result(row: Row[*tuple[Any, ...]]) -> JobResult:
         target=row.target,
         state=State(row.state),
         reason=row.reason and Reason(row.reason),
-        wheels=tuple(from_json(WheelFile, wheel) for wheel in row.wheels or ()),
+        wheels=tuple(from_json(WheelFile, wheel) for wheel in files),
         diagnosis=row.diagnosis and from_json(Diagnosis, row.diagnosis),
         warnings=tuple(warnings),
         is_damaged=bool(damaged),
         repairs=tuple(row.repairs or ()),
-        examined_packages=tuple(row.examined_packages or ()),
-        note=row.note,
+        examined_packages=tuple(row.runtime_packages or ()),
+        note="imported" if is_import else row.note,
         attempt=row.attempt,
         slave=row.slave,
         stage=row.stage,
         last_build_seconds=row.last_build_seconds,
+        kind=Kind(row.kind),
+        origin=Origin(row.origin),
+        dependencies=tuple(files[0]["dependencies"]) if files else (),
+        metadata=row.metadata and from_json(SourceMetadata, row.metadata),
+        is_replaced=row.replaced_at is not None,
     )
 
 
 @dataclass(frozen=True)
-class MatchedJob(MatchedRelease):
+class MatchedJob:
     job_id: int
+    release_id: int | None
+    version: Version
     target: str
     state: State
-    forced: bool
-    note: str | None
 
 
-def matching_jobs(connection: Connection, spec: Spec, targets: Collection[str] = ()) -> list[MatchedJob]:
-    """The newest job of each release and target, newest release first. It is an error when there is none."""
-    query = (
-        select(jobs, releases.c.version)
-        .join(projects, projects.c.id == jobs.c.project_id)
-        .join(releases, releases.c.id == jobs.c.release_id)
-        .where(projects.c.name == spec.name, jobs.c.newest)
-        .order_by(jobs.c.target)
-    )
-    rows = connection.execute(query.where(jobs.c.target.in_(targets)) if targets else query)
+def matching_jobs(
+    connection: Connection, spec: Spec, targets: Collection[str] = (), *, newest_only: bool = True
+) -> list[MatchedJob]:
+    """The newest job of each release and target, or every job, trials too. The newest release comes first.
+
+    It is an error when there is none.
+    """
+    project_id = select(projects.c.id).filter_by(name=spec.name).correlate(None).scalar_subquery()
+    query = select(jobs.c.id, jobs.c.release_id, VERSION, jobs.c.target, jobs.c.state).select_from(NAMED_JOBS)
+    if newest_only:
+        query = query.where(jobs.c.project_id == project_id, jobs.c.newest)
+    else:
+        is_named = (jobs.c.project_id == project_id) | (jobs.c.own_name == spec.name)
+        query = query.where(is_named, jobs.c.kind != Kind.METADATA.value)
+    if targets:
+        query = query.where(jobs.c.target.in_(targets))
     found = [
-        MatchedJob(
-            row.project_id,
-            row.release_id,
-            Version(row.version),
-            row.id,
-            row.target,
-            State(row.state),
-            row.forced,
-            row.note,
-        )
-        for row in rows
+        MatchedJob(row.id, row.release_id, Version(row.version), row.target, State(row.state))
+        for row in connection.execute(query.order_by(jobs.c.target, jobs.c.id))
     ]
     matched = [each for each in found if spec.specifier.contains(each.version, prereleases=True)]
     if not matched:

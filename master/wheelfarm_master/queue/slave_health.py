@@ -11,11 +11,11 @@ from sqlalchemy import Connection, any_, exists, func, select, update
 
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.db.tables import jobs, slaves
-from wheelfarm_master.queue.attempts import Transition
 from wheelfarm_master.queue.claims import Claim, Job
 from wheelfarm_master.queue.decisions import requeue
-from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.job_types import Priority
 from wheelfarm_master.queue.slaves import change_slave
+from wheelfarm_master.queue.transitions import Transition
 
 SUSPICIOUS_RUN = 8
 _LONGEST_RUN = 1000

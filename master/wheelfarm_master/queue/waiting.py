@@ -7,19 +7,18 @@ is built or refused. A refusal goes back to the slave, since another repair may 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 
 from sqlalchemy import ARRAY, BigInteger, Connection, any_, cast, exists, func, literal, or_, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_common.model.builds import Diagnosis
-from wheelfarm_common.model.records import to_json
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.db.locks import Lock, lock_until_commit
-from wheelfarm_master.db.tables import jobs, needs, projects, releases
-from wheelfarm_master.queue.attempts import WAITING, Transition, download_delay, failed
+from wheelfarm_master.db.tables import jobs, needs
+from wheelfarm_master.queue.attempts import apply_event
 from wheelfarm_master.queue.claims import Job
-from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.results import NAME, NAMED_JOBS, VERSION
+from wheelfarm_master.queue.transitions import Failed, NeedsWheels
 
 MAX_NEEDS = 50
 _MAX_REQUIREMENT_LENGTH = 1000
@@ -29,7 +28,7 @@ _IS_PENDING = needs.c.needed_job_id.is_(None) & needs.c.refusal.is_(None)
 _NEEDED = jobs.alias("needed")
 
 
-def start_waiting(connection: Connection, job: Job, requirements: Sequence[str]) -> Transition:
+def start_waiting(connection: Connection, job: Job, requirements: Sequence[str]) -> NeedsWheels | Failed:
     """Record what a job needs. Each attempt must ask for something new, so the waiting always ends."""
     wanted = list(dict.fromkeys(each[:_MAX_REQUIREMENT_LENGTH] for each in requirements))
     rows = connection.execute(select(needs.c.requirement, needs.c.refusal).filter_by(job_id=job.id))
@@ -39,13 +38,13 @@ def start_waiting(connection: Connection, job: Job, requirements: Sequence[str])
         why = known.get(wanted[0]) or f"the build has asked for more than {MAX_NEEDS} others"
         summary = f"The build requirement {wanted[0]} has no wheel for this target: {why}."
         advice = "Get that requirement to build, or constrain it in a recipe, then build again."
-        return failed(Diagnosis(Reason.MISSING_BUILD_REQUIREMENT, summary, advice, subject=wanted[0]))
+        return Failed(Diagnosis(Reason.MISSING_BUILD_REQUIREMENT, summary, advice, subject=wanted[0]))
     asked_again = {"refusal": "the wheel that the farm has of it does not satisfy the build"}
     connection.execute(
         insert(needs).on_conflict_do_update(index_elements=["job_id", "requirement"], set_=asked_again),
         [{"job_id": job.id, "requirement": requirement} for requirement in fresh],
     )
-    return WAITING
+    return NeedsWheels()
 
 
 @dataclass(frozen=True)
@@ -54,32 +53,24 @@ class WaitingJob:
     project: str
     version: str
     target: str
-    priority: Priority
-    retries: int
+    companions: Sequence[int]
     pending: Sequence[str]
     """The requirements that are not settled yet."""
 
 
+_PENDING = select(func.array_agg(needs.c.requirement)).where(needs.c.job_id == jobs.c.id, _IS_PENDING)
 _WITH_PENDING_NEEDS = (
-    select(
-        jobs.c.id,
-        projects.c.name.label("project"),
-        releases.c.version,
-        *jobs.c["target", "priority", "retries"],
-        func.array_agg(needs.c.requirement).label("pending"),
-    )
-    .join_from(jobs, needs, needs.c.job_id == jobs.c.id)
-    .join(projects, projects.c.id == jobs.c.project_id)
-    .join(releases, releases.c.id == jobs.c.release_id)
-    .where(_IS_WAITING, _IS_PENDING, func.coalesce(jobs.c.not_before <= func.now(), True))
-    .group_by(jobs.c.id, projects.c.id, releases.c.id)
+    select(jobs.c.id, NAME, VERSION, jobs.c.target, jobs.c.companions, _PENDING.scalar_subquery())
+    .select_from(NAMED_JOBS)
+    .where(_IS_WAITING, _PENDING.scalar_subquery().is_not(None))
+    .where(func.coalesce(jobs.c.not_before <= func.now(), True))
     .order_by(jobs.c.priority, jobs.c.id)
 )
 
 
 def jobs_with_pending_needs(connection: Connection) -> list[WaitingJob]:
     """The most urgent first, and without those that wait for a retry."""
-    return [WaitingJob(**row._mapping) for row in connection.execute(_WITH_PENDING_NEEDS)]
+    return [WaitingJob(*row) for row in connection.execute(_WITH_PENDING_NEEDS)]
 
 
 def settle_need(connection: Connection, job: WaitingJob, requirement: str, needed_job_id: int | None) -> None:
@@ -109,14 +100,8 @@ def _waited_for(connection: Connection, job_id: int) -> set[int]:
 
 def fail_to_settle(connection: Connection, job: WaitingJob, diagnosis: Diagnosis) -> None:
     """Try again later if upstream was away and the job has retries left, and otherwise fail the job."""
-    unchanged = update(jobs).filter_by(id=job.id, retries=job.retries).where(_IS_WAITING)
-    delay = download_delay(job.priority, job.retries) if diagnosis.reason.is_retried else None
-    if delay is None:
-        failure = {"reason": diagnosis.reason.value, "diagnosis": to_json(diagnosis), "not_before": None}
-        connection.execute(unchanged.values(state=State.FAILED.value, finished_at=func.now(), **failure))
-    else:
-        later = func.now() + timedelta(seconds=delay)
-        connection.execute(unchanged.values(retries=job.retries + 1, not_before=later))
+    waiting = select(jobs.c.id).filter_by(id=job.id).where(_IS_WAITING).with_for_update(key_share=True)
+    apply_event(connection, connection.scalars(waiting).all(), Failed(diagnosis))
 
 
 _CAUSE = literal(" (") + func.coalesce(_NEEDED.c.reason, _NEEDED.c.note) + ")"

@@ -6,16 +6,16 @@ from datetime import datetime
 from sqlalchemy import (
     Connection,
     exists,
+    func,
     select,
 )
 
 from wheelfarm_common.model.builds import BuildReport, Sdist, WheelFile
 from wheelfarm_common.model.records import from_json
-from wheelfarm_common.model.states import State
 from wheelfarm_common.model.text import seconds_since
-from wheelfarm_master.db.tables import attempts, jobs, projects, releases, wheels
+from wheelfarm_master.db.tables import attempts, jobs, releases
 from wheelfarm_master.index.withdrawals import is_offered
-from wheelfarm_master.queue.results import JobResult, results_of
+from wheelfarm_master.queue.results import IS_JOBS_WHEEL, NAMED_JOBS, JobResult, results_of
 
 
 @dataclass(frozen=True)
@@ -78,17 +78,13 @@ def find_build(connection: Connection, job_id: int, keep_deleted: bool) -> Build
     if not results:
         return None
     [result] = results
-    same_place = (wheels.c.release_id == jobs.c.release_id, wheels.c.target == jobs.c.target)
-    source = (
-        select(releases.c.sdist, exists().where(*same_place, is_offered(keep_deleted)))
-        .join_from(jobs, releases, releases.c.id == jobs.c.release_id)
-        .join(projects, projects.c.id == jobs.c.project_id)
-        .where(jobs.c.id == job_id)
-    )
-    sdist, has_offer = connection.execute(source).one()
-    siblings = sibling_jobs(connection, job_id)
-    is_current = result.state is State.BUILT and siblings[-1] == job_id
-    offered = result.wheels if is_current and has_offer else ()
+    has_offer = exists().where(IS_JOBS_WHEEL, is_offered(keep_deleted))
+    query = select(func.coalesce(jobs.c.source, releases.c.sdist), has_offer & jobs.c.newest)
+    sdist, is_current = connection.execute(query.select_from(NAMED_JOBS).where(jobs.c.id == job_id)).one()
     return Build(
-        result, offered, sdist and from_json(Sdist, sdist), attempts_of(connection, job_id), siblings
+        result,
+        result.wheels if is_current else (),
+        sdist and from_json(Sdist, sdist),
+        attempts_of(connection, job_id),
+        sibling_jobs(connection, job_id) or [job_id],
     )

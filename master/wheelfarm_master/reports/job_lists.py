@@ -21,7 +21,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.db.tables import attempts, jobs, projects, releases
-from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.job_types import Priority
 from wheelfarm_master.queue.results import last_build_seconds
 from wheelfarm_master.reports.activity import HAS_RESULT
 
@@ -67,13 +67,13 @@ def _described(
         select(
             *job.c["id", "target", "state", "reason", "priority", "created_at", "finished_at"],
             job.c.diagnosis["summary"].astext.label("summary"),
-            projects.c.name,
-            releases.c.version,
+            func.coalesce(projects.c.name, job.c.own_name).label("name"),
+            func.coalesce(releases.c.version, job.c.own_version, "").label("version"),
             attempt,
             last_build_seconds(job),
         )
-        .join_from(job, projects, projects.c.id == job.c.project_id)
-        .join(releases, releases.c.id == job.c.release_id)
+        .outerjoin_from(job, projects, projects.c.id == job.c.project_id)
+        .outerjoin(releases, releases.c.id == job.c.release_id)
         .outerjoin(attempt, true())
         .order_by(*(key.desc() if descending else key for key in keys))
     )

@@ -50,6 +50,8 @@ class RemoteFarm:
         return self._find(project).private
 
     def _find(self, project: str) -> messages.FoundWheels:
+        if project in self._assign.order.own_wheels:
+            return messages.FoundWheels(0, self._assign.order.own_wheels[project], private=True)
         answer = self._ask(messages.FindWheels(next(self._requests), self._assign.order.target.name, project))
         return answer if isinstance(answer, messages.FoundWheels) else messages.FoundWheels(0, ())
 

@@ -17,10 +17,12 @@ from wheelfarm_master.catalogue.releases import pin_release
 from wheelfarm_master.catalogue.watching import unwatch_project, watch_all
 from wheelfarm_master.db.state import read_state
 from wheelfarm_master.operations.refresh import refresh_project, watch_project
-from wheelfarm_master.queue.attempts import Transition, end_attempt
+from wheelfarm_master.queue.attempts import end_attempt
 from wheelfarm_master.queue.claims import Capacity, claim_jobs
 from wheelfarm_master.queue.decisions import skip
-from wheelfarm_master.queue.jobs import NewJob, Priority, add_jobs
+from wheelfarm_master.queue.job_types import Priority
+from wheelfarm_master.queue.jobs import NewJob, add_jobs
+from wheelfarm_master.queue.transitions import Transition
 from wheelfarm_master.runtime.periodic_tasks import run_poller
 
 pytestmark = pytest.mark.usefixtures("short_back_off")
@@ -213,6 +215,6 @@ def test_a_running_build_is_stopped_by_a_yank_and_not_by_upstreams_wheel(upstrea
     upstream.yank("demo", "1.0")
     poll_once(farm)
     with farm.database.begin() as connection:
-        assert not end_attempt(connection, claim, Transition("returned", State.QUEUED))
+        assert not end_attempt(connection, claim, Transition(State.QUEUED, "returned"))
     assert jobs(farm)["demo 1.0"] == "skipped"
     assert query(farm, "SELECT outcome FROM attempts") == [("cancelled",)]

@@ -14,7 +14,7 @@ from wheelfarm_master.catalogue import crawling
 from wheelfarm_master.catalogue.watching import unwatch_all, watch_all
 from wheelfarm_master.db.state import read_state
 from wheelfarm_master.operations import polling
-from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.job_types import Priority
 
 pytestmark = pytest.mark.usefixtures("short_back_off")
 

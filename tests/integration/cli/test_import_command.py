@@ -10,7 +10,7 @@ from sqlalchemy import text
 from tests.support.commands import wheelfarm, wheelfarm_json
 from tests.support.wheels import make_elf, make_wheel
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
-from wheelfarm_master.operations.importing import import_wheels
+from wheelfarm_master.operations.importing import Importer
 
 PI = BUILT_IN_TARGETS["bookworm-armv7l"]
 
@@ -26,7 +26,8 @@ def published(farm):
 
 def outcomes(farm, *paths, targets=(PI,), **options):
     return {
-        each.path.name: (each.outcome, each.why) for each in import_wheels(farm, paths, targets, **options)
+        each.path.name: (each.outcome, each.why)
+        for each in Importer(farm, **options).import_all(paths, targets)
     }
 
 

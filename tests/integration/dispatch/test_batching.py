@@ -12,8 +12,10 @@ from wheelfarm_common.protocol import messages
 from wheelfarm_master.dispatch.assignments import Assigner, FreeSlot
 from wheelfarm_master.dispatch.batching import LIGHT_BYTES, EndedElsewhereError, light_steps, take_batch
 from wheelfarm_master.dispatch.intake import Intake
+from wheelfarm_master.queue.attempts import apply_event
 from wheelfarm_master.queue.claims import Capacity
-from wheelfarm_master.queue.decisions import end_open_jobs
+from wheelfarm_master.queue.job_types import SkipCause
+from wheelfarm_master.queue.transitions import Stopped
 
 NAMES = [f"project{number}" for number in range(30)]
 
@@ -66,7 +68,7 @@ def test_a_round_answers_every_step_and_commits_once(farm, deliveries, environme
 def test_a_round_with_a_cancelled_job_counts_for_nothing_and_can_be_taken_again(farm, deliveries):
     jobs = [intake.claim.job.id for intake in deliveries]
     with farm.database.begin() as connection:
-        end_open_jobs(connection, [jobs[1]], State.SKIPPED, "cancelled")
+        apply_event(connection, [jobs[1]], Stopped(SkipCause.CANCELLED, "cancelled"))
     with pytest.raises(EndedElsewhereError):
         take_batch(farm, as_round(deliveries))
     assert [result_of(farm, job).state for job in jobs] == [State.BUILDING, State.SKIPPED, State.BUILDING]

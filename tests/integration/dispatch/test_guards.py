@@ -150,7 +150,7 @@ def test_an_oversized_frame_closes_only_that_connection(farm, connect):
 def test_a_slave_of_another_protocol_is_told_which_side_to_upgrade(connect):
     slave = connect()
     slave.dial()
-    slave.send(messages.Hello("x", (), 1, 1, protocol=2))
+    slave.send(messages.Hello("x", (), 1, 1, protocol=messages.PROTOCOL + 1))
     refusal = slave.expect(messages.Refusal)
     assert refusal.final
     assert "Upgrade wheelfarm on the master" in refusal.cause

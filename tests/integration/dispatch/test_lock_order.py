@@ -1,7 +1,6 @@
 """A project is locked before its releases and jobs, so that no command is ever a deadlock's victim."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import pytest
 from packaging.version import Version
@@ -17,11 +16,11 @@ from wheelfarm_master.catalogue.due_projects import ROOT
 from wheelfarm_master.catalogue.watching import unwatch_all, watch_all
 from wheelfarm_master.db.state import write_state
 from wheelfarm_master.index.withdrawals import remove_wheels, set_yank
-from wheelfarm_master.operations.importing import publish_wheel
+from wheelfarm_master.operations.importing import Importer
 from wheelfarm_master.operations.refresh import refresh_project
+from wheelfarm_master.operations.requesting import Requests
 from wheelfarm_master.queue import decisions
-from wheelfarm_master.queue.jobs import Priority
-from wheelfarm_master.queue.requests import queue_release
+from wheelfarm_master.queue.job_types import Priority
 from wheelfarm_master.queue.waiting import wake_waiting_jobs
 from wheelfarm_master.web.downloads.demand import promote_projects
 
@@ -37,13 +36,12 @@ def waiters(farm):
 
 def test_an_import_that_meets_the_publishing_of_its_release_waits_its_turn(farm, connect, tmp_path):
     job, slave, wheel = queue_job(farm, "a"), connect(), make_wheel(tmp_path, "a")
-    release = {"project": "a", "version": "1.0", "target": farm.settings.target()}
     with ThreadPoolExecutor() as pool, farm.database.begin() as connection:
         # Publishing writes to this table once it has the job, and so stands still as on a slow disk.
         connection.execute(text("LOCK TABLE wheels IN SHARE MODE"))
         answer = pool.submit(slave.succeed, slave.take(), wheel)
         wait_for(lambda: waiters(farm) == 1)
-        is_new = pool.submit(publish_wheel, farm, wheel, filename=wheel.name, **release)
+        is_new = pool.submit(Importer(farm).publish, wheel, wheel.name, farm.settings.target())
         wait_for(lambda: waiters(farm) == 2)
     assert (type(answer.result()), is_new.result()) == (messages.Accepted, False)
     assert result_of(farm, job).state is State.BUILT
@@ -72,11 +70,13 @@ def test_every_change_waits_for_its_project_before_it_takes_a_release_or_a_job(u
     upstream.add("a-1.0.tar.gz", b"sdist")
     project, target, spec = refresh_project(farm, "a"), farm.settings.target(), Spec.parse("a==1.0")
     job, wheel = queue_job(farm, "a", priority=Priority.BACKLOG), make_wheel(tmp_path, "a", "2.0")
-    publish_wheel(farm, wheel, filename=wheel.name, project="a", version="2.0", target=target)
+    Importer(farm).publish(wheel, wheel.name, target)
     changes = {
         "demand": in_transaction(promote_projects, [project.id]),
         "add": in_transaction(
-            partial(queue_release, pinned=True), farm.settings, project, Version("1.0"), target
+            lambda db: Requests(db, farm.settings, farm.files).release(
+                project.listing, Version("1.0"), target, pinned=True
+            )
         ),
         "cancel": in_transaction(decisions.cancel, spec, ()),
         "requeue --failed": in_transaction(decisions.requeue, [job], Priority.FRESH),

@@ -6,7 +6,7 @@ from wheelfarm_common.model.addresses import Address
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.protocol import messages
 from wheelfarm_master.queue.claims import BACKLOG_SHARE
-from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.job_types import Priority
 from wheelfarm_master.runtime.master import Master
 
 

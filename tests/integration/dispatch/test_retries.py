@@ -9,9 +9,9 @@ from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.protocol import messages
 from wheelfarm_master.db.tables import jobs, slaves
-from wheelfarm_master.queue.attempts import MAX_RETRIES
-from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.job_types import Priority
 from wheelfarm_master.queue.slave_health import SUSPICIOUS_RUN
+from wheelfarm_master.queue.transitions import MAX_RETRIES
 
 
 def test_the_packages_own_fault_is_final(farm, connect):

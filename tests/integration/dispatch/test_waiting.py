@@ -8,8 +8,8 @@ from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.protocol import messages
 from wheelfarm_master.index.withdrawals import set_yank
 from wheelfarm_master.operations.refresh import refresh_project, request_release
-from wheelfarm_master.queue import attempts
-from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue import transitions
+from wheelfarm_master.queue.job_types import Priority
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_a_short_outage_of_upstream_costs_a_waiting_job_no_build(job, upstream, 
 
 
 def test_a_long_outage_of_upstream_fails_a_waiting_job(job, upstream, farm, connect, monkeypatch):
-    monkeypatch.setattr(attempts, "_URGENT_DOWNLOAD_DELAYS", (0,))
+    monkeypatch.setattr(transitions, "_URGENT_DOWNLOAD_DELAYS", (0,))
     upstream.fail(403, "/simple/tool/")
     slave = connect()
     slave.wait_for_needs(slave.take(), "tool")

@@ -19,7 +19,7 @@ from wheelfarm_master.catalogue.private_names import private_names
 from wheelfarm_master.catalogue.watching import watch_all
 from wheelfarm_master.index.export import write_export
 from wheelfarm_master.index.withdrawals import make_private, make_public
-from wheelfarm_master.operations.importing import import_wheels
+from wheelfarm_master.operations.importing import Importer
 from wheelfarm_master.operations.refresh import refresh_project, request_release, watch_project
 
 pytestmark = pytest.mark.usefixtures("short_back_off")
@@ -30,7 +30,9 @@ OURS = "ours-1.0-py3-none-any.whl"
 @pytest.fixture
 def import_ours(farm, tmp_path):
     def run(**options):
-        return list(import_wheels(farm, [make_wheel(tmp_path, "ours")], [farm.settings.target()], **options))
+        return list(
+            Importer(farm, **options).import_all([make_wheel(tmp_path, "ours")], [farm.settings.target()])
+        )
 
     return run
 
@@ -67,9 +69,24 @@ def test_a_strangers_release_of_an_imported_name_reaches_nobody(environment, far
     assert site.page("ours")["versions"] == ["1.0", "99.0"]
 
 
+@pytest.mark.parametrize("theirs", ["ours-99.0.tar.gz", "ours-1.0.tar.gz", OURS])
+def test_a_wheel_that_is_not_upstreams_needs_a_choice_under_a_name_that_upstream_has(
+    farm, upstream, site, import_ours, theirs
+):
+    upstream.add(theirs)
+    [result] = import_ours()
+    assert (result.outcome, "--private" in result.why, "--public" in result.why) == ("refused", True, True)
+    assert query(farm, "SELECT filename FROM wheels") == []
+
+
+def test_upstreams_own_file_needs_no_choice(farm, upstream, import_ours, tmp_path):
+    upstream.add(make_wheel(tmp_path, "ours"))
+    assert ([each.outcome for each in import_ours()], private(farm)) == (["imported"], {})
+
+
 def test_a_name_that_upstream_has_is_private_only_on_request(farm, upstream, site, import_ours):
     upstream.add("ours-2.0.tar.gz")
-    import_ours()
+    import_ours(private=False)
     assert site.page("ours")["versions"] == ["1.0", "2.0"]
     import_ours(private=True, dry_run=True)
     assert private(farm) == {}
@@ -77,12 +94,14 @@ def test_a_name_that_upstream_has_is_private_only_on_request(farm, upstream, sit
     assert list(site.files("ours")) == [OURS]
 
 
-@pytest.mark.parametrize(("was_upstream", "versions"), [(True, ["1.0", "2.0", "99.0"]), (False, ["1.0"])])
-def test_an_import_during_an_outage_is_private_until_upstream_shows_older_files(
-    farm, upstream, site, import_ours, was_upstream, versions
+@pytest.mark.parametrize(
+    ("earlier", "versions"), [("1.0", ["1.0", "99.0"]), ("2.0", ["1.0"]), (None, ["1.0"])]
+)
+def test_an_import_during_an_outage_is_private_until_upstream_shows_that_it_had_the_release(
+    farm, upstream, site, import_ours, earlier, versions
 ):
-    if was_upstream:
-        upstream.add("ours-2.0.tar.gz")
+    if earlier:
+        upstream.add(f"ours-{earlier}.tar.gz")
     upstream.fail(503)
     import_ours()
     assert private(farm) == {"ours": False}
@@ -90,14 +109,14 @@ def test_an_import_during_an_outage_is_private_until_upstream_shows_older_files(
     upstream.recover()
     upstream.add("ours-99.0.tar.gz")
     assert site.page("ours")["versions"] == versions
-    assert private(farm) == ({} if was_upstream else {"ours": True})
+    assert private(farm) == ({} if "99.0" in versions else {"ours": True})
 
 
 @pytest.mark.parametrize("is_down", [False, True])
 def test_an_import_does_not_get_round_a_quarantine(farm, upstream, site, import_ours, is_down):
     upstream.set_status("ours", "quarantined")
     upstream.fail(503, times=None if is_down else 0)
-    [result] = import_ours()
+    [result] = import_ours(private=False)
     assert is_down or "quarantined" in result.why
     upstream.recover()
     assert (site.files("ours"), private(farm)) == ({}, {})

@@ -2,15 +2,13 @@
 
 from tests.support.wheels import make_wheel
 from wheelfarm_master.index.stored_wheels import published_blobs, scan_store
-from wheelfarm_master.operations.importing import publish_wheel
+from wheelfarm_master.operations.importing import Importer
 
 
 def test_a_scan_notes_each_good_look_and_finds_a_later_change(farm, tmp_path):
     for name in ("a", "b"):
         wheel = make_wheel(tmp_path, name)
-        publish_wheel(
-            farm, wheel, filename=wheel.name, project=name, version="1.0", target=farm.settings.target()
-        )
+        Importer(farm).publish(wheel, wheel.name, farm.settings.target())
     scan_store(farm.database, farm.files)
     looks = list(published_blobs(farm.database, farm.files))
     assert [expected.checked_mtime for expected, _ in looks] == [blob.added_at for _, blob in looks]

@@ -9,17 +9,15 @@ import threading
 import time
 
 import pytest
-from packaging.version import Version
 from sqlalchemy import text
 
 from tests.support.commands import wait_for, wheelfarm
-from tests.support.records import Records
+from tests.support.records import Records, store_own_source
 from tests.support.threads import in_background
 from wheelfarm_common.model.builds import Snapshot
 from wheelfarm_common.model.specs import Spec
-from wheelfarm_master.catalogue.snapshots import set_snapshot
 from wheelfarm_master.index.export import write_export
-from wheelfarm_master.index.withdrawals import make_private, remove_wheels
+from wheelfarm_master.index.withdrawals import remove_wheels
 from wheelfarm_master.operations.checking.farm_check import check_farm
 from wheelfarm_master.operations.pruning import looks_foreign, prune
 from wheelfarm_master.runtime.periodic_tasks import run_retention, run_store_scans
@@ -161,8 +159,7 @@ def test_an_own_sources_snapshot_is_kept_and_its_loss_is_reported(used_farm):
     stored = store_without_a_row(used_farm, sha256)
     snapshot = Snapshot("./driver", sha256, stored.stat().st_size, fingerprint=sha256)
     with used_farm.database.begin() as connection:
-        make_private(connection, "driver")
-        set_snapshot(connection, "driver", Version("1.0"), snapshot, is_changed=True)
+        store_own_source(connection, "driver", snapshot)
     write_export(used_farm, used_farm.settings.export_dir)
     let_days_pass(used_farm, 400)
     assert prune(used_farm, 0).files.count == 0
@@ -179,8 +176,7 @@ def test_replaced_snapshots_go_however_many_there_are(used_farm):
         snapshot = Snapshot("./driver", sha256, path.stat().st_size, fingerprint=sha256)
         path.unlink()
         with used_farm.database.begin() as connection:
-            make_private(connection, "driver")
-            set_snapshot(connection, "driver", Version("1.0"), snapshot, is_changed=True)
+            store_own_source(connection, "driver", snapshot)
     let_days_pass(used_farm, 400)
     pruned = prune(used_farm, 0)
     assert (pruned.files.count, pruned.warning) == (29, None)

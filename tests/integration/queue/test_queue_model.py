@@ -18,19 +18,22 @@ from sqlalchemy.exc import IntegrityError
 from tests.support.slaves import enrol, queue_job
 from wheelfarm_common.model.builds import BuildReport, Diagnosis, WheelFile
 from wheelfarm_common.model.states import Reason, State
-from wheelfarm_master.queue import attempts, decisions
-from wheelfarm_master.queue.attempts import end_all_as_built, end_attempt
+from wheelfarm_master.queue.attempts import (
+    Product,
+    after_attempt,
+    apply_event,
+    end_all_as_built,
+    end_attempt,
+    hold_running,
+)
 from wheelfarm_master.queue.claims import Capacity, claim_jobs, running_attempts
-from wheelfarm_master.queue.jobs import Priority, fold_counts
+from wheelfarm_master.queue.job_types import Priority, SkipCause
+from wheelfarm_master.queue.jobs import fold_counts
+from wheelfarm_master.queue.transitions import Failed, Lost, Returned, Stopped, Succeeded
 
 CAPACITY = Capacity(("bookworm-x86_64",), 1000)
 REPORT = BuildReport(State.BUILT, (WheelFile("a-1.0-py3-none-any.whl", "0" * 64, 1),))
-VERDICTS = {
-    "built": lambda job: attempts.BUILT,
-    "failed": lambda job: attempts.after_failure(job, Diagnosis(Reason.COMPILE_ERROR, "")),
-    "lost": lambda job: attempts.after_loss(job, "silent"),
-    "returned": lambda job: attempts.RETURNED,
-}
+EVENTS = (Succeeded(), Failed(Diagnosis(Reason.COMPILE_ERROR, "")), Lost("silent"), Returned())
 
 
 class Queue(RuleBasedStateMachine):
@@ -64,10 +67,10 @@ class Queue(RuleBasedStateMachine):
             self.running.add(claim.attempt)
 
     @precondition(lambda self: self.claims)
-    @rule(age=st.integers(1, 3), outcome=st.sampled_from(sorted(VERDICTS)))
-    def end_an_attempt_that_may_be_over(self, age, outcome):
+    @rule(age=st.integers(1, 3), event=st.sampled_from(EVENTS))
+    def end_an_attempt_that_may_be_over(self, age, event):
         claim = self.claims[-min(age, len(self.claims))]
-        verdict = VERDICTS[outcome](claim.job)
+        verdict = after_attempt(claim.job.standing, event)
         assert self.run(lambda db: end_attempt(db, claim, verdict)) == (claim.attempt in self.running)
         if claim.attempt in self.running:
             self.running.remove(claim.attempt)
@@ -77,16 +80,17 @@ class Queue(RuleBasedStateMachine):
     @rule(count=st.integers(1, 3))
     def end_several_together(self, count):
         claims = self.claims[-count:]
-        attempts, results = {claim.attempt for claim in claims}, [(each, REPORT, 0) for each in claims]
-        assert self.run(lambda db: end_all_as_built(db, results)) == (attempts <= self.running)
+        attempts = {claim.attempt for claim in claims}
+        assert self.run(lambda db: hold_running(db, claims)).keys() == attempts & self.running
         if attempts <= self.running:
+            self.run(lambda db: end_all_as_built(db, [Product(each, REPORT, 0) for each in claims]))
             self.running -= attempts
             self.states |= {claim.job.id: State.BUILT for claim in claims}
 
     @rule(name=st.sampled_from("abc"))
     def cancel(self, name):
         job = self.newest.get(name)
-        if job and self.run(lambda db: decisions.end_open_jobs(db, [job], State.SKIPPED, "cancelled")):
+        if job and self.run(lambda db: apply_event(db, [job], Stopped(SkipCause.CANCELLED, "cancelled"))):
             assert not self.states[job].is_final
             self.states[job] = State.SKIPPED
             self.running -= {claim.attempt for claim in self.claims if claim.job.id == job}

@@ -1,7 +1,6 @@
 """When a request builds a release again, and what a build starts with."""
 
 import json
-import os
 from datetime import timedelta
 
 import pytest
@@ -17,7 +16,7 @@ from wheelfarm_common.model.states import Reason
 from wheelfarm_common.protocol import messages
 from wheelfarm_master.config import recipe_files
 from wheelfarm_master.db import tables
-from wheelfarm_master.queue import attempts
+from wheelfarm_master.queue import transitions
 from wheelfarm_master.queue.learned_recipes import learned_recipes, recipe_for
 
 pytest_plugins = ["tests.support.workshop"]
@@ -32,14 +31,14 @@ def slave(idle_workshop, farm):
 
 
 @pytest.mark.parametrize("fails", [None, Reason.COMPILE_ERROR])
-def test_a_release_is_built_again_once_for_each_change_of_its_recipe(workshop, farm, fails):
+def test_a_release_is_built_once_for_each_recipe(workshop, farm, fails):
     workshop.sdist("lib", fails=fails)
     builds = []
     for recipe in ("", "timeout = 50", "timeout=50 # the same", "versions = '>2'\ntimeout = 50", ""):
         write_recipe(farm, "lib.toml", recipe)
         workshop.run("build", "lib")
         builds.append(len(workshop.built))
-    assert builds == [1, 2, 2, 3, 3]
+    assert builds == [1, 2, 2, 2, 2]
 
 
 def test_a_forced_wheel_follows_its_recipe_without_the_flag(workshop, farm):
@@ -48,20 +47,6 @@ def test_a_forced_wheel_follows_its_recipe_without_the_flag(workshop, farm):
     workshop.run("build", "lib", "--force")
     write_recipe(farm, "lib.toml", "timeout = 50")
     assert workshop.run("build", "lib", "--json").states == ["lib 1.0 built"]
-    assert len(workshop.built) == 2
-
-
-def test_a_job_from_before_digests_is_rebuilt_only_after_an_edit(workshop, farm):
-    workshop.sdist("lib")
-    recipe = write_recipe(farm, "lib.toml", "timeout = 50")
-    os.utime(recipe, (1, 1))
-    workshop.run("build", "lib")
-    with farm.database.begin() as connection:
-        connection.execute(update(tables.jobs).values(recipe_digest=None))
-    workshop.run("build", "lib")
-    assert len(workshop.built) == 1
-    recipe.write_text("timeout = 60")
-    workshop.run("build", "lib")
     assert len(workshop.built) == 2
 
 
@@ -76,7 +61,7 @@ def test_a_running_build_with_an_outdated_recipe_starts_over(idle_workshop, farm
 
 
 def test_a_failed_download_is_not_remembered(workshop, monkeypatch):
-    monkeypatch.setattr(attempts, "_URGENT_DOWNLOAD_DELAYS", ())
+    monkeypatch.setattr(transitions, "_URGENT_DOWNLOAD_DELAYS", ())
     workshop.sdist("lib", fails=Reason.DOWNLOAD_FAILED)
     assert workshop.run("build", "lib", "--json").states == ["lib 1.0 download-failed"]
     workshop.sdist("lib")

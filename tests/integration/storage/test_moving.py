@@ -3,17 +3,14 @@
 import hashlib
 
 import pytest
-from packaging.version import Version
 
 from tests.support.commands import wheelfarm
-from tests.support.records import Records
+from tests.support.records import Records, store_own_source
 from tests.support.site import publish
 from wheelfarm_common.model.builds import Snapshot
 from wheelfarm_common.model.errors import FarmError, UsageError
-from wheelfarm_master.catalogue.snapshots import set_snapshot
 from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.farm import open_farm
-from wheelfarm_master.index.withdrawals import make_private
 from wheelfarm_master.operations.checking.farm_check import check_farm
 from wheelfarm_master.operations.moving import move_store
 from wheelfarm_master.queue.slaves import master_keys
@@ -119,8 +116,7 @@ def test_no_copy_needs_the_source_snapshots_too(farm, s3):
     sha256 = hashlib.sha256(b"source").hexdigest()
     with farm.database.begin() as connection:
         snapshot = Snapshot("the folder driver", sha256, len(b"source"), sha256)
-        make_private(connection, "driver")
-        set_snapshot(connection, "driver", Version("1.0"), snapshot, is_changed=True)
+        store_own_source(connection, "driver", snapshot)
     for content in (b"sou", b"source"):
         with pytest.raises(FarmError, match=f"{sha256} is missing or cut short"):
             move(farm, s3.store_url, copy=False)

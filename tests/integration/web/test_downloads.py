@@ -15,7 +15,7 @@ from tests.support.site import publish
 from tests.support.threads import in_background
 from wheelfarm_master.db.tables import activity, demand, downloads, jobs
 from wheelfarm_master.index.export import write_export
-from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.job_types import Priority
 from wheelfarm_master.reports.activity import HOUR, periods, total
 from wheelfarm_master.runtime.periodic_tasks import UsageUpdater, run_downloads
 from wheelfarm_master.web.downloads.access_log import count_access_log

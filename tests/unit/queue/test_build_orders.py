@@ -3,11 +3,15 @@ import pytest
 from wheelfarm_common.model.builds import BuildOrder, Sdist
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_master.config import recipe_files
 from wheelfarm_master.config.recipe_files import WrittenRecipe, operator_recipe
 from wheelfarm_master.config.settings import Settings
-from wheelfarm_master.queue.build_orders import with_recipes, write_metadata_order
+from wheelfarm_master.queue.build_orders import with_recipes, write_order
+from wheelfarm_master.queue.claims import Job
+from wheelfarm_master.queue.job_types import Audience
+from wheelfarm_master.queue.transitions import Standing
 
 ORDER = BuildOrder("a", "1", BUILT_IN_TARGETS["bookworm-armv7l"], Sdist("a-1.tar.gz", ""), "")
 NONE, FORBIDDING = WrittenRecipe(), WrittenRecipe(forbids_period_tools=True)
@@ -95,4 +99,6 @@ def test_every_shipped_recipe_is_valid_and_says_why_it_exists(tmp_path):
 
 def test_the_setting_bundles_for_every_project(tmp_path):
     settings = Settings(tmp_path, bundle_libraries=True)
-    assert write_metadata_order(settings, settings.target(), "a", ORDER.sdist).recipe.bundle_libraries
+    place = (1, 1, 1, "a", "1.0", settings.default_target, Standing(State.BUILDING), Audience.EVERYONE)
+    job = Job(*place, 0, ORDER.sdist, None, None, Recipe(), {})
+    assert write_order(settings, job, WrittenRecipe(), 0).order.recipe.bundle_libraries

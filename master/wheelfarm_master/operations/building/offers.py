@@ -174,12 +174,8 @@ class TargetOffers:
         built: dict[Version, Metadata] = {}
         locked = self._manifest.locked_digests(self._target, name)
         wheels = self._lookups.farm_wheels(name, self._target.name)
-        if own := {
-            each.sha256 for key, result in self._results.items() if key[0] == name for each in result.wheels
-        }:
-            with self._lookups.database.connect() as connection:
-                offered = usable_wheels(connection, name, self._target.name, self._lookups.keep_deleted)
-            wheels = [each for each in offered if each.file.sha256 in own] + wheels
+        own = [result for key, result in self._results.items() if key[0] == name]
+        wheels = [UsableWheel(each.wheels[0], each.dependencies) for each in own if each.wheels] + wheels
         for file, dependencies in sorted(wheels, key=lambda each: f"sha256:{each.file.sha256}" not in locked):
             _, version, _, tags = parse_wheel_filename(file.filename)
             yank = "" if file.yanked else None

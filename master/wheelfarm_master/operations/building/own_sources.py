@@ -17,7 +17,7 @@ from wheelfarm_common.model.text import one_line
 from wheelfarm_master.catalogue.private_names import private_names
 from wheelfarm_master.catalogue.snapshots import OwnRelease, own_releases
 from wheelfarm_master.manifests.draft import ManifestDraft
-from wheelfarm_master.manifests.locations import Location, without_secrets
+from wheelfarm_master.manifests.locations import Location
 from wheelfarm_master.manifests.manifest import Placed
 from wheelfarm_master.manifests.requirements import Entry
 from wheelfarm_master.own_sources.dependencies import further_sources
@@ -141,9 +141,8 @@ class SourceReader:
         return source
 
     def _identify(self, placed: Placed, taken: Taken) -> NamedSource:
-        metadata = taken.declaration.metadata or self._remembered_metadata(taken.snapshot)
+        metadata = taken.declaration.metadata
         if metadata is None:
-            self.progress(f"Asking the build backend of {placed.entry.location} for its name and version")
             known_name = project_name(placed.entry.name or taken.declaration.name) or ""
             metadata = self.ask_backend(taken, known_name, placed.devices[0].target, [*self._named.values()])
         name, version = project_name(metadata.name), read_version(metadata.version)
@@ -156,17 +155,8 @@ class SourceReader:
                 f"Its version, {metadata.version[:100]!r}, is not valid", "Write one such as 1.0."
             )
         references = tuple(text for text in metadata.requirements if "@" in text)
-        snapshot = taken.snapshot
-        if all(text == without_secrets(text) for text in references):
-            snapshot = replace(snapshot, references=references)
         metadata = replace(metadata, requirements=references)
-        return NamedSource(canonicalize_name(name), version, snapshot, taken.path, metadata)
-
-    def _remembered_metadata(self, snapshot: Snapshot) -> SourceMetadata | None:
-        for known in self._stored(sha256=snapshot.sha256):
-            if known.snapshot.fingerprint == snapshot.fingerprint and known.snapshot.references is not None:
-                return SourceMetadata(known.name, str(known.version), known.snapshot.references)
-        return None
+        return NamedSource(canonicalize_name(name), version, taken.snapshot, taken.path, metadata)
 
     def _follow(
         self, draft: ManifestDraft, placed: Placed, location: Location, with_deps: bool

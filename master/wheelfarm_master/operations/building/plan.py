@@ -29,7 +29,7 @@ from wheelfarm_master.operations.building.offers import (
     TargetOffers,
 )
 from wheelfarm_master.operations.building.read import Reading
-from wheelfarm_master.queue.requests import no_match
+from wheelfarm_master.operations.requesting import no_match
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.upstream.client import UpstreamError
 from wheelfarm_master.upstream.listing import ListedFile, ListedRelease

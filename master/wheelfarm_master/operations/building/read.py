@@ -35,6 +35,8 @@ class BuildRequest:
     dry_run: bool = False
     pins: bool = False
     """Find each release's hashes, as `lock` does. Both need `with_deps`, since every dependency is pinned."""
+    is_trial: bool = False
+    """Own sources are built for this command alone."""
 
 
 @dataclass(frozen=True)

@@ -1,158 +1,137 @@
 """Step 3: asking the queue for a plan's builds. A dry run asks in a transaction that it never commits."""
 
-import shutil
-import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from packaging.specifiers import SpecifierSet
-from packaging.version import Version
+from sqlalchemy import Connection, Engine
 
 from wheelfarm_common.model.builds import SourceMetadata
 from wheelfarm_common.model.errors import FarmError
-from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import Target
-from wheelfarm_common.protocol.messages import FindWheels
-from wheelfarm_master.catalogue.choice import initial_state
-from wheelfarm_master.catalogue.listings import recorded_project
-from wheelfarm_master.catalogue.releases import ensure_release
-from wheelfarm_master.catalogue.snapshots import own_releases, set_snapshot
-from wheelfarm_master.farm import Farm
-from wheelfarm_master.index.reading import answer_wheel_request
+from wheelfarm_master.catalogue.private_names import is_private
+from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.index.stored_wheels import verify_project
-from wheelfarm_master.index.withdrawals import make_private
 from wheelfarm_master.operations.building.offers import ReleaseKey
 from wheelfarm_master.operations.building.own_sources import NamedSource
 from wheelfarm_master.operations.building.plan import PlannedBuild
 from wheelfarm_master.operations.building.wait import Wait
-from wheelfarm_master.operations.examining import examine_result
-from wheelfarm_master.operations.refresh import request_release
-from wheelfarm_master.own_sources.metadata import Sandbox
+from wheelfarm_master.operations.examining import Examiner
+from wheelfarm_master.operations.requesting import OwnSource, Requests
 from wheelfarm_master.own_sources.taking import Taken
-from wheelfarm_master.queue.build_orders import write_metadata_order
 from wheelfarm_master.queue.fallback import with_unbuildable_gap
-from wheelfarm_master.queue.jobs import NewJob, Priority, hold_open_jobs
-from wheelfarm_master.queue.requests import place_job, queue_release
-from wheelfarm_master.queue.results import JobResult, matching_jobs, results_of
+from wheelfarm_master.queue.job_types import Audience
+from wheelfarm_master.queue.results import JobResult
+from wheelfarm_master.storage.blobs import BlobStore
+from wheelfarm_master.storage.logs import LogStore
 from wheelfarm_master.upstream.background import Background
-from wheelfarm_master.upstream.wheel_downloads import UpstreamWheels
-
-_MAX_WAITS = 5
+from wheelfarm_master.upstream.listing import ListedFile, Listing
 
 
-def publish_sources(farm: Farm, sources: Sequence[NamedSource]) -> list[str]:
-    """Make each the source of its release. Returns the names that were not private before."""
-    names = []
-    for source in sources:
-        farm.files.add(source.archive, source.snapshot.sha256)
-        is_changed = _is_changed(farm, source)
-        with farm.database.begin() as connection:
-            if make_private(connection, source.name):
-                names.append(source.name)
-            hold_open_jobs(connection, source.name)
-            set_snapshot(connection, source.name, source.version, source.snapshot, is_changed=is_changed)
-    return [*map(str, names)]
+@dataclass(frozen=True)
+class Submitter:
+    database: Engine
+    files: BlobStore
+    settings: Settings
+    download: Callable[[ListedFile], Path]
+    sources: Sequence[NamedSource]
+    own_audience: Audience
+    dry_run: bool
+    say: Callable[[str], None]
+
+    def submit(self, builds: Sequence[PlannedBuild]) -> list[JobResult]:
+        sources = {(source.name, source.version): source for source in self.sources}
+        by_name = {build.key: build for build in builds if build.key[:2] not in sources}
+        results: dict[ReleaseKey, JobResult] = {}
+        for target in {build.target.name: build.target for build in builds}.values():
+            own = [build.key for build in builds if build.target == target and build.key not in by_name]
+            results.update(zip(own, self._own([sources[key[:2]] for key in own], target), strict=True))
+
+        def submit_one(key: ReleaseKey) -> JobResult:
+            return self._release(by_name[key])
+
+        # Side by side, since a release's wheel may be downloaded in order to examine it.
+        submitted = Background(submit_one).map(list(by_name))
+        results.update(zip(by_name, submitted, strict=True))
+        return [self._marked(results[build.key]) for build in builds]
+
+    def _own(self, sources: Sequence[NamedSource], target: Target) -> list[JobResult]:
+        for source in sources:
+            self._verify(source.name, str(source.version))
+            if not self.dry_run:
+                self.files.add(source.archive, source.snapshot.sha256)
+        with self.database.connect() as connection:
+            public = [source.name for source in sources if not is_private(connection, source.name)]
+            results = self._requests(connection).own_sources(_as_own(sources), target, self.own_audience)
+            self._commit(connection)
+        if self.own_audience is not Audience.COMMAND and not self.dry_run:
+            for name in public:
+                self.say(f"Note: {name} is now a private name, and takes nothing from upstream.")
+        return results
+
+    def _release(self, build: PlannedBuild) -> JobResult:
+        self._verify(build.name, str(build.version))
+        listing = build.project.listing if build.project else Listing(build.name)
+        with self.database.connect() as connection:
+            result = self._requests(connection).release(
+                listing, build.version, build.target, forced=build.forced, pinned=build.pinned
+            )
+            self._commit(connection)
+        if not self.dry_run:
+            examiner = Examiner(self.database, self.files, self.settings)
+            result = examiner.examine(result, build.upstream_wheel, self.download)
+        return with_unbuildable_gap(result, build.release, build.target) if build.release else result
+
+    def _verify(self, name: str, version: str) -> None:
+        """A stored wheel that has been damaged is built again, and not reported."""
+        if not self.dry_run:
+            verify_project(self.database, self.files, name, version)
+
+    def _requests(self, connection: Connection) -> Requests:
+        return Requests(connection, self.settings, None if self.dry_run else self.files)
+
+    def _commit(self, connection: Connection) -> None:
+        if not self.dry_run:
+            connection.commit()
+
+    def _marked(self, result: JobResult) -> JobResult:
+        return replace(result, note="dry run") if self.dry_run and result.state is State.QUEUED else result
 
 
-def _is_changed(farm: Farm, source: NamedSource) -> bool:
-    with farm.database.connect() as connection:
-        stored = own_releases(connection, name=source.name)
-    inputs = [(each.version, each.snapshot.fingerprint, each.snapshot.served) for each in stored]
-    return (source.version, source.snapshot.fingerprint, source.snapshot.served) not in inputs
+def _as_own(sources: Sequence[NamedSource]) -> list[OwnSource]:
+    return [OwnSource(source.name, source.version, source.snapshot) for source in sources]
 
 
-def submit(farm: Farm, builds: Sequence[PlannedBuild], downloads: UpstreamWheels) -> list[JobResult]:
-    """Side by side, since a release's wheel may be downloaded in order to examine it."""
-    by_key = {build.key: build for build in builds}
+@dataclass(frozen=True)
+class BackendAsker:
+    """Has a slave ask a project's build backend for its name and version. Nothing is published."""
 
-    def submit_one(key: ReleaseKey) -> JobResult:
-        return _submit(farm, by_key[key], downloads)
+    database: Engine
+    files: BlobStore
+    logs: LogStore
+    settings: Settings
+    wait: Wait
+    say: Callable[[str], None]
 
-    return Background(submit_one).map([build.key for build in builds])
-
-
-def _submit(farm: Farm, build: PlannedBuild, downloads: UpstreamWheels) -> JobResult:
-    # A stored wheel that has been damaged is built again, and not reported.
-    verify_project(farm.database, farm.files, build.name, str(build.version))
-    if build.project is None or build.release is None:
-        return examine_result(farm, _existing(farm, build), None, downloads.files.result)
-    with farm.database.begin() as connection:
-        project = build.project if build.project.id else recorded_project(connection, build.name)
-        result = queue_release(
-            connection,
-            farm.settings,
-            project,
-            build.version,
-            build.target,
-            forced=build.forced,
-            pinned=build.pinned,
+    def ask(self, taken: Taken, name: str, target: Target, others: Sequence[NamedSource]) -> SourceMetadata:
+        required = [source for source in others if source.name in taken.declaration.build_requirements]
+        archives = {source.snapshot.sha256: source.archive for source in required}
+        self.files.add_all(archives | {taken.snapshot.sha256: taken.path})
+        with self.database.begin() as connection:
+            requests = Requests(connection, self.settings, self.files)
+            companions = requests.own_sources(_as_own(required), target, Audience.COMMAND)
+            job = requests.metadata(taken.snapshot, name, target, [each.job_id or 0 for each in companions])
+        if not job.state.is_final:
+            self.say(f"Asking the build backend of {taken.location} for its name and version")
+        [result] = self.wait([job])
+        if result.metadata:
+            return result.metadata
+        if result.diagnosis is None or result.attempt is None:
+            raise FarmError(f"Its backend was not asked: {result.note}", "Run this again.")
+        log = self.settings.home / "metadata.log"
+        log.write_bytes(self.logs.log(result.attempt).read())
+        raise FarmError(
+            f"Its backend can't say its name and version. {result.diagnosis.summary}",
+            f"{result.diagnosis.advice} The log is {log}",
         )
-    result = examine_result(farm, result, build.upstream_wheel, downloads.files.result, forced=build.forced)
-    return with_unbuildable_gap(result, build.release, build.target)
-
-
-def preview(farm: Farm, build: PlannedBuild, sources: Sequence[NamedSource]) -> JobResult:
-    if build.release is None:
-        return _existing(farm, build)
-    if any((each.name, each.version) == build.key[:2] and _is_changed(farm, each) for each in sources):
-        return JobResult(
-            None, build.name, str(build.version), build.target.name, State.QUEUED, note="dry run"
-        )
-    state = initial_state(build.release, build.target, build.forced)
-    with farm.database.connect() as connection:
-        ids = ensure_release(connection, build.name, build.version)
-        new = NewJob(*ids, build.target.name, Priority.OPERATOR, state, forced=build.forced)
-        result = place_job(connection, farm.settings, new)
-    return replace(result, note="dry run") if result.state is State.QUEUED else result
-
-
-def _existing(farm: Farm, build: PlannedBuild) -> JobResult:
-    spec = Spec(build.name, SpecifierSet(f"=={build.version}"))
-    with farm.database.connect() as connection:
-        results = results_of(
-            connection, [job.job_id for job in matching_jobs(connection, spec, [build.target.name])]
-        )
-    # The pin also matches the release's local versions.
-    return next(result for result in results if Version(str(result.version)) == build.version)
-
-
-def ask_backend(
-    farm: Farm, taken: Taken, name: str, target: Target, wait: Wait | None, progress: Callable[[str], None]
-) -> SourceMetadata:
-    """`wait` is for the backend's own requirements. Without it, none is built."""
-    order = write_metadata_order(farm.settings, target, name, taken.snapshot.as_sdist())
-
-    def copy_blob(sha256: str, destination: Path) -> object:
-        if sha256 == taken.snapshot.sha256:
-            return shutil.copyfile(taken.path, destination)
-        return farm.files.copy_to(sha256, destination)
-
-    def wheels(project: str) -> object:
-        question = FindWheels(0, target.name, project)
-        return answer_wheel_request(farm.database, farm.files, farm.settings, question)
-
-    sandbox = Sandbox(
-        farm.settings.cache, wheels, copy_blob, lambda stage: progress(f"In the sandbox: {stage}")
-    )
-    for _ in range(_MAX_WAITS):
-        folder = Path(tempfile.mkdtemp(dir=taken.path.parent))
-        report = sandbox.ask_backend(order, folder)
-        if report.metadata:
-            return report.metadata
-        if report.diagnosis or wait is None:
-            break
-        ended = wait([request_release(farm, Spec.parse(need), target) for need in report.needs])
-        if not all(end.state.is_final for end in ended):
-            break
-        failures = zip(report.needs, ended, strict=True)
-        refused = {need: str(end.reason or end.state) for need, end in failures if not end.wheels}
-        order = replace(order, refused_requirements=order.refused_requirements | refused)
-    if not report.diagnosis:
-        raise FarmError(f"Its backend needs {', '.join(report.needs)}", "Run this again once that is built.")
-    log = shutil.move(folder / "log", farm.settings.home / "metadata.log")
-    raise FarmError(
-        f"Its backend can't say its name and version. {report.diagnosis.summary}",
-        f"{report.diagnosis.advice} The log is {log}",
-    )

@@ -7,7 +7,8 @@ from typing import Protocol
 from sqlalchemy import Engine
 
 from wheelfarm_master.db.connections import OUTAGES
-from wheelfarm_master.queue.results import JobResult, any_has_ended, results_of
+from wheelfarm_master.queue.requests import awaited_results
+from wheelfarm_master.queue.results import JobResult, any_has_ended
 
 Wait = Callable[[Sequence[JobResult]], list[JobResult]]
 """It returns the same jobs once they have ended, or at once for a command that does not wait."""
@@ -35,8 +36,7 @@ def wait_for_jobs(database: Engine, results: Sequence[JobResult], watcher: Watch
         try:
             # A build takes hours and its end must be seen at once, so the frequent question is a cheap one.
             if began >= next_look or _any_has_ended(database, open_ids):
-                with database.connect() as connection:
-                    jobs.update(zip(open_ids, results_of(connection, open_ids), strict=True))
+                jobs.update(zip(open_ids, awaited_results(database, open_ids), strict=True))
                 next_look = time.monotonic() + _LOOK_SECONDS
                 watcher.show(list(jobs.values()))
         except OUTAGES:

@@ -15,7 +15,8 @@ from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_master.db.state import read_state, write_state
 from wheelfarm_master.db.tables import activity, demand, downloads, job_counts, jobs, lookups, wheels
-from wheelfarm_master.queue.jobs import NewJob, Priority, promote_jobs
+from wheelfarm_master.queue.job_types import Priority
+from wheelfarm_master.queue.jobs import NewJob, promote_jobs
 from wheelfarm_master.reports.activity import MINUTE, RECENT_DEMAND, unsummed_minutes
 from wheelfarm_master.web.downloads.counts import is_recent, lock_usage
 

@@ -9,7 +9,7 @@ from starlette.responses import RedirectResponse, Response
 
 from wheelfarm_common.model.states import State
 from wheelfarm_master.audits.records import last_audit
-from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.job_types import Priority
 from wheelfarm_master.reports.activity import DAY, HOUR, Period, daily_downloads, periods, total
 from wheelfarm_master.reports.failures import failure_groups
 from wheelfarm_master.reports.farm_status import farm_status, job_counts
