@@ -59,16 +59,38 @@ class Prebuilt:
         assert ended.exit_status == 0, output
         return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.so*")}
 
-    def verify(self, files, *dependencies, tag="py3-none-any", packages=(), project="gadget", **recipe):
+    def verify(
+        self,
+        files,
+        *dependencies,
+        tag="py3-none-any",
+        packages=(),
+        project="gadget",
+        target=NATIVE,
+        pc_wheel=None,
+        **recipe,
+    ):
         folder = next(self._folders)
         slot = make_slot(folder, farm=self.farm)
         wheel = make_wheel(slot.workspace, project, files=files, dependencies=dependencies, tag=tag)
-        order = BuildOrder(project, "1.0", NATIVE, Sdist("", ""), self.upstream.url, recipe=Recipe(**recipe))
+        order = BuildOrder(
+            project,
+            "1.0",
+            target,
+            Sdist("", ""),
+            self.upstream.url,
+            recipe=Recipe(**recipe),
+            pc_wheel=pc_wheel,
+        )
         with _printing(slot.log), Attempt(order, slot) as attempt:
             return verify(wheel, attempt, packages, ())
 
+    def pc_wheel(self, files):
+        wheel = make_wheel(next(self._folders), "gadget", files=files, tag="cp311-cp311-manylinux2014_x86_64")
+        return Sdist(wheel.name, *self._serve(wheel))
+
     def judge(self, *arguments, **options):
-        return self.verify(*arguments, **options).judgement
+        return self.verify(*arguments, **options).verdict
 
     def examine(self, files, *dependencies, tag="py3-none-any", sdist=None, **recipe):
         """The report of an order to examine upstream's wheel."""

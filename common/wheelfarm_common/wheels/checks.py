@@ -62,11 +62,13 @@ class CheckedWheel:
     """Each Requires-Dist as written, which need not be a valid requirement."""
     safe_for_armv6: bool
     binaries: tuple[str, ...] = ()
-    """The paths of its ELF files."""
+    """The paths of its ELF files, other than those of `foreign_helpers`."""
     has_files: bool = True
     """False for a wheel that exists only to bring its dependencies."""
     adaptive_binaries: tuple[str, ...] = ()
     """Those that also hold code for newer processors, and ask which one they run on."""
+    foreign_helpers: tuple[str, ...] = ()
+    """Programs in its packages that are for another board, such as those of adafruit-blinka."""
 
 
 def check_wheel(path: Path, *, filename: str, project: str, version: str, target: Target) -> CheckedWheel:
@@ -84,6 +86,12 @@ def check_wheel(path: Path, *, filename: str, project: str, version: str, target
         if not has_files and all("extra" in each.partition(";")[2] for each in dependencies):
             raise refusal("The wheel is empty: it installs no file and brings no dependency")
         binaries, has_static_library = _check_contents(archive, target)
+    foreign = [name for name, binary in binaries.items() if binary.foreign_abi(target.architecture)]
+    # A program for PCs that has no counterpart is no helper for a board. The build has made the wrong one.
+    for_pcs = [name for name in foreign if binaries[name].is_for_pcs]
+    if for_pcs and not any(is_helper_program(name) for name in binaries if name not in foreign):
+        raise WrongMachineError(_misfit_problem(for_pcs[0], binaries[for_pcs[0]], target))
+    binaries = {name: binary for name, binary in binaries.items() if name not in foreign}
     return CheckedWheel(
         metadata=metadata,
         summary=one_line(headers.get("Summary", "")) or None,
@@ -96,7 +104,14 @@ def check_wheel(path: Path, *, filename: str, project: str, version: str, target
         binaries=tuple(binaries),
         has_files=has_files,
         adaptive_binaries=tuple(name for name in binaries if binaries[name].misfit(target.architecture)),
+        foreign_helpers=tuple(foreign),
     )
+
+
+def is_helper_program(name: str) -> bool:
+    """Of an ELF file: whether it is a program inside a package, which the code may or may not run."""
+    top, _, inner = name.partition("/")
+    return bool(inner) and not top.endswith(".data") and ".so" not in inner.rpartition("/")[2]
 
 
 def _check_filename(filename: str, project: str, version: str, target: Target) -> frozenset[Tag]:
@@ -222,11 +237,16 @@ def _check_binary(archive: WheelArchive, name: str, content: bytes, target: Targ
                 binary = elf.read_elf(stream)
     except elf.MalformedElfError as error:
         raise refusal(f"The wheel's {name} is not a valid ELF file: {error}") from None
-    if misfit := binary.misfit(target.architecture):
-        problem = one_line(f"The wheel's {name} {misfit}, and can't run on {target.name}")
-        if binary.foreign_abi(target.architecture):
-            raise WrongMachineError(problem)
-        # Numerical and cryptographic libraries hold code for several processors, and choose as they start.
-        if not elf.asks_about_processor(archive.chunks(name)):
-            raise NewerProcessorError(problem)
+    if binary.foreign_abi(target.architecture):
+        if not is_helper_program(name):
+            raise WrongMachineError(_misfit_problem(name, binary, target))
+    # Numerical and cryptographic libraries hold code for several processors, and choose as they start.
+    elif binary.newer_processor(target.architecture) and not elf.asks_about_processor(archive.chunks(name)):
+        raise NewerProcessorError(_misfit_problem(name, binary, target))
     return binary
+
+
+def _misfit_problem(name: str, binary: elf.Elf, target: Target) -> str:
+    return one_line(
+        f"The wheel's {name} {binary.misfit(target.architecture)}, and can't run on {target.name}"
+    )

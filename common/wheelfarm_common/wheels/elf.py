@@ -52,6 +52,10 @@ class Elf:
     attributes: dict[int, int] = field(default_factory=dict)
 
     @property
+    def is_for_pcs(self) -> bool:
+        return _MACHINE_NAMES.get(self.machine) in ("x86", "x86_64")
+
+    @property
     def is_safe_for_armv6(self) -> bool:
         """Whether the attributes prove that a Pi Zero or Pi 1 runs it."""
         hard_float = self.attributes.get(VFP_ARGUMENTS) == 1 or bool(self.flags & _HARD_FLOAT_FLAG)

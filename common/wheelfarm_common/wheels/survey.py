@@ -1,5 +1,6 @@
 """What a wheel's files say about it, without running any: what to import, and which libraries it opens."""
 
+import configparser
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,15 +10,22 @@ from pathlib import Path, PurePosixPath
 from wheelfarm_common.wheels import elf
 from wheelfarm_common.wheels.archive import MEBIBYTE, WheelArchive, open_wheel
 
-_MAX_MODULES = 10
+_MAX_ENTRY_MODULES = 100
+_MAX_OPENING_MODULES = 10
+_MAX_SCRIPTS = 100
 _MAX_LIBRARIES = 60
 
 _IMPORTABLE_DATA = re.compile(r"^[^/]+\.data/(?:purelib|platlib)/")
 _SAMPLES = re.compile(r"(?:^|/)(?:_*tests?_*|test_\w+|testing|examples?|samples?|demos?|docs?|benchmarks?)/")
 _PROGRAMS = re.compile(r"(?:^|\.)(?:tests?|test_\w+|conftest|examples?|demos?|\w*setup|scripts?|__main__)\b")
 _OTHER_SYSTEMS = re.compile(
-    r"(?:^|[._])(?:(?:win|mac|osx|ios|\w*bsd)(?:$|[._])|win32|windows|macos|darwin|cocoa)"
+    r"(?:^|[._])(?:win|mac|osx|ios|\w*bsd|py2|jython|pypy|emscripten|android)(?:$|[._])"
+    r"|win32|windows|macos|darwin|cocoa|msvc",
+    re.IGNORECASE,
 )
+_PRIVATE = re.compile(r"(?:^|\.)_|\.(?:vendor(?:ed)?|extern(?:als?)?|third_?party)(?:$|\.)")
+_FOR_DEVELOPERS = re.compile(r"\.\w*(?:(?:self|doc|unit|py)test|distutils|setuptools)|\.\w+_tests?$", re.I)
+_STATEMENT = re.compile(rb"^(?!__\w+__ *[=:])\w", re.MULTILINE)
 _NAMESPACE = re.compile(rb"extend_path|declare_namespace")
 
 _FOREIGN_CALLS = re.compile(rb"^[ \t]*(?:import|from) [\w, ]*\b(?:ctypes|cffi)\b|\.dlopen\(", re.MULTILINE)
@@ -36,8 +44,15 @@ _PROSE = re.compile(rb"""^[ \t]*#[^\n]*|("{3}|'{3}).*?\1""", re.MULTILINE | re.D
 _QUOTED_WORD = re.compile(rb"""['"/](?:lib)?([\w+-]{1,60}(?:\.\d+)*)(?:\.so\b|\.?['"%{])""")
 
 _OWN_IMPORT = re.compile(rb"^(?:from|import) +([\w.]+)(?: +import +\(?\s*(\w+))?", re.MULTILINE)
-_SPLIT_OFF = re.compile(rb"^(?:from|import) (?:tkinter|distutils)\b", re.MULTILINE)
-"""Debian packages them apart from Python."""
+_ANY_IMPORT = re.compile(rb"^[ \t]*(?:from|import) +(\w{1,100})", re.MULTILINE)
+REMOVED_MODULES = frozenset(
+    {
+        *("aifc", "asynchat", "asyncore", "audioop", "binhex", "cgi", "cgitb", "chunk", "crypt", "distutils"),
+        *("formatter", "imghdr", "imp", "lib2to3", "mailcap", "nis", "nntplib", "ossaudiodev", "parser"),
+        *("pipes", "smtpd", "sndhdr", "spwd", "sunau", "symbol", "telnetlib", "uu", "xdrlib"),
+    }
+)
+"""The parts of the standard library that Python 3.10 to 3.13 dropped."""
 _PYTHON_2 = re.compile(rb"""^[ \t]*(?:print ['"]|except [\w.]+, *\w+:)""", re.MULTILINE)
 
 
@@ -47,6 +62,17 @@ class Survey:
     """As they are installed, below site-packages."""
     entry_modules: list[str] = field(default_factory=list)
     """The outermost packages and modules, which users import."""
+    namesake_modules: list[str] = field(default_factory=list)
+    """Those that are named like their entry module, as pyzbar.pyzbar is. That is often where the work is."""
+    public_modules: list[str] = field(default_factory=list)
+    """The outermost first. Tests, private modules and those for other systems are left out."""
+    empty_packages: list[str] = field(default_factory=list)
+    """The entry modules that define nothing."""
+    scripts: dict[str, str] = field(default_factory=dict)
+    """The name of each console script, by its MODULE:FUNCTION. The project's namesake comes first."""
+    imported: set[str] = field(default_factory=set)
+    """The top-level names that any of its modules imports."""
+    looks_for_programs: bool = False
     opening_modules: list[str] = field(default_factory=list)
     """Those that open a library with ctypes or cffi."""
     libraries: list[str] = field(default_factory=list)
@@ -92,19 +118,51 @@ def survey_wheel(wheel: Path) -> Survey:
                 _note_binary(survey, archive, name)
             elif module := _module_name(installed_path(name)):
                 modules[module] = name
-        entries = dict[str, bytes]()
+        entries, namesakes, public = dict[str, bytes](), dict[str, bytes](), dict[str, None]()
         # In this order, a package comes before all that is in it.
         for module in sorted(modules, key=lambda each: (each.count("."), each)):
             with archive.stream(modules[module]) as stream:
                 code = stream.read(MEBIBYTE)
             is_inner = any(module.startswith(f"{entry}.") for entry in entries)
-            if not is_inner and len(entries) < _MAX_MODULES and not _NAMESPACE.search(code):
+            if not is_inner and len(entries) < _MAX_ENTRY_MODULES and not _NAMESPACE.search(code):
                 entries[module] = code
+            survey.imported |= {name.decode() for name in _ANY_IMPORT.findall(code)}
+            package, _, name = module.rpartition(".")
+            if package in entries and name == package.rpartition(".")[2]:
+                namesakes[module] = code
             if not _OTHER_SYSTEMS.search(module):
                 _note_opening(survey, module, code)
-    survey.entry_modules = list(entries)
-    survey.looks_broken = any(_looks_broken(survey, module, code) for module, code in entries.items())
+                survey.looks_for_programs |= b"which(" in code
+                # A folder with no __init__.py in a package holds data, such as templates.
+                is_private = _PRIVATE.search(module) or _FOR_DEVELOPERS.search(module)
+                if not is_private and (package in public or module in entries):
+                    public[module] = None
+        survey.scripts = _scripts(archive)
+    survey.entry_modules, survey.namesake_modules = list(entries), list(namesakes)
+    survey.public_modules = list(public)
+    survey.empty_packages = [x for x, code in entries.items() if not _STATEMENT.search(_PROSE.sub(b"", code))]
+    survey.looks_broken = any(_has_hole(survey, x, code) for x, code in entries.items()) or any(
+        map(_is_for_another_python, (*entries.values(), *namesakes.values()))
+    )
     return survey
+
+
+def _scripts(archive: WheelArchive) -> dict[str, str]:
+    if f"{archive.dist_info}/entry_points.txt" not in archive.files:
+        return {}
+    text = archive.read_dist_info("entry_points.txt", MEBIBYTE).decode(errors="replace")
+    groups = configparser.ConfigParser(delimiters="=", interpolation=None, strict=False)
+    groups.optionxform = str  # type: ignore[assignment,method-assign]
+    with suppress(configparser.Error):
+        groups.read_string(text)
+    scripts: dict[str, str] = {}
+    project = archive.dist_info.partition("-")[0].lower().replace("_", "-")
+    for group in filter(groups.has_section, ("console_scripts", "gui_scripts")):
+        for name, value in sorted(groups.items(group), key=lambda each: each[0].lower() != project):
+            # One that is followed by [extra] is not meant to work without that.
+            if re.fullmatch(r"[\w.]+ *: *[\w.]+", value) and len(scripts) < _MAX_SCRIPTS:
+                scripts.setdefault(value.replace(" ", ""), name)
+    return scripts
 
 
 def library_stem(filename: str) -> str:
@@ -133,7 +191,7 @@ def _note_opening(survey: Survey, module: str, code: bytes) -> None:
         name for name in _named_libraries(code) if library_stem(name) not in ("libc", "libm", "libpthread")
     ]
     if named or opens:
-        survey.opening_modules = [*survey.opening_modules, module][:_MAX_MODULES]
+        survey.opening_modules = [*survey.opening_modules, module][:_MAX_OPENING_MODULES]
         # Such a word proves nothing by itself. Beside a call that opens libraries, it is in a table of them.
         stems = (stem for method, stem in _BY_PREFIX.findall(code) if _LOADING_METHOD.search(method))
         named += (f"{stem.decode()}.so.*" for stem in stems)
@@ -147,10 +205,15 @@ def _named_libraries(code: bytes) -> Iterator[str]:
     yield from (name.decode() for name in _BY_FILENAME.findall(code))
 
 
-def _looks_broken(survey: Survey, module: str, code: bytes) -> bool:
+def _has_hole(survey: Survey, module: str, code: bytes) -> bool:
     imported = set()
     for source, name in _OWN_IMPORT.findall(code):
         path = (source + name if source == b"." else source).decode()
         imported.add(module + path if path.startswith(".") and not path.startswith("..") else path)
-    has_hole = any(map(survey.lacks_own_module, sorted(imported)[:200]))
-    return has_hole or bool(_PYTHON_2.search(code) or _SPLIT_OFF.search(code))
+    return any(map(survey.lacks_own_module, sorted(imported)[:200]))
+
+
+def _is_for_another_python(code: bytes) -> bool:
+    """Or for another distribution: Debian packages tkinter apart from Python."""
+    families = {source.partition(b".")[0].decode() for source, _ in _OWN_IMPORT.findall(code)}
+    return bool(_PYTHON_2.search(code) or families & {"tkinter", *REMOVED_MODULES})

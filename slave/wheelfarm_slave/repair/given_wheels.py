@@ -7,14 +7,13 @@ from wheelfarm_common.diagnosis.logs import verdict_note
 from wheelfarm_common.model.builds import BuildReport, Diagnosis, GivenWheel
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.text import one_line
-from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
+from wheelfarm_common.model.wheel_warnings import WarningCode
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.errors import BuildError, NoWheelError
 from wheelfarm_slave.repair.outcomes import diagnose_error
 from wheelfarm_slave.repair.tries import failure_to_load, lacking_wheels
 from wheelfarm_slave.roots.apt import UnknownPackageError
-from wheelfarm_slave.verify.examination import examine
-from wheelfarm_slave.verify.judging import Judgement
+from wheelfarm_slave.verify.examination import Examination, examine
 
 
 def examine_first(
@@ -28,10 +27,10 @@ def examine_first(
         return _failed(refusal, attempt) if refusal else BuildReport(State.WAITING, needs=error.requirements)
     except (BuildError, UnknownPackageError) as error:
         return _failed(diagnose_error(error), attempt)
-    judgement, foreign = examination.judgement, examination.foreign
-    unloadable = failure_to_load(list(judgement.failures)).diagnosis if judgement.failures else None
-    if not (fault := foreign or unloadable or judgement.diagnosis):
-        return _accepted(wheel, judgement, attempt)
+    verdict, foreign = examination.verdict, examination.foreign
+    unloadable = failure_to_load(list(verdict.failures)).diagnosis if verdict.failures else None
+    if not (fault := foreign or unloadable or verdict.diagnosis):
+        return _accepted(wheel, examination, attempt)
     why_not_built = "There is no sdist to build instead."
     if attempt.order.sdist.filename:
         announce(f"Building the sdist, since {wheel.filename} will not do. {fault.summary}")
@@ -39,20 +38,24 @@ def examine_first(
         if report.diagnosis is None or report.diagnosis.reason.is_retried:
             return report
         why_not_built = f"Building the sdist failed too: {report.diagnosis.summary}"
-    if judgement.starts and not judgement.is_unusable:
+    if verdict.starts and not verdict.is_unusable:
         # The code for another machine may belong to a feature that its user can do without.
-        warning = WheelWarning(WarningCode.FOREIGN_CODE, one_line(f"{fault.summary} {why_not_built}"))
-        return _accepted(wheel, replace(judgement, warnings=(warning, *judgement.warnings)), attempt)
+        verdict = verdict.with_warning(WarningCode.FOREIGN_CODE, f"{fault.summary} {why_not_built}")
+        return _accepted(wheel, replace(examination, verdict=verdict), attempt)
     return _failed(replace(fault, summary=one_line(f"{fault.summary.rstrip('.')}. {why_not_built}")), attempt)
 
 
-def _accepted(wheel: GivenWheel, judgement: Judgement, attempt: Attempt) -> BuildReport:
-    for warning in judgement.warnings:
+def _accepted(wheel: GivenWheel, examination: Examination, attempt: Attempt) -> BuildReport:
+    verdict = examination.verdict
+    for warning in verdict.warnings:
         attempt.log.note(f"warning: {warning}")
-    needs = f", and needs: apt install {' '.join(judgement.runtime_packages)}"
-    attempt.log.note(one_line(f"{wheel.filename} will do{needs if judgement.runtime_packages else ''}"))
+    needs = f", and needs: apt install {' '.join(verdict.runtime_packages)}"
+    attempt.log.note(one_line(f"{wheel.filename} will do{needs if verdict.runtime_packages else ''}"))
     return BuildReport(
-        State.UPSTREAM, warnings=judgement.warnings, runtime_packages=judgement.runtime_packages
+        State.UPSTREAM,
+        warnings=verdict.warnings,
+        runtime_packages=verdict.runtime_packages,
+        inventory=examination.inventory,
     )
 
 

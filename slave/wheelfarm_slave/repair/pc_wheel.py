@@ -10,7 +10,6 @@ from pathlib import PurePosixPath
 from wheelfarm_common.wheels.survey import installed_path
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.downloads import Downloads
-from wheelfarm_slave.building.errors import DownloadError
 from wheelfarm_slave.debian.names import library_name, linker_name
 from wheelfarm_slave.roots.cache import cache_key
 
@@ -72,18 +71,14 @@ def summarise(files: Iterable[str]) -> PcWheel:
 
 
 def fetch_pc_wheel(attempt: Attempt) -> PcWheel | None:
-    """None if there is none, or if its list can't be had: the build does not depend on it."""
+    """None if there is none. Raises DownloadError."""
     wheel, cache = attempt.order.pc_wheel, attempt.roots.cache
     if wheel is None:
         return None
     key = cache_key("binaries of a wheel", wheel.url, wheel.hashes)
     if (listed := cache.recall(key, _REMEMBERED_SECONDS)) is None:
-        try:
-            with closing(Downloads(attempt.order.upstream)) as downloads:
-                names = downloads.zip_names(wheel.url, attempt.slot.workspace)
-        except DownloadError as error:
-            attempt.log.note(f"The wheel will not be compared with upstream's for PCs. {error.cause}")
-            return None
+        with closing(Downloads(attempt.order.upstream)) as downloads:
+            names = downloads.zip_names(wheel.url, attempt.slot.workspace)
         listed = json.dumps([name for name in names if _SHARED_OBJECT.search(name)][:_MAX_BINARIES])
         cache.remember(key, listed)
     return summarise(json.loads(listed))

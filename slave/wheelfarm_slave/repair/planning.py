@@ -6,8 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from wheelfarm_common.diagnosis.findings import Finding
 from wheelfarm_common.diagnosis.rulebook import Lack
 from wheelfarm_common.model.build_options import BuildOptions
+from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.model.text import one_line, without_credentials
+from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_slave.building.attempt import Attempt
+from wheelfarm_slave.building.errors import DownloadError
 from wheelfarm_slave.building.source import Source
 from wheelfarm_slave.debian.contents import FileIndex
 from wheelfarm_slave.debian.names import library_name
@@ -33,7 +37,18 @@ class Plan:
         self._index = FileIndex(attempt.roots)
         self._suppliers = Suppliers(self._index, attempt.order.target.machine.triplet)
         self.old_libraries = OldLibraries(attempt.roots, self._suppliers, attempt.order.project)
-        self._pc_wheel = fetch_pc_wheel(attempt)
+        self.warnings: list[WheelWarning] = []
+        """For any wheel of this attempt: the checks that could not be made."""
+        self._pc_wheel = None
+        try:
+            self._pc_wheel = fetch_pc_wheel(attempt)
+        except DownloadError as error:
+            self._note_unchecked("It was not compared with upstream's wheel for PCs", error)
+
+    def _note_unchecked(self, what: str, error: FarmError) -> None:
+        sentence = one_line(f"{what} ({without_credentials(error.cause)}): build it again later.")
+        self._attempt.log.note(sentence)
+        self.warnings.append(WheelWarning(WarningCode.NOT_CHECKED, sentence))
 
     @functools.cached_property
     def start(self) -> Start:
@@ -51,7 +66,7 @@ class Plan:
         if self._pc_wheel and self._pc_wheel.libraries:
             libraries = loaded_libraries(libraries, self._attempt.roots.build(packages))
             for each in verified:
-                needed = each.judgement.runtime_packages
+                needed = each.verdict.runtime_packages
                 libraries |= opened_libraries(needed, each.linked, self._attempt.roots.runtime(needed))
         made = Contents([x for each in verified for x in each.checked.binaries], libraries, requirements, log)
         return find_gaps(made, self._pc_wheel, self._hints, self._suppliers)
@@ -76,7 +91,7 @@ class Plan:
         try:
             wanted = [*self._declared(), *self._as_in_debian()]
         except ArchiveError as error:
-            self._attempt.log.note(f"The project's libraries were not looked up. {error.cause}")
+            self._note_unchecked("The project's optional libraries were not looked up", error)
             return ()
         return tuple(x for x in dict.fromkeys(wanted) if x not in self._attempt.roots.build().packages)
 

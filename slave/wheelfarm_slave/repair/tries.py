@@ -38,8 +38,7 @@ from wheelfarm_slave.repair.outcomes import (
 from wheelfarm_slave.repair.planning import Plan
 from wheelfarm_slave.roots.apt import UnknownPackageError
 from wheelfarm_slave.sandbox.limits import Exceeded, LimitError
-from wheelfarm_slave.verify.loading import await_dependencies
-from wheelfarm_slave.verify.verification import Verification, verify
+from wheelfarm_slave.verify.verification import Verification, await_dependencies, verify
 from wheelfarm_slave.wheel_edit.newer_libraries import Bundled, bundle_newer_libraries
 
 _MAY_BE_AN_OLD_LIBRARY = (
@@ -192,13 +191,13 @@ class Tries:
             attempt.timings["verify"] = attempt.timings.get("verify", 0) + time.monotonic() - started
 
     def _judge(self, built: Unverified, verified: list[Verification]) -> Outcome:
-        if failures := [one_line(line) for each in verified for line in each.judgement.failures]:
+        if failures := [one_line(line) for each in verified for line in each.verdict.failures]:
             self._attempt.log.note("\n".join(f"cannot load {line}" for line in failures[:10]))
             return failure_to_load(failures)
         wheels = tuple(
             BuiltWheel(
                 each.path,
-                each.judgement.runtime_packages,
+                each.verdict.runtime_packages,
                 each.checked.requires_python,
                 len(each.checked.binaries),
             )
@@ -208,12 +207,12 @@ class Tries:
         gaps = self._plan.gaps(
             verified, self._attempt.debian_packages(built.recipe), built.result.build_requirements, built.log
         )
-        if unusable := next(filter(None, (each.judgement.diagnosis for each in verified)), None):
+        if unusable := next(filter(None, (each.verdict.diagnosis for each in verified)), None):
             # The part that is missing may be an extension that failed quietly.
             self._attempt.log.note(unusable.summary)
             return Outcome(diagnosis=unusable, findings=findings, gaps=gaps)
-        warnings = tuple(warning for each in verified for warning in each.judgement.warnings)
-        warnings = (*gap_warnings(gaps), *warnings)
+        warnings = tuple(warning for each in verified for warning in each.verdict.warnings)
+        warnings = (*gap_warnings(gaps), *warnings, *self._plan.warnings)
         if findings:
             self._attempt.log.note("The build passed, but left out an extension that did not compile.")
             diagnosis = explain(findings)

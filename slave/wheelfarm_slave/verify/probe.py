@@ -1,23 +1,29 @@
-"""Runs inside the sandbox, under the target's Python: loads a wheel's parts and says how each fared.
+"""Runs inside the sandbox, on the target's Python from 3.9 on: takes steps, and says what it saw.
 
-Arguments: a marker, the wheel's folder, a file of steps, and switches. A step is `link:PATH`, `program:PATH`,
-`extension:MODULE` or `import:MODULE`. Each prints a line as it starts and one as it ends, so that a step that
-kills the interpreter is known. The switch `watch` reports the libraries that ctypes misses, with the file
-that asked for each, and `stand-ins` lets an import go on past a dependency that is not installed.
-The probe's own imports are few, since under emulation each one counts.
+Arguments: a marker, the wheel's folder, a plan, and the seconds left for exploring. Each line of the plan is
+a step of observations.py, or `stand-in MODULE` for a dependency that is not installed. A step prints a line
+as it starts, so that one that kills the interpreter is known. The probe's own imports are few, since under
+emulation each one counts.
 """
 
 from __future__ import annotations
 
 import os
 import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from types import TracebackType
+    from typing import Any
 
 _signal = __import__("_signal")  # `signal` would bring `enum` along.
+_SECONDS = {"link": 120, "program": 120, "extension": 120, "import": 90, "script": 90, "explore": 45}
+_SECONDS["start"] = 20
 _LOADER_COMPLAINTS = ("undefined symbol", "not found")
-_EXCUSED_SYSTEM_ERRORS = ("unreported exception", "without raising", "without setting")
-_SECONDS = {"link": 120, "program": 120, "extension": 120, "import": 30}
 _GO_BETWEENS = ("__main__", "ctypes", "cffi")
-_MAX_STAND_INS = 20
+_MAX_CAUSES = 10
 
 
 class StandIn(type(sys)):  # type: ignore[misc]
@@ -30,7 +36,7 @@ class StandIn(type(sys)):  # type: ignore[misc]
 
     def __call__(self, *arguments: object, **_: object) -> object:
         if self.__name__ == "dlopen" and arguments and isinstance(name := arguments[0], str):
-            found = name if ".so" in name else sys.modules["ctypes.util"].find_library(name)
+            found = name if ".so" in name else __import__("ctypes.util").util.find_library(name)
             __import__("_ctypes").dlopen(found or name, os.RTLD_LAZY)
         return StandIn("result")
 
@@ -38,19 +44,44 @@ class StandIn(type(sys)):  # type: ignore[misc]
         return (type("Base", (), {}),)
 
 
+class StandInFinder:
+    """Lets an import go on past the dependencies that are not installed."""
+
+    def __init__(self, modules: list[str]) -> None:
+        self.modules = modules
+        self.is_used = False
+
+    def find_spec(self, name: str, *_: object) -> object:
+        if name.partition(".")[0] not in self.modules:
+            return None
+        return sys.modules["_frozen_importlib"].ModuleSpec(name, self, is_package=True)
+
+    def create_module(self, spec: Any) -> StandIn:
+        self.is_used = True
+        return StandIn(spec.name)
+
+    def exec_module(self, _: object) -> None:
+        pass
+
+
 class Probe:
-    def __init__(self, marker: str, folder: str, has_stand_ins: bool) -> None:
+    def __init__(self, marker: str, folder: str, stand_ins: StandInFinder) -> None:
         self.marker = marker
         self.folder = folder
-        self.has_stand_ins = has_stand_ins
+        self.stand_ins = stand_ins
         self.output = os.dup(1)
         self.started_extensions: list[str] = []
+        self.failed_modules: list[str] = []
 
-    def say(self, step: str, result: str, detail: str = "") -> None:
-        if seconds := _SECONDS.get(step.partition(":")[0]):
-            _signal.alarm(seconds)
-        line = "\t".join([self.marker, step, result, " ".join(detail[:1000].split())])
+    def say(self, event: str, **fields: object) -> None:
+        words = [f"{key}={' '.join(str(value)[:1000].split())}" for key, value in fields.items() if value]
+        line = "\t".join([self.marker, event, *words]).replace(f"{self.folder}/", "")
         os.write(self.output, f"\n{line}\n".encode(errors="replace"))
+
+    def start(self, kind: str, subject: str) -> None:
+        _signal.signal(_signal.SIGALRM, _signal.SIG_DFL)  # An earlier import may have set a handler.
+        _signal.alarm(_SECONDS[kind])
+        self.say("step", kind=kind, subject=subject)
 
     def link(self, paths: list[str]) -> None:
         """One library may rely on another's being loaded first, so go round until no more succeed."""
@@ -58,12 +89,12 @@ class Probe:
         while paths:
             failed = []
             for path in paths:
-                self.say(f"link:{path}", "started")
+                self.start("link", path)
                 try:
                     dlopen(f"{self.folder}/{path}", os.RTLD_NOW | os.RTLD_GLOBAL)
-                    self.say(f"link:{path}", "loaded")
+                    self.say("loaded")
                 except OSError as error:
-                    self.say(f"link:{path}", "broken", str(error))
+                    self.say("raised", message=error)
                     failed.append(path)
             paths = failed if failed != paths else []
 
@@ -71,129 +102,185 @@ class Probe:
         """Have the loader resolve a program's libraries and symbols, without running the program."""
         import subprocess
 
-        self.say(f"program:{path}", "started")
-        variables = dict.fromkeys(("LD_TRACE_LOADED_OBJECTS", "LD_BIND_NOW", "LD_WARN"), "1")
+        self.start("program", path)
+        variables = os.environ | dict.fromkeys(("LD_TRACE_LOADED_OBJECTS", "LD_BIND_NOW", "LD_WARN"), "1")
         try:
-            traced = subprocess.run(
-                [f"{self.folder}/{path}"], env=os.environ | variables, capture_output=True
-            )
+            traced = subprocess.run([f"{self.folder}/{path}"], env=variables, capture_output=True)
             lines = (traced.stdout + traced.stderr).decode(errors="replace").splitlines()
             complaints = [line for line in lines if any(words in line for words in _LOADER_COMPLAINTS)]
         except OSError as error:
             complaints = [str(error)]
-        detail = "".join(complaints[:1]).replace(" => not found", ": cannot open shared object file")
-        self.say(f"program:{path}", "broken" if complaints else "loaded", detail)
+        message = "".join(complaints[:1]).replace(" => not found", ": cannot open shared object file")
+        self.say("raised" if complaints else "loaded", message=message)
 
-    def watch_ctypes(self) -> None:
-        """The loader's debugging output shows neither what ldconfig was asked, nor who asked."""
-        import ctypes.util
+    def load(self, kind: str, subject: str) -> None:
+        module, _, function = subject.partition(":")
+        self.start(kind, subject)
+        if module.startswith(tuple(f"{package}." for package in self.failed_modules)):
+            self.say("inside-failure")
+            return
+        try:
+            __import__(module)
+            found: Any = sys.modules.get(module)
+            for name in filter(None, function.split(".")):
+                found = getattr(found, name)
+            if kind == "start":
+                show_help(found)
+        except BaseException as error:
+            if kind == "extension" and self.is_imported_another_way(module, error):
+                self.say("loaded")
+                return
+            if not function:
+                self.failed_modules.append(module)
+            self.say("raised", beside_stand_ins=self.stand_ins.is_used, **describe(error))
+        else:
+            self.say("loaded")
 
-        def find_library(name: str, find: object = ctypes.util.find_library) -> str | None:
-            found: str | None = find(name)  # type: ignore[operator]
-            if not found:
-                self.say_missed(f"lib{name}.so.*")
-            return found
-
-        def dlopen(name: object, *mode: int, load: object = vars(ctypes)["_dlopen"]) -> object:
-            try:
-                return load(name, *mode)  # type: ignore[operator]
-            except OSError:
-                self.say_missed(str(name))
-                raise
-
-        ctypes.util.find_library = find_library
-        vars(ctypes)["_dlopen"] = dlopen
-
-    def say_missed(self, library: str) -> None:
-        frame = sys._getframe()
-        while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _GO_BETWEENS:
-            frame = frame.f_back
-        self.say("library", library, frame.f_code.co_filename.removeprefix(f"{self.folder}/"))
+    def is_imported_another_way(self, extension: str, error: BaseException) -> bool:
+        """Its package may load it under another name, or enter an import cycle with it at another module."""
+        stem = f"{self.folder}/{extension.replace('.', '/')}."
+        is_in_cycle = f"partially initialized module '{extension}'" in words_of(error)
+        return is_in_cycle or any(path.startswith(stem) for path in self.started_extensions)
 
     def watch_extensions(self) -> None:
         loader = sys.modules["_frozen_importlib_external"].ExtensionFileLoader
 
-        def watched(instance: object, module: object, start: object = loader.exec_module) -> None:
-            start(instance, module)  # type: ignore[operator]
-            self.started_extensions.append(vars(instance)["path"])
+        def watched(instance: Any, module: object, start: Any = loader.exec_module) -> None:
+            start(instance, module)
+            self.started_extensions.append(instance.path)
 
         loader.exec_module = watched
 
-    def is_imported_another_way(self, extension: str, detail: str) -> bool:
-        """Its package may load it under another name, or enter an import cycle with it at another module."""
-        stem = f"{self.folder}/{extension.replace('.', '/')}."
-        is_in_cycle = f"partially initialized module '{extension}'" in detail
-        return is_in_cycle or any(path.startswith(stem) for path in self.started_extensions)
+    def watch_searches(self) -> None:
+        """The loader's debugging output shows neither what ldconfig or PATH was asked, nor who asked."""
+        import ctypes.util
+        import shutil
 
-    def import_module(self, kind: str, name: str) -> None:
-        self.say(f"{kind}:{name}", "started")
-        for _ in range(_MAX_STAND_INS):
+        def find_library(name: str, find: Any = ctypes.util.find_library) -> Any:
+            if not (found := find(name)):
+                self.say("library", name=f"lib{name}.so.*", asker=asking_file())
+            return found
+
+        load = vars(ctypes)["_dlopen"]
+
+        def dlopen(name: object, *mode: int) -> object:
             try:
-                __import__(name)
-                result, detail = "loaded", ""
-            except BaseException as error:
-                result, detail = self.judge(error)
-            is_foreign = result == "lacks" and detail.partition(".")[0] != name.partition(".")[0]
-            if not (is_foreign and self.has_stand_ins and kind == "import") or detail in sys.modules:
-                break
-            sys.modules[detail] = StandIn(detail)
-            sys.modules[detail].__path__ = []
-        if kind == "extension" and result == "objects" and self.is_imported_another_way(name, detail):
-            result, detail = "loaded", ""
-        self.say(f"{kind}:{name}", result, detail)
+                return load(name, *mode)
+            except OSError:
+                self.say("library", name=name, asker=asking_file())
+                raise
 
-    def judge(self, error: BaseException) -> tuple[str, str]:
-        detail = f"{type(error).__name__}: {error}"
-        if isinstance(error, ModuleNotFoundError):
-            return "lacks", error.name or str(error)
-        if isinstance(error, ImportError) and (submodule := missing_submodule(error)):
-            return "lacks", submodule
-        # The loader names the file and not the module that was imported from, unlike a failed `from` import.
-        is_loaders = isinstance(error, ImportError) and (
-            "export function" in str(error)
-            or ((error.path or "").endswith(".so") and "cannot import" not in detail)
-        )
-        is_misbuilt = isinstance(error, SystemError) and not any(
-            each in detail for each in _EXCUSED_SYSTEM_ERRORS
-        )
-        is_outdated = isinstance(error, SyntaxError) or (
-            isinstance(error, ImportError) and is_from_standard_library(error)
-        )
-        if is_loaders or is_misbuilt or is_outdated:
-            return "broken", detail
-        cause = error.__cause__ or error.__context__
-        if cause and (verdict := self.judge(cause))[0] == "lacks":
-            return verdict
-        return "objects", detail
+        def which(cmd: str, *arguments: object, find: Any = shutil.which, **options: object) -> Any:
+            if not (found := find(cmd, *arguments, **options)):
+                self.say("program", name=cmd)
+            return found
+
+        ctypes.util.find_library = find_library
+        vars(ctypes)["_dlopen"] = dlopen
+        vars(shutil)["which"] = which
 
 
-def is_from_standard_library(error: ImportError) -> bool:
-    """Python 3.9 has no list of its own modules."""
-    library = os.__file__.rpartition("/")[0]
-    places = (f"{library}/{error.name}.py", f"{library}/{error.name}/", f"{library}/lib-dynload/")
-    return error.name in sys.builtin_module_names or (error.path or "").startswith(places)
+def show_help(script: Any) -> None:
+    sys.argv[1:] = ["--help"]
+    try:
+        script()
+    except SystemExit as ending:
+        if ending.code:
+            raise
 
 
-def missing_submodule(error: ImportError) -> str | None:
-    """Where a package's __init__.py says `from . import name` in vain, Python suspects a circular import."""
-    trace = error.__traceback__
-    while trace and trace.tb_next:
+def asking_file() -> str:
+    frame = sys._getframe()
+    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _GO_BETWEENS:
+        frame = frame.f_back
+    return frame.f_code.co_filename
+
+
+def describe(error: BaseException) -> dict[str, object]:
+    """The fields of an Observation."""
+    trace = innermost(error)
+    fields: dict[str, object] = {
+        "exception": ",".join(each.__name__ for each in type(error).__mro__),
+        "message": words_of(error),
+        "culprit": trace and trace.tb_frame.f_code.co_filename,
+        "is_deliberate": trace and is_at_raise(trace),
+    }
+    if isinstance(error, SyntaxError):
+        fields["culprit"] = error.filename
+    elif isinstance(error, ImportError) and "cannot import name" in str(error):
+        fields["lacking_from"] = error.name
+    elif isinstance(error, ImportError) and is_from_loader(error):
+        return {**fields, "is_from_loader": True, "culprit": error.path}
+    # Code often catches the telling exception, and raises one in its own words.
+    fields["missing_module"] = next(filter(None, map(missing_module, causes(error))), "")
+    fields["resource"] = next(filter(None, map(refused_resource, causes(error))), "")
+    return fields
+
+
+def words_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return ""
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(_MAX_CAUSES):
+        if error is not None:
+            yield error
+            error = error.__cause__ or error.__context__
+
+
+def innermost(error: BaseException) -> TracebackType | None:
+    """The deepest call that is neither the probe's nor the import system's."""
+    trace, found = error.__traceback__, None
+    while trace:
+        name = trace.tb_frame.f_code.co_filename
+        if name != __file__ and not name.startswith("<frozen importlib"):
+            found = trace
         trace = trace.tb_next
-    is_in_package = trace and trace.tb_frame.f_code.co_filename == error.path
-    if is_in_package and "partially initialized" in str(error) and str(error.path).endswith("/__init__.py"):
-        return ".".join([str(error.name), str(error).split("'")[1]])
-    return None
+    return found
 
 
-def main(marker: str, folder: str, plan: str, *switches: str) -> None:
-    probe = Probe(marker, folder, "stand-ins" in switches)
+def is_at_raise(trace: TracebackType) -> bool:
+    instruction = trace.tb_frame.f_code.co_code[trace.tb_lasti :][:1]
+    return instruction == bytes([__import__("opcode").opmap["RAISE_VARARGS"]])
+
+
+def is_from_loader(error: ImportError) -> bool:
+    return (error.path or "").endswith(".so") or "export function" in str(error)
+
+
+def missing_module(error: BaseException) -> str:
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        return error.name
+    # Where a package's __init__.py says `from . import name` in vain, Python suspects a circular import.
+    if isinstance(error, ImportError) and "partially initialized" in str(error):
+        trace = innermost(error)
+        if trace and trace.tb_frame.f_code.co_filename == error.path and error.path.endswith("/__init__.py"):
+            return ".".join([str(error.name), str(error).split("'")[1]])
+    return ""
+
+
+def refused_resource(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.errno:
+        return error.filename if isinstance(error.filename, str) else "?"
+    trace = innermost(error)
+    if isinstance(error, KeyError) and trace and trace.tb_frame.f_locals.get("self") is os.environ:
+        return f"${error.args[0]}"
+    return ""
+
+
+def main(marker: str, folder: str, plan: str, seconds: str) -> None:
+    deadline = time.monotonic() + float(seconds)
     os.environ.pop("LD_DEBUG", None)
-    subjects: dict[str, list[str]] = {kind: [] for kind in _SECONDS}
+    del sys.argv[1:]
+    subjects: dict[str, list[str]] = {kind: [] for kind in (*_SECONDS, "stand-in", "watch")}
     with open(plan, encoding="utf-8") as file:  # noqa: PTH123
-        steps = file.read().split("\n")
-    for step in steps:
-        kind, _, subject = step.partition(":")
-        subjects[kind].append(subject)
+        for line in file:
+            kind, _, subject = line.rstrip("\n").partition(" ")
+            subjects[kind].append(subject)
+    probe = Probe(marker, folder, StandInFinder(subjects["stand-in"]))
     # Linking happens in a child, so that the imports start from a clean interpreter.
     if not (child := os.fork()):
         probe.link(subjects["link"])
@@ -202,13 +289,20 @@ def main(marker: str, folder: str, plan: str, *switches: str) -> None:
         os._exit(status if status > 0 else 128 - status)
     for path in subjects["program"]:
         probe.trace(path)
-    del sys.argv[1:]
     probe.watch_extensions()
-    if switches:
-        probe.watch_ctypes()
-    for kind in ("extension", "import"):
-        for name in subjects[kind]:
-            probe.import_module(kind, name)
+    if subjects["watch"]:
+        probe.watch_searches()
+    for subject in subjects["extension"]:
+        probe.load("extension", subject)
+    # Not before, so that a stand-in is never the reason for an extension's crash.
+    sys.meta_path.append(probe.stand_ins)  # type: ignore[arg-type]
+    for kind in ("import", "script", "explore", "start"):
+        for subject in subjects[kind]:
+            if kind == "explore" and time.monotonic() > deadline:
+                probe.start(kind, subject)
+                probe.say("not-reached")
+            else:
+                probe.load(kind, subject)
     os._exit(0)
 
 

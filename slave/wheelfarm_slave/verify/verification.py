@@ -2,18 +2,23 @@
 
 import tempfile
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
+from email.parser import BytesHeaderParser
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from wheelfarm_common.model.text import one_line
-from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
-from wheelfarm_common.wheels.checks import CheckedWheel
-from wheelfarm_common.wheels.survey import survey_wheel
+from wheelfarm_common.model.wheel_warnings import WarningCode
+from wheelfarm_common.wheels.checks import CheckedWheel, is_helper_program
 from wheelfarm_slave.building.attempt import Attempt
+from wheelfarm_slave.building.errors import InvalidBuildSystemError, UnsatisfiableError, UrlRequirementError
 from wheelfarm_slave.building.resolution import BuildRequirements
 from wheelfarm_slave.debian.relations import brought_by_python
-from wheelfarm_slave.verify.judging import Judgement, judge
-from wheelfarm_slave.verify.loading import Device
+from wheelfarm_slave.verify.installation import Installation
+from wheelfarm_slave.verify.judging import UnpackedWheel, judge
+from wheelfarm_slave.verify.verdict import Verdict
 from wheelfarm_slave.wheel_edit.binaries import (
     library_owners,
     opened_packages,
@@ -33,7 +38,7 @@ class Verification:
     path: Path
     """The wheel to deliver, which may have been rewritten under another name."""
     checked: CheckedWheel
-    judgement: Judgement
+    verdict: Verdict
     has_int_lengths: bool = False
     linked: tuple[str, ...] = ()
     """The libraries from outside the wheel that its binaries were linked with, before any bundling."""
@@ -48,57 +53,60 @@ def verify(
 
     Raises InvalidWheelError, LimitError, and BuildError if a recipe's check can't have its dependencies.
     """
-    order = attempt.order
-    wheel, checked = check_and_tag(wheel, order, attempt.log.note)
+    order, note = attempt.order, attempt.log.note
+    wheel, checked = check_and_tag(wheel, order, note)
     if not checked.has_files and not order.recipe.check:
-        warning = WheelWarning(
-            WarningCode.EMPTY_WHEEL, "The wheel holds no files, and only brings its dependencies."
-        )
-        return Verification(wheel, checked, Judgement(order.recipe.runtime_packages, (warning,)))
+        sentence = "The wheel holds no files, so check that its dependencies are what you want."
+        verdict = Verdict(order.recipe.runtime_packages).with_warning(WarningCode.EMPTY_WHEEL, sentence)
+        return Verification(wheel, checked, verdict)
     with tempfile.TemporaryDirectory(dir=attempt.slot.workspace) as scratch:
-        device = Device(attempt, Path(scratch), checked.dependencies)
+        roots = attempt.roots
+        device = Installation(order.project, checked.dependencies, roots, attempt.environment, Path(scratch))
         unpack(wheel, device.folder, limit_mb=order.limits.disk_mb)
         binaries, bundle, owners = read_binaries(device.folder, checked.binaries), Bundle(), {}
         outside, opened = tuple(sorted(outside_libraries(binaries))), set[str]()
         if binaries:
-            root = attempt.roots.build(debian_packages)
+            root = roots.build(debian_packages)
             if order.recipe.bundle_libraries:
-                bundle = bundle_libraries(binaries, device.folder, root, attempt.roots)
+                bundle = bundle_libraries(binaries, device.folder, root, roots)
             if bundle.packages:
-                attempt.log.note(f"bundling the libraries of: {' '.join(bundle.packages)}")
-            if edited := relink(wheel, device.folder, binaries, bundle, attempt.roots, attempt.limits()):
-                attempt.log.note(one_line(f"set the run path of: {' '.join(map(str, edited))}"))
+                note(f"bundling the libraries of: {' '.join(bundle.packages)}")
+            if edited := relink(wheel, device.folder, binaries, bundle, roots, attempt.limits()):
+                note(one_line(f"set the run path of: {' '.join(map(str, edited))}"))
                 checked = check_release(wheel, order)
                 binaries = read_binaries(device.folder, checked.binaries)
             owners, opened = library_owners(binaries, root), opened_packages(binaries, root)
-        linked = {*filter(None, owners.values()), *opened} - brought_by_python(attempt.roots.runtime())
+        linked = {*filter(None, owners.values()), *opened} - brought_by_python(roots.runtime())
         unowned = {library for library, owner in owners.items() if owner is None}
         borrowed = _borrowed(unowned, attempt, requirements) if unowned and checked.dependencies else set()
-        judgement = judge(
-            device, survey_wheel(wheel), binaries, [*linked, *bundle.data_packages], borrowed, attempt
-        )
+        packages = [*linked, *bundle.data_packages]
+        verdict = judge(UnpackedWheel(wheel, device, binaries, packages, borrowed, is_ours=True), attempt)
     if order.recipe.bundle_libraries:
-        judgement = judgement.without_packages(ON_EVERY_DEVICE)
-    int_lengths = [each.module for each in binaries if each.has_int_lengths]
-    int_lengths = int_lengths if order.target.python_minor in _REFUSE_INT_LENGTHS else []
+        verdict = verdict.without_packages(ON_EVERY_DEVICE)
     if checked.adaptive_binaries:
-        name = checked.adaptive_binaries[0]
-        attempt.log.note(one_line(f"{name} has code for newer processors too, and chooses at run time"))
-    warnings = [
-        WheelWarning(
-            WarningCode.INT_LENGTHS,
-            f"{x} was built without PY_SSIZE_T_CLEAN, so some calls may raise SystemError.",
+        note(
+            one_line(
+                f"{checked.adaptive_binaries[0]} has code for newer processors too, and chooses at run time"
+            )
         )
-        for x in int_lengths
-    ]
-    return Verification(
-        wheel,
-        checked,
-        replace(judgement, warnings=(*judgement.warnings, *warnings[:1])),
-        bool(int_lengths),
-        outside,
-        tuple(f"{name}={version}" for name, version in sorted(bundle.packages.items())),
-    )
+    if checked.foreign_helpers and not any(map(is_helper_program, checked.binaries)):
+        sentence = f"{checked.foreign_helpers[0]} is a program for another board: do without what runs it."
+        verdict = verdict.with_warning(WarningCode.FOREIGN_CODE, sentence)
+    int_lengths = [each.module for each in binaries if each.has_int_lengths]
+    if has_int_lengths := bool(int_lengths) and order.target.python_minor in _REFUSE_INT_LENGTHS:
+        sentence = f"{int_lengths[0]} was built without PY_SSIZE_T_CLEAN, so calls may raise SystemError"
+        verdict = verdict.with_warning(WarningCode.INT_LENGTHS, f"{sentence}: use a newer release.")
+    bundled = tuple(f"{name}={version}" for name, version in sorted(bundle.packages.items()))
+    return Verification(wheel, checked, verdict, has_int_lengths, outside, bundled)
+
+
+def await_dependencies(attempt: Attempt) -> None:
+    """Raise NoWheelError now for what a recipe's check will lack, so that no long build is done twice."""
+    headers = BytesHeaderParser().parsebytes(attempt.sdist().read("PKG-INFO") or b"")
+    listed, own = headers.get_all("Requires-Dist", []), canonicalize_name(attempt.order.project)
+    # The sdist's list is only a forecast. The wheel's own has the last word.
+    with suppress(UnsatisfiableError, UrlRequirementError, InvalidBuildSystemError):
+        attempt.environment(BuildRequirements(tuple(map(str, listed)), provided=(own,)))
 
 
 def _borrowed(libraries: Collection[str], attempt: Attempt, requirements: Sequence[str]) -> set[str]:

@@ -22,7 +22,9 @@ def checked(builder, report, target):
     )
 
 
-@pytest.mark.parametrize("project", ["base", "ctypes-library", "import-cycle", "renamed-extension"])
+@pytest.mark.parametrize(
+    "project", ["base", "ctypes-library", "import-cycle", "renamed-extension", "objects-to-hardware"]
+)
 def test_a_sound_wheel_is_delivered_with_nothing_to_add(builder, project):
     report = builder(project)
     (wheel,) = report.wheels
@@ -71,13 +73,12 @@ def test_a_library_inside_a_dependency_is_not_held_against_the_wheel(private_bui
     files = {"tool/__init__.py": "", "tool/libanswer.so": library}
     private_builder.upstream.add(make_wheel(tmp_path, "tool", files=files))
     report = private_builder("borrowed-library")
-    assert report.warnings == ("What links with libanswer.so, from a dependency, was not loaded.",)
+    assert ["links with libanswer.so from a dependency" in each for each in report.warnings] == [True]
 
 
 @pytest.mark.parametrize(
     ("project", "warning"),
     [
-        ("objects-to-hardware", "RuntimeError: This is not a Raspberry Pi"),
         ("int-lengths", "without PY_SSIZE_T_CLEAN"),
         ("exits", "exit status 1"),
         ("lacks-dependency", "needs the Python module companion"),

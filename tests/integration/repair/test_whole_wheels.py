@@ -52,9 +52,9 @@ def test_a_library_that_the_wheel_opens_by_name_is_no_gap(builder, tmp_path):
     assert report.repairs == ()
 
 
-def test_a_pc_wheel_that_cannot_be_had_does_not_stop_the_build(builder):
+def test_a_pc_wheel_that_cannot_be_had_is_a_warning(builder):
     report = builder("optional-library", pc_wheel=Sdist("a.whl", f"{builder.upstream.origin}/files/a.whl"))
-    assert report.wheels and "will not be compared" in builder.slot.log.read_text()
+    assert report.wheels and report.warning_codes == ("not-checked",)
 
 
 @pytest.mark.emulated

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.prebuilt import EXTENSION, NATIVE_TAG
 from tests.support.slots import NATIVE
-from wheelfarm_slave.verify.judging import Judgement
+from wheelfarm_slave.verify.verdict import Verdict
 
 SOURCES = {"fast.c": EXTENSION, "answer.c": "long answer(void) { return 42; }"}
 WITH_YAML = {
@@ -33,7 +33,7 @@ def test_a_binary_in_a_wheel_for_any_platform_brings_the_platforms_tag(prebuilt)
 def test_an_extension_finds_a_library_inside_its_wheel(prebuilt, library, linking):
     script = f"mkdir -p gadget/lib; $CC answer.c -o {library}; $CC fast.c {linking} -o gadget/fast.so"
     files = prebuilt.compile(script, SOURCES)
-    assert prebuilt.judge(files, tag=NATIVE_TAG, check="import gadget.fast") == Judgement()
+    assert prebuilt.judge(files, tag=NATIVE_TAG, check="import gadget.fast") == Verdict()
 
 
 def test_a_wheel_that_finds_its_library_is_left_as_it_is(prebuilt):
@@ -46,9 +46,9 @@ def test_a_wheel_that_finds_its_library_is_left_as_it_is(prebuilt):
 def test_a_bundled_library_needs_no_package_and_brings_its_licence(prebuilt):
     files = prebuilt.compile("$CC fast.c answer.c -lyaml -o fast.so", WITH_YAML, ["libyaml-dev"])
     options = {"tag": NATIVE_TAG, "packages": ["libyaml-dev"], "check": "import fast"}
-    assert prebuilt.judge(files, **options) == Judgement(("libyaml-0-2",))
+    assert prebuilt.judge(files, **options) == Verdict(("libyaml-0-2",))
     first, second = (prebuilt.verify(files, bundle_libraries=True, **options) for _ in range(2))
-    assert first.judgement == Judgement()
+    assert first.verdict == Verdict()
     assert [each.partition("=")[0] for each in first.bundled] == ["libyaml-0-2"]
     assert first.path.read_bytes() == second.path.read_bytes()
     with zipfile.ZipFile(first.path) as wheel:

@@ -96,6 +96,9 @@ def test_a_wheel_that_only_brings_dependencies_is_not_empty(tmp_path):
         ({"compression": zipfile.ZIP_BZIP2}, "other than deflate"),
         ({"files": {"a.so": make_elf("x86_64")}}, "64-bit x86_64"),
         ({"files": {"data": make_elf("aarch64")}, "tag": NATIVE_TAG}, "64-bit aarch64"),
+        ({"files": {"a/helper": make_elf("x86_64")}}, "64-bit x86_64"),
+        ({"files": {"sample-1.0.data/scripts/a": make_elf("aarch64")}}, "64-bit aarch64"),
+        ({"files": {"a/b.so.1": make_elf("aarch64"), "a/helper": make_elf()}}, "64-bit aarch64"),
         ({"files": {"a.so": make_elf(flags=0x05000200)}}, "soft-float"),
         ({"files": {"a.so": make_elf(flags=0x04000000)}}, "old ARM ABI"),
         ({"files": {"a.so": make_elf(attributes={6: 14})}}, "ARMv8"),
@@ -228,3 +231,9 @@ def test_a_mutated_member_raises_only_the_wheel_error(tmp_path, member):
         except InvalidWheelError:
             refused += 1
     assert refused > 50
+
+
+def test_a_helper_program_for_another_board_stays_in_the_wheel(tmp_path):
+    files = {"a/pulse": make_elf(), "a/pulse64": make_elf("aarch64"), "a/pc/pulse": make_elf("x86_64")}
+    checked = check(make_wheel(tmp_path, tag=NATIVE_TAG, files=files))
+    assert (checked.binaries, checked.foreign_helpers) == (("a/pulse",), ("a/pulse64", "a/pc/pulse"))

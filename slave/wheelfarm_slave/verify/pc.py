@@ -1,0 +1,68 @@
+"""Taking on a PC's root the steps that were taken on a device's."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from wheelfarm_common.model.builds import BuildOrder, GivenWheel
+from wheelfarm_common.model.targets import Target
+from wheelfarm_common.wheels.survey import survey_wheel
+from wheelfarm_slave.building.attempt import Attempt
+from wheelfarm_slave.building.installation import read_metadata
+from wheelfarm_slave.building.slot import Slot
+from wheelfarm_slave.roots.target_roots import Roots
+from wheelfarm_slave.verify.facts import Evidence
+from wheelfarm_slave.verify.installation import Installation
+from wheelfarm_slave.verify.observations import Step
+from wheelfarm_slave.verify.observe import Observer
+from wheelfarm_slave.wheel_edit.binaries import unpack
+
+PC = "x86_64"
+
+
+def pc_target(roots: Roots) -> Target | None:
+    """The target's release and Python on x86_64. None if this slave can't run that."""
+    if roots.target.architecture == PC:
+        return roots.target
+    twin = roots.twin.target if roots.twin else None
+    if twin and twin.architecture == PC and twin.python_minor == roots.target.python_minor:
+        return twin
+    return None
+
+
+def upstreams_wheel(order: BuildOrder, pc: Target) -> GivenWheel | None:
+    """Upstream's compiled wheel of the release, if that PC would install it."""
+    wheel = order.pc_wheel
+    try:
+        if wheel and pc.rank(parse_wheel_filename(wheel.filename)[3]) is not None:
+            return GivenWheel(wheel.filename, wheel.url, wheel.hashes)
+    except InvalidWheelFilename:
+        pass
+    return None
+
+
+def pc_attempt(order: BuildOrder, slot: Slot, pc: Target, workspace: Path) -> Attempt:
+    """The same order for the PC, with no log of its own."""
+    workspace.mkdir()
+    return Attempt(replace(order, target=pc), replace(slot, workspace=workspace, log=Path(os.devnull)))
+
+
+def ask_pc(
+    wheel: Path | GivenWheel, steps: Sequence[Step], packages: Sequence[str], attempt: Attempt, *, as_pi: bool
+) -> Evidence:
+    """`attempt` is a `pc_attempt`, and `packages` are those that the device had."""
+    scratch, roots = attempt.slot.workspace, attempt.roots
+    path = wheel if isinstance(wheel, Path) else attempt.fetch_wheel(wheel, scratch)
+    installed = Installation(
+        attempt.order.project, read_metadata(path).requires, roots, attempt.environment, scratch
+    )
+    unpack(path, installed.folder, limit_mb=attempt.order.limits.disk_mb)
+    installed.install_dependencies()
+    observer = Observer(installed.site, attempt.limits, scratch, as_pi=as_pi, watches=False)
+    root = installed.root([name for name in packages if roots.has_package(name)])
+    return Evidence(
+        installed.project, survey_wheel(path), observer.observe(root, steps), installed.dependencies
+    )
