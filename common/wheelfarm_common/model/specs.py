@@ -36,15 +36,6 @@ class Spec:
         return f"{self.name}{self.specifier}"
 
 
-def is_index_heading(text: str, project: str) -> bool:
-    """Whether an HTML page's heading is what indexes and folder listings write above a project's files.
-
-    It tells a project without files from a login page, which also lists none.
-    """
-    subjects = re.findall(r"(?:links for|index of|directory listing for)\s+(\S+)", text, re.IGNORECASE)
-    return any(canonicalize_name(each.strip("/").rpartition("/")[2]) == project for each in subjects)
-
-
 # Spellings that installers took before PEP 440 was enforced, and that published wheels still have.
 _LEGACY_SPELLINGS = [
     (re.compile(pattern), replacement)

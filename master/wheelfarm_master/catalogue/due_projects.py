@@ -35,13 +35,14 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import insert
 
+from wheelfarm_common.index_pages.readers import OversizedError
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_master.db.batches import among, json_rows
 from wheelfarm_master.db.locks import Lock
 from wheelfarm_master.db.notifications import detached
 from wheelfarm_master.db.state import read_state, write_state
 from wheelfarm_master.db.tables import due_projects, jobs, projects, releases, wheels
-from wheelfarm_master.upstream.client import Answer, Client, OversizedError, UpstreamError
+from wheelfarm_master.upstream.client import Answer, Client, UpstreamError
 from wheelfarm_master.upstream.fetching import MAX_PROJECTS, html_entries, json_entries
 
 

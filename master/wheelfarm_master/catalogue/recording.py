@@ -9,6 +9,8 @@ from typing import Any
 from packaging.version import Version
 from sqlalchemy import Connection, Row, bindparam, case, func, select, update
 
+from wheelfarm_common.index_pages.listing import ListedRelease, Listing
+from wheelfarm_common.index_pages.project_page import Page
 from wheelfarm_master.catalogue.listings import packed_listings, unpack, write_listings
 from wheelfarm_master.catalogue.private_names import settle_private_name
 from wheelfarm_master.catalogue.releases import (
@@ -24,8 +26,6 @@ from wheelfarm_master.db.batches import among, array_like, json_rows
 from wheelfarm_master.db.notifications import Channel
 from wheelfarm_master.db.tables import projects
 from wheelfarm_master.upstream.fetching import Fetched
-from wheelfarm_master.upstream.listing import ListedRelease, Listing
-from wheelfarm_master.upstream.project_page import Page
 
 # In the order of their names, so that two writers never wait for each other.
 _LOCK = (

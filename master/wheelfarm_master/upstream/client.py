@@ -15,6 +15,7 @@ import requests
 from urllib3.exceptions import HTTPError, InvalidHeader
 from urllib3.util import Retry
 
+from wheelfarm_common.index_pages.readers import BadAnswerError, OversizedError
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.text import one_line, without_credentials
 from wheelfarm_master.upstream.session import PASSING_STATUSES, SILENCE_SECONDS, make_session
@@ -35,14 +36,6 @@ class UpstreamError(FarmError):
         self, url: str, problem: str, remedy: str = "Check the network and WHEELFARM_UPSTREAM, and try again."
     ) -> None:
         super().__init__(one_line(without_credentials(f"Can't read upstream's {url}: {problem}")), remedy)
-
-
-class BadAnswerError(ValueError):
-    """An answer that is cut short, garbled or a passing refusal. Another try may do better."""
-
-
-class OversizedError(Exception):
-    """A page beyond one of the farm's limits. Another try would end the same way."""
 
 
 Result = TypeVar("Result")

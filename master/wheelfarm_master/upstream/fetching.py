@@ -2,18 +2,22 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
+from typing import Any
 from urllib.parse import quote, unquote, urljoin
 
-from wheelfarm_master.upstream.client import Answer, BadAnswerError, Client, UpstreamError, shared_client
-from wheelfarm_master.upstream.listing import Listing, project_name, read_version
-from wheelfarm_master.upstream.page_readers import LinkReader, stream_list
-from wheelfarm_master.upstream.project_page import Page, parse_html_page, parse_json_page, read_count
+import ijson  # type: ignore[import-untyped]
+
+from wheelfarm_common.index_pages.listing import Listing, project_name, read_version
+from wheelfarm_common.index_pages.project_page import Page, parse_html_page, parse_json_page, read_count
+from wheelfarm_common.index_pages.readers import BadAnswerError, LinkReader, OversizedError, read_json
+from wheelfarm_master.upstream.client import Answer, Client, UpstreamError, shared_client
 
 MAX_PAGE_BYTES = 64 * 2**20
 MAX_PROJECTS = 10_000_000
+MAX_ITEM_CHARACTERS = 2 * 2**20
 PAGE_TIMEOUT = 60
 # No cache holds a page for this long. A serial that stays lower means that upstream counts anew.
 _LONGEST_STALENESS = timedelta(hours=24)
@@ -132,6 +136,28 @@ def read_feed(client: Client) -> list[tuple[str, str]]:
             url, read, max_bytes=MAX_FEED_BYTES, timeout=_FEED_TIMEOUT, headers=headers, tries=1
         )
     return []
+
+
+def stream_list(chunks: Iterable[str], key: str) -> Iterator[Any]:
+    """Yield the items of the list under `key` as they arrive, so that it is never held in memory."""
+    items = ijson.sendable_list()
+    parser = ijson.items_coro(items, f"{key}.item")
+    since_item, has_items = "", False
+    try:
+        for chunk in filter(None, chunks):
+            parser.send(chunk.encode())
+            since_item, has_items = ("", True) if items else (since_item + chunk, has_items)
+            if len(since_item) > MAX_ITEM_CHARACTERS:
+                raise OversizedError(f"one value has more than {MAX_ITEM_CHARACTERS >> 20} MiB")
+            yield from items
+            items.clear()
+        parser.close()
+    except ijson.JSONError:
+        raise BadAnswerError("the answer is not a whole JSON page") from None
+    if not has_items:
+        document = read_json([since_item], MAX_ITEM_CHARACTERS)
+        if not isinstance(document, dict) or document.get(key) != []:
+            raise BadAnswerError(f"the answer is not a JSON page with a list of {key}")
 
 
 def json_entries(answer: Answer) -> Iterator[str]:

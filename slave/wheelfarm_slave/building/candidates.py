@@ -1,20 +1,18 @@
 """The wheels on offer to a build, upstream's and the farm's, downloaded into the cache on demand."""
 
-import json
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from html.parser import HTMLParser
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
-from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
+from wheelfarm_common.index_pages.listing import parse_filename
+from wheelfarm_common.index_pages.project_page import parse_html_page, parse_json_page
+from wheelfarm_common.index_pages.readers import BadAnswerError, OversizedError
 from wheelfarm_common.model.builds import WheelFile
-from wheelfarm_common.model.specs import is_index_heading
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import without_credentials
 from wheelfarm_slave.building.downloads import Downloads, Page
@@ -22,8 +20,6 @@ from wheelfarm_slave.building.errors import DownloadError
 from wheelfarm_slave.building.installation import WheelMetadata, read_metadata
 from wheelfarm_slave.building.slot import Farm
 from wheelfarm_slave.roots.cache import Cache, cache_key
-
-_SDIST_SUFFIXES = (".tar.gz", ".zip", ".tar.bz2", ".tgz", ".tar.xz")
 
 
 @dataclass(frozen=True)
@@ -45,110 +41,53 @@ class Candidate:
 
 
 def upstream_candidates(project: str, page: Page, target: Target) -> list[Candidate]:
+    parse = parse_json_page if page.is_json else parse_html_page
+    try:
+        listing = parse(project, page.url, [page.text]).listing
+    except (BadAnswerError, OversizedError) as error:
+        raise DownloadError(
+            f"{page.url} is not a page of a simple index: {error}", "Check upstream's URL."
+        ) from None
     candidates = []
-    for file in _files(project, page):
-        # One odd file says nothing about the others.
-        with suppress(ValueError, TypeError, KeyError, AttributeError):
-            version, preference = _identify(project, file["filename"], target)
-            if target.allows_python(file.get("requires-python")):
-                uploaded = file.get("upload-time")
-                candidates.append(
-                    Candidate(
-                        *(project, version, file["filename"], preference),
-                        yanked=file.get("yanked", False) not in (False, None),
-                        url=urljoin(page.url, file["url"]),
-                        hashes=tuple((name, str(digest)) for name, digest in file.get("hashes", {}).items()),
-                        uploaded=datetime.fromisoformat(uploaded).timestamp() if uploaded else None,
-                        size=int(file.get("size") or 0),
-                    )
+    for file in listing.files:
+        if candidate := _candidate(project, file.filename, file.requires_python, target):
+            candidates.append(
+                replace(
+                    candidate,
+                    yanked=file.yank is not None,
+                    url=file.url,
+                    hashes=tuple(file.hashes.items()),
+                    uploaded=datetime.fromisoformat(file.upload_time).timestamp()
+                    if file.upload_time
+                    else None,
+                    size=file.size or 0,
                 )
+            )
     return candidates
 
 
 def farm_candidates(project: str, wheels: tuple[WheelFile, ...], target: Target) -> list[Candidate]:
     candidates = []
     for wheel in wheels:
-        with suppress(ValueError):
-            version, preference = _identify(project, wheel.filename, target)
-            if target.allows_python(wheel.requires_python):
-                candidates.append(
-                    Candidate(
-                        project,
-                        version,
-                        wheel.filename,
-                        preference,
-                        wheel.yanked,
-                        farm_wheel=wheel,
-                        size=wheel.size,
-                    )
-                )
+        if candidate := _candidate(project, wheel.filename, wheel.requires_python, target):
+            candidates.append(replace(candidate, yanked=wheel.yanked, farm_wheel=wheel, size=wheel.size))
     return candidates
 
 
-def _identify(project: str, filename: str, target: Target) -> tuple[Version, tuple[Any, ...] | None]:
-    if filename.endswith(".whl"):
-        name, version, build, tags = parse_wheel_filename(filename)
-        rank = target.rank(tags)
-        if name == project and rank is not None:
-            return version, (-rank, build)
-    for suffix in _SDIST_SUFFIXES:
-        stem, _, version_text = filename.removesuffix(suffix).rpartition("-")
-        if filename.endswith(suffix) and canonicalize_name(stem) == project:
-            return Version(version_text), None
-    raise ValueError("not a file of this project for this target")
-
-
-def _files(project: str, page: Page) -> list[Any]:
-    """Each file in the shape of the JSON API."""
+def _candidate(project: str, filename: str, requires_python: str | None, target: Target) -> Candidate | None:
+    """None for a file that is not the project's, or not for the target."""
+    version, tags = parse_filename(filename, project)
+    if version is None or not target.allows_python(requires_python):
+        return None
+    if tags is None:
+        return Candidate(project, version, filename, None)
+    if (rank := target.rank(tags)) is None:
+        return None
     try:
-        if page.is_json:
-            return list(json.loads(page.text)["files"])
-        links = _Links()
-        links.feed(page.text)
-        has_own_file = any(
-            canonicalize_name(file["filename"]).startswith(f"{project}-") for file in links.files
-        )
-        if not (has_own_file or links.names_api or is_index_heading(links.headings, project)):
-            raise ValueError("a login page must not pass for a project without files")
-        return links.files
-    except (ValueError, TypeError, KeyError, RecursionError, AssertionError):
-        raise DownloadError(f"{page.url} is not a page of a simple index", "Check upstream's URL.") from None
-
-
-class _Links(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.files: list[dict[str, Any]] = []
-        self.names_api = False
-        self.headings = ""
-        self._in_heading = False
-        self._base = ""
-
-    def handle_data(self, data: str) -> None:
-        if self._in_heading:
-            self.headings = f"{self.headings} {data}"[:1000]
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        attributes = dict(attrs)
-        self.names_api |= tag == "meta" and (attributes.get("name") or "").startswith("pypi:")
-        self._in_heading = tag in ("title", "h1")
-        href = attributes.get("href")
-        if tag == "base" and href:
-            self._base = href
-        if tag == "a" and href:
-            with suppress(ValueError):
-                url, fragment = urldefrag(urljoin(self._base, href) if self._base else href)
-                algorithm, _, digest = fragment.partition("=")
-                self.files.append(
-                    {
-                        "filename": unquote(urlsplit(url).path.rpartition("/")[2]),
-                        "url": url,
-                        "hashes": {algorithm: digest} if digest else {},
-                        "requires-python": attributes.get("data-requires-python"),
-                        "upload-time": attributes.get("data-upload-time"),
-                        "yanked": "data-yanked" in attributes,
-                    }
-                )
+        build = parse_wheel_filename(filename)[2]
+    except ValueError:
+        return None
+    return Candidate(project, version, filename, (-rank, build))
 
 
 def wheel_key(wheel: Candidate) -> str:

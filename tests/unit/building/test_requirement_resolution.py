@@ -31,7 +31,9 @@ class Files:
         files = [{"filename": name, "url": name, "yanked": name in self.yanked} for name in self.files]
         files = [file | {"size": int(file["url"].split("-")[1][0])} for file in files]
         return upstream_candidates(
-            project, Page("http://index.example/", True, json.dumps({"files": files})), TARGET
+            project,
+            Page("http://index.example/", True, json.dumps({"name": project, "files": files})),
+            TARGET,
         )
 
     def dependencies(self, wheel):

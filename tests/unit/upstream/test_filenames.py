@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
 
-from wheelfarm_master.upstream.listing import is_distribution, parse_filename, project_name
+from wheelfarm_common.index_pages.listing import is_distribution, parse_filename, project_name
 
 
 @pytest.mark.parametrize(

@@ -10,15 +10,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from wheelfarm_common.index_pages import project_page
+from wheelfarm_common.index_pages.listing import ListedFile, Listing
+from wheelfarm_common.index_pages.project_page import parse_html_page, parse_json_page
+from wheelfarm_common.index_pages.readers import BadAnswerError, OversizedError
 from wheelfarm_master.catalogue.listings import pack, unpack
 from wheelfarm_master.catalogue.recording import believed_listing
 from wheelfarm_master.index.page import ProjectPage
 from wheelfarm_master.index.render import Form, render_project
-from wheelfarm_master.upstream import project_page
-from wheelfarm_master.upstream.client import BadAnswerError, OversizedError
-from wheelfarm_master.upstream.listing import ListedFile, Listing
-from wheelfarm_master.upstream.page_readers import stream_list
-from wheelfarm_master.upstream.project_page import parse_html_page, parse_json_page
+from wheelfarm_master.upstream.fetching import stream_list
 
 URL = "https://index.example/simple/demo/"
 SHA256, MD5 = "ab" * 32, "cd" * 16

@@ -10,12 +10,16 @@ from urllib.parse import quote, unquote, urljoin
 
 from packaging.utils import canonicalize_name
 
+from wheelfarm_common.index_pages.listing import (
+    STATUSES,
+    ListedFile,
+    Listing,
+    is_distribution,
+    parse_filename,
+)
+from wheelfarm_common.index_pages.readers import BadAnswerError, LinkReader, OversizedError, read_json
 from wheelfarm_common.model.records import LARGEST_INTEGER
-from wheelfarm_common.model.specs import is_index_heading
 from wheelfarm_common.model.text import one_line
-from wheelfarm_master.upstream.client import BadAnswerError, OversizedError
-from wheelfarm_master.upstream.listing import STATUSES, ListedFile, Listing, is_distribution, parse_filename
-from wheelfarm_master.upstream.page_readers import LinkReader, read_json
 
 MAX_FILES = 50_000
 _VALUES_PER_FILE = 24
@@ -73,9 +77,18 @@ def parse_html_page(name: str, url: str, chunks: Iterable[str]) -> Page:
     files = _files(name, url, (_entry(link, reader.base) for link in reader.links(chunks)))
     _check_api_version(reader.meta.get("pypi:repository-version"))
     status, reason = reader.meta.get("pypi:project-status"), reader.meta.get("pypi:project-status-reason")
-    if not (_has_own_file(name, files) or reader.meta or is_index_heading(reader.headings, name)):
+    if not (_has_own_file(name, files) or reader.meta or _is_index_heading(reader.headings, name)):
         raise BadAnswerError(_NOT_A_PROJECT_PAGE)
     return Page(_listing(name, files, status, reason), is_whole=reader.is_whole)
+
+
+def _is_index_heading(text: str, project: str) -> bool:
+    """Whether an HTML page's heading is what indexes and folder listings write above a project's files.
+
+    It tells a project without files from a login page, which also lists none.
+    """
+    subjects = re.findall(r"(?:links for|index of|directory listing for)\s+(\S+)", text, re.IGNORECASE)
+    return any(canonicalize_name(each.strip("/").rpartition("/")[2]) == project for each in subjects)
 
 
 def _has_own_file(name: str, files: Iterable[ListedFile]) -> bool:

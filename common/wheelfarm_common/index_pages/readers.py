@@ -1,15 +1,17 @@
-"""Reading upstream's JSON and HTML within limits. The list of all projects is never held in memory."""
+"""Reading an index's JSON and HTML within limits."""
 
 import json
 from collections.abc import Iterable, Iterator
 from html.parser import HTMLParser
 from typing import Any
 
-import ijson  # type: ignore[import-untyped]
 
-from wheelfarm_master.upstream.client import BadAnswerError, OversizedError
+class BadAnswerError(ValueError):
+    """An answer that is cut short, garbled or a passing refusal. Another try may do better."""
 
-MAX_ITEM_CHARACTERS = 2 * 2**20
+
+class OversizedError(Exception):
+    """A page beyond one of the farm's limits. Another try would end the same way."""
 
 
 def read_json(chunks: Iterable[str], max_values: int) -> Any:
@@ -23,28 +25,6 @@ def read_json(chunks: Iterable[str], max_values: int) -> Any:
         return json.loads("".join(parts))
     except (ValueError, RecursionError):
         raise BadAnswerError("the answer is not a whole JSON page") from None
-
-
-def stream_list(chunks: Iterable[str], key: str) -> Iterator[Any]:
-    """Yield the items of the list under `key` as they arrive."""
-    items = ijson.sendable_list()
-    parser = ijson.items_coro(items, f"{key}.item")
-    since_item, has_items = "", False
-    try:
-        for chunk in filter(None, chunks):
-            parser.send(chunk.encode())
-            since_item, has_items = ("", True) if items else (since_item + chunk, has_items)
-            if len(since_item) > MAX_ITEM_CHARACTERS:
-                raise OversizedError(f"one value has more than {MAX_ITEM_CHARACTERS >> 20} MiB")
-            yield from items
-            items.clear()
-        parser.close()
-    except ijson.JSONError:
-        raise BadAnswerError("the answer is not a whole JSON page") from None
-    if not has_items:
-        document = read_json([since_item], MAX_ITEM_CHARACTERS)
-        if not isinstance(document, dict) or document.get(key) != []:
-            raise BadAnswerError(f"the answer is not a JSON page with a list of {key}")
 
 
 MAX_TAG_CHARACTERS = 2**18

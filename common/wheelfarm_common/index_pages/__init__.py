@@ -1,0 +1,1 @@
+"""Reading a simple index's pages, for master and slave alike."""
