@@ -12,7 +12,8 @@ from packaging.utils import NormalizedName, canonicalize_name, parse_wheel_filen
 
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
-from wheelfarm_master.manifests.locations import KnownIndexes, without_secrets
+from wheelfarm_master.manifests.find_links import NO_INDEX, UNCHOSEN, FindLinks
+from wheelfarm_master.manifests.locations import KnownIndexes, is_piwheels, without_secrets
 from wheelfarm_master.manifests.manifest import COMMAND_LINE, Manifest, Overrides, Placed, Refusal, Want
 from wheelfarm_master.manifests.requirements import (
     MAX_REQUIREMENT_LENGTH,
@@ -21,6 +22,7 @@ from wheelfarm_master.manifests.requirements import (
     Hashes,
     applies,
     devices_of,
+    intersection,
     name_before_location,
     parse_requirement,
     split_marker,
@@ -47,6 +49,10 @@ class ManifestDraft:
     notes: list[str] = field(default_factory=list)
     offered: set[tuple[str, str]] = field(default_factory=set)
     """Each ("extra", name) and ("group", name) that the files define."""
+    files: set[Path] = field(default_factory=set)
+    """The real path of each file that was read."""
+    links: FindLinks = field(default_factory=FindLinks)
+    private_names: set[str] = field(default_factory=set)
     _refusals: dict[tuple[str, str | None], Refusal] = field(default_factory=dict)
 
     @property
@@ -133,14 +139,25 @@ class ManifestDraft:
             ):
                 raise ValueError(f"There is no file or folder {entry.location.address}. Check the path.")
             self.own_sources.append(placed)
-        elif entry.index and self.indexes.is_private(entry.index):
-            error = ValueError(
-                f"Can't build {entry.name}: it comes from the private index {entry.index}, and upstream's"
-                " project of that name may be a stranger's. Build it from its folder or git URL, or"
-                " publish its wheel with `wheelfarm import --private`. If that index only mirrors upstream,"
-                " add it to the setting upstream_mirrors."
+        elif entry.name in self.private_names or not entry.index:
+            self.want(placed)
+        elif entry.index in (NO_INDEX, UNCHOSEN):
+            cause = f"Can't build {entry.name}: {entry.index}"
+            self.refuse(placed.origin, cause, entry.name, placed.devices, if_private=[placed])
+        elif self.indexes.is_private(entry.index):
+            remedy = (
+                "Build it from its folder or git URL, or publish its wheel with `wheelfarm import --private`."
+                " For a public project, take that index out of the file, or give -r a lock file that says"
+                " where each project is from. If the index only mirrors upstream, add it to upstream_mirrors."
             )
-            self.refuse(placed.origin, error, entry.name, placed.devices, if_private=[placed])
+            cause = (
+                f"Can't build {entry.name}: it comes from the private index {entry.index}, and upstream's"
+                f" project of that name may be a stranger's. {remedy}"
+            )
+            self.refuse(placed.origin, cause, entry.name, placed.devices, if_private=[placed])
+        elif entry.hashes and is_piwheels(entry.index):
+            hashes = replace(entry.hashes, may_be_of_piwheels=True)
+            self.want(replace(placed, entry=replace(entry, hashes=hashes)))
         else:
             self.want(placed)
 
@@ -153,8 +170,19 @@ class ManifestDraft:
             want = Want(entry.name, entry.specifier, entry.extras, placed.origin, machines, entry.hashes)
             chosen[name].append(want)
 
+    def linked_sources(self, entry: Entry, origin: str, devices: Sequence[Device]) -> Iterator[Placed]:
+        """For each target, the file in the --find-links folders that answers the entry, as a constraint."""
+        assert entry.name is not None
+        for target in dict.fromkeys(device.target for device in devices):
+            limits = [want.specifier for want in self.constraints[target.name] if want.name == entry.name]
+            specifier = intersection([entry.specifier, *limits], self.prereleases)
+            with self.reporting(origin, entry.name):
+                located = replace(entry, location=self.links.choose(entry.name, specifier, target))
+                yield Placed(located, origin, tuple(on for on in devices if on.target == target), True)
+
     def admit_private(self, names: Collection[str]) -> None:
         """These names take nothing from upstream, so it does not matter which index a file gives them."""
+        self.private_names.update(names)
         for refusal in self.refusals:
             if refusal.from_private_index and refusal.name in names:
                 del self._refusals[refusal.message, refusal.name]
@@ -200,6 +228,7 @@ class ManifestDraft:
             constraints={name: tuple(self.constraints[name]) for name in names},
             withheld={name: self._refused_names(name) for name in names},
             own_names=frozenset(self.own_names),
+            private_names=frozenset(self.private_names | self.own_names),
             overrides=self.overrides,
             indexes=self.indexes,
             prereleases=self.prereleases,

@@ -22,6 +22,7 @@ _TOML_LINE = re.compile(
     r"""^[ \t]*(?:\[\[?[ \t]*[\w"][\w. "-]*\]\]?[ \t]*(?:#.*)?$|lock-version[ \t]*=[ "'])""", re.M
 )
 _DOCUMENT_NAMES = ("uv.lock", "poetry.lock", "pdm.lock", "Pipfile", "Pipfile.lock")
+_READ_BESIDE = ("pyproject.toml", "setup.cfg", "setup.py")
 _SETUP_CFG_LINE = re.compile(r"^\[options(?:\.extras_require)?\][ \t]*$", re.M)
 
 
@@ -30,6 +31,7 @@ def read_files(manifest: ManifestDraft, files: Sequence[Path], constraint_files:
     requirements = RequirementsReader(manifest)
     for path in files:
         text = read_requirements_text(path)
+        manifest.files.add(path.resolve())
         if not text.strip() and (path.name in _DOCUMENT_NAMES or path.suffix.lower() in (".toml", ".cfg")):
             raise UsageError(f"{path} is empty", "Generate it again, or name another file.")
         if path.suffix.lower() == ".py":
@@ -39,6 +41,7 @@ def read_files(manifest: ManifestDraft, files: Sequence[Path], constraint_files:
             read_setup_cfg(path, text, manifest)
         elif _is_document(path, text):
             document = Document(path, text)
+            manifest.files.update(path.with_name(name).resolve() for name in _READ_BESIDE)
             _reader_of(document)(document, manifest)
         elif path.suffix.lower() in (".yml", ".yaml"):
             raise _unknown_format(path)
@@ -46,6 +49,7 @@ def read_files(manifest: ManifestDraft, files: Sequence[Path], constraint_files:
             requirements.read(path, text)
     for path in constraint_files:
         requirements.read(path, read_requirements_text(path), constraint=True)
+    requirements.finish()
     _check_offered(manifest, "extra", manifest.extras)
     _check_offered(manifest, "group", manifest.groups)
 

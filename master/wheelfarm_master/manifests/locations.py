@@ -17,6 +17,8 @@ _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 _PROJECT_ROOT = re.compile(r"^(?:file:/*)?(?:\$\{PROJECT_ROOT\}|\{root:uri\})")
 _SCP_ADDRESS = re.compile(r"[\w.-]+@[\w.-]+:(?!//)")
 _HASH_FRAGMENTS = ("sha256", "sha384", "sha512", "sha1", "md5")
+# How the public index lays out its files, on a host of their own. Its mirrors keep these paths.
+_PUBLIC_FILE = re.compile(r"/packages/[0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{60}/[^/]+$")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -39,7 +41,8 @@ def _with_login_escaped(url: str, expand: Callable[[str], str] = str) -> str:
 class Location:
     """An own source. Its `str` is safe to show and to store."""
 
-    kind: Literal["path", "url", "git"]
+    kind: Literal["path", "url", "git", "wheel"]
+    """A wheel is one in a folder that --find-links names. Any other is refused."""
     address: str = field(repr=False)
     """An absolute path, or a URL as it was typed: with any login, and with its ${VARIABLES} unexpanded."""
     ref: str = ""
@@ -162,8 +165,20 @@ class KnownIndexes:
 
     def is_private(self, url: str) -> bool:
         if url not in self._private:
-            self._private[url] = not self._is_known(_index_key(expand_variables(url)))
+            self._private[url] = not (is_piwheels(url) or self._is_known(_index_key(expand_variables(url))))
         return self._private[url]
+
+    def index_of_file(self, url: str) -> str:
+        """Where a lock names a file and no index: its folder, or nothing if that is known."""
+        host, port, path = _index_key(url)
+        is_on_farm = any(f"/{name}/" in path for name in self.target_names)
+        if (
+            is_on_farm
+            or _PUBLIC_FILE.search(path)
+            or (host, port) in [_index_key(each)[:2] for each in self.urls]
+        ):
+            return ""
+        return url.rpartition("/")[0] or url
 
     def _is_known(self, key: tuple[str, int | None, str]) -> bool:
         host, _, path = key
@@ -174,6 +189,11 @@ class KnownIndexes:
             return True
         # Old Pipfiles have the public index's former address.
         return host == _index_key(public_index())[0] or host.endswith(".python.org")
+
+
+def is_piwheels(url: str) -> bool:
+    """It has the public index's projects, in wheels of its own making."""
+    return _index_key(expand_variables(url))[0].split(".")[-2:-1] == ["piwheels"]
 
 
 def _index_key(url: str) -> tuple[str, int | None, str]:

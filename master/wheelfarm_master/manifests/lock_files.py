@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from packaging.specifiers import SpecifierSet
@@ -18,13 +19,20 @@ from wheelfarm_common.model.errors import UsageError
 from wheelfarm_master.manifests import poetry, tool_tables
 from wheelfarm_master.manifests.documents import Document, Table
 from wheelfarm_master.manifests.draft import ManifestDraft
-from wheelfarm_master.manifests.locations import Location, git_location, location_in, other_version_control
+from wheelfarm_master.manifests.locations import (
+    KnownIndexes,
+    Location,
+    git_location,
+    location_in,
+    other_version_control,
+)
 from wheelfarm_master.manifests.project_files import declared_dependencies
 from wheelfarm_master.manifests.requirements import (
     Device,
     Entry,
     Hashes,
     applies,
+    names_in,
     normalised,
     parse_requirement,
     with_all_extras,
@@ -153,7 +161,10 @@ def _file_hashes(document: Document, table: Table) -> Hashes | None:
 
 
 def read_pylock(document: Document, manifest: ManifestDraft) -> None:
-    top, lock = document.top, _Lock(document, manifest, _pylock_source, _pylock_hashes)
+    top, lock = (
+        document.top,
+        _Lock(document, manifest, partial(_pylock_source, manifest.indexes), _pylock_hashes),
+    )
     if not (version := str(top.get("lock-version", "1.0"))).startswith("1."):
         raise UsageError(f"{document.path} has lock-version {version[:20]}", "Export it as version 1.")
     manifest.offer("extra", document.each(top, "extras", str))
@@ -164,7 +175,7 @@ def read_pylock(document: Document, manifest: ManifestDraft) -> None:
         lock.pin_where(entry, [document.get(entry.table, "marker", str)], groups)
 
 
-def _pylock_source(document: Document, table: Table) -> _Source:
+def _pylock_source(indexes: KnownIndexes, document: Document, table: Table) -> _Source:
     if vcs := document.get(table, "vcs", dict):
         if (system := document.get(vcs, "type", str)) != "git":
             raise other_version_control(system)
@@ -174,12 +185,15 @@ def _pylock_source(document: Document, table: Table) -> _Source:
         ref = document.first(vcs, "commit-id", "requested-revision")
         return git_location(url, ref, document.get(vcs, "subdirectory", str))
     sdist = document.get(table, "sdist", dict)
-    is_local = "path" in sdist and "url" not in sdist and "index" not in table
+    url = document.get(sdist, "url", str)
+    is_local = "index" not in table and (url.startswith("file:") or ("path" in sdist and not url))
     place = document.get(table, "directory", dict) or document.get(table, "archive", dict)
     if place := place or (sdist if is_local else {}):
         address = document.first(place, "path", "url")
         return location_in(document.folder, address, document.get(place, "subdirectory", str))
-    return document.get(table, "index", str)
+    # `pip lock` names no index, so only a file's address tells where it is from.
+    file = next(filter(None, [sdist, *document.each(table, "wheels", dict)]), {})
+    return document.get(table, "index", str) or indexes.index_of_file(document.first(file, "url", "path"))
 
 
 def _pylock_hashes(document: Document, table: Table) -> Hashes | None:
@@ -234,10 +248,19 @@ def read_uv_lock(document: Document, manifest: ManifestDraft) -> None:
         if not _is_uv_root(document, entry) and "virtual" not in document.get(entry.table, "source", dict):
             lock.pin(entry, devices)
     # The pins have these in them already, but the dependencies that their wheels declare do not.
-    for edge in _uv_edges(document, workspace, "overrides"):
-        manifest.overrides.replaced.setdefault(canonicalize_name(edge.name or ""), []).append(edge)
-    for name in document.get(workspace, "excludes", list):
-        manifest.overrides.replaced[canonicalize_name(str(name))] = []
+    tool_tables.read_exclusions(document, document.get(workspace, "excludes", list), manifest)
+    for table in document.each(workspace, "overrides", dict):
+        if "package" in table:
+            rules = manifest.overrides.scoped.setdefault(tool_tables.scope_of(document, table), {})
+            edges = _uv_edges(document, table, "dependencies")
+        else:
+            rules, edges = (
+                manifest.overrides.replaced,
+                _uv_edges(document, {"overrides": [table]}, "overrides"),
+            )
+        for edge in edges:
+            if rules.get(name := canonicalize_name(edge.name or "")) != []:
+                rules.setdefault(name, []).append(edge)
 
 
 def _is_uv_root(document: Document, entry: _Locked) -> bool:
@@ -324,13 +347,9 @@ def _poetry_markers(document: Document, table: Table, manifest: ManifestDraft) -
     return [with_all_extras(document.get(by_group, group, str)) for group in chosen]
 
 
-def _names(requirements: list[str]) -> frozenset[str]:
-    return normalised(re.split(r"[^\w.-]", text, maxsplit=1)[0] for text in requirements)
-
-
 def _poetry_edges(document: Document, table: Table) -> dict[str, list[Entry]]:
     dependencies, extras = document.get(table, "dependencies", dict), document.get(table, "extras", dict)
-    members = {extra: _names(document.each(extras, extra, str)) for extra in extras}
+    members = {extra: names_in(document.each(extras, extra, str)) for extra in extras}
     edges: dict[str, list[Entry]] = {}
     for name in dependencies:
         for alternative in poetry.alternatives(document, dependencies, name):
@@ -345,7 +364,7 @@ def _guess_poetry_roots(
     document: Document, entries: Sequence[_Locked], manifest: ManifestDraft
 ) -> list[Entry]:
     extras = document.by_name("extras")
-    optional = [name for extra in manifest.extras for name in _names(document.each(extras, extra, str))]
+    optional = [name for extra in manifest.extras for name in names_in(document.each(extras, extra, str))]
     categories = {entry.name: document.get(entry.table, "category", str) or "main" for entry in entries}
     manifest.offer("group", categories.values())
     left_out = {entry.name for entry in entries if entry.table.get("optional")}
@@ -359,7 +378,8 @@ def _guess_poetry_roots(
 def read_pdm_lock(document: Document, manifest: ManifestDraft) -> None:
     """Only the project file says which index an entry came from. PDM calls extras groups too."""
     project = document.beside("pyproject.toml")
-    index = tool_tables.default_index(project, manifest) if project else ""
+    # Where PDM searched the public index too, each entry's hashes tell a stranger's project apart.
+    index = tool_tables.default_index(project, manifest, has_hashes=True) if project else ""
     if project:
         tool_tables.bind_pdm_sources(project, manifest)
     lock = _Lock(document, manifest, lambda *entry: _pdm_location(*entry) or index, _file_hashes)

@@ -77,7 +77,22 @@ class Overrides:
     versions: dict[NormalizedName, Entry] = field(default_factory=dict)
     """PDM's: only the version or the location changes."""
     indexes: list[tuple[str, str]] = field(default_factory=list, repr=False)
-    """Patterns of names, each with the only index that may supply them."""
+    """Patterns of names, each with the only index that may supply them. The first that matches counts."""
+    scoped: dict[tuple[str, Version | None], dict[NormalizedName, list[Entry]]] = field(default_factory=dict)
+    """uv's overrides for the dependencies of one project, or of one release. They may add some."""
+    excluded: dict[tuple[str, Version | None], frozenset[str]] = field(default_factory=dict)
+    """The dependencies that uv drops from one project, or from one release."""
+
+    def within(
+        self, name: str, version: Version | None
+    ) -> tuple["Overrides", dict[NormalizedName, list[Entry]]]:
+        """The overrides for a release's dependencies, and those of them that are for it alone."""
+        own = self.scoped.get((name, version), self.scoped.get((name, None), {}))
+        excluded = self.excluded.get((name, version), self.excluded.get((name, None), frozenset()))
+        dropped = [*excluded, *(each for each, entries in self.replaced.items() if not entries)]
+        if not own and not excluded:
+            return self, {}
+        return replace(self, replaced=self.replaced | own | {NormalizedName(each): [] for each in dropped}), own
 
     def apply(self, entry: Entry, extras: Collection[str]) -> list[Entry]:
         if entry.name is None:
@@ -104,6 +119,8 @@ class Manifest:
     """The projects of refused lines. No other line or dependency may bring them in from upstream."""
     own_names: frozenset[NormalizedName]
     """The projects whose sources the command has."""
+    private_names: frozenset[str]
+    """Those for which a private index in a file is no reason to refuse."""
     overrides: Overrides
     indexes: KnownIndexes
     prereleases: bool

@@ -93,7 +93,8 @@ def searched_indexes(document: Document) -> list[str]:
     ]
     # One primary source switches the public index off.
     primary = [url for url, priority in priorities if priority in ("", "primary", "default")] or [""]
-    return primary + [url for url, priority in priorities if priority in ("supplemental", "secondary")]
+    # A supplemental one is searched only for a project that the others lack.
+    return primary + [url for url, priority in priorities if priority == "secondary"]
 
 
 def enriched(entry: Entry, own: Sequence[Entry]) -> Iterator[Entry]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from packaging.utils import NormalizedName, canonicalize_name
 
+from wheelfarm_common.index_pages.listing import read_version
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.system.user_files import suggestion
 from wheelfarm_master.manifests import poetry, tool_tables
@@ -51,15 +52,21 @@ class _Lists:
 def read_pyproject(document: Document, manifest: ManifestDraft) -> None:
     tool_tables.read_overrides(document, manifest)
     index = tool_tables.default_index(document, manifest)
+    name, version = (document.get(document.table("project"), key, str) for key in ("name", "version"))
+    shared = manifest.overrides
+    manifest.overrides, _ = shared.within(canonicalize_name(name), read_version(version))
     for (entry, origin), devices in declared_dependencies(document, manifest).items():
         manifest.take(replace(entry, index=entry.index or index), origin, devices, extras=manifest.extras)
+    manifest.overrides = shared
     for text in document.each(document.table("tool", "uv"), "constraint-dependencies", str):
         manifest.add(text, document.origin_of(text), folders=[document.folder], constraint=True)
     if _has_only_code(document):
         manifest.refuse(document.origin_of("dynamic"), _only_code(document.folder))
     elif "dependencies" in _dynamic(document):
+        requirements = RequirementsReader(manifest)
         for path in _dynamic_files(document, document.table("tool", "setuptools", "dynamic", "dependencies")):
-            RequirementsReader(manifest).read(path, read_requirements_text(path))
+            requirements.read(path, read_requirements_text(path))
+        requirements.finish(index)
 
 
 def read_sources(document: Document, manifest: ManifestDraft, *, with_dependencies: bool) -> None:
@@ -228,6 +235,8 @@ def _expand(
             *(line for name in sorted(taken) for line in lists.of_extra(name)),
         ]
         for text, origin in pending:
+            # The list may be in a file of its own.
+            manifest.files.add(Path(origin.rpartition(":")[0] or origin).resolve())
             if not (entry := manifest.parse(text, origin, [lists.folder])):
                 continue
             if entry.name != canonicalize_name(lists.name):

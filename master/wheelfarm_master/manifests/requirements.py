@@ -115,6 +115,8 @@ class Hashes:
     digests: frozenset[str]
     covers_sdist: bool = True
     """False for a lock entry that lists only wheels, and so says nothing about the sdist."""
+    may_be_of_piwheels: bool = False
+    """Then they need not match any file that upstream or this farm has."""
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,10 @@ class Entry:
 
 def normalised(names: Iterable[str]) -> frozenset[str]:
     return frozenset(map(canonicalize_name, names))
+
+
+def names_in(requirements: Iterable[str]) -> frozenset[str]:
+    return normalised(re.split(r"[^\w.-]", text, maxsplit=1)[0] for text in requirements)
 
 
 _NAMED_LOCATION = re.compile(r"([A-Za-z0-9][\w.-]*\s*(?:\[[^\]]*\]\s*)?)@\s*(.+)", re.DOTALL)

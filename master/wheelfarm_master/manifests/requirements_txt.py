@@ -4,13 +4,15 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.system.user_files import read_text, suggestion
 from wheelfarm_master.manifests.draft import ManifestDraft
-from wheelfarm_master.manifests.locations import expand_variables, is_location
-from wheelfarm_master.manifests.requirements import MAX_REQUIREMENTS, Hashes
+from wheelfarm_master.manifests.find_links import NO_INDEX
+from wheelfarm_master.manifests.locations import expand_variables, is_location, is_piwheels
+from wheelfarm_master.manifests.requirements import MAX_REQUIREMENTS, Entry, Hashes
 
 MAX_NESTING = 50
 MAX_OPTIONS_LENGTH = 100_000
@@ -31,11 +33,12 @@ _SHORT_OPTIONS = {
     "-f": "--find-links",
     "-C": "--config-settings",
 }
-_INDEX_OPTIONS = {"--index-url", "--pypi-url", "--extra-index-url", "--find-links", "--no-index"}
+_INDEX_OPTIONS = {"--index-url", "--pypi-url", "--extra-index-url", "--no-index"}
 _BUILD_OPTIONS = {"--config-settings", "--global-option", "--install-option"}
 _INSTALLER_OPTIONS = {
     "--hash",
     "--require-hashes",
+    "--no-require-hashes",
     "--no-binary",
     "--only-binary",
     "--prefer-binary",
@@ -45,19 +48,39 @@ _INSTALLER_OPTIONS = {
     "--only-final",
 }
 _OPTIONS = {"--pre", *_SHORT_OPTIONS.values(), *_INDEX_OPTIONS, *_BUILD_OPTIONS, *_INSTALLER_OPTIONS}
-_FLAGS = {"--pre", "--no-index", "--require-hashes", "--prefer-binary"}
+_FLAGS = {"--pre", "--no-index", "--require-hashes", "--no-require-hashes", "--prefer-binary"}
 
 
 class RequirementsReader:
-    """Reads files and those that they include, each once."""
+    """Reads files and those that they include, each once. Call `finish` after the last."""
 
     def __init__(self, manifest: ManifestDraft) -> None:
         self._manifest = manifest
         self._seen: set[tuple[Path, bool]] = set()
         self._lines = 0
+        self._entries: list[tuple[Entry, str, bool]] = []
+        self._main_index = ""
+        self._extra_indexes: list[str] = []
+        self._link_pages: list[str] = []
+
+    def finish(self, default_index: str = "") -> None:
+        """Take the requirements. As in pip, an index on any line of any file is searched for them all."""
+        manifest, links = self._manifest, self._manifest.links
+        indexes = [self._main_index or default_index, *self._extra_indexes]
+        urls = self._link_pages + ([] if links.is_exclusive else indexes)
+        private = next((url for url in urls if url and manifest.indexes.is_private(url)), "")
+        if links.is_exclusive and not urls:
+            private = NO_INDEX
+        if private:
+            # Dependencies come from there too. A folder's own files are dealt with once they are chosen.
+            manifest.overrides.indexes += [*((name, "") for name in links.files), ("*", private)]
+        index = next(filter(is_piwheels, urls), "")
+        for entry, origin, constraint in self._entries:
+            manifest.take(replace(entry, index=index), origin, constraint=constraint)
 
     def read(self, path: Path, text: str, *, constraint: bool = False, depth: int = 0) -> None:
         self._seen.add((Path(os.path.realpath(path)), constraint))
+        self._manifest.files.add(Path(os.path.realpath(path)))
         for number, line in logical_lines(_without_pip_list_table(text.translate(_INVISIBLE))):
             self._lines += 1
             if self._lines > MAX_REQUIREMENTS:
@@ -80,20 +103,28 @@ class RequirementsReader:
             elif option == "--hash":
                 digests.add(_checked_hash(value))
             else:
-                self._take_option(option, origin)
+                self._take_option(option, value, path, origin)
         if requirement:
             # A location's variables tend to be secrets, so they are expanded only when it is fetched.
             text = requirement if "/" in requirement else expand_variables(requirement)
             # pip starts a relative path from the current folder. An export means the folder that it lies in.
             folders = [Path(), path.parent]
-            hashes = Hashes(frozenset(digests)) if digests else None
-            self._manifest.add(text.strip(), origin, folders=folders, constraint=constraint, hashes=hashes)
+            if entry := self._manifest.parse(text.strip(), origin, folders):
+                entry = replace(entry, hashes=Hashes(frozenset(digests))) if digests else entry
+                self._entries.append((entry, origin, constraint))
 
-    def _take_option(self, option: str, origin: str) -> None:
+    def _take_option(self, option: str, value: str, path: Path, origin: str) -> None:
         if option == "--pre":
             self._manifest.prereleases = True
-        elif option in _INDEX_OPTIONS:
-            self._manifest.notes.append(f"{origin}: {option} is ignored. WHEELFARM_UPSTREAM sets the index.")
+        elif option == "--no-index":
+            self._manifest.links.is_exclusive = True
+        elif option in ("--index-url", "--pypi-url"):
+            self._main_index = value
+        elif option == "--extra-index-url":
+            self._extra_indexes.append(value)
+        elif option == "--find-links" and not self._manifest.links.add_folder(value, path.parent):
+            # A page of links, or a folder that is not here, may hold any project.
+            self._link_pages.append(value)
         elif option in _BUILD_OPTIONS:
             self._manifest.notes.append(f"{origin}: {option} is ignored. A recipe sets how a project builds.")
 

@@ -26,7 +26,7 @@ from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
 from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.manifest import Manifest, Want, by_name
-from wheelfarm_master.manifests.requirements import Device, devices_of
+from wheelfarm_master.manifests.requirements import Device, devices_of, names_in
 
 MAX_ROUNDS = 20_000
 
@@ -111,13 +111,16 @@ class _Dependencies:
     def of(self, candidate: _Candidate) -> ManifestDraft:
         if candidate not in self._needs:
             manifest = self._manifest
+            overrides, added = manifest.overrides.within(candidate.name, candidate.version)
             needs = ManifestDraft(
                 [self._target],
                 indexes=manifest.indexes,
-                overrides=manifest.overrides,
+                overrides=overrides,
+                private_names=set(manifest.private_names),
                 own_names=set(manifest.own_names),
             )
-            for text in self._offers.dependencies(candidate.name, candidate.version) or ():
+            declared = self._offers.dependencies(candidate.name, candidate.version) or ()
+            for text in [*declared, *(sorted(added.keys() - names_in(declared)) if added else ())]:
                 needs.add_dependency(text, f"{candidate.name} {candidate.version}", candidate.extras)
             self._offers.expect(needs.wants[self._target.name])
             self._needs[candidate] = needs

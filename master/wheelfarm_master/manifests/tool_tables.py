@@ -6,11 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
+from wheelfarm_common.index_pages.listing import read_version
+from wheelfarm_common.model.errors import UsageError
 from wheelfarm_master.manifests import poetry
 from wheelfarm_master.manifests.documents import Document, Table
 from wheelfarm_master.manifests.draft import ManifestDraft
-from wheelfarm_master.manifests.locations import Location, git_location, location_in, without_secrets
+from wheelfarm_master.manifests.locations import Location, git_location, is_piwheels, location_in
 from wheelfarm_master.manifests.requirements import Device, Entry, applies, normalised
 
 
@@ -83,19 +86,19 @@ def _workspace_root(document: Document) -> Document | None:
 def read_overrides(document: Document, manifest: ManifestDraft) -> None:
     uv, overrides, folders = document.table("tool", "uv"), manifest.overrides, [document.folder]
     sources = UvSources(document, manifest)
-    for text in document.get(uv, "override-dependencies", list):
-        origin = document.origin_of(str(text))
-        if not isinstance(text, str):
-            manifest.refuse(
-                str(document.path), "An override for one package is not read. Name uv.lock instead."
-            )
-        elif (entry := manifest.parse(text, origin, folders)) and entry.name:
-            with manifest.reporting(origin, entry.name):
-                sourced = sources.apply(entry, manifest.devices[0])
-                overrides.replaced.setdefault(entry.name, []).append(sourced)
+    for item in document.get(uv, "override-dependencies", list):
+        rules, texts = overrides.replaced, [str(item)]
+        if isinstance(item, dict):
+            rules = overrides.scoped.setdefault(scope_of(document, item), {})
+            texts = document.each(item, "dependencies", str)
+        for text in texts:
+            origin = document.origin_of(text)
+            if (entry := manifest.parse(text, origin, folders)) and entry.name:
+                with manifest.reporting(origin, entry.name):
+                    rules.setdefault(entry.name, []).append(sources.apply(entry, manifest.devices[0]))
     resolution = document.table("tool", "pdm", "resolution")
-    for name in document.each(uv, "exclude-dependencies", str) + document.each(resolution, "excludes", str):
-        overrides.replaced[canonicalize_name(name)] = []
+    excluded = document.get(uv, "exclude-dependencies", list) + document.each(resolution, "excludes", str)
+    read_exclusions(document, excluded, manifest)
     versions = document.get(resolution, "overrides", dict)
     for name in versions:
         value = document.get(versions, name, str).strip()
@@ -104,6 +107,26 @@ def read_overrides(document: Document, manifest: ManifestDraft) -> None:
             overrides.versions[canonicalize_name(name)] = entry
     bind_pdm_sources(document, manifest)
     manifest.prereleases |= uv.get("prerelease") == "allow" or resolution.get("allow-prereleases") is True
+
+
+def read_exclusions(document: Document, items: list[object], manifest: ManifestDraft) -> None:
+    for item in items:
+        if isinstance(item, dict):
+            scope, excluded = scope_of(document, item), manifest.overrides.excluded
+            excluded[scope] = normalised(
+                [*excluded.get(scope, ()), *document.each(item, "dependencies", str)]
+            )
+        else:
+            manifest.overrides.replaced[canonicalize_name(str(item))] = []
+
+
+def scope_of(document: Document, table: Table) -> tuple[str, Version | None]:
+    """The project, and maybe the release, to whose dependencies uv applies an override or an exclusion."""
+    package = document.get(table, "package", dict)
+    name, version = document.get(package, "name", str), document.get(package, "version", str)
+    if not name or (version and not read_version(version)):
+        raise UsageError(f"In {document.path}, a `package` lacks a name or a valid version", "Correct it.")
+    return canonicalize_name(name), read_version(version)
 
 
 def bind_pdm_sources(document: Document, manifest: ManifestDraft) -> None:
@@ -117,22 +140,14 @@ def _pdm_url(document: Document, source: Table) -> str:
     return document.first(source, "url", "name")
 
 
-def default_index(document: Document, manifest: ManifestDraft) -> str:
-    """The private index that has taken the public one's place in the project, if one has.
-
-    A private index that is searched besides the public one gets a note, since the file does not say which
-    projects come from it.
-    """
-    for urls in (_uv_indexes(document), _pdm_indexes(document), poetry.searched_indexes(document)):
+def default_index(document: Document, manifest: ManifestDraft, *, has_hashes: bool = False) -> str:
+    """A private index from which the project's tool could take any dependency. Else piwheels, or nothing."""
+    searched = (_uv_indexes(document), _pdm_indexes(document), poetry.searched_indexes(document))
+    for urls in searched:
         private = [url for url in urls if url and manifest.indexes.is_private(url)]
-        if private == urls:
+        if private == urls or (private and not has_hashes):
             return private[0]
-        for url in private:
-            manifest.notes.append(
-                f"{document.origin_of(url)}: {without_secrets(url)} is not searched. A project from there"
-                " must name it as its source, or upstream's project of that name is taken."
-            )
-    return ""
+    return next((url for urls in searched for url in urls if is_piwheels(url)), "")
 
 
 def _uv_indexes(document: Document) -> list[str]:

@@ -13,6 +13,8 @@ import urllib3
 from wheelfarm_common.model.builds import Snapshot
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.text import one_line, size
+from wheelfarm_common.wheels.archive import open_wheel
+from wheelfarm_common.wheels.checks import MAX_METADATA_BYTES
 from wheelfarm_common.wheels.source_archives import ARCHIVE_ERRORS, members_of, read_contents
 from wheelfarm_master.manifests.locations import Location, is_project
 from wheelfarm_master.own_sources import git
@@ -45,7 +47,7 @@ def take_snapshot(
 ) -> Taken:
     """`scratch` is an empty folder. An archive must have one of the `allowed` hashes, if there are any."""
     path = Path(location.address)
-    if location.filename.lower().endswith(".whl"):
+    if location.filename.lower().endswith(".whl") and location.kind != "wheel":
         raise FarmError("It is a wheel, so there is nothing to build", "Publish it with `wheelfarm import`.")
     try:
         if location.kind == "git":
@@ -159,7 +161,22 @@ def _check_hashes(archive: Path, allowed: Collection[str]) -> None:
 
 def _from_archive(archive: Path, location: Location, scratch: Path) -> Taken:
     """The archive is kept as it is. Only the files that describe the project are copied out of it."""
-    wanted = [PurePosixPath(location.subdirectory, name).as_posix() for name in _DESCRIBING_FILES]
+    project = scratch / "project"
+    project.mkdir()
+    if location.kind == "wheel":
+        with open_wheel(Path(location.address)) as wheel:
+            (project / "PKG-INFO").write_bytes(wheel.read_dist_info("METADATA", MAX_METADATA_BYTES))
+    else:
+        _copy_describing_files(archive, location.subdirectory, project)
+    sha256 = hash_file(archive)
+    origin = one_line(str(location) if location.kind == "url" else location.filename)
+    fingerprint = _fingerprint(sha256, location.subdirectory)
+    snapshot = Snapshot(origin, sha256, archive.stat().st_size, fingerprint, location.subdirectory)
+    return Taken(archive, snapshot, location, read_declaration(project, is_sdist=True))
+
+
+def _copy_describing_files(archive: Path, subdirectory: str, project: Path) -> None:
+    wanted = [PurePosixPath(subdirectory, name).as_posix() for name in _DESCRIBING_FILES]
     try:
         contents = read_contents(archive, MAX_SNAPSHOT_BYTES, wanted)
     except ARCHIVE_ERRORS as error:
@@ -168,16 +185,7 @@ def _from_archive(archive: Path, location: Location, scratch: Path) -> Taken:
             f"It is not a whole tar or zip archive, or is too large: {reason}", "Make or fetch it again."
         ) from None
     check_size(contents.sizes, "")
-    project = scratch / "project"
-    project.mkdir()
     for name, content in contents.files.items():
         (project / PurePosixPath(name).name).write_bytes(content)
     if not is_project(project):
         raise FarmError(f"It {_NO_PROJECT}", _NAME_THE_PROJECT)
-    sha256, origin = (
-        hash_file(archive),
-        one_line(str(location) if location.kind == "url" else location.filename),
-    )
-    fingerprint = _fingerprint(sha256, location.subdirectory)
-    snapshot = Snapshot(origin, sha256, archive.stat().st_size, fingerprint, location.subdirectory)
-    return Taken(archive, snapshot, location, read_declaration(project, is_sdist=True))

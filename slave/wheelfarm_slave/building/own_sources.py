@@ -33,6 +33,9 @@ def fetch_snapshot(snapshot: Snapshot, farm: Farm, folder: Path) -> Path:
     with writing_to(folder.parent):
         folder.mkdir(exist_ok=True)
         farm.fetch(snapshot, arriving)
+    if snapshot.filename.endswith(".whl") and archive_suffix(arriving) == ".zip":
+        # From a --find-links folder. `pip wheel` copies it, and it is then verified as any build is.
+        return arriving.rename(folder / Path(snapshot.filename).name)
     return arriving.rename(folder / f"snapshot{archive_suffix(arriving)}")
 
 

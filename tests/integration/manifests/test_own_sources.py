@@ -196,3 +196,22 @@ def test_a_name_that_may_yet_turn_public_does_not_admit_a_private_indexs_entry(w
     workshop.upstream.recover()
     run = workshop.run("build", "-r", lock)
     assert (run.status, workshop.built) == (1, []) and "uv.lock:1: Can't build ours" in run.stderr
+
+
+PIWHEELS_LOCK = """
+[[package]]
+name = "gpio"
+version = "1.0"
+groups = ["main"]
+files = [{file = "gpio-1.0-py3-none-any.whl", hash = "sha256:%s"}]
+source = {type = "legacy", url = "https://www.piwheels.example/simple", reference = "piwheels"}
+[metadata]
+"""
+
+
+def test_a_lock_from_piwheels_is_built_with_a_note(workshop, tmp_path):
+    workshop.sdist("gpio")
+    pinned = f"--extra-index-url https://www.piwheels.example/simple\ngpio==1.0 --hash=sha256:{'0' * 64}"
+    for name, content in {"poetry.lock": PIWHEELS_LOCK % ("0" * 64), "app.txt": pinned}.items():
+        run = workshop.run("build", "-r", write_files(tmp_path, {name: content}) / name, "--json")
+        assert (run.status, run.states) == (0, ["gpio 1.0 built"]) and "Lock again" in run.stderr

@@ -67,6 +67,12 @@ FROM_AN_INDEX = {
         ]""",
     "pylock.toml": """
         packages = [{ name = "ours", version = "1", index = "URL" }, { name = "web", version = "1" }]""",
+    "pip/pylock.toml": """
+        packages = [
+            { name = "ours", wheels = [{ url = "URL/ours-1-py3-none-any.whl" }] },
+            { name = "web", sdist = { url = "https://files.example/packages/ab/cd/%s/web-1.tar.gz" } },
+        ]"""
+    % ("0" * 60),
     "poetry.lock": """
         package = [
             { name = "ours", version = "1", source = { type = "legacy", url = "URL", reference = "team" } },
@@ -112,29 +118,28 @@ def test_an_entry_from_a_private_index_is_refused_by_name(tmp_path, name):
 
 @pytest.mark.parametrize("name", FROM_AN_INDEX)
 @pytest.mark.parametrize(
-    "url", ["http://INDEX.example/simple", public_index(), "http://farm.example:8080/bookworm-armv7l/simple/"]
+    "url", ["http://INDEX.example/simple", public_index(), "http://farm.example:8080/bookworm-armv7l/simple/", "https://www.piwheels.example/simple"]
 )
-def test_upstream_thepublic_index_and_the_farm_are_not_private(tmp_path, name, url):
+def test_upstream_the_public_indexes_and_the_farm_are_not_private(tmp_path, name, url):
     manifest = read_with_index(tmp_path, name, FROM_AN_INDEX[name], url)
     assert (specs(manifest), manifest.problems) == (["ours==1", "web==1"], [])
 
 
 @pytest.mark.parametrize(
-    ("table", "replaces"),
+    ("table", "is_searched"),
     [
         ('[[tool.uv.index]]\nurl = "URL"\ndefault = true', True),
         ('[tool.uv]\nindex-url = "URL"', True),
         ('[[tool.poetry.source]]\nname = "team"\nurl = "URL"', True),
         ('[[tool.pdm.source]]\nname = "pypi"\nurl = "URL"', True),
-        ('[[tool.uv.index]]\nurl = "URL"', False),
+        ('[[tool.uv.index]]\nurl = "URL"', True),
         ('[[tool.poetry.source]]\nname = "team"\nurl = "URL"\npriority = "supplemental"', False),
-        ('[[tool.pdm.source]]\nname = "team"\nurl = "URL"', False),
+        ('[[tool.pdm.source]]\nname = "team"\nurl = "URL"', True),
     ],
 )
-def test_a_private_index_for_the_whole_project_refuses_all_or_gets_a_note(tmp_path, table, replaces):
+def test_a_private_index_that_is_searched_for_every_project_refuses_all(tmp_path, table, is_searched):
     manifest = read_with_index(tmp_path, "pyproject.toml", PROJECT + table, "https://team.example/simple")
-    assert [each.name for each in manifest.refusals] == (["ours", "web"] if replaces else [])
-    assert len(manifest.notes) == (0 if replaces else 1)
+    assert [each.name for each in manifest.refusals] == (["ours", "web"] if is_searched else [])
 
 
 @pytest.mark.parametrize("name", [*LOCKS, "pyproject.toml", "old/pyproject.toml"])

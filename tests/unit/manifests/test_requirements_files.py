@@ -5,11 +5,15 @@ import codecs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from packaging.specifiers import SpecifierSet
 
+from tests.support.offers import Index
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.file_formats import read_files
+from wheelfarm_master.manifests.locations import KnownIndexes
+from wheelfarm_master.manifests.resolver import resolve
 from wheelfarm_master.manifests.manifest import COMMAND_LINE
 from wheelfarm_master.manifests.requirements import MAX_REQUIREMENTS
 from wheelfarm_master.manifests.requirements_txt import MAX_NESTING, RequirementsReader
@@ -21,7 +25,7 @@ SAVED = """\
 # The café's sensors \\
 Flask[async] >= 3, <4  # the web side
 --index-url https://index.example/simple
---only-binary=:all:
+--only-binary=:all: --no-require-hashes
 
 RPi.GPIO==0.7.1 \\
     --hash=sha256:aaaa \\
@@ -40,7 +44,7 @@ def read(tmp_path, monkeypatch):
         for name, data in {"requirements.txt": content, **(others or {})}.items():
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
-        manifest = ManifestDraft([PI, NEWER_PI])
+        manifest = ManifestDraft([PI, NEWER_PI], indexes=KnownIndexes(["https://index.example/simple"]))
         read_files(manifest, [(tmp_path / "requirements.txt").relative_to(tmp_path)])
         return manifest
 
@@ -72,10 +76,45 @@ def test_every_way_of_saving_gives_the_same_requirements(read, content):
         ("rpi-gpio==0.7.1", "requirements.txt:6"),
         ("spidev", "requirements.txt:10"),
     ]
-    assert manifest.problems == []
-    assert manifest.notes == [
-        "requirements.txt:3: --index-url is ignored. WHEELFARM_UPSTREAM sets the index."
-    ]
+    assert (manifest.problems, manifest.notes) == ([], [])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--index-url https://me:se/cret@team.example/simple",
+        "--extra-index-url=https://team.example/simple",
+        "--find-links https://team.example/simple",
+        "-c more/index.txt",
+    ],
+)
+def test_a_private_index_on_any_line_keeps_every_name_off_upstream(read, line):
+    manifest = read(f"ours==1\n{line}\n", {"more/index.txt": "-i https://team.example/simple"})
+    [problem] = manifest.problems
+    assert specs(manifest) == [] and "the private index https://team.example/simple," in problem
+    manifest.admit_private({"ours", "imported"})
+    offers = Index({"ours 1": ["helper", "imported"], "helper 99": [], "imported 1": []})
+    resolution = resolve(manifest.finish(), PI, offers)
+    assert [name for name, _ in resolution.releases] == ["ours", "imported"]
+    assert "Can't build helper" in resolution.problems[0]
+
+
+def test_without_an_index_only_a_folders_projects_are_taken(read):
+    manifest = read("--no-index -f wheels\nour-lib\nsix", {"wheels/our-lib-1.0.tar.gz": "", "wheels/README": ""})
+    assert specs(manifest) == ["our-lib"] and "six: the file says --no-index" in manifest.problems[0]
+
+
+def test_of_a_folders_files_the_one_is_chosen_that_pip_would_take(read):
+    files = ["a-1.0.zip", "a-1.0-cp311-cp311-linux_armv7l.whl", "a-2.0-py3-none-win32.whl", "a-3.0rc1.zip"]
+    links = read("-f wheels", {f"wheels/{name}": "" for name in files}).links
+    assert [links.choose("a", SpecifierSet(), target).filename for target in (NEWER_PI, PI)] == files[:2]
+    with pytest.raises(ValueError, match="no file of it"):
+        links.choose("a", SpecifierSet("==2.0"), PI)
+
+
+def test_each_file_that_is_read_is_known(read, tmp_path):
+    manifest = read("-r more/a.txt", {"more/a.txt": "-c b.txt", "more/b.txt": ""})
+    assert manifest.files == {tmp_path / name for name in ("requirements.txt", "more/a.txt", "more/b.txt")}
 
 
 def test_markers_are_evaluated_for_each_target(read):
@@ -235,5 +274,7 @@ WORDS = [
 @given(st.lists(st.sampled_from(WORDS) | st.text(max_size=3), max_size=20).map("".join))
 def test_no_text_hides_the_line_after_it(tmp_path, text):
     manifest = ManifestDraft([PI])
-    RequirementsReader(manifest).read(tmp_path / "requirements.txt", f"{text}\n\nlast==9")
+    reader = RequirementsReader(manifest)
+    reader.read(tmp_path / "requirements.txt", f"{text}\n\nlast==9")
+    reader.finish()
     assert "last==9" in specs(manifest)

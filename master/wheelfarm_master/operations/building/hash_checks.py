@@ -68,6 +68,12 @@ def _compare(
             continue
         if wheel and release.sdist and _is_allowed(release.sdist, digests, download):
             check = HashCheck(needs_build=True)
+        elif want.hashes.may_be_of_piwheels:
+            note = (
+                f"{want.origin}: {used.filename} is not checked, since the hashes may be of piwheels' own"
+                " wheels. Lock again against the farm, or a device will refuse its wheel."
+            )
+            check = HashCheck(needs_build=check.needs_build, note=note)
         elif not want.hashes.covers_sdist and any(_listed(file) & digests for file in release.files):
             note = f"{want.origin}: {used.filename} is not checked, since only other wheels are listed."
             check = HashCheck(needs_build=check.needs_build, note=note)
