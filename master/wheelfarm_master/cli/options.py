@@ -1,7 +1,8 @@
 """What several commands have in common: their options and their farm."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import click
@@ -42,6 +43,23 @@ target_option = click.option(
     shell_complete=_complete_target,
     help="A target, such as trixie-armv7l. May be repeated.",
 )
+
+
+def file_options(*, required: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """-r, --extra and --group, under the names that a BuildRequest has for them."""
+    file = click.Path(dir_okay=False, path_type=Path)
+    files = click.option(
+        "-r",
+        "--requirement",
+        "files",
+        multiple=True,
+        required=required,
+        type=file,
+        help="A requirements, project or lock file.",
+    )
+    extras = click.option("--extra", "extras", multiple=True, metavar="NAME", help="Take this extra too.")
+    groups = click.option("--group", "groups", multiple=True, metavar="NAME", help="Take this group too.")
+    return lambda command: files(extras(groups(command)))
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import contextlib
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import click
 
@@ -12,12 +13,14 @@ from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.text import counted
 from wheelfarm_master.catalogue import watching
 from wheelfarm_master.catalogue.watching import read_watch_all
-from wheelfarm_master.cli.options import current_farm, dry_run_option, target_option
-from wheelfarm_master.cli.output import say, tell
+from wheelfarm_master.cli.options import current_farm, dry_run_option, file_options, target_option
+from wheelfarm_master.cli.output import say, tell, tell_all
 from wheelfarm_master.db.history import record_action
 from wheelfarm_master.db.leadership import master_is_running
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.operations import refresh
+from wheelfarm_master.operations.building.read import BuildRequest, read_request
+from wheelfarm_master.operations.outdated import specs_from_the_index
 from wheelfarm_master.operations.polling import PollReport, poll
 from wheelfarm_master.upstream.client import Client
 
@@ -45,25 +48,37 @@ def _for_each_name(texts: Sequence[str], act: Callable[[str], None]) -> int:
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="Follow every project that upstream has.")
 @click.option("--older", is_flag=True, help="Queue the older releases too, as backlog.")
+@file_options()
 @target_option
 @dry_run_option
 def watch_command(
-    names: tuple[str, ...], everything: bool, older: bool, targets: tuple[str, ...], dry_run: bool
+    names: tuple[str, ...],
+    everything: bool,
+    older: bool,
+    targets: tuple[str, ...],
+    dry_run: bool,
+    **files: Any,
 ) -> int:
     """Follow projects: queue the newest release of each now, and every later one when it appears.
 
     Watching again with another --target adds that target. With no NAME, list what is followed.
+    -r follows the projects that a file takes from upstream, each on the targets that need it.
 
     \b
     Examples:
       wheelfarm watch numpy cffi
+      wheelfarm watch -r requirements.lock
       wheelfarm watch --all --target trixie-armv7l
     """
-    if names and everything:
+    has_projects = bool(names or files["files"])
+    if has_projects and everything:
         raise UsageError("--all covers every project", "Give names or --all, not both.")
-    if not names and not everything and (older or targets or dry_run):
-        raise UsageError("Nothing to watch", "Name a project, or give --all.")
+    if not has_projects and not everything and (older or targets or dry_run or any(files.values())):
+        raise UsageError("Nothing to watch", "Name a project or a file, or give --all.")
     with current_farm() as farm:
+        if files["files"]:
+            request = BuildRequest("watch", targets=targets, **files)
+            return _watch_application(farm, request, names, older, dry_run)
         targets = targets or (farm.settings.target().name,)
         if names:
             return _for_each_name(names, lambda name: _watch_one(farm, name, targets, older, dry_run))
@@ -82,6 +97,22 @@ def _watch_one(farm: Farm, name: str, targets: Sequence[str], older: bool, dry_r
     with farm.database.begin() as connection:
         record_action(connection, "watch", name, ", ".join(targets))
     say(f"Watching {name} for {', '.join(targets)}: {builds} queued.")
+
+
+def _watch_application(
+    farm: Farm, request: BuildRequest, names: Sequence[str], older: bool, dry_run: bool
+) -> int:
+    draft = read_request(farm.settings, request).draft
+    wanted: dict[str, list[str]] = {}
+    for target, spec in specs_from_the_index(draft, farm.database):
+        if spec.name not in draft.private_names and target.name not in wanted.setdefault(spec.name, []):
+            wanted[spec.name].append(target.name)
+    tell_all("Error", draft.problems)
+    every_target = [target.name for target in draft.targets]
+    status = _for_each_name(
+        [*names, *wanted], lambda name: _watch_one(farm, name, wanted.get(name, every_target), older, dry_run)
+    )
+    return max(status, 1 if draft.problems else 0)
 
 
 def _watch_all(farm: Farm, targets: Sequence[str], older: bool, dry_run: bool) -> None:

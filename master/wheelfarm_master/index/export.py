@@ -19,6 +19,7 @@ from wheelfarm_master.index.export_folder import DamagedBlobError, Difference, E
 from wheelfarm_master.index.page import FarmWheel, page_of
 from wheelfarm_master.index.render import Form, render_project, render_root
 from wheelfarm_master.index.stored_wheels import damaged_filenames, scan_store, verify_blob
+from wheelfarm_master.storage.blobs import BlobStore
 
 
 class Mount(NamedTuple):
@@ -44,8 +45,22 @@ def mounts_of(settings: Settings) -> list[Mount]:
 Part = Callable[[], Iterator[Difference]]
 """A piece of the export that is compared, and mended, from one reading of the database."""
 
-_PAGE_FILES = [f"index.{form}{suffix}" for form in Form for suffix in ("", ".gz")]
+PAGE_FILES = [f"index.{form}{suffix}" for form in Form for suffix in ("", ".gz")]
 _BATCH = 500
+
+
+def claim_folder(folder: ExportFolder, settings: Settings, files: BlobStore) -> None:
+    root = folder.root.resolve()
+    if root == settings.home.resolve() or files.holds(root):
+        raise UsageError(f"{root} is the farm's own home or store", "Export to a folder of its own.")
+    folder.claim(["files", provenance.PUBLIC_KEY_FILE, *(mount.path for mount in mounts_of(settings))])
+
+
+def compare_page(folder: ExportFolder, path: str, form: Form, page: bytes) -> Iterator[Difference]:
+    # The bytes are compared, so they must not depend on the processor, as those of faster compressors do.
+    packed = gzip.compress(page, compresslevel=1, mtime=0)
+    yield from folder.compare_content(f"{path}/index.{form}.gz", packed)
+    yield from folder.compare_content(f"{path}/index.{form}", page)
 
 
 class _WithdrawnError(Exception):
@@ -62,10 +77,7 @@ class Export:
         self._mounts = mounts_of(farm.settings)
 
     def claim(self) -> None:
-        root = self._folder.root.resolve()
-        if root == self._farm.settings.home.resolve() or self._farm.files.holds(root):
-            raise UsageError(f"{root} is the farm's own home or store", "Export to a folder of its own.")
-        self._folder.claim(["files", provenance.PUBLIC_KEY_FILE, *(mount.path for mount in self._mounts)])
+        claim_folder(self._folder, self._farm.settings, self._farm.files)
 
     def mend(self, part: Part) -> int:
         """Bring one part up to date, and count the changes."""
@@ -94,7 +106,7 @@ class Export:
         yield self._stray_targets
         for mount in self._mounts:
             for batch in _batches(
-                name for name in self._folder.entries(mount.path) if name not in _PAGE_FILES
+                name for name in self._folder.entries(mount.path) if name not in PAGE_FILES
             ):
                 yield functools.partial(self._stray_projects, mount.path, batch)
         for batch in _batches(self._folder.entries("files")):
@@ -111,7 +123,7 @@ class Export:
                 page = render_root(names, form)
                 for mount in self._mounts:
                     if mount.target.name == target:
-                        yield from self._page(mount.path, form, page)
+                        yield from compare_page(self._folder, mount.path, form, page)
 
     def _project(self, name: str) -> Iterator[Difference]:
         merge, keep_deleted = self._farm.settings.merge_upstream, self._farm.settings.keep_deleted
@@ -133,7 +145,9 @@ class Export:
                 yield from self._folder.compare_absence(folder)
                 continue
             for form in Form:
-                yield from self._page(folder, form, render_project(page, form, mount.site_root))
+                yield from compare_page(
+                    self._folder, folder, form, render_project(page, form, mount.site_root)
+                )
         for sha256, filename, size in {(wheel.sha256, wheel.filename, wheel.size) for wheel in withdrawn}:
             path = f"files/{sha256}/{filename}"
             # A good copy of a damaged wheel stays, since it may be the only one.
@@ -174,15 +188,9 @@ class Export:
         key = provenance.public_key(self._farm.database, self._farm.settings.home)
         yield from self._folder.compare_content(provenance.PUBLIC_KEY_FILE, key.encode())
 
-    def _page(self, folder: str, form: Form, page: bytes) -> Iterator[Difference]:
-        # The bytes are compared, so they must not depend on the processor, as those of faster compressors do.
-        packed = gzip.compress(page, compresslevel=1, mtime=0)
-        yield from self._folder.compare_content(f"{folder}/index.{form}.gz", packed)
-        yield from self._folder.compare_content(f"{folder}/index.{form}", page)
-
     def _stray_targets(self) -> Iterator[Difference]:
         for name in set(self._folder.entries(".")) - set(self._farm.settings.targets):
-            if all((self._folder.root / name / "simple" / file).is_file() for file in _PAGE_FILES):
+            if all((self._folder.root / name / "simple" / file).is_file() for file in PAGE_FILES):
                 yield from self._folder.compare_absence(f"{name}/simple")
 
     def _stray_projects(self, mount_path: str, names: list[str]) -> Iterator[Difference]:

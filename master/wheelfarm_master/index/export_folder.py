@@ -13,6 +13,8 @@ from wheelfarm_common.system.durable_files import sync
 from wheelfarm_master.storage.blobs import BlobStore, has_hash
 
 _MARKER = ".wheelfarm-export"
+APPLICATION_MARKER = ".wheelfarm-application"
+"""With markers of their own, neither kind of export prunes the other's folder."""
 _DRAFT = ".wheelfarm-draft"
 
 
@@ -29,26 +31,27 @@ class Difference:
 class ExportFolder:
     """Paths are relative to the root. Each `compare_` method changes nothing, and yields what differs."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, marker: str = _MARKER) -> None:
         self.root = root
+        self._marker = root / marker
 
     def claim(self, folders: Iterable[str]) -> None:
         """Make it an export, unless one of the `folders` that an export prunes holds someone else's files."""
-        if (self.root / _MARKER).exists():
+        if self._marker.exists():
             return
         for folder in folders:
             if any(self.entries(folder)) or (self.root / folder).is_file():
                 raise UsageError(
-                    f"{self.root / folder} holds files that are not from a wheelfarm export",
+                    f"{self.root / folder} holds files that are not from a wheelfarm export of this kind",
                     "Export to a new or empty folder. Nothing was changed.",
                 )
         _make_public_folder(self.root)
-        (self.root / _MARKER).touch()
+        self._marker.touch()
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Writers read the database under this lock, so that an older page never replaces a newer one."""
-        with (self.root / _MARKER).open("rb") as marker:
+        with self._marker.open("rb") as marker:
             fcntl.flock(marker, fcntl.LOCK_EX)
             yield
 
@@ -112,6 +115,12 @@ class ExportFolder:
         with self._replacing(self.root / name) as draft:
             if not files.copy_to(sha256, draft):
                 raise DamagedBlobError
+            sync(draft)
+            _make_public(draft, 0o644)
+
+    def place_file(self, name: str, source: Path) -> None:
+        with self._replacing(self.root / name) as draft:
+            shutil.copyfile(source, draft)
             sync(draft)
             _make_public(draft, 0o644)
 

@@ -92,7 +92,9 @@ class Overrides:
         dropped = [*excluded, *(each for each, entries in self.replaced.items() if not entries)]
         if not own and not excluded:
             return self, {}
-        return replace(self, replaced=self.replaced | own | {NormalizedName(each): [] for each in dropped}), own
+        return replace(
+            self, replaced=self.replaced | own | {NormalizedName(each): [] for each in dropped}
+        ), own
 
     def apply(self, entry: Entry, extras: Collection[str]) -> list[Entry]:
         if entry.name is None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.text import counted, size
+from wheelfarm_master.index.export_folder import APPLICATION_MARKER
 from wheelfarm_master.own_sources import git
 from wheelfarm_master.own_sources.backend_files import matches, package_folders, read_packing_rules
 
@@ -63,6 +64,9 @@ def select_files(folder: Path, project: Path, scratch: Path, left_out: Collectio
     stand_in = scratch / "empty.git"
     above = [parent for parent in folder.parents if parent.is_relative_to(selection.top)]
     listed = list(_listed(folder, stand_in, selection.is_repository))
+    selection.omitted += tuple(
+        f"{path.parent}/" for path in listed if path.name == APPLICATION_MARKER and path.parent != folder
+    )
     _take(selection, [*listed, *(parent / name for parent in above for name in _GIT_RULES)], folder, stand_in)
     if ignored := _packed_although_ignored(project, listed, stand_in):
         _take(selection, ignored, folder, stand_in)

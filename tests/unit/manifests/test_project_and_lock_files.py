@@ -118,7 +118,13 @@ def test_an_entry_from_a_private_index_is_refused_by_name(tmp_path, name):
 
 @pytest.mark.parametrize("name", FROM_AN_INDEX)
 @pytest.mark.parametrize(
-    "url", ["http://INDEX.example/simple", public_index(), "http://farm.example:8080/bookworm-armv7l/simple/", "https://www.piwheels.example/simple"]
+    "url",
+    [
+        "http://INDEX.example/simple",
+        public_index(),
+        "http://farm.example:8080/bookworm-armv7l/simple/",
+        "https://www.piwheels.example/simple",
+    ],
 )
 def test_upstream_the_public_indexes_and_the_farm_are_not_private(tmp_path, name, url):
     manifest = read_with_index(tmp_path, name, FROM_AN_INDEX[name], url)

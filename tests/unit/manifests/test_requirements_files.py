@@ -13,10 +13,10 @@ from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.file_formats import read_files
 from wheelfarm_master.manifests.locations import KnownIndexes
-from wheelfarm_master.manifests.resolver import resolve
 from wheelfarm_master.manifests.manifest import COMMAND_LINE
 from wheelfarm_master.manifests.requirements import MAX_REQUIREMENTS
 from wheelfarm_master.manifests.requirements_txt import MAX_NESTING, RequirementsReader
+from wheelfarm_master.manifests.resolver import resolve
 
 PI = BUILT_IN_TARGETS["bookworm-armv7l"]
 NEWER_PI = BUILT_IN_TARGETS["trixie-aarch64"]
@@ -100,7 +100,9 @@ def test_a_private_index_on_any_line_keeps_every_name_off_upstream(read, line):
 
 
 def test_without_an_index_only_a_folders_projects_are_taken(read):
-    manifest = read("--no-index -f wheels\nour-lib\nsix", {"wheels/our-lib-1.0.tar.gz": "", "wheels/README": ""})
+    manifest = read(
+        "--no-index -f wheels\nour-lib\nsix", {"wheels/our-lib-1.0.tar.gz": "", "wheels/README": ""}
+    )
     assert specs(manifest) == ["our-lib"] and "six: the file says --no-index" in manifest.problems[0]
 
 
