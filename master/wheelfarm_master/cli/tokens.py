@@ -14,7 +14,7 @@ from wheelfarm_master.web.authentication import clear_text_warnings
 
 @click.group()
 def token() -> None:
-    """Add, revoke and list the tokens that admit clients when require_token is on.
+    """Add, revoke and list the tokens that admit clients when require_token is on, or that may upload.
 
     \b
     Example:
@@ -26,16 +26,19 @@ def token() -> None:
 
 @token.command("add")
 @click.argument("name")
-def add_command(name: str) -> None:
+@click.option("--upload", is_flag=True, help="Let it also publish, with `twine upload` or `uv publish`.")
+def add_command(name: str, upload: bool) -> None:
     """Make a token, and print it alone on standard output. It can't be shown again."""
     with current_farm() as farm, farm.database.begin() as connection:
-        secret = add_token(connection, name)
-        record_action(connection, "token add", name)
+        secret = add_token(connection, name, can_upload=upload)
+        record_action(connection, "token add", name, "--upload" if upload else None)
     say(secret)
     tell(f"Added the token {name}. Clients log in as {USER}, with it as the password. It is not shown again.")
-    if not farm.settings.require_token:
+    if upload:
+        tell(f"It may upload to /TARGET/upload/ on the farm, as in /{farm.settings.target().name}/upload/.")
+    elif not farm.settings.require_token:
         tell("Warning: require_token is off, so the farm admits anyone. Set it, and restart the farm.")
-    for warning in clear_text_warnings(farm.settings):
+    for warning in clear_text_warnings(farm.settings, has_uploads=upload):
         tell(f"Warning: {warning}")
 
 
@@ -63,15 +66,21 @@ def list_command(as_json: bool) -> None:
                     "name": each.name,
                     "created_at": iso_time(each.created_at),
                     "last_used_at": iso_time(each.last_used_at),
+                    "can_upload": each.can_upload,
                 }
                 for each in records
             ]
         )
     elif records:
         rows = [
-            (each.name, ago(each.created_at), ago(each.last_used_at) if each.last_used_at else "never")
+            (
+                each.name,
+                ago(each.created_at),
+                ago(each.last_used_at) if each.last_used_at else "never",
+                "may upload" if each.can_upload else "",
+            )
             for each in records
         ]
-        say(columns([("name", "added", "last used"), *rows]))
+        say(columns([("name", "added", "last used", ""), *rows]))
     else:
         say("There are no tokens. `wheelfarm token add NAME` makes one.")

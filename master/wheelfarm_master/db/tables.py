@@ -309,6 +309,7 @@ tokens = Table(
     Column("sha256", Text, nullable=False, unique=True),
     stamp("created_at"),
     moment("last_used_at"),
+    Column("can_upload", Boolean, nullable=False, server_default="false"),
 )
 
 actions = Table(

@@ -1,4 +1,4 @@
-"""The tokens that admit clients to a private farm. Only their hashes are stored."""
+"""The tokens that admit clients to a private farm, or let them upload. Only their hashes are stored."""
 
 import hashlib
 import re
@@ -28,6 +28,10 @@ class TokenRecord:
     name: str
     created_at: datetime
     last_used_at: datetime | None
+    can_upload: bool
+
+
+_RECORDS = select(*tokens.c["name", "created_at", "last_used_at", "can_upload"])
 
 
 def token_hash(token: str) -> str | None:
@@ -43,11 +47,15 @@ def _check_name(name: str) -> None:
         raise UsageError(f"{name[:100]!r} can't be a token's name", remedy)
 
 
-def add_token(connection: Connection, name: str) -> str:
+def add_token(connection: Connection, name: str, *, can_upload: bool = False) -> str:
     """Returns the token, which can't be recovered later."""
     _check_name(name)
     token = f"wf_{secrets.token_hex(20)}"
-    row = insert(tokens).values(name=name, sha256=token_hash(token)).on_conflict_do_nothing()
+    row = (
+        insert(tokens)
+        .values(name=name, sha256=token_hash(token), can_upload=can_upload)
+        .on_conflict_do_nothing()
+    )
     if connection.scalar(row.returning(tokens.c.name)) is None:
         remedy = f"Choose another name, or first run `wheelfarm token revoke {name}`."
         raise FarmError(f"There is already a token named {name}", remedy)
@@ -71,12 +79,12 @@ def revoke_token(connection: Connection, name_or_token: str) -> str:
 
 
 def list_tokens(connection: Connection) -> list[TokenRecord]:
-    query = select(tokens.c.name, tokens.c.created_at, tokens.c.last_used_at).order_by(tokens.c.name)
-    return [TokenRecord(*row) for row in connection.execute(query)]
+    return [TokenRecord(*row) for row in connection.execute(_RECORDS.order_by(tokens.c.name))]
 
 
-def token_exists(connection: Connection, digest: str) -> bool:
-    return connection.scalar(select(tokens.c.name).filter_by(sha256=digest)) is not None
+def find_token(connection: Connection, digest: str) -> TokenRecord | None:
+    row = connection.execute(_RECORDS.filter_by(sha256=digest)).first()
+    return TokenRecord(*row) if row else None
 
 
 def record_use(connection: Connection, digest: str) -> None:

@@ -23,6 +23,7 @@ from wheelfarm_master.web.downloads.counts import DownloadCounter
 from wheelfarm_master.web.on_request import BuildOnRequest
 from wheelfarm_master.web.pages.routes import pages_app
 from wheelfarm_master.web.simple_api import SimpleIndex, UpstreamRefresher
+from wheelfarm_master.web.uploads import Uploads
 from wheelfarm_master.web.wheel_files import Files
 
 _SIMPLE = re.compile(r"/(?P<mount>(?:(?!project/)[^/]+/)??simple)(?P<rest>/.*)?", re.DOTALL)
@@ -35,7 +36,7 @@ _UNCACHED = {"cache-control": "no-store"}
 def open_site(farm: Farm) -> Iterator[ASGIApp]:
     with DownloadCounter(farm.database) as counter, contextlib.closing(Revisions(farm.database)) as revisions:
         site = _Site(farm, counter, revisions)
-        yield RequireToken(site, farm.database) if farm.settings.require_token else site
+        yield Uploads(RequireToken(site, farm.database) if farm.settings.require_token else site, farm)
 
 
 class _Site:

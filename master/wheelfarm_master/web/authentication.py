@@ -17,7 +17,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from wheelfarm_master.config.settings import Settings
-from wheelfarm_master.db.tokens import TRUST_SECONDS, USER, record_use, token_exists, token_hash
+from wheelfarm_master.db.tokens import TRUST_SECONDS, USER, find_token, record_use, token_hash
 from wheelfarm_master.web.background_tasks import DATABASE_AWAY, DATABASE_OUTAGES, with_retries
 
 _Headers = list[tuple[bytes, bytes]]
@@ -25,18 +25,18 @@ _Headers = list[tuple[bytes, bytes]]
 _CHECK_PATH = "/check-token"
 """Where nginx asks whether it may serve a file of the static export."""
 
-_CHALLENGE = {"www-authenticate": 'Basic realm="wheelfarm"', "cache-control": "no-store"}
+CHALLENGE = {"www-authenticate": 'Basic realm="wheelfarm"', "cache-control": "no-store"}
 _NO_TOKEN = PlainTextResponse(
     f"This farm is private. Log in as the user {USER}, with a token as the password.\n"
     "The farm's operator makes one with `wheelfarm token add NAME`.\n",
     401,
-    _CHALLENGE,
+    CHALLENGE,
 )
 _BAD_TOKEN = PlainTextResponse(
     f"The farm does not accept this login. The user must be {USER}, and the password a token that has not "
     "been revoked.\n",
     401,
-    _CHALLENGE,
+    CHALLENGE,
 )
 _ADMITTED = Response(status_code=204, headers={"cache-control": "no-store"})
 
@@ -94,7 +94,7 @@ class TokenChecker:
 
     def _look_up(self, digest: str) -> bool:
         with self._database.connect() as connection:
-            if not token_exists(connection, digest):
+            if not find_token(connection, digest):
                 return False
             # A database that can't be written, such as one on a full disk, still admits clients.
             with contextlib.suppress(DBAPIError):
@@ -170,8 +170,8 @@ EXPORT_WARNING = (
 )
 
 
-def clear_text_warnings(settings: Settings) -> Iterator[str]:
-    if not settings.require_token:
+def clear_text_warnings(settings: Settings, *, has_uploads: bool = False) -> Iterator[str]:
+    if not settings.require_token and not has_uploads:
         return
     public = urlsplit(settings.public_url or "")
     if not settings.tls_certificate and not is_loopback(settings.http.host):

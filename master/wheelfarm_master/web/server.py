@@ -22,25 +22,36 @@ from wheelfarm_master.web.app import open_site
 from wheelfarm_master.web.authentication import EXPORT_WARNING, clear_text_warnings
 from wheelfarm_master.web.background_tasks import DATABASE_OUTAGES
 from wheelfarm_master.web.tls import Certificate
+from wheelfarm_master.web.uploads import MAX_UPLOAD_BYTES, UPLOAD_PATH
 
 MAX_REQUEST_BYTES = 64 * 1024
 
 
 class BoundedProtocol(HttpToolsProtocol):
-    """No route takes a body, so all that arrives between two requests' heads counts against the limit."""
+    """All that arrives between two requests' heads counts against the limit, but for an upload's body."""
 
-    _received = 0
+    _room = MAX_REQUEST_BYTES
 
     def data_received(self, data: bytes) -> None:
-        self._received += len(data)
-        if self._received <= MAX_REQUEST_BYTES:
+        # An upload's head may come in one piece with more of its body than there is room for so far.
+        if 0 < self._room < len(data) and data.startswith(b"POST "):
+            start, data = data[: self._room], data[self._room :]
+            self._room = 0
+            super().data_received(start)
+        self._room -= len(data)
+        if self._room >= 0:
             super().data_received(data)
         elif not self.transport.is_closing():
             self.send_400_response(f"A request may have at most {MAX_REQUEST_BYTES} bytes.")
 
     def on_headers_complete(self) -> None:
-        self._received = 0
         super().on_headers_complete()
+        is_upload = UPLOAD_PATH.fullmatch(self.scope.get("path", ""))
+        self._room = MAX_UPLOAD_BYTES if is_upload else MAX_REQUEST_BYTES
+
+    def on_message_complete(self) -> None:
+        self._room = MAX_REQUEST_BYTES
+        super().on_message_complete()
 
 
 _log = logging.getLogger(__name__)

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
+import requests
 from sqlalchemy import create_engine, event, select
 
 from tests.support.commands import wheelfarm, wheelfarm_json
@@ -189,6 +190,9 @@ def test_nginx_serves_the_export_only_for_a_token(upstream, farm, tmp_path):
                 )
             assert site.get("/simple/sample/index.json").status_code == 401
             assert site.get("/healthz").text == "ok\n"
+            # Past nginx's own limit on a body, the web process says that this token may only read.
+            upload = requests.post(f"{site.url}upload/", bytes(2**21), auth=("__token__", token))
+            assert upload.status_code == 403
             assert site.get(wheel, authorization=basic("wf_" + "0" * 40)).status_code == 401
 
             web.close()
