@@ -85,13 +85,18 @@ def pc_wheel(files: Iterable[ListedFile], target: Target) -> ListedFile | None:
     return max(compiled, key=lambda each: each[0])[1] if compiled else None
 
 
+def _suits_python(file: ListedFile, target: Target) -> bool:
+    return any(Tag(tag.interpreter, tag.abi, target.platform) in target.tag_ranks for tag in file.tags or ())
+
+
 def withheld_extensions(release: ListedRelease, target: Target) -> ListedFile | None:
     """Upstream's wheel with extension modules for Linux PCs, when the target gets only a pure one."""
     usable = [file.tags for file in _usable_files(release, target) if file.tags]
     if not usable or any(tag.platform != "any" for tags in usable for tag in tags):
         return None
     # A wheel without an ABI only bundles a library or a program, which no build of the sdist would make.
-    wheel = pc_wheel(release.files, target)
+    # A PC with the target's Python may get the pure wheel too, as it does of frozendict 2.5.1 with 3.13.
+    wheel = pc_wheel((file for file in release.files if _suits_python(file, target)), target)
     return wheel if wheel and any(tag.abi != "none" for tag in wheel.tags or ()) else None
 
 

@@ -133,6 +133,8 @@ PURE = "1.0-py3-none-any.whl"
         (["1.0-cp38-abi3-manylinux2014_aarch64.whl"], State.QUEUED),
         ([PC, "1.0-cp311-cp311-manylinux_2_31_armv7l.whl"], State.UPSTREAM),
         (["1.0-cp311-cp311-win_amd64.whl"], State.UPSTREAM),
+        (["1.0-cp310-cp310-manylinux_2_17_x86_64.whl"], State.UPSTREAM),
+        (["1.0-cp312-abi3-manylinux_2_17_x86_64.whl"], State.UPSTREAM),
         (["1.0-cp27-cp27mu-manylinux1_x86_64.whl"], State.UPSTREAM),
         (["1.0-py3-none-manylinux_2_17_x86_64.whl"], State.UPSTREAM),
         ([file(PC, yank="")], State.UPSTREAM),
