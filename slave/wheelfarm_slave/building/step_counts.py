@@ -21,6 +21,9 @@ def stage_of(lines: bytes) -> str | None:
     if not counts:
         return None
     done, total = counts[-1]
+    # A count may be that of a bundled library alone, which hours of other work can follow.
+    if int(done) >= int(total or 100):
+        return "building: past the counted steps"
     return f"building: step {int(done)} of {int(total)}" if total else f"building: {int(done)}%"
 
 

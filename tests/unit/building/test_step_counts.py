@@ -9,6 +9,8 @@ from wheelfarm_slave.building.step_counts import StepCounter, stage_of
         (b"  [1/512] Generating a.c\n  [12/512] Compiling C object a.o\n", "building: step 12 of 512"),
         (b"  [ 45%] Building C object a.o\n", "building: 45%"),
         (b"      Building [=====>          ] 12/45: syn, libc\n", "building: step 12 of 45"),
+        (b"  [9/9] Linking libbundled.a\n", "building: past the counted steps"),
+        (b"  [100%] Built target bundled\n", "building: past the counted steps"),
         (b"  a.c:1: error: x[1/2] is odd\n", None),
     ],
 )
