@@ -41,13 +41,13 @@ def test_the_second_ci_run_builds_nothing(upstream, environment, tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout + done.stderr
 
-    first = run("sh", "-ec", block("sh"))
+    first = run("sh", "-ec", block("console").removeprefix("$ "))
     assert "building on" in first and "No master" not in first and "No slave" not in first
     lock = (project / "requirements.lock").read_text()
     run(
         "sh",
         "-ec",
-        "tar cf home.tar home; rm -r home project/wheels project/report; tar xf home.tar",
+        "tar cf home.tar home; rm -r home; tar xf home.tar",
         cwd=tmp_path,
     )
     assert "building on" not in run("sh", "-ec", block("sh"))

@@ -98,6 +98,19 @@ def test_a_running_build_outlives_the_command_that_started_the_farm(fresh, upstr
     wait_for(lambda: not any(map(command_of, processes)), 5)
 
 
+def test_a_command_with_other_settings_waits_for_its_turn_and_keeps_them(fresh, upstream, tmp_path):
+    upstream.add(gated_sdist(tmp_path))
+    upstream.add(write_sdist(tmp_path, "a", "1.0", project_files("in-tree-backend") | {"a.py": ""}))
+    with running(fresh, "build", "gated") as first:
+        gate = find_gate(first)
+        with running(fresh | {"WHEELFARM_ALWAYS_TAG": "true"}, "build", "a") as second:
+            wait_for(lambda: "other settings" in second.output() or "queued" in second.output())
+            os.kill(gate, signal.SIGKILL)
+            assert (first.wait(120), second.wait(120)) == (0, 0)
+            assert "a-1.0-1-py3-none-any.whl" in second.output()
+            assert "gated-1.0-py3-none-any.whl" in first.output()
+
+
 def test_build_does_not_wait_for_a_slave_that_can_never_come(fresh, upstream, tmp_path):
     upstream.add("big-1.0.tar.gz", b"sdist")
     (tmp_path / "home/recipes").mkdir(parents=True)

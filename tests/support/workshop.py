@@ -50,15 +50,15 @@ class Workshop:
         path = make_wheel(self._folder / "upstream", name, version, dependencies=dependencies, **fields)
         return self.upstream.add(path, **listed or {})
 
-    def sdist(self, name, version="1.0", *dependencies, fails=None, packages=(), **fields):
+    def sdist(self, name, version="1.0", *dependencies, **plan):
         """A release that must be built."""
-        self.plan(name, version, *dependencies, fails=fails, packages=packages, **fields)
+        self.plan(name, version, *dependencies, **plan)
         return self.upstream.add(f"{name}-{version}.tar.gz")
 
-    def plan(self, name, version="1.0", *dependencies, fails=None, packages=(), **fields):
-        """What a build of the release gives."""
+    def plan(self, name, version="1.0", *dependencies, fails=None, packages=(), report=None, **fields):
+        """What a build of the release gives. `report` has further fields of its report."""
         path = make_wheel(self._folder / "built", name, version, dependencies=dependencies, **fields)
-        self._plans[name, version] = (path, fails, packages)
+        self._plans[name, version] = (path, fails, {"runtime_packages": packages, **(report or {})})
 
     def answer(self, slave, assign):
         order = assign.order
@@ -67,11 +67,11 @@ class Workshop:
             slave.finish(assign.attempt, BuildReport(State.UPSTREAM))
             return
         self.built.append(f"{order.project} {order.version}")
-        path, reason, packages = self._plans[order.project, order.version]
+        path, reason, report = self._plans[order.project, order.version]
         if reason:
             slave.fail(assign, reason)
         else:
-            slave.succeed(assign, path, runtime_packages=packages)
+            slave.succeed(assign, path, **report)
 
     def run(self, *arguments):
         """A command in this process, which saves starting one."""

@@ -2,13 +2,14 @@
 
 import itertools
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 
 from isal import isal_zlib
 from msgspec import json
 from packaging.version import Version
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, Interval, bindparam, func, select
 from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_master.catalogue.releases import read_releases
@@ -72,9 +73,13 @@ def unpack_wheels(content: bytes | None, version: str) -> tuple[ListedFile, ...]
     files = (
         ListedFile._make((*row, *parse_filename(row[0], name)))
         for row in itertools.chain.from_iterable(lines)
-        if row[0].endswith(".whl") and read_version(f"{row[0]}-".split("-")[1].replace("_", "-")) == wanted
+        if row[0].endswith(".whl") and _wheel_version(row[0]) == wanted
     )
     return tuple(file for file in files if file.tags)
+
+
+def _wheel_version(filename: str) -> Version | None:
+    return read_version(f"{filename}-".split("-")[1].replace("_", "-"))
 
 
 def _lines(content: bytes) -> Iterator[bytes]:
@@ -98,6 +103,35 @@ def stored_listing(connection: Connection, project_id: int) -> Listing | None:
     """What upstream last listed, or None if it never has. A deleted project's listing has no files."""
     content = connection.scalar(_CONTENT, {"project": project_id})
     return None if content is None else unpack(content)
+
+
+_RECENT = (
+    select(listings.c.content)
+    .join_from(projects, listings)
+    .where(projects.c.name == bindparam("name"), projects.c.source == bindparam("source"))
+    .where(
+        projects.c.polled_at > func.now() - bindparam("age", type_=Interval),
+        ~projects.c.private,
+        ~projects.c.deleted,
+    )
+)
+
+
+def recent_releases(
+    connection: Connection, name: str, versions: Collection[Version], source: str, age: timedelta
+) -> Listing | None:
+    """A listing of only these releases, if that upstream has confirmed the project within `age`."""
+    content = connection.scalar(_RECENT, {"name": name, "source": source, "age": age})
+    if content is None:
+        return None
+    lines = map(json.decode, _lines(content))
+    _, status, status_reason = next(lines)
+    files = (
+        ListedFile._make((*row, *parse_filename(row[0], name)))
+        for row in itertools.chain.from_iterable(lines)
+        if not row[0].endswith(".whl") or _wheel_version(row[0]) in versions
+    )
+    return Listing(name, tuple(file for file in files if file.version in versions), status, status_reason)
 
 
 @dataclass(frozen=True)

@@ -57,13 +57,7 @@ def _run(*, with_deps: bool, as_json: bool, wait: bool = True, **options: Any) -
         _tell_what_was_made(request, outcome, as_json)
         tell_failures(outcome, in_full=as_json)
         _tell_what_is_left(farm, request, outcome.results)
-    warned = [
-        f"{result.name} {result.version}" for result in outcome.results if request.strict and result.warnings
-    ]
-    if warned:
-        names = one_line(", ".join(dict.fromkeys(warned)))
-        tell(f"Error: --strict allows no warning, and these have one: {names}")
-    return UsageError.exit_status if files.is_malformed else int(outcome.has_failed or bool(warned))
+    return UsageError.exit_status if files.is_malformed else int(outcome.has_failed)
 
 
 def _command(name: str, description: str) -> click.Command:
@@ -76,7 +70,19 @@ def _command(name: str, description: str) -> click.Command:
         click.Option(
             ["--out"], type=click.Path(file_okay=False, path_type=Path), help="Copy the wheels here."
         ),
-        click.Option(["--lock"], type=_FILE, help="Write pins with hashes here. Implies --with-deps."),
+        click.Option(
+            ["--lock"],
+            type=_FILE,
+            help="Write pins with hashes here, and keep those that it has. Implies --with-deps.",
+        ),
+        click.Option(["--locked"], is_flag=True, help="End with status 1 if the lock file needs a change."),
+        click.Option(["-U", "--upgrade"], is_flag=True, help="Keep none of the lock file's pins."),
+        click.Option(
+            ["-P", "--upgrade-package", "upgrade_packages"],
+            multiple=True,
+            metavar="NAME",
+            help="Let this project's pin move. May be repeated.",
+        ),
         click.Option(["--strict"], is_flag=True, help="End with status 1 if a result has a warning."),
     ]
     return json_option(dry_run_option(command))
@@ -88,7 +94,8 @@ build = _command(
 
     A SPEC is a requirement as pip takes it: a name, a folder, an sdist file, a URL or a git URL. A release
     that already has a result is reported. It is built again only if its recipe or its own source has changed,
-    or if it failed on a download or a lost slave.
+    or if it failed on a download or a lost slave. With no SPEC and no -r, it builds the application whose
+    pyproject.toml has a [tool.wheelfarm] table.
 
     \b
     Example:
@@ -96,6 +103,7 @@ build = _command(
       wheelfarm build ./driver 'lib @ git+https://code.example/lib.git@v1'
       wheelfarm build -r requirements.txt --with-deps --out wheels
       wheelfarm build -r requirements.txt --lock requirements.lock
+      wheelfarm build --lock pylock.toml --upgrade-package pillow
     """,
 )
 
@@ -120,20 +128,21 @@ add.params.append(
 def build_and_wait(farm: Farm, files: ReadFiles, *, wait: bool) -> BuildOutcome:
     """Run the request, with its progress on standard error."""
     with Waiter(farm, files.draft.targets, expects_farm=files.request.command == "add") as waiter:
-        return run_steps(farm, files, waiter.wait, StepLines(), waits=wait)
+        return run_steps(farm, files, waiter, StepLines(), waits=wait)
 
 
 def _tell_what_was_made(request: BuildRequest, outcome: BuildOutcome, as_json: bool) -> None:
     tell_all("Note", outcome.notes)
     for target, house in outcome.wheelhouses.items():
         tell(f"{counted(len(house.filenames), 'wheel')} for {target} in {house.folder}")
+    for change in outcome.changes:
+        tell(one_line(change))
     if request.lock and not request.dry_run and not outcome.has_failed:
         releases = {(each.name, each.version) for each in outcome.locked}
         tell(f"{counted(len(releases), 'release')} pinned in {request.lock}")
-    for name in (each.name for each in outcome.manifest.targets):
+    for name, packages in outcome.debian_packages.items():
         own = [result for result in outcome.results if result.target == name]
-        packages = {package for result in own for package in result.runtime_packages}
-        if packages and len(own) > 1:
+        if packages and (len(own) != 1 or packages != set(own[0].runtime_packages)):
             (tell if as_json else say)(f"For all of these, on {name}: {apt_line(packages)}")
 
 

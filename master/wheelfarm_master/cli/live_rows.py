@@ -10,10 +10,9 @@ from rich.text import Text
 
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.text import one_line, without_credentials
-from wheelfarm_master.cli.progress import JobLines, activity
+from wheelfarm_master.cli.progress import JobLines, activity, last_build, state_word, title
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.reports.build_logs import last_lines
-from wheelfarm_master.reports.status_formats import last_time
 from wheelfarm_master.storage.logs import LogStore
 
 _MAX_ROWS = 8
@@ -49,16 +48,16 @@ class JobRows(JobLines):
     def _rows(self, jobs: Sequence[JobResult]) -> Iterator[RenderableType]:
         active = [job for state in (State.BUILDING, State.WAITING) for job in jobs if job.state is state]
         for job in active[:_MAX_ROWS]:
-            release = (f"  {job.name} {job.version}", "bold")
+            release = (f"  {title(job)}", "bold")
             yield _row(
                 release,
                 f" {job.target}: {activity(job)} ",
-                (self.elapsed(job) + last_time(job.last_build_seconds), "cyan"),
+                (self.elapsed(job) + last_build(job), "cyan"),
             )
             if job.state is State.BUILDING and job.attempt:
                 yield _row("    ", ("".join(last_lines(self._logs, job.attempt, 1)), "dim"))
-        counts = Counter(job.state for job in jobs)
-        self._spinner.update(text=Text(", ".join(f"{counts[each]} {each}" for each in State if counts[each])))
+        counts = Counter(state_word(job) for state in State for job in jobs if job.state is state)
+        self._spinner.update(text=Text(", ".join(f"{count} {word}" for word, count in counts.items())))
         yield self._spinner
 
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
 from wheelfarm_common.model.states import State
@@ -15,23 +15,49 @@ from wheelfarm_master.db.leadership import master_is_running
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.operations.building.read import Reading
 from wheelfarm_master.operations.building.wait import wait_for_jobs
+from wheelfarm_master.queue.job_types import Kind
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.reports.build_logs import last_lines
 from wheelfarm_master.reports.farm_status import farm_status
 from wheelfarm_master.reports.status_formats import find_problems, last_time
-from wheelfarm_master.runtime.temporary_farm import STARTING_SECONDS, TemporaryFarm, ensure_running
+from wheelfarm_master.runtime.temporary_farm import (
+    STARTING_SECONDS,
+    RunFolder,
+    TemporaryFarm,
+    ensure_running,
+    has_lasting_master,
+)
 from wheelfarm_master.storage.logs import LogStore
 
 _COUNT_SECONDS = 30
 """A stage such as "building: step 12 of 345" changes all the time, and a pipe gets only so many lines."""
 
 
+_VERBS = {Kind.EXAMINE: "examining", Kind.METADATA: "reading metadata"}
+
+
+def state_word(job: JobResult) -> str:
+    """A job that a slave has is in the state `building`, whatever the slave does with it."""
+    if job.state is State.BUILDING:
+        return _VERBS.get(job.kind, job.state)
+    return "read" if job.kind is Kind.METADATA and job.state is State.BUILT else job.state
+
+
+def title(job: JobResult) -> str:
+    """An own source may have neither a name nor a version until its metadata is read."""
+    return f"{job.name or 'a source'} {job.version or ''}".strip()
+
+
 def activity(job: JobResult) -> str:
     """What an open job is doing, or how one has ended."""
     if job.state is State.BUILDING:
-        return one_line(f"building on {job.slave}" + (f" ({job.stage})" if job.stage else ""))
+        return one_line(f"{state_word(job)} on {job.slave}" + (f" ({job.stage})" if job.stage else ""))
     detail = job.reason or job.note
-    return one_line(f"{job.state} ({detail})" if detail else job.state)
+    return one_line(f"{state_word(job)} ({detail})" if detail else state_word(job))
+
+
+def last_build(job: JobResult) -> str:
+    return last_time(job.last_build_seconds) if job.kind is Kind.BUILD else ""
 
 
 def _without_count(job: JobResult) -> str:
@@ -49,10 +75,10 @@ class JobLines:
     def show(self, jobs: Sequence[JobResult]) -> None:
         for job in filter(self._is_news, jobs):
             self._shown[job.job_id] = (job, time.monotonic())
-            line = f"{job.name} {job.version} {job.target}: {activity(job)}"
+            line = f"{title(job)} {job.target}: {activity(job)}"
             if job.state is State.BUILDING and job.job_id not in self._started:
                 self._started[job.job_id] = time.monotonic()
-                line += last_time(job.last_build_seconds)
+                line += last_build(job)
             elif job.state.is_final and self.elapsed(job):
                 line += f" in {self.elapsed(job)}"
             self.moved_on(job, line)
@@ -74,6 +100,7 @@ class JobLines:
 
 
 _LAST_LINES = 8
+_TURN_SECONDS = 0.25
 _FEW_PROJECTS = 10
 _FIRST_LOOKUP_LINE_SECONDS = 1
 _LOOKUP_LINE_SECONDS = 5
@@ -187,6 +214,21 @@ class Waiter(contextlib.ExitStack):
         self._targets = targets
         self._expects_farm = expects_farm
         self._used: TemporaryFarm | None = None
+        self._has_turn = False
+
+    def take_turn(self, is_needed: Callable[[], bool]) -> None:
+        folder, has_said = RunFolder(self._farm.settings.home), False
+        while not self._has_turn:
+            if turn := folder.take_turn(self._farm.settings):
+                self.enter_context(turn)
+                self._has_turn = True
+            elif has_lasting_master(self._farm.database) or not (has_said or is_needed()):
+                return
+            else:
+                if not has_said:
+                    tell("Another command is building with other settings. Waiting until it has ended.")
+                has_said = True
+                time.sleep(_TURN_SECONDS)
 
     def wait(self, results: Sequence[JobResult]) -> list[JobResult]:
         try:
@@ -201,6 +243,8 @@ class Waiter(contextlib.ExitStack):
 
     def _running_farm(self) -> TemporaryFarm:
         if self._used is None:
+            # The jobs are queued already, so waiting for a turn would gain nothing.
+            self.take_turn(lambda: False)
             patience = STARTING_SECONDS if self._expects_farm else 0
             self._used = self.enter_context(ensure_running(self._farm, self._targets, patience))
         return self._used

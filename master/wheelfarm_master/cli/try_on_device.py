@@ -16,7 +16,8 @@ from wheelfarm_master.cli.output import describe, tell, tell_all
 from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.operations.building.deliver import BuildOutcome
 from wheelfarm_master.operations.building.device_trial import DeviceTrial, run_trial
-from wheelfarm_master.operations.building.lock_file import lock_text
+from wheelfarm_master.operations.building.lock_file import make_lock
+from wheelfarm_master.operations.building.lock_formats import requirements_text
 from wheelfarm_master.operations.building.read import BuildRequest, read_request
 
 
@@ -47,8 +48,10 @@ def _trial_of(outcome: BuildOutcome, target: Target, added_packages: Collection[
     locked = [each for each in outcome.locked if each.target == target]
     devices = [device for device in outcome.manifest.devices if device.target == target]
     folder = outcome.wheelhouses[target.name].folder
-    (folder / "requirements.txt").write_text(lock_text(locked, devices), encoding="utf-8")
-    packages = {name for each in locked for name in each.runtime_packages}.union(added_packages)
+    (folder / "requirements.txt").write_text(
+        requirements_text(make_lock(locked, devices, {})), encoding="utf-8"
+    )
+    packages = outcome.debian_packages[target.name].union(added_packages)
     projects = dict.fromkeys(want.name for want in outcome.manifest.wants[target.name])
     return DeviceTrial(target, folder, packages, projects)
 
@@ -108,6 +111,7 @@ def try_command(
             return UsageError.exit_status
         with current_farm() as farm:
             outcome = build_and_wait(farm, read, wait=True)
+        tell_all("Note", outcome.notes)
         if outcome.has_failed:
             tell_failures(outcome, in_full=True)
             return 1

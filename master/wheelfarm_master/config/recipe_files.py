@@ -70,9 +70,9 @@ def _is_toml(file: Path) -> bool:
     return file.suffix.lower() == ".toml"
 
 
-def recipe_files(settings: Settings) -> list[Path]:
+def recipe_files(settings: Settings, folder: Path | None = None) -> list[Path]:
     """The operator's recipes, with those that are wrongly named, which `read_sections` refuses."""
-    files = _files(settings.home / "recipes")
+    files = _files(folder or settings.home / "recipes")
     return [file for file in files if _is_toml(file) or _MISNAMED.fullmatch(file.name)]
 
 
@@ -81,10 +81,10 @@ def _project_of(file: Path) -> str:
     return canonicalize_name(misnamed[1] if misnamed else file.stem.strip())
 
 
-def project_files(settings: Settings, project: str) -> list[Path]:
+def project_files(settings: Settings, project: str, folder: Path | None = None) -> list[Path]:
     """A file such as name-1.0.toml is refused only here, since it may also be the recipe of `name-1-0`."""
     files = []
-    for file in recipe_files(settings):
+    for file in recipe_files(settings, folder):
         if _project_of(file) == project:
             files.append(file)
         elif (match := _WITH_VERSION.fullmatch(file.stem)) and canonicalize_name(match[1]) == project:
@@ -175,8 +175,13 @@ def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, l
             yield prefix + key, [json.dumps(each) if isinstance(each, int) else each for each in values]
 
 
-def project_sections(settings: Settings, project: str) -> list[Section]:
-    return [section for file in project_files(settings, project) for section in read_sections(file, settings)]
+def project_sections(settings: Settings, project: str, folder: Path | None = None) -> list[Section]:
+    """From the operator's recipes, or from those in an application's `folder`."""
+    return [
+        section
+        for file in project_files(settings, project, folder)
+        for section in read_sections(file, settings)
+    ]
 
 
 def shipped_sections(settings: Settings, project: str) -> list[Section]:

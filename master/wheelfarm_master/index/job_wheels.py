@@ -126,7 +126,9 @@ _BUILT_JOB = (
 )
 
 
-def offer_wheels(connection: Connection, files: BlobStore, settings: Settings, job_id: int) -> bool:
+def offer_wheels(
+    connection: Connection, files: BlobStore, settings: Settings, job_id: int, least_build_number: int = 0
+) -> bool:
     """Give a built job's wheels to its audience. False when the store no longer has them.
 
     Wheels that a later build outranks are published again, under the next build tag.
@@ -168,7 +170,9 @@ def offer_wheels(connection: Connection, files: BlobStore, settings: Settings, j
                 Candidate(path, wheel.filename, wheel.sha256, checked, wheel.runtime_packages, untagged)
             )
         from_upstream, locks_only = job.origin == Origin.UPSTREAM, job.audience == Audience.LOCKS
-        build = Build(place, candidates, connection.scalar(built), from_upstream, locks_only)
+        build = Build(
+            place, candidates, connection.scalar(built), from_upstream, locks_only, least_build_number
+        )
         [filenames] = publish_builds(connection, files, settings, [build])
     record_filenames(connection, job_id, filenames)
     if locks_only:

@@ -109,6 +109,7 @@ class Build:
     attempt: int | None = None
     from_upstream: bool = True
     locks_only: bool = False
+    least_build_number: int = 0
 
     @property
     def filenames(self) -> list[str]:
@@ -241,6 +242,7 @@ def publish_builds(
             number = next_build_number(
                 build.filenames, published, upstream, settings.tags_first_builds(place.target)
             )
+            number = max(number or 0, build.least_build_number) or None
             filenames.append([])
             for wheel, platform in build.copies:
                 finals.append(_tagged(wheel, number, platform, copies))

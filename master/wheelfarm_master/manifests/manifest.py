@@ -21,6 +21,7 @@ from wheelfarm_master.manifests.requirements import (
     extras_named,
     intersection,
 )
+from wheelfarm_master.upstream.listing import read_version
 
 COMMAND_LINE = "the command line"
 
@@ -154,10 +155,15 @@ class Manifest:
         hashed = self._hashed.get((target.name, name), ())
         return [want for want in hashed if want.specifier.contains(version, prereleases=True)]
 
-    def locked_digests(self, target: Target, name: str) -> set[str]:
+    def hashed_pins(self, target: Target, name: str) -> list[Version]:
+        pins = (want for want in self._hashed.get((target.name, name), ()) if want.is_pinned)
+        versions = (read_version(clause.version) for want in pins for clause in want.specifier)
+        return [version for version in versions if version]
+
+    def locked_digests(self, target: Target, name: str) -> frozenset[str]:
         """The hashes that choose among the farm's builds. A source that the command names outranks them."""
         hashed = () if name in self.own_names else self._hashed.get((target.name, name), ())
-        return {digest for want in hashed if want.hashes for digest in want.hashes.digests}
+        return frozenset(digest for want in hashed if want.hashes for digest in want.hashes.digests)
 
     def specs(self, target: Target) -> list[Spec]:
         """One spec for each release to build, when dependencies are left out.

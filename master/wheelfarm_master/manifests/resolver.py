@@ -10,7 +10,7 @@ and the next walk follows what it settled.
 
 import heapq
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -19,7 +19,7 @@ from packaging.utils import NormalizedName
 from packaging.version import Version
 from resolvelib import AbstractProvider, BaseReporter, ResolutionImpossible, ResolutionTooDeep
 from resolvelib.resolvers import Resolution as Search
-from resolvelib.structs import RequirementInformation
+from resolvelib.structs import RequirementInformation, State
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.targets import Target
@@ -31,6 +31,7 @@ from wheelfarm_master.manifests.requirements import Device, devices_of, names_in
 MAX_ROUNDS = 20_000
 
 _Key = tuple[NormalizedName, frozenset[str]]
+_Rank = tuple[bool, list[bool], bool, float, str]
 _SAME_RELEASE = "its own extra"
 
 
@@ -55,11 +56,19 @@ class Offers(Protocol):
         """Each Requires-Dist of the release's wheel, or None when it has no wheel."""
 
 
+@dataclass(frozen=True)
+class Clash:
+    """Demands on one project that no release meets."""
+
+    summary: str
+    specifier: SpecifierSet
+
+
 @dataclass
 class Resolution:
     releases: dict[tuple[NormalizedName, Version], list[str]] = field(default_factory=dict)
     """Each with the values of `platform_machine` for which it is chosen."""
-    unmet: dict[NormalizedName, str | FarmError] = field(default_factory=dict)
+    unmet: dict[NormalizedName, Clash | FarmError] = field(default_factory=dict)
     """The projects that had to be left out, each with the demands that clash, or with an error."""
     problems: list[str] = field(default_factory=list)
     """Dependencies that are not requirements on the index."""
@@ -67,17 +76,20 @@ class Resolution:
     """Each set of extras with which anything asks for a project."""
 
 
-def resolve(manifest: Manifest, target: Target, offers: Offers) -> Resolution:
+def resolve(
+    manifest: Manifest, target: Target, offers: Offers, settled_first: Sequence[Collection[str]] = ()
+) -> Resolution:
     """What any device of the target needs.
 
-    A project that can't be had is left out and explained, so that it doesn't stop the others.
+    A project that can't be had is left out and explained, so that it doesn't stop the others. The
+    projects of each group in `settled_first` get their best release before those of the next, and the rest.
     """
     resolution, dependencies = Resolution(), _Dependencies(manifest, target, offers)
     offers.expect(manifest.wants[target.name])
     pins: list[_Candidate] | None = None
     for device in devices_of(target):
         if pins is None or dependencies.depends_on_machine():
-            provider = _Provider(manifest, device, offers, dependencies)
+            provider = _Provider(manifest, device, offers, dependencies, settled_first)
             pins = provider.solve()
             resolution.unmet = provider.unmet | resolution.unmet
         for release in dict.fromkeys((pin.name, pin.version) for pin in pins):
@@ -193,9 +205,15 @@ class _Provider(AbstractProvider[Want, _Candidate, _Key]):
     """As in pip, a project with extras is a package of its own that depends on the bare one."""
 
     def __init__(
-        self, manifest: Manifest, device: Device, offers: Offers, dependencies: _Dependencies
+        self,
+        manifest: Manifest,
+        device: Device,
+        offers: Offers,
+        dependencies: _Dependencies,
+        settled_first: Sequence[Collection[str]],
     ) -> None:
         self._manifest = manifest
+        self._settled_first = settled_first
         self._device = device
         self._offers = offers
         self._dependencies = dependencies
@@ -206,7 +224,9 @@ class _Provider(AbstractProvider[Want, _Candidate, _Key]):
         """The constraints, and the wants that hold whatever else is chosen."""
         self._expanded: set[_Key] = set()
         """The pins whose dependencies are among those wants."""
-        self.unmet: dict[NormalizedName, str | FarmError] = {}
+        self._held: list[set[str]] = []
+        """In a search, the projects of `settled_first` that may have only their best release."""
+        self.unmet: dict[NormalizedName, Clash | FarmError] = {}
 
     def solve(self) -> list[_Candidate]:
         disputed: set[Want] = set()
@@ -254,8 +274,9 @@ class _Provider(AbstractProvider[Want, _Candidate, _Key]):
 
     def _search(self, roots: Sequence[Want]) -> dict[NormalizedName, Version]:
         """The versions that suit these roots. If there are none, a project is given up."""
+        self._held = [set(group) for group in self._settled_first]
         try:
-            state = Search(self, BaseReporter()).resolve(roots, max_rounds=MAX_ROUNDS)
+            state = self._search_holding(roots)
         except ResolutionImpossible as error:
             self._give_up([cause.requirement for cause in error.causes])
         except UnavailableError as unavailable:
@@ -268,6 +289,21 @@ class _Provider(AbstractProvider[Want, _Candidate, _Key]):
         else:
             return {pin.name: pin.version for pin in state.mapping.values()}
         return {}
+
+    def _search_holding(self, roots: Sequence[Want]) -> State[Want, _Candidate, _Key]:
+        """resolvelib would rather move a pin than try another's older release, so it is held at first."""
+        while True:
+            try:
+                return Search(self, BaseReporter()).resolve(roots, max_rounds=MAX_ROUNDS)
+            except ResolutionImpossible as error:
+                if not any(self._held):
+                    raise
+                blamed = {side.name for cause in error.causes for side in cause if side is not None}
+                last = next((group for group in reversed(self._held) if group & blamed), None)
+                if last is None:
+                    self._held = []
+                else:
+                    last -= blamed
 
     def usable(self, wants: Iterable[Want]) -> list[Want]:
         """Those not given up, each also without its extras, so that its range binds the bare project."""
@@ -285,7 +321,8 @@ class _Provider(AbstractProvider[Want, _Candidate, _Key]):
             if want.origin != _SAME_RELEASE
         )
         listed, target = " and ".join(list(described)[:6]) or name, self._device.target
-        self.unmet.setdefault(name, one_line(f"No release that {target.name} can use meets {listed}.", 1500))
+        summary = one_line(f"No release that {target.name} can use meets {listed}.", 1500)
+        self.unmet.setdefault(name, Clash(summary, self._manifest.narrowed(demands[name])))
 
     def best_version(self, name: NormalizedName, wants: Sequence[Want]) -> Version | None:
         """None too for a project about which nothing can be learned now, which is given up."""
@@ -298,10 +335,11 @@ class _Provider(AbstractProvider[Want, _Candidate, _Key]):
     def _versions(self, name: NormalizedName, wants: Sequence[Want]) -> Iterator[Version]:
         return self._offers.versions(name, self._manifest.narrowed([*wants, *self._limits.get(name, ())]))
 
-    def rank(self, name: NormalizedName, wants: Sequence[Want]) -> tuple[bool, bool, float, str]:
+    def rank(self, name: NormalizedName, wants: Sequence[Want]) -> _Rank:
         """pip's order: pins, upper bounds, and then as the user listed them."""
         return (
             not any(want.is_pinned for want in wants),
+            [name not in group for group in self._settled_first],
             not any(each.operator in ("<", "<=", "~=", "==") for want in wants for each in want.specifier),
             self._order.get(name, math.inf),
             name,
@@ -317,7 +355,7 @@ class _Provider(AbstractProvider[Want, _Candidate, _Key]):
         candidates: Mapping[_Key, Iterator[_Candidate]],
         information: Mapping[_Key, Iterator[_Information]],
         backtrack_causes: Sequence[_Information],
-    ) -> tuple[bool, tuple[bool, bool, float, str], list[str]]:
+    ) -> tuple[bool, _Rank, list[str]]:
         """The causes of a conflict come first."""
         name, extras = identifier
         wants = [each.requirement for each in information[identifier]]
@@ -337,6 +375,9 @@ class _Provider(AbstractProvider[Want, _Candidate, _Key]):
                 want for want in requirements.get((name, frozenset()), ()) if want.origin != _SAME_RELEASE
             ]
         refused = {candidate.version for candidate in incompatibilities[identifier]}
+        if any(name in group for group in self._held):
+            best = next(self._versions(name, ()), None)
+            wants.append(Want(name, SpecifierSet(f"==={best}")))
         return lambda: (
             _Candidate(name, version, extras)
             for version in self._versions(name, wants)

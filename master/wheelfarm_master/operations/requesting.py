@@ -39,6 +39,8 @@ class Requests:
     priority: Priority = Priority.OPERATOR
     again: bool = False
     """Build anew, whatever has been built before."""
+    least_build_number: int = 0
+    """For wheels that are built and not yet published: the tag that they have in a lock."""
 
     def release(
         self,
@@ -119,7 +121,11 @@ class Requests:
 
     def _place(self, new: NewJob) -> int:
         job_id = place_job(self.connection, self.settings, new, again=self.again)
-        if self.files and not offer_wheels(self.connection, self.files, self.settings, job_id) and new.source:
+        if (
+            self.files
+            and not offer_wheels(self.connection, self.files, self.settings, job_id, self.least_build_number)
+            and new.source
+        ):
             return place_job(self.connection, self.settings, new, again=True)
         return job_id
 

@@ -77,6 +77,8 @@ class JobResult:
     origin: Origin = Origin.UPSTREAM
     dependencies: tuple[str, ...] = ()
     """The Requires-Dist of `wheels`."""
+    build_requirements: tuple[str, ...] = ()
+    """What its last try ran with, as name==version."""
     metadata: SourceMetadata | None = None
     """What a metadata job has read."""
     is_replaced: bool = False
@@ -161,7 +163,7 @@ def _results(offered: bool) -> Select[*tuple[Any, ...]]:
     rows = build.correlate(jobs, projects).subquery()
     as_list = func.json_agg(aggregate_order_by(rows.table_valued(), *rows.c["armv6_copy", "filename"]))
     note = case((jobs.c.state == State.WAITING.value, _UNMET_NEEDS.scalar_subquery()), else_=jobs.c.note)
-    reported = ("warnings", "warning_codes", "runtime_packages", "repairs", "metadata")
+    reported = ("warnings", "warning_codes", "runtime_packages", "repairs", "metadata", "build_requirements")
     return (
         select(NAME, VERSION, *jobs.c["id", "target", "state", "reason", "diagnosis", "kind", "origin"])
         .add_columns(*jobs.c["unpublished", "replaced_at"], note.label("note"), last_build_seconds(jobs))
@@ -220,6 +222,7 @@ def _result(row: Row[*tuple[Any, ...]]) -> JobResult:
         kind=Kind(row.kind),
         origin=Origin(row.origin),
         dependencies=tuple(files[0]["dependencies"]) if files else (),
+        build_requirements=tuple(row.build_requirements or ()),
         metadata=row.metadata and from_json(SourceMetadata, row.metadata),
         is_replaced=row.replaced_at is not None,
     )

@@ -2,10 +2,13 @@
 
 It is a process of its own, so that it can outlive the command that started it: it ends when the last such
 command does. They find each other through file locks, which the kernel releases even after a kill.
+
+It builds with the settings of the command that started it, so commands with other settings take turns.
 """
 
 import contextlib
 import fcntl
+import hashlib
 import os
 import subprocess
 import sys
@@ -14,10 +17,13 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO
 
+from sqlalchemy import Engine
+
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.protocol.messages import Vitals
 from wheelfarm_common.system.systemd import child_environment
+from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.connections import OUTAGES
 from wheelfarm_master.db.leadership import master_is_running, master_is_temporary
 from wheelfarm_master.db.state import read_state
@@ -30,6 +36,17 @@ STARTING_SECONDS = 10
 
 _CHECK_SECONDS = 0.25
 _LOG_LINES = 20
+_BUILD_SETTINGS = (
+    "upstream",
+    "cache",
+    "targets",
+    "limits",
+    "bundle_libraries",
+    "always_tag",
+    "keep_deleted",
+    "min_free_mb",
+    "refresh_days",
+)
 
 
 class RunFolder:
@@ -47,6 +64,19 @@ class RunFolder:
         """Keep the farm running for this target, until the file is closed."""
         file = (self._folder / f"{target}.wanted").open("a")
         fcntl.flock(file, fcntl.LOCK_SH)
+        return file
+
+    def take_turn(self, settings: Settings) -> IO[str] | None:
+        """Hold off commands with other settings until the file is closed. None while it is their turn."""
+        own = self._folder / f"{_digest(settings)}.turn"
+        with self._alone():
+            for other in set(self._folder.glob("*.turn")) - {own}:
+                # A farm lasts a moment longer than a command that was killed.
+                if _has_holder(other) or _has_holder(self._farm_lock):
+                    return None
+                other.unlink()
+            file = own.open("a")
+            fcntl.flock(file, fcntl.LOCK_SH)
         return file
 
     def wanted_targets(self) -> frozenset[str]:
@@ -74,8 +104,8 @@ class RunFolder:
                 )
 
     def _is_locked(self, path: Path) -> bool:
-        with self._alone(), path.open("a") as file:
-            return not _try_lock(file)
+        with self._alone():
+            return _has_holder(path)
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:
@@ -85,12 +115,29 @@ class RunFolder:
             yield
 
 
+def _digest(settings: Settings) -> str:
+    """Of the settings that bear on a build or on its wheel's name."""
+    values = [getattr(settings, name) for name in _BUILD_SETTINGS]
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
+
+
+def _has_holder(path: Path) -> bool:
+    with path.open("a") as file:
+        return not _try_lock(file)
+
+
 def _try_lock(file: IO[str]) -> bool:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True
+
+
+def has_lasting_master(database: Engine) -> bool:
+    """Its own settings hold, whatever a command's are."""
+    with database.connect() as connection:
+        return master_is_running(connection) and not master_is_temporary(connection)
 
 
 class TemporaryFarm:

@@ -2,8 +2,11 @@
 
 import contextlib
 import hashlib
+import json
+import os
 import re
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +15,7 @@ from packaging.metadata import parse_email
 
 from wheelfarm_common.model.builds import MAX_WHEEL_BYTES
 from wheelfarm_common.model.errors import InvalidWheelError
+from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.wheels.archive import open_wheel
 from wheelfarm_common.wheels.checks import MAX_HEADER_BYTES, MAX_METADATA_BYTES
 from wheelfarm_master.upstream.background import Background
@@ -21,6 +25,7 @@ from wheelfarm_master.upstream.session import make_session
 
 _METADATA_VERSION = re.compile(rb"^Metadata-Version:", re.MULTILINE | re.IGNORECASE)
 _TRIES = 3
+_KEPT_SECONDS = 30 * 86400
 _CHUNK_BYTES = 2**18
 _HASHES = ("sha512", "sha384", "sha256", "sha224", "sha1", "md5")
 
@@ -41,12 +46,16 @@ def matches(path: Path, hashes: dict[str, str]) -> bool:
 
 
 class UpstreamWheels:
-    """The files lie in `scratch`, which the caller removes."""
+    """The files lie in `scratch`, which the caller removes.
 
-    def __init__(self, upstream: str, scratch: Path) -> None:
+    Those with a listed hash are also kept for later commands, in `kept`, which is on the same file system.
+    """
+
+    def __init__(self, upstream: str, scratch: Path, kept: Path | None = None) -> None:
         self._session = make_session(upstream)
         self._session.headers["Accept-Encoding"] = "identity"
         self._scratch = scratch
+        self._kept = kept
         self.files = Background(self._fetch_wheel)
         self.sdists = Background(self._fetch_sdist)
         self.metadata = Background(self._fetch_metadata)
@@ -54,12 +63,46 @@ class UpstreamWheels:
     def _fetch_sdist(self, sdist: ListedFile) -> Path:
         return self._download(sdist.url, sdist.hashes, MAX_WHEEL_BYTES)
 
+    def has_metadata(self, wheel: ListedFile) -> bool:
+        """Whether `metadata` can answer without upstream."""
+        kept = self._kept_path(wheel, ".metadata")
+        return kept is not None and kept.exists()
+
+    def _kept_path(self, wheel: ListedFile, suffix: str) -> Path | None:
+        if self._kept is None or not wheel.hashes.keys() & _HASHES:
+            return None
+        identity = f"{wheel.filename} {sorted(wheel.hashes.items())}"
+        return self._kept / (hashlib.sha256(identity.encode()).hexdigest() + suffix)
+
     def _fetch_wheel(self, wheel: ListedFile) -> Path:
+        kept = self._kept_path(wheel, ".whl")
+        with contextlib.suppress(OSError):
+            if kept and matches(kept, wheel.hashes):
+                os.utime(kept)
+                return kept
         path = self._download(wheel.url, wheel.hashes, MAX_WHEEL_BYTES)
         _metadata_in(path, wheel)
+        if kept:
+            with contextlib.suppress(OSError):
+                kept.parent.mkdir(exist_ok=True)
+                _forget_unused_wheels(kept.parent)
+                return path.replace(kept)
         return path
 
     def _fetch_metadata(self, wheel: ListedFile) -> Metadata:
+        kept = self._kept_path(wheel, ".metadata")
+        with contextlib.suppress(OSError, ValueError):
+            if kept:
+                return from_json(Metadata, json.loads(kept.read_bytes()))
+        metadata = self._read_metadata(wheel)
+        if kept:
+            with contextlib.suppress(OSError):
+                kept.parent.mkdir(exist_ok=True)
+                # A part of it is not JSON, and so counts as absent.
+                kept.write_text(json.dumps(to_json(metadata)))
+        return metadata
+
+    def _read_metadata(self, wheel: ListedFile) -> Metadata:
         content = self._metadata_file(wheel) or _metadata_in(self.files.result(wheel), wheel)
         headers = content.replace(b"\r\n", b"\n").partition(b"\n\n")[0]
         if len(headers) > MAX_HEADER_BYTES:
@@ -101,6 +144,13 @@ class UpstreamWheels:
                 if file.tell() + len(chunk) > limit:
                     raise _bad_file(url, f"it is larger than {limit >> 20} MiB")
                 file.write(chunk)
+
+
+def _forget_unused_wheels(folder: Path) -> None:
+    for wheel in folder.glob("*.whl"):
+        with contextlib.suppress(FileNotFoundError):
+            if time.time() - wheel.stat().st_mtime > _KEPT_SECONDS:
+                wheel.unlink()
 
 
 def _metadata_in(path: Path, wheel: ListedFile) -> bytes:

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.slaves import answering_slave, running_master, write_recipe
 from wheelfarm_common.model.specs import Spec
+from wheelfarm_common.model.states import Reason
 from wheelfarm_master.cli import progress
 from wheelfarm_master.index.stored_wheels import mark
 from wheelfarm_master.index.withdrawals import make_private, remove_wheels
@@ -61,6 +62,40 @@ def test_built_pins_and_their_dependencies_need_no_upstream(workshop, tmp_path):
     assert "Upstream can't be reached" in run.stderr and len(list((tmp_path / "out").iterdir())) == 2
     run = workshop.run("build", "app", "unbuilt==1.0", "--with-deps", "--json")
     assert (run.status, run.states) == (1, ["app None download-failed", "unbuilt None download-failed"])
+
+
+def test_a_pin_that_was_resolved_before_needs_no_upstream_for_its_wheels_either(workshop, tmp_path):
+    workshop.wheel("app", "1.0", "lib")
+    workshop.wheel("lib")
+    workshop.run("build", "app", "--with-deps")
+    workshop.upstream.fail(403)
+    run = workshop.run("build", "app==1.0", "--with-deps", "--json", "--out", tmp_path / "out")
+    assert (run.status, run.states) == (0, ["app 1.0 upstream", "lib 1.0 upstream"])
+    assert len(list((tmp_path / "out").iterdir())) == 2
+
+
+def test_a_failed_rebuild_hands_out_no_earlier_wheel(workshop, farm, tmp_path):
+    workshop.sdist("lib")
+    workshop.run("build", "lib")
+    write_recipe(farm, "lib.toml", "timeout = 50")
+    workshop.plan("lib", fails=Reason.COMPILE_ERROR)
+    run = workshop.run("build", "lib", "--json", "--out", tmp_path / "out")
+    assert (run.status, run.results[0]["wheels"], list((tmp_path / "out").iterdir())) == (1, [], [])
+
+
+@pytest.mark.parametrize("flags", [[], ["--with-deps"]])
+def test_a_pin_that_upstream_has_deleted_leads_to_the_kept_wheel(workshop, environment, flags):
+    workshop.sdist("lib", "1.0")
+    workshop.sdist("lib", "2.0")
+    workshop.run("build", "lib==1.0")
+    workshop.upstream.delete("lib", "1.0")
+    run = workshop.run("build", "lib==1.0", *flags)
+    assert (
+        run.status == 1 and "has kept lib-1.0-py3-none-any.whl" in run.stdout and "keep_deleted" in run.stdout
+    )
+    environment["WHEELFARM_KEEP_DELETED"] = "true"
+    run = workshop.run("build", "lib==1.0", *flags)
+    assert run.status == 0 and "upstream has deleted it" in run.stdout
 
 
 def test_strict_fails_on_a_warning_alone(idle_workshop, farm):

@@ -30,9 +30,7 @@ def test_the_wheelhouse_has_built_and_upstream_wheels_and_one_apt_line(workshop,
     (tmp_path / "out" / web.filename).write_text("damaged")
     workshop.upstream.requests.clear()
     assert with_deps(workshop, "web[loud]", "--out", tmp_path / "out").status == 0
-    assert [each.path for each in workshop.upstream.requests if each.path.endswith(".whl")] == [
-        f"/files/{web.filename}"
-    ]
+    assert not [each for each in workshop.upstream.requests if each.path.startswith("/files/")]
     assert hash_file(tmp_path / "out" / web.filename) == web.sha256
     assert workshop.built == ["sound 1.0", "codec 1.0"]
 

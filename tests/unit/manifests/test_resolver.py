@@ -77,7 +77,7 @@ def test_every_release_without_a_wheel_is_found_in_one_pass():
 def test_a_conflict_names_both_sides_and_leaves_the_rest():
     resolution = solve(["a", "c<2", "d"], {"a 1": ["c>=2"], "c 2": [], "c 1": [], "d 1": []})
     assert sorted(name for name, _ in resolution.releases) == ["a", "d"]
-    assert resolution.unmet == {
+    assert {name: clash.summary for name, clash in resolution.unmet.items()} == {
         "c": "No release that bookworm-armv7l can use meets c<2 (from list:2) and c>=2 (from a 1)."
     }
 

@@ -1,29 +1,31 @@
-"""Step 5: from a plan and its results to what the command reports, copies and locks."""
+"""Step 5: from a plan and its results to what the command reports and copies. `locking` writes the lock."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Engine
 
 from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.states import Reason, State
+from wheelfarm_common.model.text import one_line
 from wheelfarm_master.catalogue.choice import best_wheel
 from wheelfarm_master.catalogue.listings import recorded_project
+from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.index.withdrawals import withdrawal_of
 from wheelfarm_master.manifests.manifest import Manifest, Refusal
-from wheelfarm_master.operations.building.hash_checks import as_locked
-from wheelfarm_master.operations.building.lock_file import LockedRelease, lock_text, write_lock
-from wheelfarm_master.operations.building.offers import Lookups, Results
-from wheelfarm_master.operations.building.plan import Plan, PlannedBuild
+from wheelfarm_master.operations.building.application import Application
+from wheelfarm_master.operations.building.lock_file import LockedRelease, describe_changes
+from wheelfarm_master.operations.building.locking import Delivered, Locker
+from wheelfarm_master.operations.building.plan import Plan
+from wheelfarm_master.operations.building.planned_build import PlannedBuild, Results
 from wheelfarm_master.operations.building.read import Reading
-from wheelfarm_master.operations.building.wheelhouse import Wheel, Wheelhouse, fill_wheelhouse
+from wheelfarm_master.operations.building.wheelhouse import Wheelhouse, fill_wheelhouse, folder_of
+from wheelfarm_master.queue.job_types import Audience
 from wheelfarm_master.queue.results import JobResult
-from wheelfarm_master.storage.blobs import BlobStore, hash_file
+from wheelfarm_master.storage.blobs import BlobStore
 from wheelfarm_master.upstream.client import UnknownProjectError
-from wheelfarm_master.upstream.listing import ListedFile
 from wheelfarm_master.upstream.wheel_downloads import UpstreamWheels
 
 
@@ -36,11 +38,15 @@ class BuildOutcome:
     notes: tuple[str, ...]
     outages: Mapping[str, FarmError]
     """By project, why upstream could not be asked."""
+    debian_packages: Mapping[str, frozenset[str]]
+    """By target, all that a device needs."""
+    problems: tuple[str, ...]
+    """What else makes the command fail."""
     wheelhouses: Mapping[str, Wheelhouse] = field(default_factory=dict)
     """By target."""
     locked: tuple[LockedRelease, ...] = ()
-    problems: tuple[str, ...] = ()
-    """Why a wheelhouse or the lock file is not complete."""
+    changes: tuple[str, ...] = ()
+    """How the lock differs from what its file held."""
 
     @property
     def has_failed(self) -> bool:
@@ -51,83 +57,119 @@ class BuildOutcome:
     @property
     def refused_results(self) -> list[JobResult]:
         """A failed result for each refused line and target. Its name is empty if the line has none."""
-        failure = (State.FAILED, Reason.NO_SDIST)
-        return [
-            JobResult(
-                None,
-                each.name or "",
-                None,
-                target,
-                *failure,
-                diagnosis=Diagnosis(Reason.NO_SDIST, each.message),
-            )
-            for each in (*self.refused_lines, *self.refused_dependencies)
-            for target in each.targets
-        ]
+        results = []
+        for refusal in (*self.refused_lines, *self.refused_dependencies):
+            why = Diagnosis(Reason.NO_SDIST, refusal.message)
+            for target in refusal.targets:
+                results.append(
+                    JobResult(None, refusal.name or "", None, target, State.FAILED, why.reason, diagnosis=why)
+                )
+        return results
+
+    def with_problems(self, *problems: str) -> "BuildOutcome":
+        return replace(self, problems=(*self.problems, *problems))
 
 
 @dataclass(frozen=True)
-class _Release:
-    """A release that a device can install."""
+class Deliverer:
+    database: Engine
+    files: BlobStore
+    settings: Settings
+    downloads: UpstreamWheels
+    reading: Reading
 
-    build: PlannedBuild
-    result: JobResult
-    wheels: tuple[Wheel, ...]
-
-
-def deliver(
-    reading: Reading, plan: Plan, results: Results, lookups: Lookups, files: BlobStore
-) -> BuildOutcome:
-    request, manifest = reading.request, reading.manifest
-    notes, reported, releases, problems = list(plan.notes), [], [], []
-    with lookups.database.connect() as connection:
-        for line in plan.lines:
-            if isinstance(line, JobResult):
-                reported.append(line)
-                continue
-            result = as_locked(
-                connection, lookups.keep_deleted, manifest, line.target, results[line.key], notes
+    def deliver(self, plan: Plan, results: Results) -> BuildOutcome:
+        """A lock is written last, so that any failure leaves the last good one in place."""
+        request = self.reading.request
+        outcome, delivered = self._report(plan, results)
+        locker, lock = Locker(self.settings, self.downloads, self.reading), None
+        is_complete = not outcome.has_failed and len(delivered) == len(outcome.results)
+        if is_complete and (request.lock or request.pins):
+            try:
+                outcome = replace(outcome, locked=locker.releases(delivered, plan.resolutions))
+                lock = locker.lock(outcome.locked, outcome.debian_packages) if request.lock else None
+            except FarmError as error:
+                outcome = outcome.with_problems(str(error))
+        if lock and self.reading.earlier:
+            outcome = replace(outcome, changes=tuple(describe_changes(self.reading.earlier, lock)))
+        if request.locked and outcome.changes:
+            return outcome.with_problems(
+                f"{request.lock} needs these changes. Run this without --locked, and commit it."
             )
-            if not request.dry_run:
-                result = _unless_withdrawn(connection, lookups.keep_deleted, line, result)
-            reported.append(result)
-            if result.state.is_installable and not result.is_damaged:
-                releases.append(_Release(line, result, _wheels_of(line, result)))
-    outcome = BuildOutcome(
-        manifest, tuple(reported), reading.refusals, plan.refusals, tuple(notes), plan.outages
-    )
-    if request.dry_run or not (request.out or request.lock or request.pins):
+        if request.dry_run:
+            return outcome
+        outcome = self._fill_wheelhouses(outcome, delivered)
+        if request.locked or not request.lock:
+            return outcome
+        if outcome.has_failed or lock is None:
+            return replace(outcome, changes=()).with_problems(f"{request.lock} was not written.")
+        locker.write(lock, request.lock)
         return outcome
-    problems += [_no_wheel(each.result) for each in releases if not each.wheels]
-    houses = {}
-    for target in manifest.targets if request.out else ():
-        assert request.out
-        # Two targets may give one filename to different wheels.
-        folder = request.out / target.name if len(manifest.targets) > 1 else request.out
-        wheels = [wheel for each in releases if each.build.target == target for wheel in each.wheels]
-        houses[target.name] = fill_wheelhouse(folder, wheels, files, lookups.downloads)
-        problems += houses[target.name].problems
-    outcome = replace(outcome, wheelhouses=houses, problems=tuple(problems))
-    if request.lock or request.pins:
-        return _with_lock(outcome, plan, releases, request.lock, lookups.downloads)
-    return outcome
 
+    def _report(self, plan: Plan, results: Results) -> tuple[BuildOutcome, list[Delivered]]:
+        reading, reported, delivered = self.reading, [], []
+        with self.database.connect() as connection:
+            for line in plan.lines:
+                if isinstance(line, JobResult):
+                    reported.append(line)
+                    continue
+                result = line.result or results[line.key]
+                if result.state.is_installable:
+                    result = replace(result, warnings=(*result.warnings, *line.warnings))
+                    result = self._unless_withdrawn(connection, line, result)
+                reported.append(result)
+                if result.state.is_installable and not result.is_damaged:
+                    delivered.append(Delivered(line, result))
+        packages, notes = _debian_packages(reading, delivered)
+        problems = [_no_wheel(each.result) for each in delivered if not each.wheels]
+        if reading.request.strict:
+            problems += _refused_warnings(reported, reading.application)
+        notes = [
+            *plan.notes,
+            *notes,
+            *_unused_upgrades(reading, reported),
+            *_for_locks_only(reading, delivered),
+        ]
+        outcome = BuildOutcome(
+            reading.manifest,
+            tuple(reported),
+            reading.refusals,
+            plan.refusals,
+            tuple(notes),
+            plan.outages,
+            packages,
+            tuple(problems),
+        )
+        return outcome, delivered
 
-def _unless_withdrawn(
-    connection: Connection, keep_deleted: bool, build: PlannedBuild, result: JobResult
-) -> JobResult:
-    """A result may be hours old. If the index has stopped offering its wheel since, it has none."""
-    if not result.state.is_installable or result.is_damaged:
+    def _unless_withdrawn(self, connection: Connection, build: PlannedBuild, result: JobResult) -> JobResult:
+        """A result may be hours old. If the index has stopped offering its wheel since, it has none."""
+        if result.is_damaged or build.audience is Audience.COMMAND or self.reading.request.dry_run:
+            return result
+        causes: list[str | None] = [
+            withdrawal_of(connection, result.target, wheel.filename, self.settings.keep_deleted)
+            for wheel in result.wheels
+        ]
+        if result.state is State.UPSTREAM and not result.wheels and not _is_still_listed(connection, build):
+            causes.append("no longer listed")
+        for cause in filter(None, causes):
+            note = f"its wheel was withdrawn while this command waited: {cause}"
+            return JobResult(
+                result.job_id, result.name, result.version, result.target, State.SKIPPED, note=note
+            )
         return result
-    causes: list[str | None] = [
-        withdrawal_of(connection, result.target, each.filename, keep_deleted) for each in result.wheels
-    ]
-    if result.state is State.UPSTREAM and not result.wheels and not _is_still_listed(connection, build):
-        causes.append("no longer listed")
-    for cause in filter(None, causes):
-        note = f"its wheel was withdrawn while this command waited: {cause}"
-        return JobResult(result.job_id, result.name, result.version, result.target, State.SKIPPED, note=note)
-    return result
+
+    def _fill_wheelhouses(self, outcome: BuildOutcome, delivered: Sequence[Delivered]) -> BuildOutcome:
+        request, targets = self.reading.request, outcome.manifest.targets
+        if request.out is None:
+            return outcome
+        houses = {}
+        for target in targets:
+            folder = folder_of(target, request.out, targets)
+            wheels = [wheel for each in delivered if each.build.target == target for wheel in each.wheels]
+            houses[target.name] = fill_wheelhouse(folder, wheels, self.files, self.downloads)
+        problems = [problem for house in houses.values() for problem in house.problems]
+        return replace(outcome, wheelhouses=houses).with_problems(*problems)
 
 
 def _is_still_listed(connection: Connection, build: PlannedBuild) -> bool:
@@ -137,11 +179,54 @@ def _is_still_listed(connection: Connection, build: PlannedBuild) -> bool:
     return False
 
 
-def _wheels_of(build: PlannedBuild, result: JobResult) -> tuple[Wheel, ...]:
-    """What the farm's index would have a device install."""
-    if result.state is State.UPSTREAM and not result.wheels and build.upstream_wheel:
-        return (build.upstream_wheel,)
-    return result.wheels
+def _debian_packages(
+    reading: Reading, delivered: Sequence[Delivered]
+) -> tuple[dict[str, frozenset[str]], list[str]]:
+    """Also notes. A lock that was read has the last word on its own pins, since an image gets no more."""
+    by_target, notes = {}, []
+    for target in reading.manifest.targets:
+        listed = reading.given.debian_packages.get(target.name)
+        packages = reading.application.packages_for(target.name) if listed is None else set(listed)
+        for each in (each for each in delivered if each.build.target == target):
+            needed = set(each.result.runtime_packages)
+            if listed is None or not reading.manifest.locked_digests(target, each.build.name):
+                packages |= needed
+            elif lacking := sorted(needed.difference(listed)):
+                notes.append(
+                    f"The lock lacks Debian's {', '.join(lacking)}, which {each.build.name} needs on"
+                    f" {target.name}. Lock again."
+                )
+        by_target[target.name] = frozenset(packages)
+    return by_target, notes
+
+
+def _refused_warnings(results: Sequence[JobResult], application: Application) -> list[str]:
+    warned = {
+        f"{result.name} {result.version} ({code})": None
+        for result in results
+        for code in result.warning_codes
+        if not application.accepts(result.name, code)
+    }
+    if not warned:
+        return []
+    return [
+        f"--strict allows no warning, and these have one: {one_line(', '.join(warned), 2000)}."
+        " To accept one, list it under accept-warnings in [tool.wheelfarm]."
+    ]
+
+
+def _unused_upgrades(reading: Reading, results: Sequence[JobResult]) -> list[str]:
+    unused = reading.upgraded - {result.name for result in results}
+    return [f"--upgrade-package names {name}, which nothing here needs." for name in sorted(unused)]
+
+
+def _for_locks_only(reading: Reading, delivered: Sequence[Delivered]) -> list[str]:
+    names = {
+        each.build.name for each in delivered if each.build.audience is Audience.LOCKS and each.result.wheels
+    }
+    if not names or reading.request.lock or reading.request.out:
+        return []
+    return [f"Devices get the application's builds of {', '.join(sorted(names))} only by --lock or --out."]
 
 
 def _no_wheel(result: JobResult) -> str:
@@ -149,46 +234,3 @@ def _no_wheel(result: JobResult) -> str:
         f"{result.name} {result.version} is {result.state} on {result.target}, but has no wheel."
         " Run `wheelfarm check --repair`, and build again."
     )
-
-
-def _with_lock(
-    outcome: BuildOutcome,
-    plan: Plan,
-    releases: Sequence[_Release],
-    path: Path | None,
-    downloads: UpstreamWheels,
-) -> BuildOutcome:
-    """Only a complete set is written, so that a failure leaves the last good lock file in place."""
-    problems = list(outcome.problems)
-    if not outcome.has_failed:
-        try:
-            locked = tuple(_locked(each, plan, downloads) for each in releases)
-            if path:
-                write_lock(path, lock_text(locked, outcome.manifest.devices))
-            return replace(outcome, locked=locked)
-        except FarmError as error:
-            problems.append(str(error))
-    if path:
-        problems.append(f"{path} was not written.")
-    return replace(outcome, problems=tuple(problems))
-
-
-def _locked(release: _Release, plan: Plan, downloads: UpstreamWheels) -> LockedRelease:
-    build = release.build
-    resolution = plan.resolutions[build.target.name]
-    return LockedRelease(
-        build.name,
-        str(release.result.version),
-        build.target,
-        machines=resolution.releases[build.name, build.version],
-        extras=resolution.extras.get(build.name, ()),
-        hashes=[_sha256(wheel, downloads) for wheel in release.wheels],
-        runtime_packages=release.result.runtime_packages,
-    )
-
-
-def _sha256(wheel: Wheel, downloads: UpstreamWheels) -> str:
-    if not isinstance(wheel, ListedFile):
-        return wheel.sha256
-    # Some indexes list only an md5, or nothing, and installers accept neither in a lock file.
-    return wheel.hashes.get("sha256", "").lower() or hash_file(downloads.files.result(wheel))

@@ -3,28 +3,26 @@
 import contextlib
 import functools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import NormalizedName, parse_wheel_filename
 from packaging.version import Version
-from sqlalchemy import Engine
 
+from wheelfarm_common.model.builds import WheelFile
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.catalogue.choice import best_wheel, candidates, is_pin
-from wheelfarm_master.catalogue.listings import RecordedProject, recorded_project
-from wheelfarm_master.index.reading import UsableWheel, usable_wheels
-from wheelfarm_master.manifests.manifest import Manifest, Want
+from wheelfarm_master.manifests.manifest import Want
 from wheelfarm_master.manifests.resolver import UnavailableError
-from wheelfarm_master.operations.building.own_sources import NamedSource
-from wheelfarm_master.operations.refresh import as_served
+from wheelfarm_master.operations.building.lookups import Lookups
+from wheelfarm_master.operations.building.planned_build import Results
+from wheelfarm_master.operations.building.read import Reading
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.upstream.background import Background
-from wheelfarm_master.upstream.client import UnknownProjectError, UpstreamError
+from wheelfarm_master.upstream.client import UpstreamError
 from wheelfarm_master.upstream.listing import ListedFile, ListedRelease, Listing
-from wheelfarm_master.upstream.wheel_downloads import Metadata, UpstreamWheels
+from wheelfarm_master.upstream.wheel_downloads import Metadata
 
 MAX_BUILDS_PER_PROJECT = 8
 """Backtracking costs a build for each release that it looks at."""
@@ -34,107 +32,73 @@ _WRONG_CANDIDATE = (Reason.METADATA_MISMATCH, Reason.UNSUPPORTED_PYTHON)
 _MAX_PASSED_OVER = 2
 
 
-class ReleaseKey(NamedTuple):
-    name: NormalizedName
-    version: Version
-    target: str
-
-
-Results = Mapping[ReleaseKey, JobResult]
-"""A command's own jobs so far."""
-
-
-class Lookups:
-    """What one command learns from upstream and the farm. Each question is asked once, in the background."""
-
-    def __init__(
-        self,
-        database: Engine,
-        fetch: Callable[[NormalizedName], RecordedProject | None],
-        downloads: UpstreamWheels,
-        sources: Sequence[NamedSource],
-        keep_deleted: bool,
-    ) -> None:
-        self.database = database
-        self.downloads = downloads
-        self.keep_deleted = keep_deleted
-        self._fetch = fetch
-        self._sources = sources
-        self.projects = Background(self._load_project)
-        """None for a project that upstream does not have. While upstream is away, it is as last recorded."""
-        self.outages: dict[NormalizedName, UpstreamError] = {}
-        """Why upstream could not be asked, for each of `projects` that has been looked up in vain."""
-        self.farm_wheels = functools.cache(self._load_wheels)
-
-    def _load_project(self, name: NormalizedName) -> RecordedProject | None:
-        if versions := {source.version for source in self._sources if source.name == name}:
-            files = tuple(ListedFile(f"{name}-{version}.tar.gz", "", version=version) for version in versions)
-            return RecordedProject(0, Listing(name, files, is_private=True), {})
-        try:
-            project = self._fetch_or_recall(name)
-        except UnknownProjectError:
-            return None
-        with self.database.connect() as connection:
-            return project and as_served(connection, project)
-
-    def _fetch_or_recall(self, name: NormalizedName) -> RecordedProject | None:
-        try:
-            return self._fetch(name)
-        except UpstreamError as error:
-            self.outages[name] = error
-        with self.database.connect() as connection:
-            return recorded_project(connection, name)
-
-    def _load_wheels(self, name: str, target: str) -> list[UsableWheel]:
-        # Whatever else the farm has under an own source's name is of other code.
-        if any(source.name == name for source in self._sources):
-            return []
-        with self.database.connect() as connection:
-            return usable_wheels(connection, name, target, self.keep_deleted)
-
-
-class _Project(NamedTuple):
-    listing: Listing
-    """With the farm's wheels among its files."""
-    built: dict[Version, Metadata]
-    """From the newest farm wheel of each release, or the one that the request's hashes pin."""
-
-
 class TargetOffers:
     """The offers as they stand after these results. Make a new one once there are more."""
 
-    def __init__(
-        self, lookups: Lookups, manifest: Manifest, target: Target, results: Results, forced: Collection[str]
-    ) -> None:
-        """Upstream's wheels of the `forced` projects do not count."""
+    def __init__(self, reading: Reading, lookups: Lookups, target: Target, results: Results) -> None:
+        self._reading = reading
         self._lookups = lookups
-        self._manifest = manifest
         self._target = target
-        self._forced = forced
-        self._named = {want.name for want in manifest.wants[target.name]}
+        self._named = {want.name for want in reading.manifest.wants[target.name]}
+        self.forced = self._named if reading.request.force else set()
+        """The projects of which upstream's wheels do not count."""
         self._results = {key[:2]: result for key, result in results.items() if key.target == target.name}
-        builds = Counter(name for (name, _), result in self._results.items() if result.wheels)
-        self.exhausted = [name for name, count in builds.items() if count >= MAX_BUILDS_PER_PROJECT]
+        self._built: dict[NormalizedName, dict[Version, JobResult]] = {}
+        for (name, version), result in self._results.items():
+            if result.wheels:
+                self._built.setdefault(name, {})[version] = result
+        self.exhausted = [name for name, built in self._built.items() if len(built) >= MAX_BUILDS_PER_PROJECT]
         """The projects of which only releases with a wheel count from now on."""
         self._passed_over = _passed_over(self._results)
-        self._projects = Background(self._load)
+        self._known = functools.cache(self._load_metadata)
         self._guesses = Background(self._fetch_ahead)
+        self._locked = functools.cache(self._find_locked)
         self._candidates = functools.cache(self._find_candidates)
 
     def expect(self, wants: Iterable[Want]) -> None:
         for want in wants:
             self._guesses.start((want.name, want.specifier))
 
-    def releases(self, name: NormalizedName, specifier: SpecifierSet) -> list[ListedRelease]:
+    def releases(self, name: NormalizedName, specifier: SpecifierSet) -> Iterator[ListedRelease]:
         """Those that match, best first, by their listing alone. Raises UpstreamError."""
-        found = self._candidates(name, specifier, specifier.prereleases)
+        locked = [
+            each for each in self._locked(name).values() if specifier.contains(each.version, prereleases=True)
+        ]
+        for release in locked:
+            if (name, release.version) not in self._passed_over:
+                yield self._unless_outage(name, release)
+        # Most commands with a lock never get here, and so never need the whole listing.
+        others = [
+            each
+            for each in self._candidates(name, specifier, specifier.prereleases)
+            if each.version not in self._locked(name)
+        ]
+        others += [each for each in locked if (name, each.version) in self._passed_over]
         if outage := self._lookups.outages.get(name):
-            # The last listing will do if it leads to a farm wheel, but not to say what is newest now.
-            is_built = found and found[0].version in self._projects.result(name).built
-            if not is_built or (name in self._named and not is_pin(specifier)):
+            # The last listing can't say what is newest now, nor that an older release would have to do.
+            if not others or (name in self._named and not is_pin(specifier)):
                 raise outage
-            return found[:1]
-        return found
+            yield self._unless_outage(name, others[0])
+        else:
+            yield from others
+
+    def listing(self, name: NormalizedName, version: Version) -> Listing:
+        """Upstream's, or a private name's own. It may have only the locked releases."""
+        locked = self._reading.locked_versions(self._target, name)
+        listing = (
+            self._lookups.locked_listing(name, locked)
+            if version in locked
+            else self._lookups.listings.result(name)
+        )
+        return listing or Listing(name)
+
+    def release(self, name: NormalizedName, version: Version) -> ListedRelease:
+        """With the farm's wheels among its files."""
+        listed = self.listing(name, version).releases.get(version)
+        wheels = self._lookups.farm_wheels(name, self._target.name).get(version, ())
+        return ListedRelease.of(
+            version, [*(listed.files if listed else ()), *(_as_listed(each.file) for each in wheels)]
+        )
 
     def versions(self, name: NormalizedName, specifier: SpecifierSet) -> Iterator[Version]:
         with _unavailable_on_error(name):
@@ -149,39 +113,66 @@ class TargetOffers:
                     yield release.version
 
     def dependencies(self, name: NormalizedName, version: Version) -> Sequence[str] | None:
-        metadata = self._metadata(name, self._projects.result(name).listing.releases[version])
+        metadata = self._metadata(name, self.release(name, version))
         return metadata.dependencies if metadata else None
 
     def _fetch_ahead(self, want: tuple[NormalizedName, SpecifierSet]) -> None:
         next(self.versions(*want), None)
 
+    def _find_locked(self, name: NormalizedName) -> dict[Version, ListedRelease]:
+        """A lock's pin holds as an exact one does, for a pre-release or a yanked release too."""
+        found = {}
+        for version in sorted(self._reading.locked_versions(self._target, name), reverse=True):
+            listing = Listing(name, self.release(name, version).files)
+            for release in candidates(listing, SpecifierSet(f"=={version}"), self._target):
+                found[version] = release
+        return found
+
     def _find_candidates(
         self, name: NormalizedName, specifier: SpecifierSet, _prereleases: bool | None
     ) -> list[ListedRelease]:
         """The last argument is for the cache, since specifiers compare equal without regard to it."""
-        found = candidates(self._projects.result(name).listing, specifier, self._target)
+        listing = self._lookups.listings.result(name) or Listing(name)
+        if wheels := self._lookups.farm_wheels(name, self._target.name):
+            listing = Listing(
+                name, (*listing.files, *(_as_listed(one.file) for each in wheels.values() for one in each))
+            )
+        found = candidates(listing, specifier, self._target)
         return sorted(found, key=lambda release: (name, release.version) in self._passed_over)
 
+    def _upstream_wheel(self, name: NormalizedName, release: ListedRelease) -> ListedFile | None:
+        return None if name in self.forced else best_wheel(release, self._target)
+
+    def _unless_outage(self, name: NormalizedName, release: ListedRelease) -> ListedRelease:
+        """While upstream is away, only a release whose wheel the farm has seen before will do."""
+        outage = self._lookups.outages.get(name)
+        if outage and release.version not in self._known(name):
+            wheel = self._upstream_wheel(name, release)
+            if wheel is None or not self._lookups.downloads.has_metadata(wheel):
+                raise outage
+        return release
+
     def _metadata(self, name: NormalizedName, release: ListedRelease) -> Metadata | None:
-        if built := self._projects.result(name).built.get(release.version):
-            return built
-        wheel = None if name in self._forced else best_wheel(release, self._target)
+        if known := self._known(name).get(release.version):
+            return known
+        wheel = self._upstream_wheel(name, release)
         return self._lookups.downloads.metadata.result(wheel) if wheel else None
 
-    def _load(self, name: NormalizedName) -> _Project:
-        project = self._lookups.projects.result(name)
-        files = list(project.listing.files if project else ())
-        built: dict[Version, Metadata] = {}
-        locked = self._manifest.locked_digests(self._target, name)
-        wheels = self._lookups.farm_wheels(name, self._target.name)
-        own = [result for key, result in self._results.items() if key[0] == name]
-        wheels = [UsableWheel(each.wheels[0], each.dependencies) for each in own if each.wheels] + wheels
-        for file, dependencies in sorted(wheels, key=lambda each: f"sha256:{each.file.sha256}" not in locked):
-            _, version, _, tags = parse_wheel_filename(file.filename)
-            yank = "" if file.yanked else None
-            files.append(ListedFile(file.filename, url="", yank=yank, version=version, tags=tags))
-            built.setdefault(version, Metadata(file.requires_python, dependencies))
-        return _Project(Listing(name, tuple(files)), built)
+    def _load_metadata(self, name: NormalizedName) -> dict[Version, Metadata]:
+        """Of each release, from the wheel that the command built, else the pinned one, else the newest."""
+        target, known = self._target, {}
+        for version, wheels in self._lookups.farm_wheels(name, target.name).items():
+            known[version] = Metadata(wheels[0].file.requires_python, wheels[0].dependencies)
+        pinned = self._lookups.pinned_builds(name, target.name, self._reading.digests(target, name))
+        usable = {version: each.result for version, each in pinned.items() if not each.withdrawal}
+        for version, result in (usable | self._built.get(name, {})).items():
+            known[version] = Metadata(result.wheels[0].requires_python, result.dependencies)
+        return known
+
+
+def _as_listed(wheel: WheelFile) -> ListedFile:
+    _, version, _, tags = parse_wheel_filename(wheel.filename)
+    return ListedFile(wheel.filename, url="", yank="" if wheel.yanked else None, version=version, tags=tags)
 
 
 def _passed_over(results: Mapping[tuple[NormalizedName, Version], JobResult]) -> set[tuple[str, Version]]:

@@ -1,5 +1,6 @@
 """Reading a command's own sources: a snapshot, a name and a version for each, and for those that it needs."""
 
+import contextlib
 import tempfile
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,7 @@ from wheelfarm_master.manifests.locations import Location
 from wheelfarm_master.manifests.manifest import Placed
 from wheelfarm_master.manifests.requirements import Entry
 from wheelfarm_master.own_sources.dependencies import further_sources
+from wheelfarm_master.own_sources.origins import taken_from_elsewhere
 from wheelfarm_master.own_sources.taking import Taken, restore_snapshot, take_snapshot
 from wheelfarm_master.storage.blobs import BlobStore
 from wheelfarm_master.upstream.listing import project_name, read_version
@@ -37,6 +39,17 @@ class NamedSource:
     """The snapshot's file, which lasts as long as the command."""
     metadata: SourceMetadata
     """Of its requirements, only those that are given by URL."""
+    targets: frozenset[str] = frozenset()
+    """Those for which a line or a dependency names it."""
+
+
+@dataclass(frozen=True)
+class Origins:
+    """What own projects take from elsewhere than upstream, beyond the sources that the command builds."""
+
+    names: frozenset[str] = frozenset()
+    sources: tuple[NamedSource, ...] = ()
+    """Of those names, the folders on this machine that the farm has no source of yet."""
 
 
 AskBackend = Callable[[Taken, str, Target, Sequence[NamedSource]], SourceMetadata]
@@ -84,13 +97,36 @@ class SourceReader:
             for location, source in self._named.items()
         )
 
+    def origins(self, draft: ManifestDraft, targets: Sequence[Target]) -> Origins:
+        """Call it after `pin_all`. Of a folder that can't be taken, only the name is remembered."""
+        names: set[str] = set()
+        sources = []
+        pending = list(self._named)
+        for location in pending:
+            document = self._taken[location].declaration.project_file
+            # A fetched project can't reach into this machine.
+            may_name_folders = _is_folder(location)
+            for placed in taken_from_elsewhere(document, targets, draft.indexes) if document else ():
+                name, folder = placed.entry.name, placed.entry.location
+                if not name or name in names or name in draft.own_names:
+                    continue
+                names.add(name)
+                if may_name_folders and folder and _is_folder(folder) and not self._stored(name=name):
+                    with contextlib.suppress(FarmError):
+                        self._take(folder, placed.entry)
+                        # Running its backend is too much for a project that may never be needed.
+                        if self._taken[folder].declaration.metadata:
+                            sources.append(self._name(placed, folder))
+                            pending.append(folder)
+        return Origins(frozenset(names), tuple(sources))
+
     def _pin_each(self, draft: ManifestDraft, entries: Sequence[Placed]) -> list[tuple[Placed, Location]]:
         """Those that were not refused."""
         taken = []
         for placed in entries:
             assert placed.entry.location
             try:
-                self._take(draft, placed.entry.location, placed.entry)
+                draft.notes += map(one_line, self._take(placed.entry.location, placed.entry))
                 taken.append((placed, placed.entry.location))
             except FarmError as error:
                 _refuse(draft, placed, error, placed.entry.name)
@@ -111,9 +147,10 @@ class SourceReader:
             pinned.append((placed, location))
         return pinned
 
-    def _take(self, draft: ManifestDraft, location: Location, entry: Entry) -> None:
+    def _take(self, location: Location, entry: Entry) -> Sequence[str]:
+        """Returns the notes of a new snapshot."""
         if location in self._taken:
-            return
+            return ()
         if len(self._taken) >= _MAX_SOURCES:
             raise FarmError(f"A command takes at most {_MAX_SOURCES} own sources", "Split it.")
         scratch = Path(tempfile.mkdtemp(dir=self.scratch))
@@ -127,7 +164,7 @@ class SourceReader:
                 location, scratch, entry.hashes.digests if entry.hashes else (), self.left_out
             )
         self._taken[location] = taken
-        draft.notes += map(one_line, taken.notes)
+        return taken.notes
 
     def _name(self, placed: Placed, location: Location) -> NamedSource:
         source = self._named.get(location) or self._identify(placed, self._taken[location])
@@ -137,8 +174,9 @@ class SourceReader:
             is_namesake = (other.name, other.version) == (source.name, source.version)
             if is_namesake and other.snapshot.fingerprint != source.snapshot.fingerprint:
                 raise FarmError(f"{place} is {source.name} {source.version} too", "Name only one of them.")
-        self._named[location] = source
-        return source
+        targets = source.targets | {device.target.name for device in placed.devices}
+        self._named[location] = replace(source, targets=targets)
+        return self._named[location]
 
     def _identify(self, placed: Placed, taken: Taken) -> NamedSource:
         metadata = taken.declaration.metadata
@@ -188,6 +226,10 @@ class SourceReader:
     def _stored(self, **match: str) -> list[OwnRelease]:
         with self.database.connect() as connection:
             return own_releases(connection, **match)
+
+
+def _is_folder(location: Location) -> bool:
+    return location.kind == "path" and Path(location.address).is_dir()
 
 
 def _refuse(draft: ManifestDraft, placed: Placed, error: FarmError, name: NormalizedName | None) -> None:

@@ -1,7 +1,6 @@
 """Step 2: choosing the releases, from what was read and from the results so far. No job is queued.
 
-A release's dependencies are known only from its wheel, so a command with dependencies plans again after each
-round of builds.
+A release's dependencies are known only from its wheel, so a command plans again after each round of builds.
 """
 
 from collections.abc import Mapping
@@ -16,55 +15,32 @@ from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import Target
+from wheelfarm_common.model.text import one_line
+from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_master.catalogue.choice import best_wheel, choose_release, is_pin, is_yanked_for
-from wheelfarm_master.catalogue.listings import RecordedProject
+from wheelfarm_master.config.recipe_files import operator_recipe
+from wheelfarm_master.config.settings import Settings
+from wheelfarm_master.index.withdrawals import Withdrawal
 from wheelfarm_master.manifests.manifest import Refusal
-from wheelfarm_master.manifests.resolver import Resolution, resolve
-from wheelfarm_master.operations.building.hash_checks import HashCheck, check_release
-from wheelfarm_master.operations.building.offers import (
-    MAX_BUILDS_PER_PROJECT,
-    Lookups,
-    ReleaseKey,
-    Results,
-    TargetOffers,
-)
+from wheelfarm_master.manifests.resolver import Clash, Resolution, resolve
+from wheelfarm_master.operations.building.lookups import Lookups
+from wheelfarm_master.operations.building.offers import MAX_BUILDS_PER_PROJECT, TargetOffers
+from wheelfarm_master.operations.building.pinning import follow_hashes
+from wheelfarm_master.operations.building.planned_build import Line, PlannedBuild, Results
 from wheelfarm_master.operations.building.read import Reading
 from wheelfarm_master.operations.requesting import no_match
+from wheelfarm_master.queue.job_types import Audience
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.upstream.client import UpstreamError
-from wheelfarm_master.upstream.listing import ListedFile, ListedRelease
+from wheelfarm_master.upstream.listing import ListedRelease
 
-
-@dataclass(frozen=True)
-class PlannedBuild:
-    """A release to ask the queue for."""
-
-    name: NormalizedName
-    version: Version
-    target: Target
-    project: RecordedProject | None
-    forced: bool
-    pinned: bool
-    has_unknown_dependencies: bool = False
-
-    @property
-    def key(self) -> ReleaseKey:
-        return ReleaseKey(self.name, self.version, self.target.name)
-
-    @property
-    def release(self) -> ListedRelease | None:
-        """None for one that only the farm has, as after an import."""
-        return self.project.listing.releases.get(self.version) if self.project else None
-
-    @property
-    def upstream_wheel(self) -> ListedFile | None:
-        return best_wheel(self.release, self.target) if self.release else None
+_NOTED_DIGEST_LENGTH = 12
 
 
 @dataclass(frozen=True)
 class Plan:
-    lines: tuple[PlannedBuild | JobResult, ...]
-    """In the order in which they are reported. A line that needs no job, such as a failure, is its result."""
+    lines: tuple[Line, ...]
+    """In the order in which they are reported."""
     resolutions: Mapping[str, Resolution]
     """By target, if dependencies were followed."""
     refusals: tuple[Refusal, ...]
@@ -75,26 +51,27 @@ class Plan:
 
     def next_builds(self, results: Results) -> list[PlannedBuild]:
         """On each target, those with unknown dependencies come first, since they may change the others."""
-        builds = [line for line in self.lines if isinstance(line, PlannedBuild) and line.key not in results]
+        planned = (line for line in self.lines if isinstance(line, PlannedBuild))
+        builds = [build for build in planned if build.result is None and build.key not in results]
         unsettled = {build.target.name for build in builds if build.has_unknown_dependencies}
         return [each for each in builds if each.has_unknown_dependencies or each.target.name not in unsettled]
 
 
-def make_plan(reading: Reading, lookups: Lookups, results: Results) -> Plan:
+def make_plan(settings: Settings, reading: Reading, lookups: Lookups, results: Results) -> Plan:
     """One line that can't be met does not stop the rest."""
-    planners = [_Planner(reading, lookups, target, results) for target in reading.manifest.targets]
-    if not reading.request.with_deps:
-        lines = [line for planner in planners for line in planner.lines_of_specs()]
-        resolutions = {}
-    else:
-        resolutions = {
-            each.target.name: resolve(reading.manifest, each.target, each.offers) for each in planners
-        }
-        lines = [line for each in planners for line in each.lines_of(resolutions[each.target.name])]
+    planners = [_Planner(settings, reading, lookups, target, results) for target in reading.manifest.targets]
+    lines, resolutions = [], {}
     refused: dict[str, list[str]] = {}
-    for target, resolution in resolutions.items():
+    for planner in planners:
+        target = planner.target
+        if not reading.request.with_deps:
+            lines += planner.lines_of_specs()
+            continue
+        resolution = resolve(reading.manifest, target, planner.offers, reading.settled_first)
+        resolutions[target.name] = resolution
+        lines += planner.lines_of(resolution)
         for problem in resolution.problems:
-            refused.setdefault(problem, []).append(target)
+            refused.setdefault(problem, []).append(target.name)
     return Plan(
         tuple(lines),
         resolutions,
@@ -107,35 +84,39 @@ def make_plan(reading: Reading, lookups: Lookups, results: Results) -> Plan:
 class _Planner:
     """One target's part of a plan."""
 
-    def __init__(self, reading: Reading, lookups: Lookups, target: Target, results: Results) -> None:
-        self._manifest = reading.manifest
+    def __init__(
+        self, settings: Settings, reading: Reading, lookups: Lookups, target: Target, results: Results
+    ) -> None:
+        self._settings = settings
+        self._reading = reading
         self._lookups = lookups
-        self._forced = {want.name for want in self._manifest.wants[target.name] if reading.request.force}
+        self._results = results
         self.target = target
-        self.offers = TargetOffers(lookups, self._manifest, target, results, self._forced)
+        self.offers = TargetOffers(reading, lookups, target, results)
         self.notes: list[str] = []
         self.outages: dict[str, FarmError] = {}
 
-    def lines_of_specs(self) -> list[PlannedBuild | JobResult]:
-        specs = self._manifest.specs(self.target)
+    def lines_of_specs(self) -> list[Line]:
+        specs = self._reading.manifest.specs(self.target)
         for spec in specs:
-            self._lookups.projects.start(spec.name)
+            if not self._reading.locked_versions(self.target, spec.name) or self._reading.request.strict:
+                self._lookups.listings.start(spec.name)
         # Several specs may mean one release.
-        lines: dict[object, PlannedBuild | JobResult] = {}
+        lines: dict[object, Line] = {}
         for spec in specs:
             try:
-                found = self.offers.releases(spec.name, spec.specifier)
+                found = next(self.offers.releases(spec.name, spec.specifier), None)
             except UpstreamError as error:
                 lines.setdefault(spec.name, self._unreachable(spec.name, error))
                 continue
             if found:
-                line = self._line(spec.name, found[0].version, pinned=is_pin(spec.specifier))
-                lines.setdefault((spec.name, found[0].version), line)
+                line = self._line(spec.name, found.version, pinned=is_pin(spec.specifier))
+                lines.setdefault((spec.name, found.version), line)
             else:
                 lines[spec] = self._no_match(spec)
         return list(lines.values())
 
-    def lines_of(self, resolution: Resolution) -> list[PlannedBuild | JobResult]:
+    def lines_of(self, resolution: Resolution) -> list[Line]:
         lines = []
         for name, version in resolution.releases:
             line = self._line(name, version, pinned=False)
@@ -157,45 +138,89 @@ class _Planner:
             )
         return sorted(lines, key=lambda line: line.name)
 
-    def _line(self, name: NormalizedName, version: Version, *, pinned: bool) -> PlannedBuild | JobResult:
-        project = self._lookups.projects.result(name)
-        build = PlannedBuild(name, version, self.target, project, name in self._forced, pinned)
-        if build.release is None:
-            return build
+    def _line(self, name: NormalizedName, version: Version, *, pinned: bool) -> Line:
+        listing = self.offers.listing(name, version)
+        release = listing.releases.get(version)
+        place = (self._settings, name, str(version), self.target.name)
+        applications = self._reading.application.recipe(*place)
+        recipe = applications or operator_recipe(*place)
+        if name in self._reading.manifest.own_names:
+            audience = Audience.COMMAND if self._reading.request.is_trial else Audience.EVERYONE
+        else:
+            audience = Audience.LOCKS if applications else Audience.EVERYONE
+        warnings = _yank_warnings(release or self.offers.release(name, version), self.target)
+        build = PlannedBuild(
+            name,
+            version,
+            self.target,
+            listing,
+            recipe,
+            recipe.digest[:_NOTED_DIGEST_LENGTH],
+            audience,
+            forced=name in self.offers.forced,
+            # Only an exact pin chooses a yanked release.
+            pinned=pinned or bool(warnings),
+            upstream_wheel=release and best_wheel(release, self.target),
+            warnings=warnings,
+        )
         try:
-            check = self._check_hashes(build, build.release)
+            line, notes = follow_hashes(build, self._reading, self._lookups, self._results)
         except UpstreamError as error:
             return self._unreachable(name, error)
-        if check.refusal:
-            failure = (State.FAILED, check.refusal.reason)
-            return JobResult(None, name, str(version), self.target.name, *failure, diagnosis=check.refusal)
-        if check.note:
-            self.notes.append(check.note)
-        # Only an exact pin chooses a yanked release.
-        pinned = pinned or is_yanked_for(build.release, self.target)
-        return replace(build, forced=build.forced or check.needs_build, pinned=pinned)
-
-    def _check_hashes(self, build: PlannedBuild, release: ListedRelease) -> HashCheck:
-        wants = self._manifest.hashed_wants(self.target, build.name, build.version)
-        farm_hashes = [each.file.sha256 for each in self._lookups.farm_wheels(build.name, self.target.name)]
-        return check_release(wants, release, self.target, build.forced, farm_hashes, self._lookups.downloads)
+        self.notes += notes
+        return line
 
     def _no_match(self, spec: Spec) -> JobResult:
-        project = self._lookups.projects.result(spec.name)
-        return no_match(spec, project.listing if project else None, self.target)
+        result = no_match(spec, self._lookups.listings.result(spec.name), self.target)
+        if spec.name in self._lookups.strangers:
+            return replace(result, diagnosis=_not_private_here(spec.name))
+        if result.diagnosis and (kept := self._kept_wheel_advice(spec)):
+            return replace(result, diagnosis=replace(result.diagnosis, advice=kept))
+        return result
 
-    def _unmet(self, name: NormalizedName, summary: str) -> JobResult:
-        project = self._lookups.projects.result(name)
+    def _kept_wheel_advice(self, spec: Spec) -> str | None:
+        for wheel in reversed(self._lookups.withdrawn_wheels(spec.name, self.target.name)):
+            if wheel.withdrawal is Withdrawal.DELETED and spec.specifier.contains(
+                wheel.version, prereleases=True
+            ):
+                return (
+                    f"Upstream has deleted {spec.name} {wheel.version}. The farm has kept {wheel.filename},"
+                    " but a release may be deleted for being malware. To use it, set keep_deleted = true."
+                )
+        return None
+
+    def _unmet(self, name: NormalizedName, clash: Clash) -> JobResult:
         result = self._no_match(Spec(name, SpecifierSet()))
+        listing = self._lookups.listings.result(name)
         advice = "Loosen one of these requirements."
-        if result.diagnosis and not (
-            project and choose_release(project.listing, SpecifierSet(), self.target)
-        ):
+        if result.diagnosis and not (listing and choose_release(listing, SpecifierSet(), self.target)):
             advice = f"{result.diagnosis.summary} {result.diagnosis.advice}"
-        return replace(result, diagnosis=Diagnosis(Reason.NO_SDIST, summary, advice))
+        advice = self._kept_wheel_advice(Spec(name, clash.specifier)) or advice
+        return replace(result, diagnosis=Diagnosis(Reason.NO_SDIST, clash.summary, advice))
 
     def _unreachable(self, name: NormalizedName, error: FarmError) -> JobResult:
         self.outages[name] = error
         return JobResult(
             None, name, None, self.target.name, State.FAILED, Reason.DOWNLOAD_FAILED, note=error.cause
         )
+
+
+def _yank_warnings(release: ListedRelease, target: Target) -> tuple[WheelWarning, ...]:
+    if not is_yanked_for(release, target):
+        return ()
+    if release.yank:
+        sentence = f"This release is yanked: {one_line(release.yank, 200).rstrip('.')}."
+    elif any(file.url or file.is_sdist for file in release.files):
+        sentence = "This release is yanked."
+    else:
+        sentence = "This release is yanked, or upstream has deleted it."
+    return (WheelWarning(WarningCode.YANKED, f"{sentence} Move to another one."),)
+
+
+def _not_private_here(name: str) -> Diagnosis:
+    return Diagnosis(
+        Reason.NO_SDIST,
+        f"The lock has {name} as a private name, and upstream's project of that name may be a stranger's.",
+        "Name its source in the command, or publish its wheel with `wheelfarm import --private`. To take"
+        f" upstream's, lock again with --upgrade-package {name}.",
+    )

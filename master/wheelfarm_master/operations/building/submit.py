@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
+from packaging.version import Version
 from sqlalchemy import Connection, Engine
 
 from wheelfarm_common.model.builds import SourceMetadata
@@ -11,12 +11,15 @@ from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.catalogue.private_names import is_private
+from wheelfarm_master.catalogue.releases import ensure_release
+from wheelfarm_master.catalogue.snapshots import remember_blobs, set_snapshot
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.index.stored_wheels import verify_project
-from wheelfarm_master.operations.building.offers import ReleaseKey
+from wheelfarm_master.index.withdrawals import make_private
 from wheelfarm_master.operations.building.own_sources import NamedSource
-from wheelfarm_master.operations.building.plan import PlannedBuild
-from wheelfarm_master.operations.building.wait import Wait
+from wheelfarm_master.operations.building.planned_build import BuildKey, PlannedBuild
+from wheelfarm_master.operations.building.read import Reading
+from wheelfarm_master.operations.building.wait import Waiting
 from wheelfarm_master.operations.examining import Examiner
 from wheelfarm_master.operations.requesting import OwnSource, Requests
 from wheelfarm_master.own_sources.taking import Taken
@@ -26,7 +29,7 @@ from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.storage.blobs import BlobStore
 from wheelfarm_master.storage.logs import LogStore
 from wheelfarm_master.upstream.background import Background
-from wheelfarm_master.upstream.listing import ListedFile, Listing
+from wheelfarm_master.upstream.wheel_downloads import UpstreamWheels
 
 
 @dataclass(frozen=True)
@@ -34,73 +37,103 @@ class Submitter:
     database: Engine
     files: BlobStore
     settings: Settings
-    download: Callable[[ListedFile], Path]
-    sources: Sequence[NamedSource]
-    own_audience: Audience
-    dry_run: bool
+    reading: Reading
+    downloads: UpstreamWheels
     say: Callable[[str], None]
 
     def submit(self, builds: Sequence[PlannedBuild]) -> list[JobResult]:
-        sources = {(source.name, source.version): source for source in self.sources}
-        by_name = {build.key: build for build in builds if build.key[:2] not in sources}
-        results: dict[ReleaseKey, JobResult] = {}
-        for target in {build.target.name: build.target for build in builds}.values():
-            own = [build.key for build in builds if build.target == target and build.key not in by_name]
-            results.update(zip(own, self._own([sources[key[:2]] for key in own], target), strict=True))
+        own = [build for build in builds if build.name in self.reading.manifest.own_names]
+        others = {build.key: build for build in builds if build.name not in self.reading.manifest.own_names}
+        results: dict[BuildKey, JobResult] = {}
+        for target, audience in dict.fromkeys((build.target, build.audience) for build in own):
+            results |= self._own_sources(target, audience)
 
-        def submit_one(key: ReleaseKey) -> JobResult:
-            return self._release(by_name[key])
+        def submit_one(key: BuildKey) -> JobResult:
+            return self._release(others[key])
 
         # Side by side, since a release's wheel may be downloaded in order to examine it.
-        submitted = Background(submit_one).map(list(by_name))
-        results.update(zip(by_name, submitted, strict=True))
+        results.update(zip(others, Background(submit_one).map(list(others)), strict=True))
         return [self._marked(results[build.key]) for build in builds]
 
-    def _own(self, sources: Sequence[NamedSource], target: Target) -> list[JobResult]:
+    def would_queue(self, builds: Sequence[PlannedBuild]) -> bool:
+        preview = replace(self.reading, request=replace(self.reading.request, dry_run=True))
+        return not all(job.state.is_final for job in replace(self, reading=preview).submit(builds))
+
+    def remember_origins(self) -> None:
+        """Whoever asks for an own project by name later must not get a stranger's dependency with it."""
+        origins = self.reading.origins
+        self.files.add_all({source.snapshot.sha256: source.archive for source in origins.sources})
+        for name in sorted(origins.names):
+            with self.database.begin() as connection:
+                if make_private(connection, name):
+                    self._say_private(name)
+                for source in (each for each in origins.sources if each.name == name):
+                    remember_blobs(connection, [source.snapshot.sha256])
+                    set_snapshot(
+                        connection, ensure_release(connection, name, source.version)[1], source.snapshot
+                    )
+
+    def _own_sources(self, target: Target, audience: Audience) -> dict[BuildKey, JobResult]:
+        """All at once, since each may need another in order to be built or verified."""
+        sources = [source for source in self.reading.sources if target.name in source.targets]
         for source in sources:
-            self._verify(source.name, str(source.version))
-            if not self.dry_run:
-                self.files.add(source.archive, source.snapshot.sha256)
+            self._verify(source.name, source.version)
+        if not self._is_dry:
+            self.files.add_all({source.snapshot.sha256: source.archive for source in sources})
+        own = []
+        for each in sources:
+            recipe = self.reading.application.recipe(self.settings, each.name, str(each.version), target.name)
+            own.append(OwnSource(each.name, each.version, each.snapshot, recipe))
         with self.database.connect() as connection:
-            public = [source.name for source in sources if not is_private(connection, source.name)]
-            results = self._requests(connection).own_sources(_as_own(sources), target, self.own_audience)
+            public = {source.name: None for source in sources if not is_private(connection, source.name)}
+            jobs = self._requests(connection).own_sources(own, target, audience)
             self._commit(connection)
-        if self.own_audience is not Audience.COMMAND and not self.dry_run:
+        if audience is not Audience.COMMAND and not self._is_dry:
             for name in public:
-                self.say(f"Note: {name} is now a private name, and takes nothing from upstream.")
-        return results
+                self._say_private(name)
+        keys = [BuildKey(source.name, source.version, target.name, audience) for source in sources]
+        return dict(zip(keys, jobs, strict=True))
 
     def _release(self, build: PlannedBuild) -> JobResult:
-        self._verify(build.name, str(build.version))
-        listing = build.project.listing if build.project else Listing(build.name)
+        self._verify(build.name, build.version)
         with self.database.connect() as connection:
-            result = self._requests(connection).release(
-                listing, build.version, build.target, forced=build.forced, pinned=build.pinned
+            requests = replace(self._requests(connection), least_build_number=build.least_build_number)
+            result = requests.release(
+                build.listing,
+                build.version,
+                build.target,
+                recipe=build.recipe,
+                audience=build.audience,
+                forced=build.forced,
+                pinned=build.pinned,
             )
             self._commit(connection)
-        if not self.dry_run:
+        if not self._is_dry:
             examiner = Examiner(self.database, self.files, self.settings)
-            result = examiner.examine(result, build.upstream_wheel, self.download)
+            result = examiner.examine(result, build.upstream_wheel, self.downloads.files.result)
         return with_unbuildable_gap(result, build.release, build.target) if build.release else result
 
-    def _verify(self, name: str, version: str) -> None:
+    @property
+    def _is_dry(self) -> bool:
+        return self.reading.request.dry_run
+
+    def _say_private(self, name: str) -> None:
+        self.say(f"Note: {name} is now a private name, and takes nothing from upstream.")
+
+    def _verify(self, name: str, version: Version) -> None:
         """A stored wheel that has been damaged is built again, and not reported."""
-        if not self.dry_run:
-            verify_project(self.database, self.files, name, version)
+        if not self._is_dry:
+            verify_project(self.database, self.files, name, str(version))
 
     def _requests(self, connection: Connection) -> Requests:
-        return Requests(connection, self.settings, None if self.dry_run else self.files)
+        return Requests(connection, self.settings, None if self._is_dry else self.files)
 
     def _commit(self, connection: Connection) -> None:
-        if not self.dry_run:
+        if not self._is_dry:
             connection.commit()
 
     def _marked(self, result: JobResult) -> JobResult:
-        return replace(result, note="dry run") if self.dry_run and result.state is State.QUEUED else result
-
-
-def _as_own(sources: Sequence[NamedSource]) -> list[OwnSource]:
-    return [OwnSource(source.name, source.version, source.snapshot) for source in sources]
+        return replace(result, note="dry run") if self._is_dry and result.state is State.QUEUED else result
 
 
 @dataclass(frozen=True)
@@ -111,20 +144,22 @@ class BackendAsker:
     files: BlobStore
     logs: LogStore
     settings: Settings
-    wait: Wait
+    waiting: Waiting
     say: Callable[[str], None]
 
     def ask(self, taken: Taken, name: str, target: Target, others: Sequence[NamedSource]) -> SourceMetadata:
         required = [source for source in others if source.name in taken.declaration.build_requirements]
         archives = {source.snapshot.sha256: source.archive for source in required}
         self.files.add_all(archives | {taken.snapshot.sha256: taken.path})
+        own = [OwnSource(source.name, source.version, source.snapshot) for source in required]
+        self.waiting.take_turn(lambda: True)
         with self.database.begin() as connection:
             requests = Requests(connection, self.settings, self.files)
-            companions = requests.own_sources(_as_own(required), target, Audience.COMMAND)
+            companions = requests.own_sources(own, target, Audience.COMMAND)
             job = requests.metadata(taken.snapshot, name, target, [each.job_id or 0 for each in companions])
         if not job.state.is_final:
             self.say(f"Asking the build backend of {taken.location} for its name and version")
-        [result] = self.wait([job])
+        [result] = self.waiting.wait([job])
         if result.metadata:
             return result.metadata
         if result.diagnosis is None or result.attempt is None:

@@ -10,11 +10,18 @@ from wheelfarm_master.db.connections import OUTAGES
 from wheelfarm_master.queue.requests import awaited_results
 from wheelfarm_master.queue.results import JobResult, any_has_ended
 
-Wait = Callable[[Sequence[JobResult]], list[JobResult]]
-"""It returns the same jobs once they have ended, or at once for a command that does not wait."""
-
 _POLL_SECONDS = 0.04
 _LOOK_SECONDS = 0.15
+
+
+class Waiting(Protocol):
+    """A command's use of the farm that runs its jobs."""
+
+    def take_turn(self, is_needed: Callable[[], bool]) -> None:
+        """Call this before queueing. It returns once new jobs would be built with this command's settings."""
+
+    def wait(self, results: Sequence[JobResult]) -> list[JobResult]:
+        """The same jobs once they have ended."""
 
 
 class Watcher(Protocol):

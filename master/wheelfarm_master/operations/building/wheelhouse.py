@@ -8,6 +8,7 @@ from pathlib import Path
 
 from wheelfarm_common.model.builds import WheelFile
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.targets import Target
 from wheelfarm_master.storage.blobs import BlobStore
 from wheelfarm_master.upstream.listing import ListedFile
 from wheelfarm_master.upstream.wheel_downloads import UpstreamWheels, matches
@@ -21,6 +22,11 @@ class Wheelhouse:
     folder: Path
     filenames: tuple[str, ...]
     problems: tuple[str, ...]
+
+
+def folder_of(target: Target, out: Path, targets: Sequence[Target]) -> Path:
+    """Two targets may give one filename to different wheels."""
+    return out / target.name if len(targets) > 1 else out
 
 
 def fill_wheelhouse(

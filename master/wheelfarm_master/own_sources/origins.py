@@ -1,0 +1,32 @@
+"""The dependencies that an own project takes from elsewhere than upstream, which its wheel does not say."""
+
+from collections.abc import Sequence
+
+from wheelfarm_common.model.targets import Target
+from wheelfarm_master.manifests.documents import Document
+from wheelfarm_master.manifests.draft import ManifestDraft
+from wheelfarm_master.manifests.locations import KnownIndexes
+from wheelfarm_master.manifests.manifest import Placed
+from wheelfarm_master.manifests.project_files import read_sources
+from wheelfarm_master.manifests.requirements import name_before_location, normalised
+from wheelfarm_master.manifests.tool_tables import default_index
+
+
+def taken_from_elsewhere(
+    document: Document, targets: Sequence[Target], indexes: KnownIndexes
+) -> list[Placed]:
+    """Those with a source or a private index of their own, under any extra."""
+    extras = document.by_name("project", "optional-dependencies")
+    draft = ManifestDraft(
+        targets, normalised([*extras, *document.table("tool", "poetry", "extras")]), indexes=indexes
+    )
+    read_sources(document, draft, with_dependencies=True)
+    texts = document.each(document.table("project"), "dependencies", str)
+    texts += [text for extra in extras for text in document.each(extras, extra, str)]
+    # The wheel repeats `name @ URL`, so no installer would ask an index for that name.
+    given_by_url = {name_before_location(text) for text in texts}
+    # An index that replaces the public one for every dependency is mostly a mirror of it.
+    default = default_index(document, draft)
+    indexed = [each for refusal in draft.refusals for each in refusal.from_private_index]
+    found = [*draft.own_sources, *(each for each in indexed if each.entry.index not in ("", default))]
+    return [each for each in found if each.entry.name and each.entry.name not in given_by_url]

@@ -1,0 +1,68 @@
+"""The settings that an application keeps in [tool.wheelfarm]."""
+
+import pytest
+
+from tests.support.repositories import pyproject, write_files
+from wheelfarm_master.cli import try_on_device
+
+pytest_plugins = ["tests.support.workshop"]
+
+TABLE = """
+[tool.wheelfarm]
+targets = ["trixie-aarch64"]
+debian-packages = ["gstreamer1.0-tools"]
+recipes = "recipes"
+accept-warnings = { Lib = ["absent-feature"] }
+"""
+WARNED = {"warnings": ("No WebP.",), "warning_codes": ("absent-feature",)}
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    files = {
+        "pyproject.toml": pyproject("app", "1.0", "lib", more=TABLE),
+        "recipes/lib.toml": "environment.FAST = '1'",
+    }
+    monkeypatch.chdir(write_files(tmp_path / "app", files))
+    return tmp_path / "app"
+
+
+def test_a_bare_build_follows_the_table_and_leaves_other_applications_alone(
+    workshop, checkout, tmp_path, monkeypatch
+):
+    workshop.sdist("lib", packages=("libogg0",), report=WARNED, files={"lib.py": "fast"})
+    run = workshop.run("build", "--strict", "--lock", "app.lock", "--out", "wheels")
+    assert run.status == 0, run.stderr
+    assert (
+        "# Debian packages for trixie-aarch64: gstreamer1.0-tools libogg0\n"
+        in (checkout / "app.lock").read_text()
+    )
+    assert workshop.run("build", "--strict", "--lock", "app.lock", "--locked").status == 0
+
+    monkeypatch.chdir(tmp_path)
+    workshop.plan("lib", report=WARNED)
+    assert (
+        workshop.run("build", "lib", "--target", "trixie-aarch64", "--strict", "--out", "other").status == 1
+    )
+    assert [order.recipe.environment for order in workshop.orders] == [{"FAST": "1"}, {}]
+    [applications], [others] = (checkout / "wheels").iterdir(), (tmp_path / "other").iterdir()
+    assert applications.read_bytes() != others.read_bytes()
+    (checkout / "app.lock").rename("moved.lock")
+    assert workshop.run("build", "-r", "moved.lock", "--out", "again").status == 0
+    assert (tmp_path / "again" / applications.name).read_bytes() == applications.read_bytes()
+
+
+def test_a_trial_of_a_lock_has_only_that_locks_debian_packages(workshop, checkout, monkeypatch):
+    trials = []
+    monkeypatch.setattr(try_on_device, "run_trial", lambda _settings, trial, _command: trials.append(trial))
+    workshop.sdist("lib", packages=("libogg0",))
+    workshop.sdist("tool", packages=("libffi8",))
+    workshop.run("build", "--lock", "app.lock")
+    lock = checkout / "app.lock"
+    lock.write_text(lock.read_text().replace("gstreamer1.0-tools libogg0", "libyaml-0-2"))
+    workshop.run("try")
+    assert "The lock lacks Debian's libogg0" in workshop.run("try", "-r", lock, "tool").stderr
+    assert [sorted(trial.debian_packages) for trial in trials] == [
+        ["gstreamer1.0-tools", "libogg0"],
+        ["libffi8", "libyaml-0-2"],
+    ]

@@ -1,0 +1,115 @@
+"""A command gets the wheel of its own source, a trial publishes none, and a name's origin is remembered."""
+
+import zipfile
+
+import pytest
+
+from tests.support.repositories import pyproject, write_files
+from tests.support.slaves import answering_slave, running_master
+from tests.support.wheels import make_wheel
+from wheelfarm_master.cli import progress, try_on_device
+from wheelfarm_master.storage.blobs import hash_file
+
+pytest_plugins = ["tests.support.workshop"]
+
+
+def project(folder, *fields, **more):
+    return write_files(folder, {"pyproject.toml": pyproject(*fields, **more), "code.py": folder.name})
+
+
+def code_in(folder):
+    [wheel] = folder.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        return archive.read("code.py").decode()
+
+
+@pytest.fixture
+def tried(monkeypatch):
+    """The names of the wheels that each trial would install. No device is made."""
+    names = []
+
+    def run_trial(_settings, trial, _command):
+        names.append(sorted(path.name for path in trial.wheels.glob("*.whl")))
+
+    monkeypatch.setattr(try_on_device, "run_trial", run_trial)
+    return names
+
+
+def test_two_checkouts_of_one_version_each_get_their_own_wheel(idle_workshop, farm, tmp_path, monkeypatch):
+    workshop, wait = idle_workshop, progress.Waiter.wait
+    first, second = project(tmp_path / "a", "driver"), project(tmp_path / "b", "driver")
+
+    def answer(slave, assign):
+        files = {"code.py": assign.order.sdist.filename}
+        slave.succeed(assign, make_wheel(tmp_path / str(assign.attempt), "driver", files=files))
+
+    def build_the_other_meanwhile(waiter, results):
+        monkeypatch.setattr(progress.Waiter, "wait", wait)
+        with running_master(farm) as master, answering_slave(farm, master, answer):
+            assert workshop.run("build", second, "--out", tmp_path / "ob").status == 0
+            return wait(waiter, results)
+
+    monkeypatch.setattr(progress.Waiter, "wait", build_the_other_meanwhile)
+    assert workshop.run("build", first, "--out", tmp_path / "oa", "--lock", tmp_path / "la").status == 0
+    assert (code_in(tmp_path / "oa"), code_in(tmp_path / "ob")) == ("the folder a", "the folder b")
+    assert hash_file(*(tmp_path / "oa").iterdir()) in (tmp_path / "la").read_text()
+    assert workshop.run("build", "-r", tmp_path / "la", "--out", tmp_path / "again").status == 0
+    assert code_in(tmp_path / "again") == "the folder a"
+
+
+def test_a_trial_of_a_fork_changes_nothing_that_a_device_can_see(workshop, tried, tmp_path):
+    workshop.sdist("lib")
+    before = workshop.run("build", "lib", "--json").results
+    workshop.wheel("units", "99.0")
+    workshop.plan("lib", "1.0", "units")
+    workshop.plan("units")
+    project(tmp_path / "units", "units")
+    fork = project(
+        tmp_path / "fork", "lib", "1.0", "units", more='[tool.uv.sources]\nunits.path = "../units"'
+    )
+    assert workshop.run("try", fork).status == 0
+    assert tried == [["lib-1.0-py3-none-any.whl", "units-1.0-py3-none-any.whl"]]
+    assert workshop.run("private").stdout == ""
+    assert workshop.run("build", "lib", "--json").results == before
+    assert workshop.run("build", "units", "--json").states == ["units 99.0 upstream"]
+    assert workshop.run("build", fork, "--with-deps").status == 0 and len(workshop.built) == 3
+
+
+def test_where_an_own_projects_dependencies_come_from_is_remembered(workshop, tmp_path):
+    tables = """
+optional-dependencies.more = ["cloned", "indexed", "direct @ https://files.example/direct.zip"]
+[tool.uv]
+index = [{ name = "team", url = "https://team.example/simple", explicit = true }]
+[tool.uv.sources]
+units = { path = "../units" }
+cloned = { git = "https://code.example/cloned.git" }
+indexed = { index = "team" }
+"""
+    project(tmp_path / "base", "base")
+    project(tmp_path / "units", "units", "1.0", "base", more='[tool.uv.sources]\nbase.path = "../base"')
+    workshop.plan("app", "1.0", "units", "six", "cloned; extra == 'more'", "indexed; extra == 'more'")
+    workshop.plan("units", "1.0", "base")
+    workshop.plan("base")
+    for name in ("units", "base", "cloned", "indexed", "direct", "six"):
+        workshop.wheel(name, "99.0")
+    assert (
+        workshop.run("build", project(tmp_path / "app", "app", "1.0", "units", "six", more=tables)).status
+        == 0
+    )
+    assert workshop.built == ["app 1.0"]
+
+    run = workshop.run("build", "app", "--lock", tmp_path / "lock", "--json")
+    assert run.states == ["app 1.0 built", "base 1.0 built", "six 99.0 upstream", "units 1.0 built"]
+    run = workshop.run("build", "cloned", "indexed", "direct", "--json")
+    assert run.states == ["cloned None no-sdist", "indexed None no-sdist", "direct 99.0 upstream"]
+
+
+def test_an_own_build_requirement_goes_with_the_project_that_needs_it(workshop, tried, tmp_path):
+    tables = '[build-system]\nrequires = ["tool"]\n[tool.uv.sources]\ntool.path = "../tool"'
+    project(tmp_path / "tool", "tool")
+    workshop.wheel("tool", "99.0")
+    workshop.plan("app")
+    workshop.plan("tool")
+    assert workshop.run("try", project(tmp_path / "app", "app", more=tables)).status == 0
+    assert tried == [["app-1.0-py3-none-any.whl"]]
+    assert "tool" in next(order for order in workshop.orders if order.project == "app").own_wheels
