@@ -27,6 +27,8 @@ class SlaveConfig:
     cache: str | None = None
     cache_limit_mb: int = 10240
     min_free_mb: int = 512
+    pool: bool = False
+    """Whether other slaves have the same key."""
 
     def __post_init__(self) -> None:
         if not [Address.parse(master) for master in self.masters]:

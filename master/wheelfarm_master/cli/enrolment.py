@@ -33,6 +33,9 @@ from wheelfarm_master.queue import slaves
     metavar="FILE",
     help="The config file to write.",
 )
+@click.option(
+    "--pool", is_flag=True, help="Let any number of slaves share the config, each under its own name."
+)
 @target_option
 @click.option("--slots", type=click.IntRange(1, MAX_SLOTS), help="Builds at once. By default, what fits.")
 @click.option("--memory-mb", type=click.IntRange(32, MAX_MEMORY_MB), help="For all its builds together.")
@@ -40,6 +43,7 @@ def enroll(
     name: str,
     masters: tuple[Address, ...],
     out: Path,
+    pool: bool,
     targets: tuple[str, ...],
     slots: int | None,
     memory_mb: int | None,
@@ -49,6 +53,7 @@ def enroll(
     \b
     Example:
       wheelfarm enroll pi-1 --master farm.example:5555 --out pi-1.toml
+      wheelfarm enroll pods --pool --master farm.example:5555 --out pods.toml
     """
     slaves.check_name(name)
     if re.fullmatch(r"local-\d+", name):
@@ -56,11 +61,13 @@ def enroll(
     _check_replaceable(out, name)
     keys = slaves.KeyPair.generate()
     with current_farm() as farm, farm.database.begin() as connection:
-        slaves.enroll(connection, name, keys.public, replace=False)
+        slaves.enroll(connection, name, keys.public, replace=False, is_pool=pool)
         record_action(connection, "enroll", name)
         addresses = tuple(str(master.from_this_machine) for master in masters)
         master_key = slaves.master_keys(farm.settings.home).public
-        config = SlaveConfig(name, addresses, master_key, keys.public, keys.secret, targets, slots, memory_mb)
+        config = SlaveConfig(
+            name, addresses, master_key, keys.public, keys.secret, targets, slots, memory_mb, pool=pool
+        )
         write_private(out, config.as_toml().encode())
     say(f"Enrolled {name}. Copy {out} to the slave, and run: wheelfarm-slave --config {out}")
 
@@ -80,7 +87,8 @@ def _check_replaceable(out: Path, name: str) -> None:
 
 
 def _change(command: str, name: str, message: str, **columns: object) -> None:
-    slaves.check_name(name)
+    for part in name.split("/", 1):
+        slaves.check_name(part)
     with current_farm() as farm, farm.database.begin() as connection:
         slaves.change_slave(connection, name, **columns)
         record_action(connection, command, name)
@@ -90,12 +98,18 @@ def _change(command: str, name: str, message: str, **columns: object) -> None:
 @click.command()
 @click.argument("name")
 def revoke(name: str) -> None:
-    """Withdraw a slave's key at once. Its running jobs go back to the queue.
+    """Withdraw the key of a slave or a pool at once. Its running jobs go back to the queue.
 
     \b
     Example:
       wheelfarm revoke pi-1
     """
+    pool, is_member, _ = name.partition("/")
+    if is_member:
+        slaves.check_name(pool)
+        raise UsageError(
+            "A member shares the key of its pool", f"Drain it, or run `wheelfarm revoke {pool}`."
+        )
     _change("revoke", name, f"Revoked {name}.", revoked=True, connected=False)
 
 

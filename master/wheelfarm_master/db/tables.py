@@ -142,7 +142,10 @@ slaves = Table(
     "slaves",
     metadata,
     Column("name", Text, primary_key=True),
-    Column("public_key", Text, nullable=False, unique=True),
+    # NULL for a member of a pool, which has its pool's key.
+    Column("public_key", Text, unique=True),
+    flag("is_pool"),
+    Column("pool", Text, ForeignKey("slaves.name")),
     stamp("enrolled_at"),
     flag("revoked"),
     flag("draining"),
@@ -157,6 +160,7 @@ slaves = Table(
     Column("memory_mb", Integer, nullable=False, server_default="0"),
     # A messages.Vitals, from its latest heartbeat.
     Column("vitals", JSONB(none_as_null=True)),
+    CheckConstraint("(public_key IS NULL) = (pool IS NOT NULL)", name="slaves_key_or_pool"),
 )
 
 # queue/job_types.py explains kind, origin, audience, priority and skip_cause.

@@ -18,13 +18,15 @@ from wheelfarm_master.dispatch.sessions import MAX_UNANSWERED, Lease, Session, o
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.reading import answer_wheel_request
 from wheelfarm_master.queue.claims import Capacity, Claim, running_claims
-from wheelfarm_master.queue.slaves import Enrolment, Presence, master_keys
+from wheelfarm_master.queue.slaves import Enrolment, Presence, join_pool, master_keys
 from wheelfarm_master.storage.s3 import StorageAwayError
 
 log = logging.getLogger(__name__)
 
 _REVOKED = Refusal("This slave's key was revoked. Enroll it again with `wheelfarm enroll`.", final=True)
-_REPLACED = Refusal("Another process has connected with this key. Enroll each slave apart.", final=True)
+_REPLACED = Refusal(
+    "Another process has connected with this key. Enroll each apart, or use --pool.", final=True
+)
 
 
 class Connections:
@@ -54,7 +56,7 @@ class Connections:
         return key in self.roster and not self.roster[key].revoked
 
     def takes_jobs(self, session: Session) -> bool:
-        return self.admits(session.key) and self.roster[session.key].takes_jobs
+        return self.admits(session.key) and self.roster[session.key].gives_jobs_to(session.name)
 
     def adopt_roster(self, roster: dict[str, Enrolment]) -> None:
         self.roster = roster
@@ -117,7 +119,7 @@ class Connections:
     def _greet(self, envelope: Envelope, hello: messages.SlaveMessage) -> None:
         if not isinstance(hello, messages.Hello):
             raise ProtocolError("A connection starts with a hello")
-        name = self.roster[envelope.key].name
+        name = self.roster[envelope.key].name_of(hello.instance)
         if earlier := self.sessions.get(name):
             same_process = earlier.hello.instance == hello.instance
             self.send(earlier, Refusal("It has connected again") if same_process else _REPLACED)
@@ -153,7 +155,10 @@ class Connections:
         """In an outage a slave keeps calling anew, and its old calls must not pile up."""
         if session.closed:
             return {}
-        with self._farm.database.connect() as connection:
+        enrolment = self.roster.get(session.key)
+        with self._farm.database.begin() as connection:
+            if enrolment and enrolment.is_pool:
+                join_pool(connection, enrolment.name, session.name)
             return running_claims(connection, slave=session.name)
 
     def _pass_on(self, session: Session, message: messages.SlaveMessage) -> None:

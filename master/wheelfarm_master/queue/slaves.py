@@ -4,13 +4,14 @@ import contextlib
 import fcntl
 import json
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
 import zmq
-from sqlalchemy import Connection, case, func, select, update
+from sqlalchemy import Connection, case, func, literal, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_common.model.errors import FarmError, UsageError
@@ -42,7 +43,17 @@ class KeyPair:
 class Enrolment:
     name: str
     revoked: bool
-    takes_jobs: bool
+    is_pool: bool
+    resting: frozenset[str]
+    """Those that are drained or set aside, of itself and its members."""
+
+    def name_of(self, instance: str) -> str:
+        """The name of a process with this key. No enrolled name has a slash, so a member can't take one."""
+        member = re.sub(r"[^A-Za-z0-9._-]", "-", instance).lstrip("._-")[-63:] or "unnamed"
+        return f"{self.name}/{member}" if self.is_pool else self.name
+
+    def gives_jobs_to(self, name: str) -> bool:
+        return self.resting.isdisjoint((self.name, name))
 
 
 def master_keys(home: Path) -> KeyPair:
@@ -78,9 +89,18 @@ def check_name(name: str) -> None:
         )
 
 
-def enroll(connection: Connection, name: str, public_key: str, *, replace: bool) -> None:
+def enroll(
+    connection: Connection, name: str, public_key: str, *, replace: bool, is_pool: bool = False
+) -> None:
     """Admit a key under a name. A revoked name is free to take, and one in use only with `replace`."""
-    fresh = {"public_key": public_key, "revoked": False, "draining": False, "set_aside": None, "vitals": None}
+    fresh = {
+        "public_key": public_key,
+        "revoked": False,
+        "draining": False,
+        "set_aside": None,
+        "vitals": None,
+        "is_pool": is_pool,
+    }
     row = insert(slaves).values(name=name, **fresh)
     free = None if replace else slaves.c.revoked
     upsert = row.on_conflict_do_update(index_elements=["name"], set_=fresh, where=free)
@@ -92,9 +112,24 @@ def enroll(connection: Connection, name: str, public_key: str, *, replace: bool)
     announce(connection, Channel.CONTROL)
 
 
+def join_pool(connection: Connection, pool: str, member: str) -> None:
+    """A new member is drained or revoked if its pool is."""
+    like_pool = select(literal(member), slaves.c.name, slaves.c.draining, slaves.c.revoked).filter_by(
+        name=pool
+    )
+    row = insert(slaves).from_select(
+        ["name", "pool", "draining", "revoked"], like_pool.with_for_update(read=True)
+    )
+    connection.execute(row.on_conflict_do_nothing())
+
+
 def change_slave(connection: Connection, name: str, **columns: object) -> None:
-    if not connection.execute(update(slaves).where(slaves.c.name == name).values(columns)).rowcount:
-        known = connection.scalars(select(slaves.c.name)).all()
+    """A change to a pool is one to all of its members."""
+    chosen = (slaves.c.name == name) | (slaves.c.pool == name)
+    if not connection.execute(update(slaves).where(chosen).values(columns)).rowcount:
+        known = connection.scalars(
+            select(slaves.c.name).where(slaves.c.pool.is_(None) | slaves.c.connected)
+        ).all()
         remedy = suggestion(name, known) if known else "Add one with `wheelfarm enroll`."
         raise FarmError(f"No slave is named {name}", remedy)
     announce(connection, Channel.CONTROL)
@@ -102,11 +137,14 @@ def change_slave(connection: Connection, name: str, **columns: object) -> None:
 
 def read_roster(connection: Connection) -> dict[str, Enrolment]:
     """Every enrolment, by public key."""
-    columns = slaves.c
-    query = select(columns.public_key, columns.name, columns.revoked, columns.draining, columns.set_aside)
+    is_resting = slaves.c.draining | slaves.c.set_aside.is_not(None)
+    resting = defaultdict(set)
+    for row in connection.execute(select(slaves.c["name", "pool"]).where(is_resting, ~slaves.c.revoked)):
+        resting[row.pool or row.name].add(row.name)
+    enrolled = select(slaves.c["public_key", "name", "revoked", "is_pool"]).filter_by(pool=None)
     return {
-        row.public_key: Enrolment(row.name, row.revoked, not (row.draining or row.set_aside))
-        for row in connection.execute(query)
+        row.public_key: Enrolment(row.name, row.revoked, row.is_pool, frozenset(resting[row.name]))
+        for row in connection.execute(enrolled)
     }
 
 

@@ -93,7 +93,11 @@ def slave_reports(connection: Connection, master_running: bool) -> tuple[SlaveRe
     for job in running_jobs(connection):
         running[job.slave].append(job)
     reports = []
-    for row in connection.execute(select(tables.slaves).filter_by(revoked=False).order_by("name")):
+    columns = tables.slaves.c
+    # The members of a pool come and go, and one that has gone is not missed.
+    is_shown = columns.pool.is_(None) | (columns.connected & master_running) | columns.name.in_(list(running))
+    query = select(tables.slaves).where(~columns.revoked, ~columns.is_pool, is_shown).order_by(columns.name)
+    for row in connection.execute(query):
         # A master that was killed leaves its slaves marked as connected.
         connected = row.connected and master_running
         vitals = _vitals(row.vitals) if connected and row.vitals else None

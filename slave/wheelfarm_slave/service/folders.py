@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import hashlib
+import itertools
 import logging
 import os
 import tempfile
@@ -60,23 +61,33 @@ class AttemptFolder:
 class WorkFolder:
     """One slave's folder in the cache, locked for as long as its process lives."""
 
-    def __init__(self, cache: Path, public_key: str) -> None:
+    def __init__(self, cache: Path, public_key: str, *, is_shared: bool = False) -> None:
         self.path = cache / "work" / hashlib.sha256(public_key.encode()).hexdigest()[:16]
         self._removals: list[threading.Thread] = []
         try:
-            self._lock = self._wait_for_lock()
+            self._lock = self._take_first_free() if is_shared else self._wait_for_lock()
         except OSError as error:
             raise FarmError(
                 f"Can't use {cache} as the cache: {error.strerror}",
                 "Set WHEELFARM_CACHE to a folder that you can write to.",
             ) from None
 
+    def _try_lock(self) -> int | None:
+        # Not exist_ok, which fails if the last holder removes the folder at that moment.
+        with contextlib.suppress(FileExistsError):
+            self.path.mkdir(mode=0o700, parents=True)
+        return lock_folder(self.path, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def _take_first_free(self) -> int:
+        """Members of a pool may share a cache. The next to start clears up after one that was killed."""
+        stem, numbers = self.path.name, itertools.count(2)
+        while (lock := self._try_lock()) is None:
+            self.path = self.path.with_name(f"{stem}-{next(numbers)}")
+        return lock
+
     def _wait_for_lock(self) -> int:
         for tries in range(_LEAVING_SECONDS * 10):
-            # Not exist_ok, which fails if the last holder removes the folder at that moment.
-            with contextlib.suppress(FileExistsError):
-                self.path.mkdir(mode=0o700, parents=True)
-            if (lock := lock_folder(self.path, fcntl.LOCK_EX | fcntl.LOCK_NB)) is not None:
+            if (lock := self._try_lock()) is not None:
                 return lock
             if not tries:
                 log.info("Waiting for another slave with this key to stop")

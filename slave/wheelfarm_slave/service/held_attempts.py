@@ -70,7 +70,7 @@ class Attempts:
         self._cache = cache
         self._memory_mb = memory_mb
         self._send = send
-        self._work = WorkFolder(cache, config.public_key)
+        self._work = WorkFolder(cache, config.public_key, is_shared=config.pool)
         self.pauses = Pauses()
         self.workers: list[Worker] = []
         self.held = {

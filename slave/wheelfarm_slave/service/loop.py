@@ -44,7 +44,8 @@ class Slave:
     def __init__(self, config: SlaveConfig, cache: Path) -> None:
         self._config = config
         self._cache = cache
-        self._instance = secrets.token_hex(8)
+        self._instance = f"{os.uname().nodename[:40]}-{secrets.token_hex(4)}"
+        """In a pool this ends the slave's name, so it says which machine that is."""
         self._architectures = runnable_architectures()
         self._memory_mb = config.memory_mb or host.build_memory_mb()
         self._link = Link(config, self._hello)
