@@ -139,9 +139,9 @@ def read_roster(connection: Connection) -> dict[str, Enrolment]:
     """Every enrolment, by public key."""
     is_resting = slaves.c.draining | slaves.c.set_aside.is_not(None)
     resting = defaultdict(set)
-    for row in connection.execute(select(slaves.c["name", "pool"]).where(is_resting, ~slaves.c.revoked)):
+    for row in connection.execute(select(*slaves.c["name", "pool"]).where(is_resting, ~slaves.c.revoked)):
         resting[row.pool or row.name].add(row.name)
-    enrolled = select(slaves.c["public_key", "name", "revoked", "is_pool"]).filter_by(pool=None)
+    enrolled = select(*slaves.c["public_key", "name", "revoked", "is_pool"]).filter_by(pool=None)
     return {
         row.public_key: Enrolment(row.name, row.revoked, row.is_pool, frozenset(resting[row.name]))
         for row in connection.execute(enrolled)

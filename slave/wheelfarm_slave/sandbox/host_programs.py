@@ -15,6 +15,7 @@ DEBIAN_PACKAGES = {
     "apt-get": "apt",
     "bwrap": "bubblewrap",
     "dpkg-deb": "dpkg",
+    "hostname": "hostname",
     "mmdebstrap": "mmdebstrap",
     "mount": "mount",
     "setpriv": "util-linux",

@@ -26,6 +26,8 @@ shift 3
 if [ -n "$rule" ] && mount -t binfmt_misc binfmt_misc binfmt 2>/dev/null; then
     printf %s "$rule" > binfmt/register
 fi
+# Podman's filter of system calls forbids this. The container's name then stands, which is not the host's.
+hostname wheelfarm 2>/dev/null || true
 mount -t tmpfs -o "size=$size" tmpfs changes
 mkdir changes/upper changes/work
 mount -t overlay -o "lowerdir=$layers,upperdir=changes/upper,workdir=changes/work,userxattr" overlay root
@@ -67,7 +69,7 @@ def namespace_command(target: Target, layer_count: int, changes_mb: int) -> list
         personality = ["setarch", "linux32"]
     require("mount")
     layers = ":".join(map(str, range(layer_count)))
-    unshare = [require("unshare"), "--user", "--map-root-user", "--mount"]
+    unshare = [require("unshare"), "--user", "--map-root-user", "--mount", "--uts"]
     return [*unshare, "sh", "-c", _MOUNT_SCRIPT, "sandbox", rule, layers, f"{changes_mb}m", *personality]
 
 
@@ -76,7 +78,7 @@ def bubblewrap_command(
 ) -> list[str]:
     command = [
         *(require("bwrap"), "--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"),
-        *("--die-with-parent", "--new-session", "--hostname", "wheelfarm"),
+        *("--die-with-parent", "--new-session"),
         *("--uid", str(USER_ID), "--gid", str(USER_ID)),
         *("--bind", "root", "/", "--bind", "tmp", "/tmp", "--proc", proc_folder(mounts), "--dev", "/dev"),
         *("--size", str(_SHARED_MEMORY_BYTES), "--tmpfs", "/dev/shm", "--remount-ro", "/dev"),
