@@ -93,19 +93,20 @@ def _take(selection: Selection, paths: list[Path], folder: Path, stand_in: Path)
             continue
         if stat.S_ISLNK(status.st_mode):
             target = Path(os.path.realpath(path))
-            if not target.is_relative_to(top) or ".git" in target.relative_to(top).parts:
-                if path.exists():
-                    raise FarmError(
-                        f"{name} links to outside the source, so the wheel could lack it",
-                        "Copy the file in, or name the link in .gitignore if the build does not need it.",
-                    )
-                selection.notes.append(f"{name} is left out of the snapshot: it links to nothing.")
+            # The usual rule for a virtual environment, `.venv/`, does not match a link to one.
+            if not path.exists() or (target / "pyvenv.cfg").exists():
                 selection.omitted += (f"{path}/",)
                 continue
-            if target.is_dir():
-                pending += [] if target == top else _listed(target, stand_in, selection.is_repository)
-            elif not _holds_logins(target):
-                pending.append(target)
+            if not target.is_relative_to(top) or ".git" in target.relative_to(top).parts:
+                raise FarmError(
+                    f"{name} links to outside the source, so the wheel could lack it",
+                    "Copy the file in, or name the link in .gitignore if the build does not need it.",
+                )
+            if not target.is_dir():
+                pending += [] if _holds_logins(target) else [target]
+            elif not any(target in each.parents for each in pending):
+                # The folder lies outside the project, or git ignores all of it.
+                pending += _listed(target, stand_in, selection.is_repository and _is_seen_by_git(target))
         if stat.S_ISLNK(status.st_mode) or stat.S_ISREG(status.st_mode):
             selection.files[name] = status
 

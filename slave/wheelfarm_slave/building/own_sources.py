@@ -10,6 +10,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from wheelfarm_common.model.builds import Snapshot, SourceMetadata
+from wheelfarm_common.model.text import without_credentials
 from wheelfarm_common.wheels.archive import open_wheel
 from wheelfarm_common.wheels.checks import MAX_METADATA_BYTES
 from wheelfarm_common.wheels.retag import retag
@@ -25,7 +26,6 @@ _DIRECT_REFERENCE = re.compile(
     rb"^(?P<start>Requires-Dist:\s*(?P<name>[\w.-]+)(?:\s*\[[^\]\n]*\])?)\s*@\s*\S+?(?=\s|;\s|$)",
     re.IGNORECASE | re.MULTILINE,
 )
-_LOGIN = re.compile(rb"(https?://)[^/\s]*@")
 
 
 def fetch_snapshot(snapshot: Snapshot, farm: Farm, folder: Path) -> Path:
@@ -83,11 +83,12 @@ def drop_direct_references(wheel: Path, served: Collection[str], scratch: Path) 
     """
 
     def rewritten(line: re.Match[bytes]) -> bytes:
-        return (
-            line["start"]
-            if canonicalize_name(line["name"].decode()) in served
-            else _LOGIN.sub(rb"\1", line[0])
-        )
+        if canonicalize_name(line["name"].decode()) in served:
+            return line["start"]
+        # An ssh URL's user is no secret, and git needs it.
+        if b"ssh://" in line[0]:
+            return line[0]
+        return without_credentials(line[0].decode("latin-1")).encode("latin-1")
 
     with open_wheel(wheel) as archive:
         member, content = (

@@ -23,7 +23,7 @@ setuptools.setup(
     name=open("../NAME").read(), use_scm_version={{"root": ".."}},
     packages=["driver"], include_package_data=True,
     install_requires=["lib @ git+file://{tmp_path}/lib",
-        "other @ https://me:secret@code.example/o.zip ; os_name == 'nt'"],
+        "other @ https://me:se/cret@code.example/o.zip ; os_name == 'nt'"],
 )"""
     files = {
         "setup.py": setup,

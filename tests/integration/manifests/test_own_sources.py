@@ -215,3 +215,12 @@ def test_a_lock_from_piwheels_is_built_with_a_note(workshop, tmp_path):
     for name, content in {"poetry.lock": PIWHEELS_LOCK % ("0" * 64), "app.txt": pinned}.items():
         run = workshop.run("build", "-r", write_files(tmp_path, {name: content}) / name, "--json")
         assert (run.status, run.states) == (0, ["gpio 1.0 built"]) and "Lock again" in run.stderr
+
+
+def test_a_password_with_a_slash_is_neither_printed_nor_kept(workshop, farm):
+    url = workshop.upstream.origin.replace("://", "://me:se/cret@")
+    run = workshop.run("build", f"driver @ {url}/absent.tar.gz")
+    with farm.database.connect() as connection:
+        history = connection.execute(text("SELECT subject FROM actions")).scalar_one()
+    assert "HTTP 404" in run.stderr and history == f"driver @ {workshop.upstream.origin}/absent.tar.gz"
+    assert "cret" not in run.stdout + run.stderr

@@ -115,6 +115,19 @@ def test_a_link_brings_its_file_from_the_repository_and_never_from_outside(take,
         (tmp_path / "all/driver/table").unlink()
 
 
+@pytest.mark.parametrize("is_repository", [True, False])
+def test_a_link_brings_an_ignored_folder_but_no_environment_and_no_other_ignored_file(
+    take, tmp_path, is_repository
+):
+    folder = write_files(tmp_path / "driver", STATIC | {".gitignore": "made/\n*.key", "web/page": ""})
+    if is_repository:
+        commit(folder, {})
+    write_files(tmp_path, {"driver/made/app.js": "", "driver/web/a.key": "", "env/pyvenv.cfg": ""})
+    for name, target in {"static": "made", "pages": "web", ".venv": "../env", "gone": "/absent"}.items():
+        (folder / name).symlink_to(target)
+    assert set(names(take(folder))) == {*STATIC, ".gitignore", "made/app.js", "pages", "static", "web/page"}
+
+
 def backend(name, more=""):
     return {"pyproject.toml": pyproject("driver", more=f'[build-system]\nbuild-backend = "{name}"\n{more}')}
 
