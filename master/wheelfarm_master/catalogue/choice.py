@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag
 
+from wheelfarm_common.index_pages.listing import ListedFile, ListedRelease, Listing
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import Target
-from wheelfarm_master.upstream.listing import ListedFile, ListedRelease, Listing
 
 
 def is_pin(specifier: SpecifierSet) -> bool:

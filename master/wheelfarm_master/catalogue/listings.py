@@ -12,12 +12,12 @@ from packaging.version import Version
 from sqlalchemy import Connection, Interval, bindparam, func, select
 from sqlalchemy.dialects.postgresql import insert
 
+from wheelfarm_common.index_pages.listing import ListedFile, Listing, parse_filename, read_version
 from wheelfarm_master.catalogue.releases import read_releases
 from wheelfarm_master.catalogue.snapshots import own_releases
 from wheelfarm_master.db.batches import among, array_like
 from wheelfarm_master.db.tables import listings, projects
 from wheelfarm_master.upstream.client import UnknownProjectError
-from wheelfarm_master.upstream.listing import ListedFile, Listing, parse_filename, read_version
 
 _FILES_PER_LINE = 500
 _CHUNK_BYTES = 2**16

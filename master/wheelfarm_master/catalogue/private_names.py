@@ -10,11 +10,11 @@ from datetime import datetime
 from packaging.version import Version
 from sqlalchemy import Connection, func, select, update
 
+from wheelfarm_common.index_pages.listing import Listing
 from wheelfarm_master.catalogue.listings import packed_listings, write_listings
 from wheelfarm_master.catalogue.releases import ensure_project
 from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.db.tables import projects, releases, wheels
-from wheelfarm_master.upstream.listing import Listing
 
 IS_CONFIRMED_PRIVATE = projects.c.private & projects.c.unconfirmed_since.is_(None)
 

@@ -15,11 +15,11 @@ from packaging.version import Version
 from sqlalchemy import Connection, Executable, bindparam, exists, false, func, select, true, update
 from sqlalchemy.dialects.postgresql import insert
 
+from wheelfarm_common.index_pages.listing import ListedRelease, read_version
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_master.db.batches import among, array_like, json_rows
 from wheelfarm_master.db.tables import projects, releases
-from wheelfarm_master.upstream.listing import ListedRelease, read_version
 
 
 class ReleaseRow(NamedTuple):

@@ -11,8 +11,8 @@ from packaging.tags import Tag
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from wheelfarm_common.index_pages.listing import ListedFile, parse_filename, read_version
 from wheelfarm_common.model.targets import Target
-from wheelfarm_master.upstream.listing import ListedFile, parse_filename, read_version
 
 QUARANTINED = "quarantined"
 _BUILD_TAG = re.compile(r"[^-]+-[^-]+-(\d{1,18})")

@@ -8,8 +8,8 @@ from itertools import starmap
 
 import msgspec
 
+from wheelfarm_common.index_pages.listing import ListedFile
 from wheelfarm_master.index.page import ProjectPage
-from wheelfarm_master.upstream.listing import ListedFile
 
 API_VERSION = "1.4"
 _VERSION_WITHOUT_SIZES = "1.0"

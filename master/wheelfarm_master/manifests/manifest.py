@@ -9,6 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import NormalizedName
 from packaging.version import Version
 
+from wheelfarm_common.index_pages.listing import read_version
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.catalogue.choice import is_pin
@@ -21,7 +22,6 @@ from wheelfarm_master.manifests.requirements import (
     extras_named,
     intersection,
 )
-from wheelfarm_master.upstream.listing import read_version
 
 COMMAND_LINE = "the command line"
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sqlalchemy import Engine
 
+from wheelfarm_common.index_pages.listing import ListedFile
 from wheelfarm_common.model.builds import GivenWheel
 from wheelfarm_common.model.errors import InvalidWheelError
 from wheelfarm_common.wheels.survey import survey_wheel
@@ -20,7 +21,6 @@ from wheelfarm_master.queue.job_types import Kind, Priority
 from wheelfarm_master.queue.results import JobResult, results_of
 from wheelfarm_master.storage.blobs import BlobStore
 from wheelfarm_master.upstream.client import UpstreamError
-from wheelfarm_master.upstream.listing import ListedFile
 
 MAX_SURVEYED_BYTES = 64 * 2**20
 """A larger wheel is left to a slave, so that it is not downloaded twice."""

@@ -15,6 +15,7 @@ from packaging.utils import BuildTag, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 from sqlalchemy import Connection, Engine
 
+from wheelfarm_common.index_pages.listing import Listing
 from wheelfarm_common.model.errors import FarmError, InvalidWheelError, MachineError, UsageError
 from wheelfarm_common.model.recipes import check_debian_packages
 from wheelfarm_common.model.records import from_json
@@ -38,7 +39,6 @@ from wheelfarm_master.queue.results import JobResult, results_of
 from wheelfarm_master.storage.blobs import hash_file
 from wheelfarm_master.upstream.client import UnknownProjectError, UpstreamError
 from wheelfarm_master.upstream.fetching import fetch_listing
-from wheelfarm_master.upstream.listing import Listing
 from wheelfarm_master.upstream.wheel_downloads import matches
 
 _UPSTREAM_SECONDS = 10

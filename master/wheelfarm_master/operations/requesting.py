@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from packaging.version import Version
 from sqlalchemy import Connection
 
+from wheelfarm_common.index_pages.listing import Listing
 from wheelfarm_common.model.builds import Diagnosis, Sdist, Snapshot
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason, State
@@ -23,7 +24,6 @@ from wheelfarm_master.queue.jobs import NewJob, is_being_built
 from wheelfarm_master.queue.requests import place_job, set_companions
 from wheelfarm_master.queue.results import JobResult, results_of
 from wheelfarm_master.storage.blobs import BlobStore
-from wheelfarm_master.upstream.listing import Listing
 
 
 @dataclass(frozen=True)

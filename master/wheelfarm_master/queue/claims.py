@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, select, text
 
+from wheelfarm_common.index_pages.listing import ListedFile
 from wheelfarm_common.model.builds import GivenWheel, Sdist
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.records import from_json
@@ -17,7 +18,6 @@ from wheelfarm_master.db.tables import attempts
 from wheelfarm_master.queue.job_types import Audience, Kind, Origin, Priority, SkipCause
 from wheelfarm_master.queue.learned_recipes import recipe_for
 from wheelfarm_master.queue.transitions import Standing
-from wheelfarm_master.upstream.listing import ListedFile
 
 BACKLOG_SHARE = 8
 """One claim in this many takes from the backlog ahead of fresh releases, so that it never starves."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 from packaging.version import Version
 from sqlalchemy import Connection, select
 
+from wheelfarm_common.index_pages.listing import ListedFile, ListedRelease
 from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import Target
@@ -14,7 +15,6 @@ from wheelfarm_master.db.tables import wheels
 from wheelfarm_master.queue.claims import Job
 from wheelfarm_master.queue.job_types import Kind, Origin
 from wheelfarm_master.queue.results import JobResult
-from wheelfarm_master.upstream.listing import ListedFile, ListedRelease
 
 ONLY_PURE = Diagnosis(
     Reason.UNKNOWN,

@@ -8,6 +8,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 from sqlalchemy import Connection, or_, select
 
+from wheelfarm_common.index_pages.listing import Listing
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.catalogue.choice import choose_release, initial_state, is_yanked_for
@@ -23,7 +24,6 @@ from wheelfarm_master.queue.attempts import apply_event
 from wheelfarm_master.queue.job_types import Kind, Origin, Priority, SkipCause
 from wheelfarm_master.queue.jobs import NewJob, add_jobs, renew_jobs
 from wheelfarm_master.queue.transitions import Stopped, WheelWillDo
-from wheelfarm_master.upstream.listing import Listing
 
 YANKED = "Upstream has yanked this release."
 DELETED = "Upstream has deleted this release's source."

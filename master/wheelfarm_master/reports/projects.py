@@ -22,6 +22,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import aggregate_order_by, distinct_on
 
+from wheelfarm_common.index_pages.listing import ListedRelease
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.catalogue.choice import best_wheel
@@ -31,7 +32,6 @@ from wheelfarm_master.db.tables import attempts, demand, jobs, projects, wheels
 from wheelfarm_master.index.page import QUARANTINED, file_path, yank_reason
 from wheelfarm_master.index.withdrawals import WHEELS, is_offered
 from wheelfarm_master.queue.results import JobResult, results_of
-from wheelfarm_master.upstream.listing import ListedRelease
 
 _DOWNLOADS = (func.coalesce(demand.c.recent_downloads, 0), func.coalesce(demand.c.all_downloads, 0))
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import requests
 from packaging.metadata import parse_email
 
+from wheelfarm_common.index_pages.listing import ListedFile
 from wheelfarm_common.model.builds import MAX_WHEEL_BYTES
 from wheelfarm_common.model.errors import InvalidWheelError
 from wheelfarm_common.model.records import from_json, to_json
@@ -20,7 +21,6 @@ from wheelfarm_common.wheels.archive import open_wheel
 from wheelfarm_common.wheels.checks import MAX_HEADER_BYTES, MAX_METADATA_BYTES
 from wheelfarm_master.upstream.background import Background
 from wheelfarm_master.upstream.client import UpstreamError
-from wheelfarm_master.upstream.listing import ListedFile
 from wheelfarm_master.upstream.session import make_session
 
 _METADATA_VERSION = re.compile(rb"^Metadata-Version:", re.MULTILINE | re.IGNORECASE)

@@ -4,13 +4,13 @@ import pytest
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from wheelfarm_common.index_pages.listing import ListedFile, Listing, parse_filename
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_master.catalogue.choice import best_wheel, candidates, choose_release, initial_state, pc_wheel
 from wheelfarm_master.catalogue.listings import RecordedProject
 from wheelfarm_master.queue.following import Interest, wanted_jobs
 from wheelfarm_master.queue.jobs import Priority
-from wheelfarm_master.upstream.listing import ListedFile, Listing, parse_filename
 
 BOOKWORM, TRIXIE = BUILT_IN_TARGETS["bookworm-armv7l"], BUILT_IN_TARGETS["trixie-armv7l"]
 

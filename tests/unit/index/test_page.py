@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from packaging.version import Version
 from pypi_simple import ProjectPage
 
+from wheelfarm_common.index_pages.listing import ListedFile, parse_filename
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_master.index.page import FarmWheel, Project, page_of
 from wheelfarm_master.index.render import Form, render_project
-from wheelfarm_master.upstream.listing import ListedFile, parse_filename
 
 TARGET = "bookworm-armv7l"
 WHEEL = FarmWheel(

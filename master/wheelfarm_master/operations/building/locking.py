@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from wheelfarm_common.index_pages.listing import ListedFile
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.config.settings import Settings
@@ -28,7 +29,6 @@ from wheelfarm_master.operations.building.read import Reading
 from wheelfarm_master.operations.building.wheelhouse import Wheel, folder_of
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.storage.blobs import hash_file
-from wheelfarm_master.upstream.listing import ListedFile
 from wheelfarm_master.upstream.wheel_downloads import UpstreamWheels
 
 

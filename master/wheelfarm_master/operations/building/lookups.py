@@ -11,6 +11,7 @@ from packaging.utils import NormalizedName, parse_wheel_filename
 from packaging.version import Version
 from sqlalchemy import Engine
 
+from wheelfarm_common.index_pages.listing import ListedFile, Listing
 from wheelfarm_common.model.builds import WheelFile
 from wheelfarm_common.wheels.retag import retag
 from wheelfarm_master.catalogue.listings import RecordedProject, recent_releases, recorded_project
@@ -26,7 +27,6 @@ from wheelfarm_master.operations.refresh import as_served
 from wheelfarm_master.storage.blobs import BlobStore, hash_file
 from wheelfarm_master.upstream.background import Background
 from wheelfarm_master.upstream.client import UnknownProjectError, UpstreamError, shared_client
-from wheelfarm_master.upstream.listing import ListedFile, Listing
 from wheelfarm_master.upstream.wheel_downloads import UpstreamWheels
 
 _RECENT = timedelta(minutes=10)

@@ -9,6 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import NormalizedName, parse_wheel_filename
 from packaging.version import Version
 
+from wheelfarm_common.index_pages.listing import ListedFile, ListedRelease, Listing
 from wheelfarm_common.model.builds import WheelFile
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.targets import Target
@@ -21,7 +22,6 @@ from wheelfarm_master.operations.building.read import Reading
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.upstream.background import Background
 from wheelfarm_master.upstream.client import UpstreamError
-from wheelfarm_master.upstream.listing import ListedFile, ListedRelease, Listing
 from wheelfarm_master.upstream.wheel_downloads import Metadata
 
 MAX_BUILDS_PER_PROJECT = 8

@@ -11,6 +11,7 @@ from packaging.utils import NormalizedName, canonicalize_name
 from packaging.version import Version
 from sqlalchemy import Engine
 
+from wheelfarm_common.index_pages.listing import project_name, read_version
 from wheelfarm_common.model.builds import Snapshot, SourceMetadata
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.targets import Target
@@ -25,7 +26,6 @@ from wheelfarm_master.own_sources.dependencies import further_sources
 from wheelfarm_master.own_sources.origins import taken_from_elsewhere
 from wheelfarm_master.own_sources.taking import Taken, restore_snapshot, take_snapshot
 from wheelfarm_master.storage.blobs import BlobStore
-from wheelfarm_master.upstream.listing import project_name, read_version
 
 _MAX_SOURCES = 500
 

@@ -10,6 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import NormalizedName
 from packaging.version import Version
 
+from wheelfarm_common.index_pages.listing import ListedRelease
 from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.specs import Spec
@@ -32,7 +33,6 @@ from wheelfarm_master.operations.requesting import no_match
 from wheelfarm_master.queue.job_types import Audience
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.upstream.client import UpstreamError
-from wheelfarm_master.upstream.listing import ListedRelease
 
 _NOTED_DIGEST_LENGTH = 12
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from packaging.utils import NormalizedName
 from packaging.version import Version
 
+from wheelfarm_common.index_pages.listing import ListedFile, ListedRelease, Listing
 from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import Target
@@ -15,7 +16,6 @@ from wheelfarm_master.config.recipe_files import WrittenRecipe
 from wheelfarm_master.operations.building.lock_file import BuildNote
 from wheelfarm_master.queue.job_types import Audience
 from wheelfarm_master.queue.results import JobResult
-from wheelfarm_master.upstream.listing import ListedFile, ListedRelease, Listing
 
 
 class BuildKey(NamedTuple):

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from wheelfarm_common.index_pages.listing import ListedFile
 from wheelfarm_common.model.builds import WheelFile
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.storage.blobs import BlobStore
-from wheelfarm_master.upstream.listing import ListedFile
 from wheelfarm_master.upstream.wheel_downloads import UpstreamWheels, matches
 
 Wheel = WheelFile | ListedFile
