@@ -3,7 +3,9 @@
 import configparser
 import contextlib
 import functools
+import importlib.util
 import os
+import re
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -115,8 +117,15 @@ def configured_index() -> str:
     return public_index()
 
 
+@functools.cache
 def public_index() -> str:
-    # Imported here, because it takes a while to load and is needed only when pip has no index configured.
+    """pypi-simple's constant, from its source: importing that package takes a fifth of a second."""
+    spec = importlib.util.find_spec("pypi_simple")
+    assert spec and spec.origin
+    if found := re.search(
+        r'^PYPI_SIMPLE_ENDPOINT\b.*= "(https://.+)"$', Path(spec.origin).read_text("utf-8"), re.MULTILINE
+    ):
+        return found[1]
     from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
     return PYPI_SIMPLE_ENDPOINT

@@ -1,10 +1,12 @@
 """The farm's builds that a lock pins by hash, whatever has been built since."""
 
+import functools
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Any
 
 from packaging.version import Version
-from sqlalchemy import Connection, any_, func, select
+from sqlalchemy import Connection, Select, any_, bindparam, func, select
 
 from wheelfarm_common.model.builds import WheelFile
 from wheelfarm_common.model.states import State
@@ -32,10 +34,8 @@ _HOLDING_JOB = select(func.max(jobs.c.id)).where(
 _BUILDING_JOB = select(attempts.c.job_id).where(attempts.c.id == wheels.c.attempt_id)
 
 
-def pinned_builds(
-    connection: Connection, name: str, target: str, sha256s: Collection[str], keep_deleted: bool
-) -> dict[Version, PinnedBuild]:
-    """Of each release, the latest build that has one of these hashes."""
+@functools.cache
+def _project_wheels(keep_deleted: bool) -> Select[*tuple[Any, ...]]:
     query = select(
         *wheels.c["filename", "sha256", "size", "runtime_packages", "requires_python", "dependencies"],
         *wheels.c["build_number", "locks_only", "attempt_id"],
@@ -43,10 +43,15 @@ def pinned_builds(
         withdrawal(keep_deleted).label("withdrawal"),
         func.coalesce(_HOLDING_JOB.scalar_subquery(), _BUILDING_JOB.scalar_subquery()).label("job_id"),
     ).select_from(WHEELS)
-    query = query.where(projects.c.name == name, wheels.c.target == target)
-    rows = connection.execute(
-        query.order_by(wheels.c.build_number, wheels.c.armv6_copy, wheels.c.filename)
-    ).all()
+    query = query.where(projects.c.name == bindparam("name"), wheels.c.target == bindparam("target"))
+    return query.order_by(wheels.c.build_number, wheels.c.armv6_copy, wheels.c.filename)
+
+
+def pinned_builds(
+    connection: Connection, name: str, target: str, sha256s: Collection[str], keep_deleted: bool
+) -> dict[Version, PinnedBuild]:
+    """Of each release, the latest build that has one of these hashes."""
+    rows = connection.execute(_project_wheels(keep_deleted), {"name": name, "target": target}).all()
     found = {}
     for row in (each for each in rows if each.sha256 in sha256s):
         of_release = [each for each in rows if each.version == row.version]

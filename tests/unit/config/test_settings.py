@@ -3,12 +3,14 @@
 import base64
 
 import pytest
+from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from wheelfarm_common.model.addresses import Address
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.config.recipe_files import operator_recipe
+from wheelfarm_master.config.settings import public_index
 
 
 @pytest.fixture
@@ -131,3 +133,7 @@ def test_a_wrong_recipe_is_named_with_its_file(recipe_of, text, message):
     with pytest.raises(UsageError, match=message) as raised:
         recipe_of(text)
     assert "My_Project.toml" in str(raised.value)
+
+
+def test_the_public_index_is_the_one_that_pypi_simple_names():
+    assert public_index() == PYPI_SIMPLE_ENDPOINT

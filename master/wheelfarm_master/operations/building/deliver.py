@@ -77,6 +77,7 @@ class Deliverer:
     settings: Settings
     downloads: UpstreamWheels
     reading: Reading
+    has_waited: bool
 
     def deliver(self, plan: Plan, results: Results) -> BuildOutcome:
         """A lock is written last, so that any failure leaves the last good one in place."""
@@ -144,7 +145,7 @@ class Deliverer:
 
     def _unless_withdrawn(self, connection: Connection, build: PlannedBuild, result: JobResult) -> JobResult:
         """A result may be hours old. If the index has stopped offering its wheel since, it has none."""
-        if result.is_damaged or build.audience is Audience.COMMAND or self.reading.request.dry_run:
+        if result.is_damaged or build.audience is Audience.COMMAND or not self.has_waited:
             return result
         causes: list[str | None] = [
             withdrawal_of(connection, result.target, wheel.filename, self.settings.keep_deleted)

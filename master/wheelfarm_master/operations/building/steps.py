@@ -49,17 +49,21 @@ def run_steps(
             submitter.remember_origins()
 
         results: dict[BuildKey, JobResult] = {}
+        waits, has_waited = waits and not request.dry_run, False
         plan = make_plan(settings, reading, lookups, results)
         while builds := plan.next_builds(results):
-            if waits and not request.dry_run:
+            if waits:
                 waiting.take_turn(functools.partial(submitter.would_queue, builds))
-                jobs = waiting.wait(submitter.submit(builds))
-            else:
-                jobs = submitter.submit(builds)
+            jobs = submitter.submit(builds)
+            if waits:
+                has_waited |= not all(job.state.is_final for job in jobs)
+                jobs = waiting.wait(jobs)
             results.update(zip([build.key for build in builds], jobs, strict=True))
             plan = make_plan(settings, reading, lookups, results)
 
-        return Deliverer(database, store, settings, lookups.downloads, reading).deliver(plan, results)
+        return Deliverer(database, store, settings, lookups.downloads, reading, has_waited).deliver(
+            plan, results
+        )
 
 
 def _record(farm: Farm, request: BuildRequest) -> None:
