@@ -1,11 +1,11 @@
-"""A tarball in python-build-standalone's layout, made from the Python of a Debian root."""
+"""A Python outside Debian's places, made from the Python of a Debian root."""
 
 import io
 import tarfile
 
 
-def write_python_archive(root, path):
-    """Like the real ones, it was built for /install, by a compiler that no root has."""
+def python_files(root, prefix):
+    """The content of each file below the prefix that it seems to have been built for."""
     python, triplet = f"python{root.target.python_minor}", root.target.machine.triplet
     files = {
         f"bin/{python}": root.locate("/usr/bin/python3"),
@@ -13,16 +13,24 @@ def write_python_archive(root, path):
             str(file.relative_to(layer / "usr")): file
             for layer in root.folders
             for folder in ("lib", "include")
-            for file in (layer / "usr" / folder / python).rglob("*")
+            for file in sorted((layer / "usr" / folder / python).rglob("*"))
             if file.is_file() and file.suffix not in (".a", ".pyc") and file.name != "EXTERNALLY-MANAGED"
         },
         f"include/{python}/pyconfig.h": root.locate(f"/usr/include/{triplet}/{python}/pyconfig.h"),
     }
+    contents = {name: file.read_bytes() for name, file in files.items()}
+    for name in contents:
+        if "/_sysconfigdata" in name:
+            contents[name] = contents[name].replace(b"'/usr", f"'{prefix}".encode())
+    return contents
+
+
+def write_python_archive(root, path):
+    """In python-build-standalone's layout: it was built for /install, by a compiler that no root has."""
     with tarfile.open(path, "w:gz", compresslevel=1) as archive:
-        for name, file in files.items():
-            content = file.read_bytes()
-            if file.name.startswith("_sysconfigdata"):
-                content = content.replace(b"'/usr", b"'/install").replace(f"{triplet}-gcc".encode(), b"clang")
+        for name, content in python_files(root, "/install").items():
+            if "/_sysconfigdata" in name:
+                content = content.replace(f"{root.target.machine.triplet}-gcc".encode(), b"clang")
             member = tarfile.TarInfo(f"python/{name}")
             member.size, member.mode = len(content), 0o755
             archive.addfile(member, io.BytesIO(content))

@@ -68,9 +68,6 @@ class Tarball:
         return unquote(self.location.partition("?")[0].rpartition("/")[2])
 
 
-PythonArchive = Tarball
-
-
 @dataclass(frozen=True)
 class Image:
     """A container image that devices run."""
@@ -111,6 +108,8 @@ class Target:
     image: Image | None = None
     pc_tarball: Tarball | None = None
     """The same image or `python_archive` for x86_64. Its Python stands in for the target's on a PC."""
+    manylinux: bool = False
+    """Its wheels are repaired and tagged by auditwheel."""
 
     def __post_init__(self) -> None:
         check_words(self.name, self.suite, *self.components)
@@ -120,6 +119,8 @@ class Target:
             raise ValueError("python must be a full version, such as 3.11.2")
         if not re.fullmatch(r"2\.\d{1,3}", self.glibc):
             raise ValueError("glibc must be a version such as 2.36")
+        if self.manylinux and self.architecture == "armv6l":
+            raise ValueError("manylinux has no tag for armv6l")
         if self.python_archive and self.suite not in SUITES:
             raise ValueError(f"python_archive needs the suite {' or '.join(SUITES)}")
         # The slave's own scripts run on it.
@@ -146,6 +147,11 @@ class Target:
         if self.image:
             return self.image.interpreter != f"/usr/bin/python{self.distribution.python_minor}"
         return self.python_archive is not None
+
+    @property
+    def has_wide_time(self) -> bool:
+        """Whether time_t has 64 bits. On 32-bit ARM it has since Ubuntu 24.04 and trixie."""
+        return self.machine.debian != "armhf" or int(self.glibc.split(".")[1]) >= 39
 
     @property
     def machine(self) -> Architecture:
@@ -228,6 +234,7 @@ SUITES = {
     "forky": ("3.14.8", "2.43"),
 }
 """The Python and glibc of each known distribution release. A line here makes it a built-in target."""
+UNRELEASED_SUITES = ("forky",)
 
 
 def debian_target(suite: str, architecture: str) -> Target:

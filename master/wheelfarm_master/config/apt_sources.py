@@ -1,6 +1,7 @@
 """The archives and keys that a device uses, from a copy of its apt settings. See sources.list(5)."""
 
 import email
+import posixpath
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -44,6 +45,8 @@ def read_apt_sources(system: Path, suite: str, where: str) -> tuple[list[Archive
 
 def _sources(folder: Path) -> Iterator[_Source]:
     for file in (*folder.glob("sources.list"), *sorted(folder.glob("sources.list.d/*"))):
+        if not file.is_file():
+            continue
         if file.suffix == ".list":
             for options, mirror, suite, components in _ONE_LINE.findall(read_text(file)):
                 signed_by = " ".join(re.findall(r"\bsigned-by=(\S+)", options))
@@ -66,7 +69,9 @@ def _keyrings(system: Path, signed_by: str, where: str) -> list[bytes]:
     if "-----BEGIN" in signed_by:
         return [signed_by.encode()]
     named = [
-        system / word.lstrip("/") for word in signed_by.replace(",", " ").split() if word.startswith("/")
+        system / posixpath.normpath(word).lstrip("/")
+        for word in signed_by.replace(",", " ").split()
+        if word.startswith("/")
     ]
     shared = (
         system.glob(f"etc/apt/{pattern}")

@@ -7,18 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from wheelfarm_common.model.errors import UsageError
-from wheelfarm_common.model.records import from_json
-from wheelfarm_common.model.targets import BUILT_IN_TARGETS, SUITES, Target
+from wheelfarm_common.model.records import from_json, to_json
+from wheelfarm_common.model.targets import ARCHITECTURES, BUILT_IN_TARGETS, SUITES, Target, check_words
 from wheelfarm_common.model.text import without_credentials
 from wheelfarm_common.system.host import user_path
 from wheelfarm_common.system.user_files import refuse_unknown_keys, suggestion
 from wheelfarm_master.config.apt_sources import read_apt_sources
+from wheelfarm_master.config.images import PinnedImage, Request, pinned_image
 from wheelfarm_master.config.keyrings import pool_keyrings, read_keyring
 from wheelfarm_master.config.python_archives import read_python_archive, version_in_name
 
 KEYS = (
-    *("suite", "architecture", "python", "python_archive", "glibc", "always_tag"),
-    *("mirror", "keyring", "components", "archives", "apt_from"),
+    *("suite", "architecture", "python", "python_archive", "pc_python_archive", "image"),
+    *("glibc", "always_tag", "manylinux", "mirror", "keyring", "components", "archives", "apt_from"),
 )
 ARCHIVE_KEYS = ("mirror", "keyring", "suite", "components")
 
@@ -37,6 +38,8 @@ _HOW_TO = "docs/how-to/raspberry-pi-os.md"
 
 # Only a folder's name may have spaces. Elsewhere they mean that a line of sources.list was pasted.
 _ARCHIVE_URL = re.compile(r"(?:file|copy):/[^\x00-\x1f]*|[a-z][a-z0-9+.-]*:/[!-~]+")
+
+_DEBIANS_OWN = re.compile(r"https?://(deb|security)\.debian\.org(/|$)")
 
 # A target's name is the first part of its routes, and these are taken.
 _ROUTES = ("simple", "files", "project", "build", "farm", "static", "search", "healthz", "metrics")
@@ -72,18 +75,53 @@ def _parse_target(name: str, table: dict[str, Any], file: Path) -> Target:
     if known := SUITES.get(str(fields.get("suite"))):
         fields = {"python": known[0], "glibc": known[1]} | fields
     try:
+        image = None
+        if "image" in table:
+            image = _image_of(name, table, file.parent, where)
+            fields |= _image_fields(image)
         if "python_archive" in table:
             archive = read_python_archive(table["python_archive"], file.parent, where)
             fields["python_archive"] = asdict(archive)
             fields["python"] = table.get("python") or version_in_name(archive)
-        target = from_json(Target, _with_archives(fields, file.parent, where))
+        if "pc_python_archive" in table:
+            if "python_archive" not in table:
+                raise ValueError("pc_python_archive goes only with python_archive")
+            fields["pc_tarball"] = asdict(read_python_archive(table["pc_python_archive"], file.parent, where))
+        target = from_json(Target, _with_archives(fields, image, file.parent, where))
     except ValueError as error:
         raise UsageError(f"In {where}, {error}", "See Targets in docs/reference/settings.md.") from None
     _check_packages_exist(target, table, where)
     return target
 
 
-def _with_archives(fields: dict[str, Any], folder: Path, where: str) -> dict[str, Any]:
+def _image_of(name: str, table: dict[str, Any], home: Path, where: str) -> PinnedImage:
+    check_words(name)  # It names a folder.
+    if not isinstance(table["image"], str):
+        raise ValueError("image must be a text, in quotes")
+    if decided := sorted(table.keys() & {"suite", "python", "python_archive", "glibc"}):
+        raise ValueError(f"image takes the place of {' and '.join(decided)}, so leave one out")
+    # A target such as py313-aarch64 must not get the image's ARMv7 variant.
+    architecture = table.get("architecture", next((each for each in ARCHITECTURES if each in name), None))
+    if architecture not in (None, *ARCHITECTURES):
+        raise ValueError(f"architecture must be one of {', '.join(ARCHITECTURES)}")
+    return pinned_image(Request(table["image"], architecture), home, name, where)
+
+
+def _image_fields(image: PinnedImage) -> dict[str, Any]:
+    system = image.system
+    return {
+        "suite": system.suite,
+        "architecture": system.architecture,
+        "python": system.python,
+        "glibc": system.glibc,
+        "image": to_json(image.image),
+        "pc_tarball": to_json(image.pc_tarball),
+    }
+
+
+def _with_archives(
+    fields: dict[str, Any], image: PinnedImage | None, folder: Path, where: str
+) -> dict[str, Any]:
     """The fields with every archive spelled out, and with all their keys in one keyring."""
     fields = dict(fields)
     tables = fields.pop("archives", [])
@@ -100,8 +138,18 @@ def _with_archives(fields: dict[str, Any], folder: Path, where: str) -> dict[str
         system = _path(fields.pop("apt_from"), "apt_from", folder)
         (first, *others), their_keyrings = read_apt_sources(system, str(fields.get("suite")), where)
         fields |= {"mirror": first.mirror, "components": list(first.components)}
-        archives += [asdict(each) | {"components": list(each.components)} for each in others]
+        archives += map(to_json, others)
         keyrings += their_keyrings
+    elif image and image.archives and "mirror" not in fields:
+        first, *others = image.archives
+        fields = {"components": list(first.components)} | fields
+        # With Debian's own archives left as the default, it shares lists and tools with the built-in target.
+        if _DEBIANS_OWN.match(first.mirror):
+            others = [each for each in others if not _DEBIANS_OWN.match(each.mirror)]
+        else:
+            fields["mirror"] = first.mirror
+        archives += map(to_json, others)
+        keyrings += image.keyrings if others or "mirror" in fields else []
     for each in (fields, *archives):
         if isinstance(mirror := each.get("mirror"), str) and not _ARCHIVE_URL.fullmatch(mirror):
             raise UsageError(
@@ -128,13 +176,18 @@ def _check_packages_exist(target: Target, keys: Collection[str], where: str) -> 
         raise UsageError(
             f"{where} has no archives", f"Set apt_from to a copy of a Pi's apt settings. See {_HOW_TO}."
         )
+    if target.image and target.mirror is None and not target.archives and target.suite not in SUITES:
+        raise UsageError(
+            f"The image in {where} is of {target.suite}, and names no archive that the farm can use",
+            "Give the target a mirror and a keyring.",
+        )
     if target.architecture == "armv6l" and target.mirror is None:
         raise UsageError(
             f"{where} is for armv6l and has no mirror, but Debian's own packages need ARMv7",
             f"Give it the mirror and keyring of an ARMv6 archive, such as Raspbian. See {_HOW_TO}.",
         )
     shipped = SUITES.get(target.suite, (target.python,))[0].rpartition(".")[0]
-    if target.python_minor != shipped and "mirror" not in keys and not target.python_archive:
+    if target.python_minor != shipped and "mirror" not in keys and not target.has_own_python:
         raise UsageError(
             f"{where} asks for Python {target.python}, but {target.suite} has only Python {shipped}",
             "Give that Python as python_archive, or leave python out. See docs/how-to/other-pythons.md.",

@@ -217,10 +217,10 @@ def answer_wheel_request(
             found = usable_wheels(connection, question.project, question.target, settings.keep_deleted)
             offered = tuple(wheel.file for wheel in found[:_MOST_WHEELS])
             return FoundWheels(question.request, offered, is_private(connection, question.project))
-    archives = filter(None, (target.python_archive for target in settings.targets.values()))
-    python = next((each for each in archives if each.sha256 == question.sha256 and not each.is_url), None)
+    tarballs = (each for target in settings.targets.values() for each in target.tarballs)
+    tarball = next((each for each in tarballs if each.sha256 == question.sha256 and not each.is_url), None)
     try:
-        with Path(python.location).open("rb") if python else files.open(question.sha256) as file:
+        with Path(tarball.location).open("rb") if tarball else files.open(question.sha256) as file:
             file.seek(question.offset)
             return WheelData(question.request, file.read(2 * CHUNK_BYTES))
     except FileNotFoundError:

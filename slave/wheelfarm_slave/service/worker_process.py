@@ -17,7 +17,7 @@ from pathlib import Path
 
 from wheelfarm_common.model.builds import Snapshot, WheelFile
 from wheelfarm_common.model.errors import MachineError, TargetError
-from wheelfarm_common.model.targets import PythonArchive
+from wheelfarm_common.model.targets import Tarball
 from wheelfarm_common.model.text import one_line, without_credentials
 from wheelfarm_common.protocol import messages
 from wheelfarm_common.system import host
@@ -55,7 +55,7 @@ class RemoteFarm:
         answer = self._ask(messages.FindWheels(next(self._requests), self._assign.order.target.name, project))
         return answer if isinstance(answer, messages.FoundWheels) else messages.FoundWheels(0, ())
 
-    def fetch(self, stored: WheelFile | Snapshot | PythonArchive, destination: Path) -> None:
+    def fetch(self, stored: WheelFile | Snapshot | Tarball, destination: Path) -> None:
         digest = hashlib.sha256()
         with destination.open("wb") as file:
             while file.tell() < stored.size:

@@ -142,7 +142,10 @@ class _Opener:
 
     def __call__(self, file: Any, *arguments: Any, **options: Any) -> Any:
         is_interpreter = isinstance(file, (str, os.PathLike)) and os.fspath(file) == self._executable
-        return _open(self._executable + _EMULATED if is_interpreter else file, *arguments, **options)
+        if not is_interpreter:
+            return _open(file, *arguments, **options)
+        options.pop("opener", None)  # That of Python 3.9's pathlib ignores the name that it is given.
+        return _open(self._executable + _EMULATED, *arguments, **options)
 
 
 def _pose_extension_modules(suffixes: list[str]) -> None:
