@@ -13,6 +13,7 @@ class WarningCode(StrEnum):
     UNLOADABLE_BINARY = "unloadable-binary"
     FOREIGN_CODE = "foreign-code"
     SMALL_PAGES = "small-pages"
+    NOT_PORTABLE = "not-portable"
     INT_LENGTHS = "int-lengths"
     ABSENT_EXTENSION = "absent-extension"
     ABSENT_FEATURE = "absent-feature"

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email.parser import BytesHeaderParser
 from pathlib import Path
 
@@ -18,6 +18,8 @@ from wheelfarm_slave.building.resolution import BuildRequirements
 from wheelfarm_slave.debian.relations import brought_by_python
 from wheelfarm_slave.verify.installation import Installation
 from wheelfarm_slave.verify.judging import UnpackedWheel, judge
+from wheelfarm_slave.verify.observe import Observer
+from wheelfarm_slave.verify.portability import check_portability, make_portable
 from wheelfarm_slave.verify.verdict import Verdict
 from wheelfarm_slave.wheel_edit.binaries import (
     library_owners,
@@ -65,23 +67,33 @@ def verify(
         unpack(wheel, device.folder, limit_mb=order.limits.disk_mb)
         binaries, bundle, owners = read_binaries(device.folder, checked.binaries), Bundle(), {}
         outside, opened = tuple(sorted(outside_libraries(binaries))), set[str]()
+        is_manylinux, unbundled = order.target.manylinux and bool(binaries), tuple[str, ...]()
         if binaries:
             root = roots.build(debian_packages)
-            if order.recipe.bundle_libraries:
+            if order.recipe.bundle_libraries and not is_manylinux:
                 bundle = bundle_libraries(binaries, device.folder, root, roots)
-            if bundle.packages:
-                note(f"bundling the libraries of: {' '.join(bundle.packages)}")
             if edited := relink(wheel, device.folder, binaries, bundle, roots, attempt.limits()):
                 note(one_line(f"set the run path of: {' '.join(map(str, edited))}"))
                 checked = check_release(wheel, order)
                 binaries = read_binaries(device.folder, checked.binaries)
+            if is_manylinux:
+                wheel, bundle, unbundled = make_portable(wheel, device.folder, binaries, root, attempt)
+                checked = check_release(wheel, order)
+                binaries = read_binaries(device.folder, checked.binaries)
+            if bundle.packages:
+                note(f"bundled the libraries of: {' '.join(bundle.packages)}")
             owners, opened = library_owners(binaries, root), opened_packages(binaries, root)
         linked = {*filter(None, owners.values()), *opened} - brought_by_python(roots.runtime())
         unowned = {library for library, owner in owners.items() if owner is None}
         borrowed = _borrowed(unowned, attempt, requirements) if unowned and checked.dependencies else set()
         packages = [*linked, *bundle.data_packages]
         verdict = judge(UnpackedWheel(wheel, device, binaries, packages, borrowed, is_ours=True), attempt)
-    if order.recipe.bundle_libraries:
+        if is_manylinux and not verdict.is_unusable:
+            observer = Observer(device.site, attempt.limits, device.scratch, as_pi=False, watches=False)
+            foreign = [name for name in unbundled if name not in borrowed]
+            warnings = check_portability(device, binaries, verdict.runtime_packages, foreign, observer)
+            verdict = replace(verdict, warnings=(*verdict.warnings, *warnings))
+    if order.recipe.bundle_libraries or is_manylinux:
         verdict = verdict.without_packages(ON_EVERY_DEVICE)
     if checked.adaptive_binaries:
         note(

@@ -27,7 +27,7 @@ from wheelfarm_slave.wheel_edit.binaries import (
 ON_EVERY_DEVICE = frozenset({"libstdc++6", "libgcc-s1"})
 """apt itself needs these. A second C++ runtime in one process would also break exceptions."""
 
-_DRIVERS = re.compile(r"lib(?:GL|EGL|GLES\w*|GLX|OpenGL|OpenCL|vulkan|gbm)\.so")
+DRIVERS = re.compile(r"lib(?:GL|EGL|GLES\w*|GLX|OpenGL|OpenCL|vulkan|gbm)\.so")
 _COMMON_LICENCE = re.compile(rb"/usr/share/common-licenses/([\w.-]*\w)")
 
 
@@ -54,11 +54,19 @@ def bundle_libraries(binaries: Sequence[Binary], folder: Path, root: Root, roots
             path = find_library(library, run_path, root) or ""
             package, source = root.owner(path), root.locate(path)
             # A graphics library loads the driver of the device that it is on.
-            if package and source and package not in present and not _DRIVERS.match(library):
+            if package and source and package not in present and not DRIVERS.match(library):
                 bundle.binaries += [
                     replace(each, soname=library) for each in copy_library(source, folder, home)
                 ]
                 bundle.packages[package] = root.packages[package]
+    add_licences_and_data(bundle, folder, root, roots)
+    return bundle
+
+
+def add_licences_and_data(bundle: Bundle, folder: Path, root: Root, roots: Roots) -> None:
+    """Put its packages' licences into the unpacked wheel, and note what else those packages need."""
+    dist_info = next(folder.glob("*.dist-info")).name
+    present = brought_by_python(roots.runtime()) | ON_EVERY_DEVICE
     for name, text in _licences(bundle.packages, root, roots):
         bundle.licences.append(PurePosixPath(dist_info, "licenses/debian", name))
         (folder / bundle.licences[-1]).parent.mkdir(parents=True, exist_ok=True)
@@ -69,7 +77,6 @@ def bundle_libraries(binaries: Sequence[Binary], folder: Path, root: Root, roots
     files = (path.relative_to(layer) for layer in root.folders for path in (layer / libraries).glob("*.so*"))
     with_libraries = {root.owner(f"/{file}") for file in files}
     bundle.data_packages = sorted((others & root.packages.keys()) - with_libraries)
-    return bundle
 
 
 def copy_library(source: Path, folder: Path, home: PurePosixPath) -> list[Binary]:
