@@ -19,12 +19,12 @@ from wheelfarm_master.upstream.fetching import fetch_listing
 def take_linked_files(draft: ManifestDraft, database: Engine, settings: Settings) -> None:
     """Add an own source for each requirement that such a folder answers with a file of the team's own.
 
-    A folder that `pip download` or `--out` has filled must not make public names private.
+    A folder that `pip download` or `--out` has filled must not make a name private, or replace its source.
     """
     links = draft.links
     for name, files in list(links.files.items()):
-        public = _public_hashes(name, database, settings)
-        if public and all(hash_file(file.path) in public for file in files):
+        known = _known_hashes(name, database, settings)
+        if known and all(hash_file(file.path) in known for file in files):
             del links.files[name]
             if links.is_exclusive:
                 versions = tuple(SpecifierSet(f"=={file.version}") for file in files)
@@ -41,11 +41,12 @@ def take_linked_files(draft: ManifestDraft, database: Engine, settings: Settings
                 draft.own_sources += draft.linked_sources(entry, wants[0].origin, devices_of(target))
 
 
-def _public_hashes(name: NormalizedName, database: Engine, settings: Settings) -> set[str]:
-    """Of upstream's files, and of the wheels that the farm has built from them."""
+def _known_hashes(name: NormalizedName, database: Engine, settings: Settings) -> set[str]:
+    """Of upstream's files, and of the farm's wheels, but for those that it took from such a folder."""
     with database.connect() as connection:
+        wheels = wheel_records(connection, settings.keep_deleted, names=[name])
+        known = {each.sha256 for each in wheels if not (each.sdist and each.sdist.filename.endswith(".whl"))}
         if is_private(connection, name):
-            return set()
-        built = {wheel.sha256 for wheel in wheel_records(connection, settings.keep_deleted, names=[name])}
+            return known
     listing = fetch_listing(settings.upstream, name) or Listing(name)
-    return built | {file.hashes.get("sha256", "") for file in listing.files}
+    return known | {file.hashes.get("sha256", "") for file in listing.files}

@@ -224,3 +224,28 @@ def test_a_password_with_a_slash_is_neither_printed_nor_kept(workshop, farm):
         history = connection.execute(text("SELECT subject FROM actions")).scalar_one()
     assert "HTTP 404" in run.stderr and history == f"driver @ {workshop.upstream.origin}/absent.tar.gz"
     assert "cret" not in run.stdout + run.stderr
+
+
+def test_a_find_links_folder_gives_its_own_files_and_leaves_public_copies_public(workshop, tmp_path):
+    folder = tmp_path / "vendor"
+    make_wheel(folder, "ours", "1.0", dependencies=["helper", "six"])
+    make_wheel(folder, "unused")
+    shutil.make_archive(folder / "helper-1.0", "gztar", project(tmp_path / "helper", "helper"))
+    workshop.wheel("six", "1.0")
+    shutil.copy(tmp_path / "upstream/six-1.0-py3-none-any.whl", folder)
+    for name in ("ours", "helper", "six"):
+        workshop.wheel(name, "99.0")
+    workshop.plan("ours", "1.0", "helper", "six")
+    workshop.plan("helper")
+    write_files(tmp_path, {"app.txt": "--no-index\n--find-links vendor\nours"})
+    run = workshop.run("build", "-r", tmp_path / "app.txt", "--with-deps", "--json")
+    assert run.states == ["helper 1.0 built", "ours 1.0 built", "six 1.0 upstream"]
+    assert "six is now" not in run.stderr and "unused" not in run.stderr
+
+    # The farm's own wheel of a source is a copy too, and a file that changes is taken again.
+    workshop.run("build", "helper", "--out", tmp_path / "out")
+    write_files(tmp_path, {"copy.txt": "--find-links out\nhelper"})
+    assert workshop.run("build", "-r", tmp_path / "copy.txt").status == 0 and len(workshop.built) == 2
+    shutil.make_archive(folder / "helper-1.0", "gztar", write_files(tmp_path / "helper", {"code.py": "new"}))
+    workshop.run("build", "-r", tmp_path / "app.txt", "--with-deps")
+    assert workshop.built[2:] == ["helper 1.0"]

@@ -258,7 +258,10 @@ def without_file_modes(top):
 
 
 @pytest.mark.parametrize("prepare", [with_lfs, with_autocrlf, without_file_modes])
-def test_a_clean_commit_stays_clean_whatever_gits_settings(take, tmp_path, prepare):
+def test_a_clean_commit_stays_clean_whatever_gits_settings(take, tmp_path, monkeypatch, prepare):
+    # The sandbox has none of this machine's settings, such as the filter of LFS.
+    monkeypatch.setenv("GIT_CONFIG_SYSTEM", os.devnull)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     commit(top := tmp_path / "driver", COMPUTED)
     prepare(top)
     assert git(unpacked(take(top)), "describe", "--dirty") == "v1.0"
