@@ -9,7 +9,7 @@ from pathlib import Path
 from wheelfarm_common.model.builds import BuildReport
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.text import one_line
-from wheelfarm_common.protocol.tasks import BuildTask, ExamineTask, MetadataTask, Task
+from wheelfarm_common.protocol.tasks import BuildTask, ExamineTask, MetadataTask, SuiteTask, Task
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.downloads import Downloads
 from wheelfarm_slave.building.slot import Slot
@@ -21,6 +21,7 @@ from wheelfarm_slave.repair.planning import Plan
 from wheelfarm_slave.sandbox.host_programs import writing_to
 from wheelfarm_slave.tasks.build import build_source
 from wheelfarm_slave.tasks.metadata import read_metadata
+from wheelfarm_slave.tasks.suite import run_project_tests
 
 
 def run_task(task: Task, slot: Slot) -> BuildReport:
@@ -46,6 +47,8 @@ def _run_steps(task: Task, attempt: Attempt, announce: Callable[[str], None]) ->
             return examine_first(task.wheel, attempt, announce, lambda: build_source(attempt, announce))
         case MetadataTask():
             return read_metadata(attempt, announce)
+        case SuiteTask():
+            return run_project_tests(task.wheel, attempt)
 
 
 def prefetch(task: Task, slot: Slot) -> None:

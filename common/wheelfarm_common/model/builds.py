@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from wheelfarm_common.model.inventory import Inventory
 from wheelfarm_common.model.recipes import Recipe, check_debian_packages, parse_index_requirement
 from wheelfarm_common.model.states import Reason, State
+from wheelfarm_common.model.suites import SuiteResult
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 
@@ -60,6 +61,8 @@ class Limits:
     log_bytes: int = 64 * 2**20
     disk_mb: int = 20480
     processes: int = 1024
+    test_seconds: int = 600
+    """For one run of a project's own tests."""
 
 
 @dataclass(frozen=True)
@@ -175,6 +178,7 @@ class BuildReport:
     inventory: Inventory | None = None
     """What went into the wheels."""
     metadata: SourceMetadata | None = None
+    tests: SuiteResult | None = None
 
     def __post_init__(self) -> None:
         made = self.wheels or self.metadata

@@ -31,4 +31,13 @@ class MetadataTask:
     kind: Literal["metadata"] = "metadata"
 
 
-Task = BuildTask | ExamineTask | MetadataTask
+@dataclass(frozen=True)
+class SuiteTask:
+    """Run the tests of the order's source against a wheel. The recipe has that wheel's runtime packages."""
+
+    order: BuildOrder
+    wheel: GivenWheel
+    kind: Literal["test"] = "test"
+
+
+Task = BuildTask | ExamineTask | MetadataTask | SuiteTask

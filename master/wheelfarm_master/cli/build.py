@@ -51,7 +51,7 @@ def _run(*, with_deps: bool, as_json: bool, wait: bool = True, **options: Any) -
     files = read_request(load_settings(), request)
     with current_farm() as farm:
         outcome = build_and_wait(
-            farm, files, wait=wait or request.strict or bool(request.out or request.lock)
+            farm, files, wait=wait or request.strict or request.test or bool(request.out or request.lock)
         )
         print_results([*outcome.results, *(outcome.refused_results if as_json else ())], as_json)
         _tell_what_was_made(request, outcome, as_json)
@@ -83,6 +83,7 @@ def _command(name: str, description: str) -> click.Command:
             metavar="NAME",
             help="Let this project's pin move. May be repeated.",
         ),
+        click.Option(["--test"], is_flag=True, help="Also run each release's own tests on the device."),
         click.Option(["--strict"], is_flag=True, help="End with status 1 if a result has a warning."),
     ]
     return json_option(dry_run_option(command))
@@ -111,7 +112,7 @@ add = _command(
     "add",
     """Queue releases for the running farm, ahead of what it finds by itself.
 
-    It takes what `build` takes. It waits only with --wait, --out, --lock or --strict.
+    It takes what `build` takes. It waits only with --wait, --out, --lock, --test or --strict.
 
     \b
     Example:

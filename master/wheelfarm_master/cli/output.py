@@ -49,6 +49,8 @@ def describe(result: JobResult) -> list[str]:
     details = [wheel.filename for wheel in result.wheels]
     if result.runtime_packages:
         details.append(f"On the device: sudo apt install {' '.join(result.runtime_packages)}")
+    if result.tests:
+        details.append(f"Tests: {result.tests.summary}")
     details += [f"Warning: {warning}" for warning in result.warnings]
     if result.diagnosis:
         details.append(summary := result.diagnosis.summary)

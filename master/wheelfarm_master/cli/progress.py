@@ -33,13 +33,15 @@ _COUNT_SECONDS = 30
 """A stage such as "building: step 12 of 345" changes all the time, and a pipe gets only so many lines."""
 
 
-_VERBS = {Kind.EXAMINE: "examining", Kind.METADATA: "reading metadata"}
+_VERBS = {Kind.TEST: "testing", Kind.EXAMINE: "examining", Kind.METADATA: "reading metadata"}
 
 
 def state_word(job: JobResult) -> str:
     """A job that a slave has is in the state `building`, whatever the slave does with it."""
     if job.state is State.BUILDING:
         return _VERBS.get(job.kind, job.state)
+    if job.kind is Kind.TEST and job.state is State.UPSTREAM:
+        return "tested"
     return "read" if job.kind is Kind.METADATA and job.state is State.BUILT else job.state
 
 

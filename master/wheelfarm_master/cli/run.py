@@ -16,7 +16,13 @@ from wheelfarm_master.runtime.live_export import keep_export_current
 from wheelfarm_master.runtime.live_signing import keep_wheels_signed
 from wheelfarm_master.runtime.local_slaves import Child, LocalSlaves, stop_all
 from wheelfarm_master.runtime.master import Master, PeriodicTask
-from wheelfarm_master.runtime.periodic_tasks import run_downloads, run_poller, run_retention, run_store_scans
+from wheelfarm_master.runtime.periodic_tasks import (
+    run_downloads,
+    run_idle_tests,
+    run_poller,
+    run_retention,
+    run_store_scans,
+)
 
 listen_option = click.option("--listen", type=ADDRESS, help="Where slaves connect. [default: 127.0.0.1:5555]")
 
@@ -25,6 +31,8 @@ def _periodic_tasks(farm: Farm) -> list[PeriodicTask]:
     periodic_tasks: list[PeriodicTask] = [run_poller, run_downloads, run_store_scans, keep_wheels_signed]
     if farm.settings.export_dir:
         periodic_tasks.append(keep_export_current)
+    if farm.settings.test_published:
+        periodic_tasks.append(run_idle_tests)
     if farm.settings.retention_days:
         periodic_tasks.append(run_retention)
     if farm.settings.advisories:

@@ -40,12 +40,14 @@ class Settings:
     keep_deleted: bool = False
     always_tag: bool = False
     bundle_libraries: bool = False
+    test_published: bool = False
 
     default_target: str = "bookworm-armv7l"
     targets: dict[str, Target] = field(default_factory=lambda: dict(BUILT_IN_TARGETS))
 
     lease: float = 60
     build_timeout: int = 10800
+    test_timeout: int = 600
     build_disk_mb: int = 20480
     build_processes: int = 1024
     log_limit_mb: int = 64
@@ -76,7 +78,13 @@ class Settings:
 
     @property
     def limits(self) -> Limits:
-        return Limits(self.build_timeout, self.log_limit_mb * 2**20, self.build_disk_mb, self.build_processes)
+        return Limits(
+            self.build_timeout,
+            self.log_limit_mb * 2**20,
+            self.build_disk_mb,
+            self.build_processes,
+            self.test_timeout,
+        )
 
     def tags_first_builds(self, target: Target) -> bool:
         return self.always_tag if target.always_tag is None else target.always_tag

@@ -208,6 +208,8 @@ jobs = Table(
     moment("not_before"),
     # A builds.GivenWheel: the wheel of upstream's, or the imported one, that is or was examined.
     Column("examine", JSONB(none_as_null=True)),
+    # For a test: the job whose wheel it tests. `examine` has that wheel.
+    Column("tested_job_id", BigInteger, ForeignKey("jobs.id")),
     stamp("created_at"),
     moment("finished_at"),
     CheckConstraint(
@@ -221,6 +223,8 @@ jobs = Table(
     CheckConstraint("NOT newest OR audience = 2", name="jobs_newest_is_for_everyone"),
     CheckConstraint("audience = 0 OR release_id IS NOT NULL", name="jobs_published_has_release"),
     CheckConstraint("(origin = 'own') = (own_name IS NOT NULL)", name="jobs_own_has_name"),
+    CheckConstraint("(kind = 'test') = (tested_job_id IS NOT NULL)", name="jobs_test_has_subject"),
+    Index("jobs_tested", "tested_job_id", postgresql_where=text("tested_job_id IS NOT NULL")),
     Index("jobs_own", "own_name", postgresql_where=text("own_name IS NOT NULL")),
     Index(
         "jobs_replaced",
@@ -242,7 +246,7 @@ attempts = Table(
     Column("slave", Text, ForeignKey("slaves.name"), nullable=False),
     # The slave process that took it, which tells a lost message from a restart.
     Column("instance", Text, nullable=False),
-    # running, then built, examined, failed, waiting, retried, lost, returned or cancelled.
+    # running, then built, examined, tested, failed, waiting, retried, lost, returned or cancelled.
     Column("outcome", Text, nullable=False, server_default="running"),
     Column("stage", Text),
     # A builds.BuildReport, once the slave has sent one.

@@ -160,6 +160,13 @@ class Intake:
         wants_wheels = self.claim.job.standing.kind is not Kind.METADATA
         if finish.report.state is State.BUILT and bool(finish.report.wheels) != wants_wheels:
             raise ProtocolError("A build's result has no wheels, or a metadata task's has some")
+        is_test = self.claim.job.standing.kind is Kind.TEST
+        if (
+            is_test
+            and finish.report.state.is_installable
+            and (finish.report.wheels or not finish.report.tests)
+        ):
+            raise ProtocolError("A test's result has wheels, or does not say what was run")
         if finish.log_size != self.log.received:
             raise ProtocolError("A result came before the whole of its log")
 
@@ -205,6 +212,9 @@ class Intake:
 
     def _finish_examined(self, report: BuildReport) -> None:
         job = self.claim.job
+        if job.standing.kind is Kind.TEST:
+            self._end(WheelWillDo(), report)
+            return
         if job.examine is None or job.project_id is None:
             raise ProtocolError("A result says upstream, and its task named no wheel to examine")
         with self._farm.database.begin() as connection:

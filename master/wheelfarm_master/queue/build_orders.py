@@ -6,12 +6,12 @@ from wheelfarm_common.model.builds import BuildOrder, Diagnosis, Sdist
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason
-from wheelfarm_common.protocol.tasks import BuildTask, ExamineTask, MetadataTask, Task
+from wheelfarm_common.protocol.tasks import BuildTask, ExamineTask, MetadataTask, SuiteTask, Task
 from wheelfarm_master.catalogue.choice import pc_wheel
 from wheelfarm_master.config.recipe_files import NO_RECIPE, WrittenRecipe, shipped_recipe
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.queue.claims import Job
-from wheelfarm_master.queue.job_types import Kind
+from wheelfarm_master.queue.job_types import Kind, Origin
 
 UNUSABLE_RECIPE = "recipe"
 """The subject of a failure that a malformed recipe file caused, before any build."""
@@ -43,6 +43,10 @@ def write_order(settings: Settings, job: Job, operators: WrittenRecipe, updated_
         return MetadataTask(with_recipes(order, NO_RECIPE, job.learned, operators))
     shipped = shipped_recipe(settings, job.project, job.version, job.target)
     order = with_recipes(order, shipped, job.learned, operators)
+    if job.standing.kind is Kind.TEST and job.examine:
+        # Upstream's sdist of that version need not be the source of an imported wheel.
+        is_imported = job.standing.origin is Origin.IMPORT
+        return SuiteTask(replace(order, sdist=Sdist("", "")) if is_imported else order, job.examine)
     return ExamineTask(order, job.examine) if job.examine else BuildTask(order)
 
 

@@ -9,6 +9,8 @@ class Kind(StrEnum):
     """Its wheel is one that the farm did not build. It becomes a build if that wheel is no good."""
     METADATA = "metadata"
     """It asks an own source's backend for the name and version."""
+    TEST = "test"
+    """It runs the project's own tests against another job's wheel."""
 
 
 class Origin(StrEnum):

@@ -114,7 +114,7 @@ def place_job(connection: Connection, settings: Settings, new: NewJob, *, again:
 
 def _earlier_jobs(connection: Connection, new: NewJob) -> list[EarlierJob]:
     """The release's newest first, and then the latest. The open ones can't be claimed until the commit."""
-    same: list[ColumnElement[bool]] = [jobs.c.target == new.target]
+    same: list[ColumnElement[bool]] = [jobs.c.target == new.target, jobs.c.kind != Kind.TEST.value]
     if new.origin is Origin.OWN:
         same.append(jobs.c.own_name == new.own_name)
     else:

@@ -24,10 +24,11 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import aggregate_order_by
 
-from wheelfarm_common.model.builds import Diagnosis, SourceMetadata, WheelFile
+from wheelfarm_common.model.builds import BuildReport, Diagnosis, SourceMetadata, WheelFile
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason, State
+from wheelfarm_common.model.suites import SuiteResult
 from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_master.catalogue.releases import NoMatchError
 from wheelfarm_master.db.batches import among
@@ -81,6 +82,9 @@ class JobResult:
     """What its last try ran with, as name==version."""
     metadata: SourceMetadata | None = None
     """What a metadata job has read."""
+    tests: SuiteResult | None = None
+    """What the latest run of the project's own tests showed."""
+    test_job_id: int | None = None
     is_replaced: bool = False
     """A later request has taken its place, and no command has said since that it still waits for this one."""
 
@@ -110,6 +114,8 @@ class JobResult:
             "diagnosis": to_json(self.diagnosis),
             "warnings": to_json(self.warnings),
             "warning_codes": to_json(self.warning_codes),
+            "tests": to_json(self.tests and self.tests.counts),
+            "tests_summary": self.tests and self.tests.summary,
             "repairs": list(self.repairs),
             "note": self.note,
             "attempt": self.attempt,
@@ -150,6 +156,17 @@ _LAST_ATTEMPT = (
 )
 
 
+_TEST_JOB, _TEST_ATTEMPT = jobs.alias("test_job"), attempts.alias("test_attempt")
+_LAST_TESTS = (
+    select(_TEST_JOB.c.id, _TEST_ATTEMPT.c.report)
+    .join_from(_TEST_JOB, _TEST_ATTEMPT, _TEST_ATTEMPT.c.job_id == _TEST_JOB.c.id)
+    .where(_TEST_JOB.c.tested_job_id == jobs.c.id, _TEST_ATTEMPT.c.outcome == "tested")
+    .order_by((_TEST_JOB.c.id + 0).desc())
+    .limit(1)
+    .lateral()
+)
+
+
 @functools.cache
 def _results(offered: bool) -> Select[*tuple[Any, ...]]:
     build = select(*wheels.c["filename", "sha256", "size", "runtime_packages", "requires_python"])
@@ -163,14 +180,23 @@ def _results(offered: bool) -> Select[*tuple[Any, ...]]:
     rows = build.correlate(jobs, projects).subquery()
     as_list = func.json_agg(aggregate_order_by(rows.table_valued(), *rows.c["armv6_copy", "filename"]))
     note = case((jobs.c.state == State.WAITING.value, _UNMET_NEEDS.scalar_subquery()), else_=jobs.c.note)
-    reported = ("warnings", "warning_codes", "runtime_packages", "repairs", "metadata", "build_requirements")
+    reported = (
+        "warnings",
+        "warning_codes",
+        "runtime_packages",
+        "repairs",
+        "metadata",
+        "tests",
+        "build_requirements",
+    )
     return (
         select(NAME, VERSION, *jobs.c["id", "target", "state", "reason", "diagnosis", "kind", "origin"])
         .add_columns(*jobs.c["unpublished", "replaced_at"], note.label("note"), last_build_seconds(jobs))
         .add_columns(_LAST_ATTEMPT.c.id.label("attempt"), *_LAST_ATTEMPT.c["slave", "stage"])
         .add_columns(*(_LAST_ATTEMPT.c.report[key].label(key) for key in reported))
         .add_columns(select(as_list).scalar_subquery().label("wheels"))
-        .select_from(NAMED_JOBS.outerjoin(_LAST_ATTEMPT, true()))
+        .add_columns(_LAST_TESTS.c.id.label("test_job_id"), _LAST_TESTS.c.report.label("test_report"))
+        .select_from(NAMED_JOBS.outerjoin(_LAST_ATTEMPT, true()).outerjoin(_LAST_TESTS, true()))
         .where(among(jobs.c.id, "ids"))
     )
 
@@ -201,6 +227,13 @@ def _result(row: Row[*tuple[Any, ...]]) -> JobResult:
     is_import = row.origin == Origin.IMPORT and row.state == State.BUILT
     warnings = list(map(WheelWarning, map(WarningCode, row.warning_codes or ()), row.warnings or ()))
     warnings += (WheelWarning(WarningCode.DAMAGED, _DAMAGED.format(filename)) for filename in damaged)
+    tests = row.tests and from_json(SuiteResult, row.tests)
+    if row.test_report:
+        tested = from_json(BuildReport, row.test_report)
+        tests = tested.tests
+        # That the tests could not be run matters only to a command that asks for them.
+        pairs = zip(tested.warning_codes, tested.warnings, strict=True)
+        warnings += (WheelWarning(code, text) for code, text in pairs if code is WarningCode.TESTS_FAIL)
     return JobResult(
         job_id=row.id,
         name=row.name,
@@ -224,6 +257,8 @@ def _result(row: Row[*tuple[Any, ...]]) -> JobResult:
         dependencies=tuple(files[0]["dependencies"]) if files else (),
         build_requirements=tuple(row.build_requirements or ()),
         metadata=row.metadata and from_json(SourceMetadata, row.metadata),
+        tests=tests,
+        test_job_id=row.test_job_id,
         is_replaced=row.replaced_at is not None,
     )
 
@@ -250,7 +285,7 @@ def matching_jobs(
         query = query.where(jobs.c.project_id == project_id, jobs.c.newest)
     else:
         is_named = (jobs.c.project_id == project_id) | (jobs.c.own_name == spec.name)
-        query = query.where(is_named, jobs.c.kind != Kind.METADATA.value)
+        query = query.where(is_named, jobs.c.kind.in_([Kind.BUILD.value, Kind.EXAMINE.value]))
     if targets:
         query = query.where(jobs.c.target.in_(targets))
     found = [

@@ -37,7 +37,7 @@ class Succeeded:
 
 @dataclass(frozen=True)
 class WheelWillDo:
-    """The examined wheel works, or upstream has added one that the target can install."""
+    """The examined wheel works, its tests were run, or upstream has added one that the target can install."""
 
     note: str | None = None
 
@@ -148,6 +148,8 @@ def transition(job: Standing, event: Event) -> Transition | None:
             return Transition(State.BUILT, "built", Kind.BUILD, Origin.UPSTREAM)
         case Succeeded():
             return Transition(State.BUILT, "built")
+        case WheelWillDo() if job.kind is Kind.TEST:
+            return Transition(State.UPSTREAM, "tested")
         case WheelWillDo(note):
             return replace(_keep_given_wheel(job), note=note)
         case Failed():
@@ -162,7 +164,7 @@ def transition(job: Standing, event: Event) -> Transition | None:
             return Transition(State.QUEUED, "returned", delay=delay, min_memory_mb=min_memory_mb)
         case NeedsWheels():
             return Transition(State.WAITING, "waiting")
-        case Stopped(note=note) if job.origin is Origin.IMPORT:
+        case Stopped(note=note) if job.origin is Origin.IMPORT and job.kind is not Kind.TEST:
             return replace(_keep_given_wheel(job), unexamined_because=note)
         case Stopped(cause, note):
             return Transition(State.SKIPPED, skip_cause=cause, note=note)
@@ -178,6 +180,8 @@ def _after_failure(job: Standing, failure: Failed) -> Transition:
     diagnosis = failure.diagnosis
     if retry := _retry(job, failure):
         return retry
+    if job.kind is Kind.TEST:
+        return Transition(State.SKIPPED, skip_cause=SkipCause.CANCELLED, note=diagnosis.summary)
     if job.kind is Kind.EXAMINE and diagnosis.reason.is_retried and not failure.was_repaired:
         return replace(_keep_given_wheel(job), unexamined_because=diagnosis.summary)
     return Transition(State.UPSTREAM if job.has_fallback else State.FAILED, "failed", diagnosis=diagnosis)

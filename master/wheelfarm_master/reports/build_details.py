@@ -15,6 +15,7 @@ from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.text import seconds_since
 from wheelfarm_master.db.tables import attempts, jobs, releases
 from wheelfarm_master.index.withdrawals import is_offered
+from wheelfarm_master.queue.job_types import Kind
 from wheelfarm_master.queue.results import IS_JOBS_WHEEL, NAMED_JOBS, JobResult, results_of
 
 
@@ -52,10 +53,11 @@ def attempts_of(connection: Connection, job_id: int) -> list[AttemptReport]:
 
 
 def sibling_jobs(connection: Connection, job_id: int) -> list[int]:
-    """Every job that this one's release has had on its target, itself included, oldest first."""
+    """Every job but the tests that this one's release has had on its target, oldest first."""
     other = jobs.alias("other")
     same = (other.c[name] == jobs.c[name] for name in ("project_id", "release_id", "target"))
-    return list(connection.scalars(select(other.c.id).where(jobs.c.id == job_id, *same).order_by(other.c.id)))
+    query = select(other.c.id).where(jobs.c.id == job_id, *same, other.c.kind != Kind.TEST.value)
+    return list(connection.scalars(query.order_by(other.c.id)))
 
 
 @dataclass(frozen=True)

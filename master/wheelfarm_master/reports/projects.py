@@ -214,7 +214,7 @@ class Cell:
 
     @property
     def has_details(self) -> bool:
-        return bool(self.wheels or (self.job and (self.job.attempt or self.job.diagnosis)))
+        return bool(self.wheels or (self.job and (self.job.attempt or self.job.diagnosis or self.job.tests)))
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.stored_wheels import scan_store
 from wheelfarm_master.operations.polling import PollReport, poll
 from wheelfarm_master.operations.pruning import prune
+from wheelfarm_master.queue.examinations import has_slave_for
+from wheelfarm_master.queue.suites import request_idle_tests
 from wheelfarm_master.storage.s3 import StorageAwayError
 from wheelfarm_master.storage.shared_files import sync_home
 from wheelfarm_master.storage.spool import clear_abandoned
@@ -155,6 +157,22 @@ def run_store_scans(farm: Farm, stopping: threading.Event) -> None:
             _log.debug("The scan of the store waits: %s", error)
         least = _SCAN_SECONDS["folder" if farm.files.is_local else "bucket"]
         stopping.wait(max(least, (time.monotonic() - began) / _SCAN_SHARE))
+
+
+_IDLE_SECONDS = 2
+
+
+def run_idle_tests(farm: Farm, stopping: threading.Event) -> None:
+    """Keep one test queued for each target that has a slave and no other work waiting."""
+    while not stopping.is_set():
+        began = time.monotonic()
+        with contextlib.suppress(*OUTAGES, FarmError):
+            for target in farm.settings.targets:
+                with farm.database.begin() as connection:
+                    if has_slave_for(connection, target):
+                        request_idle_tests(connection, target)
+        # Once a large farm has tested everything, finding that out takes a while.
+        stopping.wait(max(_IDLE_SECONDS, (time.monotonic() - began) / _SCAN_SHARE))
 
 
 _STATE_KEY = "retention"

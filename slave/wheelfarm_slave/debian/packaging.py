@@ -21,13 +21,15 @@ from wheelfarm_slave.roots.cache import cache_key
 from wheelfarm_slave.roots.target_roots import Roots
 
 _TABLE = "projects.json"
-_VERSION = 4
+_VERSION = 5
 _RETRY_SECONDS = 3600
 _METADATA = re.compile(
     r"\nusr/lib/python3/dist-packages/([^/\s-]+)(?:-[^/\s]*)?\.(?:dist|egg)-info(?:/METADATA|/PKG-INFO)?"
     r"[ \t]+(\S+)(?=\n)"
 )
-_FIELDS = ("Package", "Source", "Version", "Depends", "Provides", "Build-Depends", "Build-Depends-Arch")
+_BUILD_FIELDS = ("Build-Depends", "Build-Depends-Arch", "Build-Depends-Indep")
+_PYTHON_PACKAGE = re.compile(r"\bpython3-[a-z0-9][a-z0-9+.-]*")
+_FIELDS = ("Package", "Source", "Version", "Depends", "Provides", *_BUILD_FIELDS)
 _OTHER_LANGUAGES = ("librust", "libghc", "golang", "python", "libpython")
 _LIBRARY = re.compile(
     r"(?:lib(?!js-|python|c6|gcc|stdc|atomic|gomp)|zlib)(?!.*-(?:dev|bin|data|common|tools)$)"
@@ -62,6 +64,8 @@ class Packaging:
     """What it depends on besides libraries and Python, such as a program or a library's plug-ins."""
     version: str = ""
     """The project's release that Debian packages."""
+    python_build_depends: tuple[str, ...] = ()
+    """The Python packages that Debian builds it with, most of them for its tests."""
 
 
 def debian_packaging(roots: Roots, project: str) -> Packaging | None:
@@ -125,13 +129,14 @@ class Archive:
                 self._development.setdefault(self._source[name], []).append(name)
                 self._providers |= dict.fromkeys(first_choices(stanza.get("Provides", "")), name)
         wanted = {source for name, source in self._source.items() if name.startswith("python3-")}
-        self._build_depends = {
-            each["Package"]: first_choices(
-                f"{each.get('Build-Depends', '')},{each.get('Build-Depends-Arch', '')}"
+        self._build_depends: dict[str, list[str]] = {}
+        self._python_build_depends: dict[str, list[str]] = {}
+        for stanza in (each for each in sources if each.get("Package") in wanted):
+            common, compiled, pure = (stanza.get(field, "") for field in _BUILD_FIELDS)
+            self._build_depends[stanza["Package"]] = first_choices(f"{common},{compiled}")
+            self._python_build_depends[stanza["Package"]] = _PYTHON_PACKAGE.findall(
+                f"{common},{compiled},{pure}"
             )
-            for each in sources
-            if each.get("Package") in wanted
-        }
 
     def projects(self, owners: Iterable[tuple[str, str]]) -> dict[str, Packaging]:
         """`owners` has each project with metadata in the archive, and its packages as Contents has them."""
@@ -175,7 +180,8 @@ class Archive:
         tools += ["gfortran"] if any(name.startswith("libgfortran") for name in direct) else []
         companions = [name for name in self._depends[package] if not name.startswith(("python", "lib"))]
         version = upstream_version(self._versions[package])
-        return Packaging(tuple(libraries), tuple(tools), tuple(direct), tuple(companions), version)
+        for_tests = tuple(self._python_build_depends.get(source, ()))
+        return Packaging(tuple(libraries), tuple(tools), tuple(direct), tuple(companions), version, for_tests)
 
     def _with_siblings(self, package: str, prefix: str) -> list[str]:
         """The package, and those of the same source that it depends on. It may be a mere metapackage."""

@@ -104,6 +104,15 @@ class Installation:
             self.installed = self._prepare([], None)
             self.dependencies = replace(self.dependencies, absent=frozenset(), error="")
 
+    def add_requirements(self, projects: Sequence[str]) -> None:
+        """Also install these, as far as they have wheels."""
+        self.requirements += [name for name in projects if name != self.project]
+        self.dependencies = replace(
+            self.dependencies, direct=frozenset(map(project_of, self.requirements)) - {self.project}
+        )
+        self.installed = None
+        self.install_dependencies()
+
     def libraries_in_dependencies(self) -> set[str]:
         self.install_dependencies()
         return {path.name for layer in (self.installed or _NO_WHEELS).layers for path in layer.rglob("*.so*")}

@@ -84,7 +84,7 @@ class Observer:
         marker, plan = secrets.token_hex(8), self._scratch / "steps"
         lines = [f"{kind} {subject}" for kind, subject in steps] + [f"stand-in {x}" for x in stand_ins]
         plan.write_text("\n".join([*lines, *["watch"] * self._watches]), encoding="utf-8")
-        kept = _LinesWith(marker.encode(), b"\tfile=")
+        kept = LinesWith(marker.encode(), b"\tfile=")
         ended = runner.run(
             root,
             [*_PYTHON, _PROBE.destination, marker, self._site, _PLAN, str(self._seconds_left)],
@@ -95,23 +95,27 @@ class Observer:
             limits=self._limits(),
             scratch=self._scratch,
         )
-        return ended, kept.text.decode(errors="replace").split("\n"), marker
+        return ended, kept.lines, marker
 
 
-class _LinesWith:
+class LinesWith:
     """Keeps the lines that hold one of some words, so that a talkative module can't push them out."""
 
     def __init__(self, *words: bytes) -> None:
         self._words = words
         self._rest = b""
-        self.text = bytearray()
+        self._kept = bytearray()
 
     def write(self, data: bytes) -> None:
         *lines, rest = (self._rest + data).split(b"\n")
         self._rest = rest[-_MAX_LINE_BYTES:]
         for line in lines:
-            if len(self.text) < _MAX_KEPT_BYTES and any(word in line for word in self._words):
-                self.text += line[:_MAX_LINE_BYTES] + b"\n"
+            if len(self._kept) < _MAX_KEPT_BYTES and any(word in line for word in self._words):
+                self._kept += line[:_MAX_LINE_BYTES] + b"\n"
+
+    @property
+    def lines(self) -> list[str]:
+        return self._kept.decode(errors="replace").split("\n")[:-1]
 
 
 def read_probe(lines: Sequence[str], marker: str, steps: Iterable[Step]) -> tuple[Observations, Step | None]:

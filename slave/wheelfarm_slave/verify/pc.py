@@ -1,6 +1,5 @@
 """Taking on a PC's root the steps that were taken on a device's."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -45,9 +44,10 @@ def upstreams_wheel(order: BuildOrder, pc: Target) -> GivenWheel | None:
 
 
 def pc_attempt(order: BuildOrder, slot: Slot, pc: Target, workspace: Path) -> Attempt:
-    """The same order for the PC, with no log of its own."""
-    workspace.mkdir()
-    return Attempt(replace(order, target=pc), replace(slot, workspace=workspace, log=Path(os.devnull)))
+    """The same order for the PC, with a log that nobody sees."""
+    (workspace / "output").mkdir(parents=True)
+    apart = replace(slot, workspace=workspace, output=workspace / "output", log=workspace / "log")
+    return Attempt(replace(order, target=pc), apart)
 
 
 def ask_pc(

@@ -55,6 +55,7 @@ class BuildRequest:
     upgrade: bool = False
     upgrade_packages: tuple[str, ...] = ()
     strict: bool = False
+    test: bool = False
     dry_run: bool = False
     pins: bool = False
     """Find each release's hashes, as `lock` does. Both need `with_deps`, since every dependency is pinned."""

@@ -13,6 +13,7 @@ from wheelfarm_master.operations.building.plan import make_plan
 from wheelfarm_master.operations.building.planned_build import BuildKey
 from wheelfarm_master.operations.building.read import BuildRequest, ReadFiles, Reading, read_sources
 from wheelfarm_master.operations.building.submit import BackendAsker, Submitter
+from wheelfarm_master.operations.building.testing import run_tests
 from wheelfarm_master.operations.building.wait import Waiting
 from wheelfarm_master.operations.refresh import preview_project, refresh_project
 from wheelfarm_master.own_sources.linked_files import take_linked_files
@@ -61,14 +62,15 @@ def run_steps(
             results.update(zip([build.key for build in builds], jobs, strict=True))
             plan = make_plan(settings, reading, lookups, results)
 
-        return Deliverer(database, store, settings, lookups.downloads, reading, has_waited).deliver(
-            plan, results
-        )
+        if request.test and not request.dry_run:
+            plan = run_tests(database, plan, results, waiting)
+        deliverer = Deliverer(database, store, settings, lookups.downloads, reading, has_waited)
+        return deliverer.deliver(plan, results)
 
 
 def _record(farm: Farm, request: BuildRequest) -> None:
     subject = " ".join([*map(without_secrets, request.specs), *(f"-r {file}" for file in request.files)])
     flags = [f"--target {name}" for name in request.targets]
-    flags += ["--force"] * request.force + ["--with-deps"] * request.with_deps
+    flags += ["--force"] * request.force + ["--with-deps"] * request.with_deps + ["--test"] * request.test
     with farm.database.begin() as connection:
         record_action(connection, request.command, subject, " ".join(flags) or None)

@@ -1,0 +1,20 @@
+"""How a project's own tests fared against its wheel."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Counts:
+    passed: int = 0
+    failed: int = 0
+    """On the device alone. Only these count against the wheel."""
+    failed_on_pc: int = 0
+    skipped: int = 0
+    """Also those that the time limit cut off, and failures that no PC could be asked about."""
+
+
+@dataclass(frozen=True)
+class SuiteResult:
+    summary: str
+    """What was run, or why nothing was."""
+    counts: Counts | None = None

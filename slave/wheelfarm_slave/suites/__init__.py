@@ -1,0 +1,1 @@
+"""Running a project's own tests against its installed wheel."""

@@ -1,0 +1,1 @@
+from probes._raw import offset, scale  # noqa: F401
