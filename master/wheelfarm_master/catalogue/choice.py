@@ -71,22 +71,20 @@ def _is_for_linux_cpython(tag: Tag) -> bool:
 def pc_wheel(files: Iterable[ListedFile], target: Target) -> ListedFile | None:
     """Of a release's wheels with compiled code for Linux, the one most like what the target should have."""
 
+    def suits_python(tag: Tag) -> bool:
+        return Tag(tag.interpreter, tag.abi, target.platform) in target.tag_ranks
+
     def likeness(tag: Tag) -> tuple[object, ...]:
         is_usual_pc = tag.platform.endswith("_x86_64"), tag.platform.startswith("manylinux")
-        return tag.abi != "none", *is_usual_pc, tag.abi == target.abi, len(tag.interpreter), tag.interpreter
+        python = suits_python(tag), tag.abi == target.abi, len(tag.interpreter), tag.interpreter
+        return tag.abi != "none", *is_usual_pc, *python
 
-    compiled = [
-        (likeness(tag), file)
-        for file in files
-        if file.tags and file.yank is None
-        for tag in file.tags
-        if _is_for_linux_cpython(tag)
-    ]
-    return max(compiled, key=lambda each: each[0])[1] if compiled else None
-
-
-def _suits_python(file: ListedFile, target: Target) -> bool:
-    return any(Tag(tag.interpreter, tag.abi, target.platform) in target.tag_ranks for tag in file.tags or ())
+    tagged = [(tag, file) for file in files if file.yank is None for tag in file.tags or ()]
+    compiled = [(tag, file) for tag, file in tagged if _is_for_linux_cpython(tag)]
+    # A PC with the target's Python may get the pure wheel, as it does of frozendict 2.5.1 with 3.13.
+    if any(tag.platform == "any" and tag in target.tag_ranks for tag, _ in tagged):
+        compiled = [(tag, file) for tag, file in compiled if suits_python(tag)]
+    return max(compiled, key=lambda each: likeness(each[0]))[1] if compiled else None
 
 
 def withheld_extensions(release: ListedRelease, target: Target) -> ListedFile | None:
@@ -95,8 +93,7 @@ def withheld_extensions(release: ListedRelease, target: Target) -> ListedFile | 
     if not usable or any(tag.platform != "any" for tags in usable for tag in tags):
         return None
     # A wheel without an ABI only bundles a library or a program, which no build of the sdist would make.
-    # A PC with the target's Python may get the pure wheel too, as it does of frozendict 2.5.1 with 3.13.
-    wheel = pc_wheel((file for file in release.files if _suits_python(file, target)), target)
+    wheel = pc_wheel(release.files, target)
     return wheel if wheel and any(tag.abi != "none" for tag in wheel.tags or ()) else None
 
 

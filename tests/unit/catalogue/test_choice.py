@@ -151,6 +151,9 @@ def test_without_an_sdist_the_pure_wheel_has_to_do():
 def test_the_pc_wheel_is_the_one_for_the_same_python_or_else_the_newest():
     newest = "1.0-cp312-cp312-manylinux_2_17_x86_64.whl"
     others = ("cp39-cp39-manylinux1_x86_64", "cp313-cp313-musllinux_1_2_x86_64", "cp313-cp313-win_amd64")
-    files = release(PURE, PC, newest, *(f"1.0-{tags}.whl" for tags in others)).files
+    files = release(PC, newest, *(f"1.0-{tags}.whl" for tags in others)).files
     assert [pc_wheel(files, target) for target in (BOOKWORM, TRIXIE)] == [file(PC), file(newest)]
     assert pc_wheel(release(PURE).files, BOOKWORM) is None
+    assert pc_wheel(release(PURE, PC).files, TRIXIE) is None
+    stable = "1.0-cp38-abi3-manylinux_2_17_x86_64.whl"
+    assert pc_wheel(release(newest, stable).files, BOOKWORM) == file(stable)
