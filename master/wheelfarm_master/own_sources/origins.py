@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.manifests.documents import Document
 from wheelfarm_master.manifests.draft import ManifestDraft
@@ -10,12 +11,21 @@ from wheelfarm_master.manifests.manifest import Placed
 from wheelfarm_master.manifests.project_files import read_sources
 from wheelfarm_master.manifests.requirements import name_before_location, normalised
 from wheelfarm_master.manifests.tool_tables import default_index
+from wheelfarm_master.own_sources.metadata import Declaration
 
 
 def taken_from_elsewhere(
-    document: Document, targets: Sequence[Target], indexes: KnownIndexes
+    declaration: Declaration, targets: Sequence[Target], indexes: KnownIndexes
 ) -> list[Placed]:
     """Those with a source or a private index of their own, under any extra."""
+    try:
+        return _from_elsewhere(declaration.project_file, targets, indexes) if declaration.project_file else []
+    except UsageError:
+        # The backend may understand more of the file, and only --with-deps has to refuse it.
+        return []
+
+
+def _from_elsewhere(document: Document, targets: Sequence[Target], indexes: KnownIndexes) -> list[Placed]:
     extras = document.by_name("project", "optional-dependencies")
     draft = ManifestDraft(
         targets, normalised([*extras, *document.table("tool", "poetry", "extras")]), indexes=indexes

@@ -63,6 +63,9 @@ class UpstreamWheels:
     def _fetch_sdist(self, sdist: ListedFile) -> Path:
         return self._download(sdist.url, sdist.hashes, MAX_WHEEL_BYTES)
 
+    def is_kept(self, path: Path) -> bool:
+        return path.parent == self._kept
+
     def has_metadata(self, wheel: ListedFile) -> bool:
         """Whether `metadata` can answer without upstream."""
         kept = self._kept_path(wheel, ".metadata")

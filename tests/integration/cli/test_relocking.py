@@ -164,6 +164,21 @@ def test_a_fresh_home_builds_the_same_wheels_with_the_same_tools_and_tags(worksh
             assert (tmp_path / name / wheel.name).read_bytes() == wheel.read_bytes()
 
 
+def test_a_lock_without_notes_is_built_and_compared_too(workshop, fresh_home, tmp_path):
+    workshop.sdist("lib")
+    workshop.wheel("lib", summary="Upstream's, so the farm's has a build tag")
+    workshop.run("build", "lib", "--force", "--lock", "lock")
+    lock = tmp_path / "lock"
+    lock.write_text(lock.read_text().partition("    # ")[0])
+    assert workshop.run("build", "lib", "--lock", "lock", "--locked").status == 0
+    with fresh_home("fresh") as fresh:
+        fresh.plan("lib")
+        assert fresh.run("build", "lib", "--lock", "lock", "--locked", "--force", "--dry-run").status == 1
+        assert fresh.run("build", "-r", "lock", "--json").results[0]["wheels"] == [
+            "lib-1.0-1-py3-none-any.whl"
+        ]
+
+
 def test_other_bytes_are_explained_and_the_original_can_still_be_brought(
     workshop, farm, fresh_home, tmp_path
 ):

@@ -82,6 +82,8 @@ def test_releases_for_another_python_are_passed_over(workshop):
     workshop.sdist("lib", "2.0")
     for version in ("1.0", "2.0", "3.0", "4.0"):
         workshop.sdist("ancient", version, fails=Reason.UNSUPPORTED_PYTHON)
+    assert workshop.run("build", "ancient", "--json").states == ["ancient 4.0 unsupported-python"]
+    assert workshop.built == ["ancient 4.0"]
     assert with_deps(workshop, "lib", "ancient").states == ["ancient 4.0 unsupported-python", "lib 2.0 built"]
     assert "ancient 1.0" not in workshop.built
 

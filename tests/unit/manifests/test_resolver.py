@@ -45,6 +45,21 @@ def test_a_conflict_is_solved_by_an_older_release():
     assert chosen(["a", "b"], releases) == ["a 1", "b 1", "c 1"]
 
 
+def test_a_project_that_is_settled_first_moves_only_if_it_must():
+    releases = {"new 2": ["old<2"], "new 1": ["old"], "old 2": [], "old 1": []}
+
+    def solution(line, *settled_first):
+        manifest = ManifestDraft([PI])
+        manifest.add(line, "list:1")
+        found = resolve(manifest.finish(), PI, Index(releases | {"app 1": ["old", "new"]}), settled_first)
+        return sorted(f"{name} {version}" for name, version in found.releases)[1:]
+
+    assert solution("app", {"old"}) == ["new 1", "old 2"]
+    assert solution("app", {"new"}, {"old"}) == ["new 2", "old 1"]
+    del releases["new 1"]
+    assert solution("app", {"old"}) == ["new 2", "old 1"]
+
+
 def test_a_project_and_its_extra_get_one_release():
     releases = {
         "a 2": ["new; extra == 'x'"],

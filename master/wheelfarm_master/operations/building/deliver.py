@@ -97,6 +97,8 @@ class Deliverer:
             return outcome.with_problems(
                 f"{request.lock} needs these changes. Run this without --locked, and commit it."
             )
+        if request.dry_run and request.locked and not lock and not outcome.has_failed:
+            return outcome.with_problems(f"{request.lock} can't be checked until these are built.")
         if request.dry_run:
             return outcome
         outcome = self._fill_wheelhouses(outcome, delivered)
@@ -168,7 +170,9 @@ class Deliverer:
         for target in targets:
             folder = folder_of(target, request.out, targets)
             wheels = [wheel for each in delivered if each.build.target == target for wheel in each.wheels]
-            houses[target.name] = fill_wheelhouse(folder, wheels, self.files, self.downloads)
+            houses[target.name] = fill_wheelhouse(
+                folder, wheels, self.files, self.downloads, links=request.is_trial
+            )
         problems = [problem for house in houses.values() for problem in house.problems]
         return replace(outcome, wheelhouses=houses).with_problems(*problems)
 

@@ -103,10 +103,9 @@ class SourceReader:
         sources = []
         pending = list(self._named)
         for location in pending:
-            document = self._taken[location].declaration.project_file
             # A fetched project can't reach into this machine.
             may_name_folders = _is_folder(location)
-            for placed in taken_from_elsewhere(document, targets, draft.indexes) if document else ():
+            for placed in taken_from_elsewhere(self._taken[location].declaration, targets, draft.indexes):
                 name, folder = placed.entry.name, placed.entry.location
                 if not name or name in names or name in draft.own_names:
                     continue

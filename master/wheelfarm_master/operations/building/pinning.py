@@ -36,9 +36,9 @@ def follow_hashes(
         digests = reading.manifest.locked_digests(build.target, build.name)
         note = reading.given.notes.get(key)
         pinner = _Pinner(lookups, results, digests, wants[0].origin, note, is_binding=True)
-        return pinner.for_line(
-            build, wants, is_farm_lock=key.target in reading.given.debian_packages
-        ), pinner.notes
+        # The first releases wrote no notes, so any pin of their locks may be of the farm's own wheel.
+        lacks_notes = key.target in reading.given.debian_packages and not reading.given.notes
+        return pinner.for_line(build, wants, may_be_ours=bool(note) or lacks_notes), pinner.notes
     kept = reading.kept(build.target, build.name).get(build.version)
     note = reading.earlier.notes.get(key) if reading.earlier else None
     if not kept or (note and note.recipe != build.recipe_digest):
@@ -68,7 +68,7 @@ class _Pinner:
         self._is_binding = is_binding
         self.notes: list[str] = []
 
-    def for_line(self, build: PlannedBuild, wants: Sequence[Want], *, is_farm_lock: bool) -> Line:
+    def for_line(self, build: PlannedBuild, wants: Sequence[Want], *, may_be_ours: bool) -> Line:
         stored = self._stored(build)
         if stored and not stored.withdrawal:
             return self._take_stored(build, stored, "lock again")
@@ -88,8 +88,7 @@ class _Pinner:
             wants, release, None if build.forced else build.upstream_wheel, self._lookups.downloads
         )
         if check.refusal:
-            may_be_ours = (self._note or is_farm_lock) and release.sdist
-            return self._build_again(build) if may_be_ours else build.refused(check.refusal)
+            return self._build_again(build) if may_be_ours and release.sdist else build.refused(check.refusal)
         self.notes += check.notes
         result = self._results.get(build.key)
         if check.needs_wheel and result and result.wheels:

@@ -92,7 +92,8 @@ class _Planner:
         self._lookups = lookups
         self._results = results
         self.target = target
-        self.offers = TargetOffers(reading, lookups, target, results)
+        # Only a search for dependencies moves on from a release that has failed.
+        self.offers = TargetOffers(reading, lookups, target, results if reading.request.with_deps else {})
         self.notes: list[str] = []
         self.outages: dict[str, FarmError] = {}
 

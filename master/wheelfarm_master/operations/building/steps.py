@@ -3,6 +3,7 @@
 import functools
 from typing import Protocol
 
+from wheelfarm_common.model.states import State
 from wheelfarm_master.db.history import record_action
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.manifests.locations import without_secrets
@@ -60,7 +61,9 @@ def run_steps(
                 has_waited |= not all(job.state.is_final for job in jobs)
                 jobs = waiting.wait(jobs)
             results.update(zip([build.key for build in builds], jobs, strict=True))
-            plan = make_plan(settings, reading, lookups, results)
+            # Upstream's wheels were known to the plan already.
+            if any(job.state is not State.UPSTREAM for job in jobs):
+                plan = make_plan(settings, reading, lookups, results)
 
         if request.test and not request.dry_run:
             plan = run_tests(database, plan, results, waiting)

@@ -30,9 +30,12 @@ def folder_of(target: Target, out: Path, targets: Sequence[Target]) -> Path:
 
 
 def fill_wheelhouse(
-    folder: Path, wheels: Sequence[Wheel], files: BlobStore, downloads: UpstreamWheels
+    folder: Path, wheels: Sequence[Wheel], files: BlobStore, downloads: UpstreamWheels, *, links: bool = False
 ) -> Wheelhouse:
-    """Files that are already right stay, and no file appears in part."""
+    """Files that are already right stay, and no file appears in part.
+
+    With `links`, which suits a folder that ends with the command, wheels on this machine are not copied.
+    """
     folder.mkdir(exist_ok=True)
     missing = [wheel for wheel in wheels if not _has(folder, wheel)]
     for wheel in missing:
@@ -41,7 +44,10 @@ def fill_wheelhouse(
     problems = {}
     for wheel in missing:
         try:
-            _copy(wheel, folder, files, downloads)
+            if links and (path := _local_file(wheel, files, downloads)):
+                (folder / wheel.filename).symlink_to(path)
+            else:
+                _copy(wheel, folder, files, downloads)
         except FarmError as error:
             problems[wheel.filename] = str(error)
     filenames = tuple(wheel.filename for wheel in wheels if wheel.filename not in problems)
@@ -52,6 +58,13 @@ def _has(folder: Path, wheel: Wheel) -> bool:
     path = folder / wheel.filename
     hashes = wheel.hashes if isinstance(wheel, ListedFile) else {"sha256": wheel.sha256}
     return path.is_file() and matches(path, hashes)
+
+
+def _local_file(wheel: Wheel, files: BlobStore, downloads: UpstreamWheels) -> Path | None:
+    if isinstance(wheel, WheelFile):
+        return files.local_file(wheel.sha256)
+    path = downloads.files.result(wheel)
+    return path if downloads.is_kept(path) else None
 
 
 def _copy(wheel: Wheel, folder: Path, files: BlobStore, downloads: UpstreamWheels) -> None:
