@@ -5,6 +5,7 @@ import sys
 
 ALL = (
     "latency",
+    "application",
     "builds",
     "near-native",
     "scale",

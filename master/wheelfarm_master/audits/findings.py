@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from wheelfarm_common.model.inventory import Library, Linkage
 from wheelfarm_common.model.text import counted, one_line
-from wheelfarm_master.audits.osv import PYPI, Advisory, Affected, Feed, Package, package_key
+from wheelfarm_master.audits.osv import PYPI, Advisory, Affected, Feed, Package, debian_ecosystem, package_key
 from wheelfarm_master.index.contents import WheelContents
 
 
@@ -75,8 +75,7 @@ class Subjects:
     def packages(self) -> set[Package]:
         return {subject.package for subject in (*self.carriers, *self.private)}
 
-    def add(self, wheel: WheelContents, libraries: Iterable[Library], ecosystem: str | None) -> None:
-        """`ecosystem` is the target's in OSV, such as Debian:12, if it has one."""
+    def add(self, wheel: WheelContents, libraries: Iterable[Library], suite: str) -> None:
         self.wheels += 1
         carrier = Carrier(wheel.name, wheel.version, wheel.filename)
         release = Subject(package_key(PYPI, wheel.name), wheel.version, wheel.target, Action.UPGRADE_PIN)
@@ -89,9 +88,10 @@ class Subjects:
         elif wheel.may_hide_static_code:
             self._skip("static linking, since the farm has no record of the build", [carrier])
         for library in libraries:
-            self.add_library(library, wheel.target, ecosystem, carrier)
+            self.add_library(library, wheel.target, suite, carrier)
 
-    def add_library(self, library: Library, target: str, ecosystem: str | None, carrier: Carrier) -> None:
+    def add_library(self, library: Library, target: str, suite: str, carrier: Carrier) -> None:
+        ecosystem = debian_ecosystem(library.suite or suite)
         if ecosystem is None:
             self._skip(f"libraries, since {target} is not a Debian release that OSV covers", [carrier])
         elif library.source:

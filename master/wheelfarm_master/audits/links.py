@@ -32,7 +32,7 @@ def search_links(wheels: Iterable[WheelContents], name: str) -> LinkSearch:
     search, sources, libraries_seen = LinkSearch(), SourceNames(), set[Library]()
     is_in_a_root = False
     for wheel in wheels:
-        libraries = sources.libraries_of(wheel)
+        libraries = sources.fill_in(wheel.libraries)
         libraries_seen.update(libraries)
         is_in_a_root |= wheel.inventory is not None and name in wheel.inventory.debian_packages
         if matching := [library for library in libraries if goes_by(library, name)]:

@@ -1,4 +1,4 @@
-"""The last audit of the whole farm, kept for the pages and the metrics."""
+"""What the database holds for audits: the last one of the whole farm, and how a wheel was built."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -6,10 +6,12 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Connection, delete, func, insert, select
 
+from wheelfarm_common.model.builds import BuildReport
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_master.audits.findings import Action, Finding
+from wheelfarm_master.config.recipe_files import WrittenRecipe
 from wheelfarm_master.db.state import read_state, write_state
-from wheelfarm_master.db.tables import affected_releases, findings
+from wheelfarm_master.db.tables import affected_releases, attempts, findings, jobs, wheels
 
 _STATE_KEY = "audit"
 
@@ -64,3 +66,24 @@ def findings_of(
         .order_by(findings.c.id)
     )
     return [(from_json(Finding, row.finding), sorted(row.versions)) for row in connection.execute(query)]
+
+
+@dataclass(frozen=True)
+class RecordedBuild:
+    project_id: int
+    release_id: int
+    untagged_sha256: str
+    recipe: WrittenRecipe | None
+    report: BuildReport
+
+
+def recorded_build(connection: Connection, wheel_id: int) -> RecordedBuild | None:
+    """The build that first made a wheel. None for an imported one."""
+    query = select(*wheels.c["project_id", "release_id", "untagged_sha256"], jobs.c.recipe, attempts.c.report)
+    query = query.join_from(wheels, attempts).join(jobs, jobs.c.id == attempts.c.job_id)
+    row = connection.execute(query.where(wheels.c.id == wheel_id, attempts.c.report.is_not(None))).first()
+    return from_json(RecordedBuild, dict(row._mapping)) if row else None
+
+
+def report_of(connection: Connection, attempt: int) -> BuildReport:
+    return from_json(BuildReport, connection.scalar(select(attempts.c.report).filter_by(id=attempt)))

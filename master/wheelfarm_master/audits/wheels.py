@@ -82,8 +82,7 @@ class SourceNames:
     def __init__(self) -> None:
         self._known: dict[str, str | None] = {}
 
-    def libraries_of(self, wheel: WheelContents) -> list[Library]:
-        libraries = wheel.libraries
+    def fill_in(self, libraries: Sequence[Library]) -> list[Library]:
         lacking = {plain_name(each.package) for each in libraries if each.package and not each.source}
         if new := lacking - self._known.keys():
             self._known |= dict.fromkeys(new) | source_packages(new)

@@ -52,6 +52,7 @@ SECTIONS = {
         "audit": Entry("audit", "List the advisories that apply, and what to do."),
         "sbom": Entry("proofs", "Print a wheel's or an application's bill of materials."),
         "provenance": Entry("proofs", "Print a wheel's signed provenance."),
+        "reproduce": Entry("proofs", "Build a wheel again, and compare the bytes."),
         "log": Entry("log", "Print a build's log."),
         "monitor": Entry("monitor", "Watch the farm live."),
         "diagnose": Entry("diagnose", "Find the cause in any pip build log."),

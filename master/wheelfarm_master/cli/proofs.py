@@ -1,21 +1,26 @@
-"""`wheelfarm sbom` and `provenance`: what went into a wheel."""
+"""`wheelfarm sbom`, `provenance` and `reproduce`: what went into a wheel, and the proof of that."""
 
 from pathlib import Path
 
 import click
 from packaging.version import Version
 
-from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.errors import FarmError, UsageError
 from wheelfarm_common.model.specs import Spec
+from wheelfarm_common.model.text import one_line
 from wheelfarm_master.audits.wheels import Selection, farm_wheels
-from wheelfarm_master.cli.audit import lock_option
-from wheelfarm_master.cli.options import current_farm
-from wheelfarm_master.cli.output import say_json, tell
+from wheelfarm_master.cli.audit import fail_if_incomplete, installations_of
+from wheelfarm_master.cli.options import current_farm, file_options
+from wheelfarm_master.cli.output import describe, say, say_json, tell, tell_all
+from wheelfarm_master.cli.progress import Waiter
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.contents import WheelRecord, with_libraries
 from wheelfarm_master.index.provenance import bundle_of, farm_signer
-from wheelfarm_master.operations.applications import read_application
+from wheelfarm_master.operations.building.read import BuildRequest
+from wheelfarm_master.operations.reproducing import reproduce
 from wheelfarm_master.reports.sbom import application_sbom, sbom_of
+
+_SHOWN_DIFFERENCES = 50
 
 _target_option = click.option(
     "--target", metavar="TARGET", help="The wheel's target. [default: default_target, or the only one]"
@@ -53,9 +58,15 @@ def _preference(wheel: WheelRecord) -> tuple[object, ...]:
 
 @click.command("sbom")
 @click.argument("spec", required=False)
-@lock_option
+@file_options()
 @_target_option
-def sbom_command(spec: str | None, files: tuple[Path, ...], target: str | None) -> None:
+def sbom_command(
+    spec: str | None,
+    files: tuple[Path, ...],
+    extras: tuple[str, ...],
+    groups: tuple[str, ...],
+    target: str | None,
+) -> None:
     """Print the software bill of materials of a wheel or an application, as CycloneDX JSON.
 
     SPEC means the newest build of the newest release that matches it. For any other wheel, give its filename
@@ -73,12 +84,21 @@ def sbom_command(spec: str | None, files: tuple[Path, ...], target: str | None) 
             wheel = with_libraries(farm.database, farm.files, _chosen_wheel(farm, spec, target))
             say_json(sbom_of(wheel, farm.settings.targets.get(wheel.target)))
             return
-        application = read_application(farm, files, farm.settings.target(target))
-    say_json(
-        application_sbom(application.name, application.wheels, application.own_libraries, application.target)
-    )
-    for sentence in application.unchecked:
-        tell(sentence)
+        request = BuildRequest(
+            "sbom", files=files, extras=extras, groups=groups, targets=(target,) if target else ()
+        )
+        installations = installations_of(farm, request)
+    found, *others = installations.by_target
+    if others:
+        names = ", ".join(each.target.name for each in installations.by_target)
+        raise UsageError(f"A document is for one system, and the application has {names}", "Give --target.")
+    say_json(application_sbom(found.name, found.wheels, found.own_libraries, found.target))
+    tell_all("Note", installations.notes)
+    if unread := [wheel.name for wheel in found.wheels if wheel.is_unread]:
+        tell(
+            f"Note: The libraries of {one_line(', '.join(unread))} are unknown. Run `wheelfarm build` first."
+        )
+    fail_if_incomplete(installations.problems)
 
 
 @click.command("provenance")
@@ -111,3 +131,35 @@ def provenance_command(spec: str | None, public_key: bool, target: str | None) -
             "Ask whoever built it, or build its source here.",
         )
     click.echo(bundle, nl=False)
+
+
+@click.command("reproduce")
+@click.argument("spec")
+@_target_option
+def reproduce_command(spec: str, target: str | None) -> int:
+    """Build a wheel again from its recorded inputs, and compare the two.
+
+    The new build has the same source, recipe, repairs and build requirements, and is not published. The exit
+    status is 0 when it has the same bytes. Otherwise the files that differ are named. SPEC is as for `sbom`.
+
+    \b
+    Example:
+      wheelfarm reproduce cffi==1.17.1
+    """
+    with current_farm() as farm:
+        wheel = _chosen_wheel(farm, spec, target)
+        with Waiter(farm, [farm.settings.target(wheel.target)], expects_farm=False) as waiter:
+            waiter.take_turn(lambda: True)
+            found = reproduce(farm, wheel, waiter.wait)
+    if not found.result.wheels:
+        tell("\n".join(describe(found.result)))
+        raise FarmError(f"{wheel.filename} could not be built again")
+    verdict = "the same bytes" if found.is_same else "other bytes"
+    say(f"{wheel.filename} on {wheel.target}: a new build has {verdict}.")
+    for line in found.differences[:_SHOWN_DIFFERENCES]:
+        say(f"  {one_line(line)}")
+    if len(found.differences) > _SHOWN_DIFFERENCES:
+        say(f"  and {len(found.differences) - _SHOWN_DIFFERENCES:,} more")
+    for line in found.changed_inputs:
+        say(f"  Changed since: {one_line(line)}.")
+    return int(not found.is_same)

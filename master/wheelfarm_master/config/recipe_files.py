@@ -195,6 +195,8 @@ class WrittenRecipe:
 
     recipe: Recipe = dataclasses.field(default_factory=Recipe)
     forbids_period_tools: bool = False
+    learned: Recipe | None = None
+    """To repeat an earlier build: its repairs, in place of what the farm has learned since."""
 
     @property
     def keys(self) -> dict[str, Any]:

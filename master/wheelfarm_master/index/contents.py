@@ -11,7 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Engine, Row, func, select, update
+from sqlalchemy import Connection, Engine, FromClause, Row, any_, func, select, true, update
 
 from wheelfarm_common.model.builds import BuildReport, GivenWheel, Sdist
 from wheelfarm_common.model.errors import InvalidWheelError
@@ -79,6 +79,20 @@ class WheelRecord(WheelContents):
     """The Debian packages beyond the plain build root, as name=version."""
 
 
+def _latest_report() -> FromClause:
+    """That of a wheel's examination, or of a rebuild with the same bytes, which may have newer libraries."""
+    job, attempt = jobs.alias(), attempts.alias()
+    return (
+        select(attempt.c.report)
+        .join_from(job, attempt, attempt.c.job_id == job.c.id)
+        .where(job.c.release_id == wheels.c.release_id, job.c.target == wheels.c.target, job.c.newest)
+        .where(wheels.c.filename == any_(job.c.filenames), attempt.c.report["inventory"].has_key("libraries"))
+        .order_by((attempt.c.id + 0).desc())
+        .limit(1)
+        .lateral()
+    )
+
+
 def wheel_records(
     connection: Connection,
     keep_deleted: bool,
@@ -88,6 +102,8 @@ def wheel_records(
     sha256: str | None = None,
 ) -> Iterator[WheelRecord]:
     """Every wheel, withdrawn ones too, by project and then in the order of publication."""
+    latest = _latest_report()
+    report = func.coalesce(latest.c.report, attempts.c.report)
     query = select(
         projects.c.name,
         projects.c.private,
@@ -96,14 +112,11 @@ def wheel_records(
         *wheels.c["id", "target", "filename", "sha256", "size", "build_number", "armv6_copy", "published_at"],
         *wheels.c["runtime_packages", "dependencies", "attempt_id", "scanned_libraries"],
         withdrawal(keep_deleted).label("withdrawal"),
-        *(
-            attempts.c.report[key].label(key)
-            for key in ("inventory", "build_requirements", "debian_packages")
-        ),
+        *(report[key].label(key) for key in ("inventory", "build_requirements", "debian_packages")),
     ).select_from(
-        WHEELS.outerjoin(attempts, attempts.c.id == wheels.c.attempt_id).outerjoin(
-            jobs, jobs.c.id == attempts.c.job_id
-        )
+        WHEELS.outerjoin(attempts, attempts.c.id == wheels.c.attempt_id)
+        .outerjoin(jobs, jobs.c.id == attempts.c.job_id)
+        .outerjoin(latest, true())
     )
     if names:
         query = query.where(projects.c.name.in_(names))
@@ -117,6 +130,11 @@ def wheel_records(
 
 def _record(row: Row[*tuple[Any, ...]]) -> WheelRecord:
     added_packages = tuple(row.debian_packages or ())
+    inventory = from_json(Inventory, row.inventory) if row.inventory else None
+    scanned = _with_versions(_libraries(row.scanned_libraries), added_packages)
+    if inventory and row.attempt_id is None:
+        # A slave has examined this imported wheel, but did not see it built.
+        scanned, inventory = inventory.libraries, None
     return WheelRecord(
         name=row.name,
         version=row.version,
@@ -134,10 +152,10 @@ def _record(row: Row[*tuple[Any, ...]]) -> WheelRecord:
         imported=row.attempt_id is None,
         withdrawal=row.withdrawal and Withdrawal(row.withdrawal),
         sdist=from_json(Sdist, row.sdist) if row.sdist and row.attempt_id else None,
-        inventory=row.inventory and from_json(Inventory, row.inventory),
+        inventory=inventory,
         build_requirements=tuple(row.build_requirements or ()),
         added_packages=added_packages,
-        scanned=_with_versions(_libraries(row.scanned_libraries), added_packages),
+        scanned=scanned,
     )
 
 

@@ -1,17 +1,16 @@
 """Auditing the whole farm, or one application, against advisories."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from wheelfarm_common.model.text import counted
 from wheelfarm_master.audits.feeds import OSV_FEEDS, read_feed
 from wheelfarm_master.audits.findings import Carrier, Finding, Subjects, blind_spots, find_flaws
-from wheelfarm_master.audits.osv import debian_ecosystem
 from wheelfarm_master.audits.records import record_audit
 from wheelfarm_master.audits.wheels import Selection, SourceNames, all_wheels, without_superseded
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.operations.applications import Application
+from wheelfarm_master.operations.applications import Installations
+from wheelfarm_master.storage.blobs import BlobStore
 
 
 @dataclass(frozen=True)
@@ -37,14 +36,14 @@ def audit_farm(
     superseded: list[str] = []
     for wheel in without_superseded((each for each in wheels if each.withdrawal is None), superseded.append):
         target = settings.targets.get(wheel.target)
-        subjects.add(wheel, sources.libraries_of(wheel), debian_ecosystem(target.suite) if target else None)
+        subjects.add(wheel, sources.fill_in(wheel.libraries), target.suite if target else "")
     notes = []
     if superseded:
         notes.append(
             f"Not checked: {counted(len(superseded), 'wheel')} that a rebuild has replaced, such as"
             f" {superseded[0]}. Only a lock file can still choose those: audit it with -r."
         )
-    audit = _audit(subjects, options.feeds or settings.advisories, options.ignored, farm.files.spool, notes)
+    audit = _audit(subjects, options.feeds or settings.advisories, options.ignored, farm.files, notes)
     # A narrower audit must not take the place of a whole one on the pages.
     if not (targets or options.ignored or (options.feeds and settings.advisories)):
         with farm.database.begin() as connection:
@@ -52,24 +51,21 @@ def audit_farm(
     return audit
 
 
-def audit_applications(farm: Farm, options: AuditOptions, applications: Iterable[Application]) -> Audit:
-    """An application is given once for each of its targets."""
-    subjects, sources, notes = Subjects(), SourceNames(), list[str]()
-    for application in applications:
-        target = application.target
-        ecosystem = debian_ecosystem(target.suite)
-        for wheel in application.wheels:
-            subjects.add(wheel, sources.libraries_of(wheel), ecosystem)
-        for library in application.own_libraries:
-            subjects.add_library(library, target.name, ecosystem, Carrier(application.name, "", ""))
-        notes += application.unchecked
+def audit_application(farm: Farm, options: AuditOptions, installations: Installations) -> Audit:
+    subjects, sources = Subjects(), SourceNames()
+    for each in installations.by_target:
+        for wheel in each.wheels:
+            subjects.add(wheel, sources.fill_in(wheel.libraries), each.target.suite)
+        for library in each.own_libraries:
+            subjects.add_library(library, each.target.name, each.target.suite, Carrier(each.name, "", ""))
     feeds = options.feeds or farm.settings.advisories
-    return _audit(subjects, feeds, options.ignored, farm.files.spool, list(dict.fromkeys(notes)))
+    return _audit(subjects, feeds, options.ignored, farm.files, installations.notes)
 
 
 def _audit(
-    subjects: Subjects, feeds: Sequence[str], ignored: Collection[str], scratch: Path, notes: list[str]
+    subjects: Subjects, feeds: Sequence[str], ignored: Collection[str], files: BlobStore, notes: Sequence[str]
 ) -> Audit:
-    feed = read_feed(feeds or OSV_FEEDS, subjects.packages, scratch)
+    with files.scratch("advisories") as scratch:
+        feed = read_feed(feeds or OSV_FEEDS, subjects.packages, scratch)
     unchecked = [*blind_spots(subjects, feed), *notes]
     return Audit(find_flaws(subjects, feed, ignored), unchecked, subjects.wheels)

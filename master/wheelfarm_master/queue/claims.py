@@ -193,6 +193,8 @@ def _learned(row: Row[Any]) -> Recipe:
     """A job that waited for a build requirement goes on with the repairs that it had found."""
     if row.found_so_far is not None:
         return from_json(Recipe, row.found_so_far)
+    if row.recipe and row.recipe.get("learned") is not None:
+        return from_json(Recipe, row.recipe["learned"])
     taught_by, recipe = row.lesson or ("", {})
     return recipe_for(row.release, {taught_by: from_json(Recipe, recipe)})
 

@@ -129,7 +129,7 @@ def _library(library: Library, target: Target | None) -> Component:
         upstream = f"{library.source}@{library.source_version}"
     elif library.source != library.package:
         upstream = library.source
-    component["purl"] = _debian_purl(library.package, library.version, target, upstream)
+    component["purl"] = _debian_purl(library.package, library.version, target, upstream, library.suite)
     if library.source and (version := library.source_version or library.version):
         component["properties"] += _trivy_source(library.source, version)
     return component
@@ -142,14 +142,19 @@ def _trivy_source(source: str, version: str) -> list[dict[str, str]]:
 
 
 def _debian_purl(
-    package: str, version: str | None, target: Target | None, upstream: str | None = None
+    package: str,
+    version: str | None,
+    target: Target | None,
+    upstream: str | None = None,
+    suite: str | None = None,
 ) -> str:
     qualifiers = {"upstream": upstream}
     if target:
-        release = debian_release(target.suite)
+        suite = suite or target.suite
+        release = debian_release(suite)
         qualifiers |= {
             "arch": target.machine.debian,
-            "distro": f"debian-{release}" if release else target.suite,
+            "distro": f"debian-{release}" if release else suite,
         }
     return _purl("deb", package, version, qualifiers)
 

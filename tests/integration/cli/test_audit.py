@@ -14,7 +14,7 @@ from tests.support.commands import wait_for, wheelfarm, wheelfarm_json
 from tests.support.records import HOSTILE, Records
 from tests.support.site import publish, serving
 from tests.support.threads import in_background
-from tests.support.wheels import make_elf
+from tests.support.wheels import make_elf, make_wheel
 from wheelfarm_common.model.builds import BuildReport, GivenWheel, WheelFile
 from wheelfarm_common.model.inventory import Inventory, Library, Linkage, likely_package
 from wheelfarm_common.model.records import to_json
@@ -27,13 +27,13 @@ SSL = {"package": "libssl3", "version": "3.0.17-1~deb12u2", "source": "openssl"}
 SDIST = {"filename": "fast-1.0.tar.gz", "url": "https://index.example/fast-1.0.tar.gz", "hashes": {}}
 
 
-def built(records, name, *libraries, build_number=0, **facts):
+def built(records, name, *libraries, build_number=0, is_new=True, **facts):
     """Returns the wheel's sha256."""
     inventory = Inventory(f"{name}-1.0.tar.gz", "a" * 64, libraries=libraries, **facts)
     wheel = WheelFile(f"{name}-1.0-{NATIVE}.whl", "b" * 64, 1)
     report = BuildReport(State.BUILT, (wheel,), build_requirements=("maturin==1.9",), inventory=inventory)
-    records.job_id, attempt = records.build(name, report=report)
-    return records.wheel(name, tag=NATIVE, attempt_id=attempt, build_number=build_number)[0]
+    records.job_id, attempt = records.build(name, report=report, filenames=[] if is_new else [wheel.filename])
+    return is_new and records.wheel(name, tag=NATIVE, attempt_id=attempt, build_number=build_number)[0]
 
 
 @pytest.fixture
@@ -116,6 +116,30 @@ def test_an_audit_of_the_farm_says_what_to_do_for_each_wheel(environment, record
         ("old", "apt-upgrade"),
     }
     assert "Not checked in repaired 1.0: a copy of openssl whose version is not known" in audit.stderr
+
+    # A rebuild with the same bytes is no new wheel, but it shows that the mended library fits.
+    built(
+        records,
+        "linked",
+        Library("libcrypto.so.3", Linkage.DYNAMIC, "libssl3", "3.1", "openssl"),
+        is_new=False,
+    )
+    assert ("linked", "apt-upgrade") not in actions(
+        wheelfarm_json(environment, "audit", "--advisories", feed, status=1)
+    )
+
+
+def test_an_audit_of_requirements_follows_their_dependencies_and_fails_for_what_it_cannot_choose(
+    upstream, environment, feed, tmp_path
+):
+    upstream.add(make_wheel(tmp_path, "app", dependencies=["unseen"]))
+    upstream.add(make_wheel(tmp_path, "unseen", "2.0"))
+    (tmp_path / "requirements.txt").write_text("app\nmisspelt\n")
+    audit = wheelfarm(
+        environment, "audit", "-r", tmp_path / "requirements.txt", "--advisories", feed, status=2
+    )
+    assert "TEST-UNSEEN" in audit.stdout
+    assert "No release of misspelt could be chosen" in audit.stderr
 
 
 def test_the_masters_audit_shows_on_the_pages_and_in_the_metrics(farm, records, feed):
@@ -207,7 +231,10 @@ def test_the_sbom_of_an_imported_wheel_says_that_it_is_incomplete(environment, r
 def test_an_applications_sbom_has_what_scanners_need_to_match_its_debian_packages(
     environment, records, tmp_path
 ):
-    (tmp_path / "app.lock").write_text("fast==1.0\nother==1.0\nnacl==1.0\n")
+    hashes = {"fast": "a" * 64, "other": "a" * 64, "nacl": "d" * 64}  # Two sources, and upstream's wheel.
+    lines = [f"{name}==1.0 --hash=sha256:{sha256}" for name, sha256 in hashes.items()]
+    lines.append("# Debian packages for bookworm-x86_64: dpkg libsodium23")
+    (tmp_path / "app.lock").write_text("\n".join(lines))
     document = valid(wheelfarm(environment, "sbom", "-r", tmp_path / "app.lock").stdout)
     parts = {each["name"]: each for each in document["components"]}
     assert set(parts) == {
@@ -218,6 +245,7 @@ def test_an_applications_sbom_has_what_scanners_need_to_match_its_debian_package
         "openssl-src",
         "zlib1g",
         "libsodium23",
+        "dpkg",
         "debian",
     }
     assert (parts["debian"]["type"], parts["debian"]["version"]) == ("operating-system", "12")

@@ -60,11 +60,11 @@ def test_a_version_is_affected_by_osvs_rule(history, listed, affected, clean):
     assert [version for version in affected + clean if entry.includes(version)] == affected
 
 
-def audit(advisories, *libraries, ignored=(), private=False, ecosystem="Debian:12"):
+def audit(advisories, *libraries, ignored=(), private=False, suite="bookworm"):
     inventory = Inventory("sample-1.0.tar.gz", "a" * 64, libraries=libraries)
     wheel = WheelContents("sample", "1.0", "pi", "sample.whl", "", (), private, None, inventory, None)
     subjects, feed = Subjects(), Feed()
-    subjects.add(wheel, libraries, ecosystem)
+    subjects.add(wheel, libraries, suite)
     for each in advisories:
         feed.add(msgspec.convert(each, Advisory), subjects.packages)
     return find_flaws(subjects, feed, ignored), " ".join(blind_spots(subjects, feed))
@@ -112,6 +112,8 @@ def test_debians_advisories_for_other_releases_or_of_no_importance_do_not_apply(
         advisory("DEBIAN-4", "openssl", ("introduced", "0"), ecosystem="Debian:12", urgency="unimportant"),
     ]
     assert audit(others, Library("libssl.so.3", Linkage.DYNAMIC, *OLD_SSL))[0] == []
+    [finding], _ = audit(others, Library("libssl.so.3", Linkage.BUNDLED, *OLD_SSL, suite="trixie"))
+    assert [flaw.id for flaw in finding.advisories] == ["DSA-2"]
 
 
 @pytest.mark.parametrize(
@@ -127,10 +129,10 @@ def test_debians_advisories_for_other_releases_or_of_no_importance_do_not_apply(
         (
             [SSL_FIX],
             Library("", Linkage.OPENED, *OLD_SSL),
-            {"ecosystem": "Debian:13"},
+            {"suite": "trixie"},
             "Debian:13, for which",
         ),
-        ([SSL_FIX], Library("", Linkage.OPENED, *OLD_SSL), {"ecosystem": None}, "not a Debian release"),
+        ([SSL_FIX], Library("", Linkage.OPENED, *OLD_SSL), {"suite": "noble"}, "not a Debian release"),
         ([fixed_in("A", "sample", "2")], Library("libx.so", Linkage.OPENED), {"private": True}, "is private"),
     ],
 )
