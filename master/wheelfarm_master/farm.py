@@ -1,15 +1,13 @@
 """A farm as every operation sees it: its settings, its database and its files."""
 
 import contextlib
-import os
-import pwd
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from sqlalchemy import Engine
 
 from wheelfarm_common.model.errors import FarmError, UsageError
+from wheelfarm_common.system.host import refuse_root_in_a_users_home
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.connections import open_database
 from wheelfarm_master.storage.blobs import FOLDER, BlobStore
@@ -38,7 +36,7 @@ def open_farm(settings: Settings) -> Iterator[Farm]:
 
 def open_home(settings: Settings) -> contextlib.AbstractContextManager[Engine]:
     """The database alone, whichever store it has on record."""
-    _refuse_root_in_a_users_home(settings.home)
+    refuse_root_in_a_users_home(settings.home)
     try:
         (settings.home / "spool").mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -60,23 +58,3 @@ def _refuse_fresh_start(settings: Settings) -> None:
                 "Restore that folder from a backup, or set WHEELFARM_DATABASE_URL if this farm uses a "
                 f"server. To start afresh, {afresh}.",
             )
-
-
-def _refuse_root_in_a_users_home(home: Path) -> None:
-    """Whatever root made there, the home's owner could neither change nor delete."""
-    if os.geteuid() != 0:
-        return
-    # The farm's own folders say who runs it, since the home may be a volume that a container was given.
-    nearest = next(path for path in (home / "postgres", home / "spool", home, *home.parents) if path.exists())
-    owner = nearest.stat().st_uid
-    is_made = nearest.is_relative_to(home)
-    if owner == 0 or not (is_made or os.environ.get("SUDO_UID") == str(owner)):
-        return
-    try:
-        name = pwd.getpwuid(owner).pw_name
-    except KeyError:
-        name = f"'#{owner}'"
-    raise UsageError(
-        f"{nearest} belongs to the user {name}, who could not use the files that root would make there",
-        f"Run the command as that user, with `sudo -u {name}`, or set WHEELFARM_HOME to a folder of root's.",
-    )

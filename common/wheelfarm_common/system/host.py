@@ -1,10 +1,12 @@
 """This machine: its default folders, its cores, memory and disk, and how many builds they allow."""
 
 import os
+import pwd
 import shutil
 from pathlib import Path
 
 from wheelfarm_common.model.builds import MAX_SLOTS
+from wheelfarm_common.model.errors import UsageError
 
 
 def _xdg(variable: str, fallback: str) -> Path:
@@ -23,6 +25,26 @@ def default_cache() -> Path:
 def user_path(typed: str | Path) -> Path:
     """A path with its ~ expanded. As in a shell, an unknown ~user stays as it is."""
     return Path(os.path.expanduser(typed))  # noqa: PTH111
+
+
+def refuse_root_in_a_users_home(home: Path) -> None:
+    """Whatever root made there, the home's owner could neither change nor delete."""
+    if os.geteuid() != 0:
+        return
+    # The farm's own folders say who runs it, since the home may be a volume that a container was given.
+    nearest = next(path for path in (home / "postgres", home / "spool", home, *home.parents) if path.exists())
+    owner = nearest.stat().st_uid
+    is_made = nearest.is_relative_to(home)
+    if owner == 0 or not (is_made or os.environ.get("SUDO_UID") == str(owner)):
+        return
+    try:
+        name = pwd.getpwuid(owner).pw_name
+    except KeyError:
+        name = f"'#{owner}'"
+    raise UsageError(
+        f"{nearest} belongs to the user {name}, who could not use the files that root would make there",
+        f"Run the command as that user, with `sudo -u {name}`, or set WHEELFARM_HOME to a folder of root's.",
+    )
 
 
 _SLOT_MEMORY_MB = 1536

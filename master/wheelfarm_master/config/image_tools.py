@@ -78,7 +78,8 @@ def _run(program: str, *arguments: str, folder: Path | None = None) -> bytes:
     result = subprocess.run([program, *arguments], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
     if result.returncode:
         last_line = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        complaint = one_line(without_credentials(last_line.rpartition("msg=")[2].strip('" ')), 400)
+        message = last_line.rpartition("msg=")[2].strip('" ').replace('\\"', '"')
+        complaint = one_line(without_credentials(message), 400)
         raise UnfitImageError(
             f"can't be read. {program} says: {complaint}",
             "Check its name and the network. For a private registry, run skopeo login first.",

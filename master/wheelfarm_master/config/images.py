@@ -21,7 +21,7 @@ from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.model.targets import SUITES, Archive, Image, Tarball
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.system.durable_files import write_private
-from wheelfarm_common.system.host import user_path
+from wheelfarm_common.system.host import refuse_root_in_a_users_home, user_path
 from wheelfarm_master.config import image_tools
 from wheelfarm_master.config.apt_sources import read_apt_sources
 from wheelfarm_master.config.image_files import move_harmless_files, pack
@@ -71,6 +71,7 @@ def pinned_image(request: Request, home: Path, target: str, where: str) -> Pinne
     try:
         if pinned := _usable_pin(folder, request, stamp):
             return pinned
+        refuse_root_in_a_users_home(home)
         with _only_fetcher(folder.parent):
             if pinned := _usable_pin(folder, request, stamp):
                 return pinned

@@ -246,11 +246,10 @@ class Roots:
         runtime, image = self._runtime, self.target.image
         if image is None:
             return self._stack(runtime, BUILD_PACKAGES)
+        wanted = [*RUNTIME_PACKAGES, *BUILD_PACKAGES]
         # Its Python may be a package, and yet not the release's python3.
-        headers = (
-            [f"python{self.target.python_minor}-dev"] if image.interpreter.startswith("/usr/bin/") else []
-        )
-        wanted = (*RUNTIME_PACKAGES, *BUILD_PACKAGES, *headers)
+        if image.interpreter.startswith("/usr/bin/"):
+            wanted.append(f"python{self.target.python_minor}-dev")
         return self._stack(runtime, [name for name in wanted if name not in runtime.packages])
 
     def _with_packages(self, plain: Root, packages: Iterable[str]) -> Root:
@@ -268,7 +267,7 @@ class Roots:
 
     def _stack(self, below: Root, packages: Sequence[str]) -> Root:
         # The versions below are part of the key: a root that is made again may differ from the evicted one.
-        # The linker's cache of a layer on an image also lists what no package has brought.
+        # So is an image, since the layer's linker cache also lists libraries that no package has brought.
         image = [below.target.image.tarball.sha256] if below.target.image else []
         key = cache_key(archive_key(self.target), packages, dict(below.packages), *image)
         if key not in self._stacked:

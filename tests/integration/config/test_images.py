@@ -1,6 +1,7 @@
 """What the master makes of a target's image. These images hold only the files that it reads."""
 
 import base64
+import os
 import shutil
 import struct
 import subprocess
@@ -156,6 +157,16 @@ def test_nothing_in_an_image_leads_to_this_machines_files(load, tmp_path):
     assert (found["bin"].linkname, found["usr/bin/touch"].isreg()) == ("usr/bin", True)
     assert found.keys().isdisjoint({"etc/apt/sources.list.d/pipe.list", "srv/removed", "srv/.wh.removed"})
     assert {member.mode for member in found.values() if not member.issym()} == {0o755}
+
+
+def test_root_leaves_no_image_in_another_users_home(load, tmp_path, monkeypatch):
+    write_image(tmp_path / "image", {"armv7l": [slim()]})
+    (tmp_path / "home").mkdir()
+    os.chown(tmp_path / "home", os.getuid() or 1000, -1)
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    with pytest.raises(UsageError, match="belongs to the user"):
+        load()
+    assert not (tmp_path / "home/images").exists()
 
 
 @pytest.mark.parametrize(
