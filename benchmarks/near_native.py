@@ -23,12 +23,12 @@ from benchmarks.builds import difference
 from benchmarks.figures import show
 from benchmarks.repairs import Run
 from tests.support.slots import NATIVE, make_slot
+from wheelfarm_common.model.build_options import BuildOptions
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.protocol.tasks import BuildTask
 from wheelfarm_master.config.loading import load_settings
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.pipeline import prefetch, run_task
-from wheelfarm_slave.roots.native_tools import SWITCH
 
 DBUS = Recipe(debian_packages=("libdbus-1-dev", "libglib2.0-dev"))
 RUST = Recipe(debian_packages=("cargo-web", "rustc-web"), environment={"CARGO_NET_OFFLINE": "true"})
@@ -78,7 +78,7 @@ def timed_build(run, order):
         wall, processor = time.monotonic() - wall, processor_seconds() - processor
         shutil.rmtree(slot.workspace, ignore_errors=True)
         if run.logs:
-            suffix = "-emulated" if SWITCH in order.recipe.environment else ""
+            suffix = "-emulated" if order.recipe.options.native_tools is False else ""
             shutil.copy(
                 slot.log, run.logs / f"{order.project}-{order.version}-{order.target.name}{suffix}.log"
             )
@@ -92,7 +92,7 @@ def timed_build(run, order):
             map(is_preparation, slot.farm.stages)
         )
         slot.farm.stages.clear()
-        if report.wheels and (is_warm or SWITCH in order.recipe.environment):
+        if report.wheels and (is_warm or order.recipe.options.native_tools is False):
             return Timing(wall, processor, slot.output / report.wheels[0].filename, slot.log)
         order = replace(order, learned=report.learned)
     raise SystemExit(f"{order.project} needs more than one try for {order.target.name} each time")
@@ -111,7 +111,9 @@ def measure(run, kind, order, baseline, should_compare):
     timing = timed_build(run, order)
     verdict = ""
     if should_compare:
-        emulated = timed_build(run, replace(order, recipe=order.recipe | Recipe(environment={SWITCH: "0"})))
+        emulated = timed_build(
+            run, replace(order, recipe=order.recipe | Recipe(options=BuildOptions(native_tools=False)))
+        )
         verdict = f"{difference(timing.wheel, emulated.wheel)} (emulated: {emulated.processor:.0f} s)"
     ratios = timing.wall / baseline.wall, timing.processor / baseline.processor
     print(

@@ -33,10 +33,10 @@ def main():
     with Cache(shared_cache()) as cache, closing(Downloads(upstream)) as downloads:
         for target in (NATIVE, BUILT_IN_TARGETS["bookworm-armv7l"]):
             roots = Roots(target, cache, say)
-            with_native_tools(roots, roots.build(), {})
+            with_native_tools(roots, roots.build())
             Environments(roots, upstream, downloads, LocalFarm()).pip()
         for packages in (AUTOCONF, RUST):
-            with_native_tools(roots, roots.build(packages), {})
+            with_native_tools(roots, roots.build(packages))
         device_root(Roots(NATIVE, cache, say), (), None)
         Roots(NATIVE, cache, say).apt.contents()
     two_versions()

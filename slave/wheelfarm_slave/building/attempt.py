@@ -6,13 +6,14 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from wheelfarm_common import __version__
 from wheelfarm_common.model.build_options import BuildOptions
 from wheelfarm_common.model.builds import BuildOrder, GivenWheel
 from wheelfarm_common.model.recipes import Recipe
+from wheelfarm_common.model.records import to_json
 from wheelfarm_common.model.text import one_line
 from wheelfarm_slave.building.build_log import BuildLog
 from wheelfarm_slave.building.downloads import Downloads
@@ -28,7 +29,7 @@ from wheelfarm_slave.building.resolution import BuildRequirements
 from wheelfarm_slave.building.slot import Slot
 from wheelfarm_slave.building.source import Source, fetch_sdist, inspect_sdist
 from wheelfarm_slave.building.step_counts import CARGO_VARIABLES, StepCounter
-from wheelfarm_slave.roots.cache import Cache
+from wheelfarm_slave.roots.cache import Cache, cache_key
 from wheelfarm_slave.roots.native_tools import Toolbox
 from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox import runner
@@ -236,6 +237,7 @@ class Attempt:
                 recipe,
                 job_count(self.slot, recipe.options),
                 self._metadata_only,
+                self._lasting_cache,
             )
             self._describe(run, prepared.toolbox, prepared.inputs.pins, prepared.inputs.added)
             start = self.log.position
@@ -259,6 +261,19 @@ class Attempt:
         raise InvalidBuildSystemError(
             "The build backend asks for new requirements each time", "Only a new release can mend that."
         )
+
+    @cached_property
+    def _lasting_cache(self) -> Path | None:
+        """An own source is the operator's code, and may leave objects for its next build. No sdist may."""
+        order, cache = self.order, self.roots.cache
+        if order.sdist.snapshot is None or self._metadata_only:
+            return None
+        # ccache would notice a new gcc, but not a new assembler or cc1 behind it.
+        compilers = dict(self.roots.build().packages)
+        key = cache_key(order.project, to_json(order.target), compilers)
+        folder = cache.entry("compiler-caches", key, lambda _: None)
+        self._resources.callback(cache.measure_again, folder)
+        return folder
 
     def _describe(self, run: PipRun, toolbox: Toolbox, pins: Sequence[str], added: Sequence[str]) -> None:
         self.log.note(f"build requirements: {' '.join(pins) or 'none'}")

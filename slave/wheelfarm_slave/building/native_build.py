@@ -54,7 +54,7 @@ class NativeBuild:
     def without_wheels(self, root: Root, options: BuildOptions) -> Toolbox:
         if options.native_tools is False:
             return Toolbox(root)
-        return with_native_tools(self._roots, root, {}, self._emulated)
+        return with_native_tools(self._roots, root, self._emulated)
 
     def variables(self, toolbox: Toolbox) -> dict[str, str]:
         # A try without native tools must not be handed what they compiled.

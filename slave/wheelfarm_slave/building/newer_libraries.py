@@ -13,7 +13,7 @@ from wheelfarm_slave.building.errors import NewerLibraryError
 from wheelfarm_slave.building.wrappers import SCRIPTS, write_wrappers
 from wheelfarm_slave.debian.later_releases import LaterRelease, SourcePackage, later_suites
 from wheelfarm_slave.debian.names import library_name
-from wheelfarm_slave.debian.relations import installed_sources
+from wheelfarm_slave.debian.relations import development_packages_in_use, installed_sources
 from wheelfarm_slave.roots.apt import ArchiveError, archive_key
 from wheelfarm_slave.roots.cache import cache_key
 from wheelfarm_slave.roots.native_tools import with_native_tools
@@ -78,8 +78,9 @@ class NewerLibraries:
             raise NewerLibraryError(package, suite, "the device's Python has its own copy loaded")
         needed, available = release.build_dependencies(source), roots.apt.names()
         libraries = [x for x in needed if x.endswith("-dev") and not x.startswith(_NOT_LIBRARIES)]
-        present = tuple(x for x in libraries if x in available)
-        absent = [library_name(x).replace("_", "") for x in libraries if x not in available]
+        candidates = [name for name in libraries if name in available]
+        present = tuple(development_packages_in_use(candidates, package, self._show, release.show))
+        absent = [library_name(x).replace("_", "") for x in libraries if x not in present]
         tools = [x for x in needed if x in _TOOLS]
         if "cmake" not in tools and "meson" not in tools:
             tools += _AUTOTOOLS
@@ -97,6 +98,9 @@ class NewerLibraries:
             raise NewerLibraryError(package, suite, str(failure)) from None
         return NewerLibrary(package, source, present, entry / "layer", entry / "copyright")
 
+    def _show(self, packages: list[str]) -> str:
+        return self._roots.apt.query("show", "--no-all-versions", *packages)
+
     def _build(
         self,
         release: LaterRelease,
@@ -107,7 +111,7 @@ class NewerLibraries:
     ) -> None:
         roots, triplet = self._roots, self._roots.target.machine.triplet
         roots.progress(f"building {source.name} {source.version} of {source.suite} for {roots.target.name}")
-        toolbox = with_native_tools(roots, roots.build(packages), {})
+        toolbox = with_native_tools(roots, roots.build(packages))
         with tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
             downloads, build = Path(scratch, "downloads"), Path(scratch, "build")
             downloads.mkdir()

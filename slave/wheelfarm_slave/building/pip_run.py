@@ -27,6 +27,7 @@ from wheelfarm_slave.sandbox.root import ENVIRONMENT, Root
 SOURCE_FOLDER = "/build/source"
 MEMORY_MB_PER_JOB = 700
 _SHIMS = Mount(Path(__file__).with_name("shims"), "/opt/shims")
+_COMPILER_CACHE = "/compiled/ccache"
 _PLAN = "/build/farm/plan.json"
 _WRAPPERS = "/build/farm/bin"
 _WANTED = "wanted.json"
@@ -76,10 +77,10 @@ def build_variables(target: Target, source: Source, recipe: Recipe, jobs: int) -
         "PYTHONUNBUFFERED": "1",
         "PYTHONHASHSEED": "0",
         "SOURCE_DATE_EPOCH": str(source.modified),
-        "CCACHE_DIR": "/compiled",
+        "CCACHE_DIR": _COMPILER_CACHE,
+        "CCACHE_MAXSIZE": "1G",
         # Direct mode would not notice a header that a repair has added since the last try.
         "CCACHE_NODIRECT": "1",
-        "CCACHE_NOSTATS": "1",
         "MAKEFLAGS": f"-j{jobs}",
         **dict.fromkeys(_JOB_VARIABLES, str(jobs)),
         **tool_variables(options),
@@ -97,6 +98,8 @@ class PipRun:
     jobs: int
     metadata_only: bool
     """Whether pip stops once it has the metadata, and writes that as a report."""
+    lasting_cache: Path | None = None
+    """A compiler cache that outlives the job."""
 
     def prepare(
         self, root: Root, compiled: Path, requirements: Sequence[str], versions: Mapping[str, str]
@@ -130,6 +133,7 @@ class PipRun:
             Mount(self.folder / "build", "/build", writable=True),
             Mount(self.folder / "wheels", "/wheels", writable=True),
             Mount(compiled, "/compiled", writable=True),
+            *([Mount(self.lasting_cache, _COMPILER_CACHE, writable=True)] if self.lasting_cache else []),
             *([report_mount(self.folder.parent)] if self.metadata_only else []),
             *(fake_pi.mounts(self.folder.parent / "fake-pi") if self.recipe.options.as_pi else []),
         ]

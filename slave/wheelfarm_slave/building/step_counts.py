@@ -12,6 +12,7 @@ CARGO_VARIABLES = {"CARGO_TERM_PROGRESS_WHEN": "always", "CARGO_TERM_PROGRESS_WI
 _CARGO_BAR = re.compile(rb"^ *(?:\x1b\[K)? *Building \[[=> ]*\] +(\d{1,7})/(\d{1,7})[^\r\n]*[\r\n]", re.M)
 _COUNT = re.compile(rb"^ *\[ *(\d{1,7})(?:/(\d{1,7})|%)\] ", re.MULTILINE)
 _ERASE_LINE = b"\x1b[K"
+_UNCOUNTED = "building: past the counted steps"
 _SECONDS_BETWEEN_STAGES = 2.0
 
 
@@ -23,7 +24,7 @@ def stage_of(lines: bytes) -> str | None:
     done, total = counts[-1]
     # A count may be that of a bundled library alone, which hours of other work can follow.
     if int(done) >= int(total or 100):
-        return "building: past the counted steps"
+        return _UNCOUNTED
     return f"building: step {int(done)} of {int(total)}" if total else f"building: {int(done)}%"
 
 
@@ -44,7 +45,9 @@ class StepCounter:
         if len(self._unfinished) >= MAX_LINE_BYTES:
             self.flush()
         self._unreported = stage_of(lines) or self._unreported
-        if self._unreported and time.monotonic() >= self._next_report:
+        # A count that is out of date would stay until the next output, which may be minutes away.
+        is_due = self._unreported == _UNCOUNTED or time.monotonic() >= self._next_report
+        if self._unreported and is_due:
             self._report(self._unreported)
             self._unreported, self._next_report = None, time.monotonic() + _SECONDS_BETWEEN_STAGES
 

@@ -31,6 +31,8 @@ class FileIndex:
 
     def __init__(self, roots: Roots) -> None:
         self._roots = roots
+        self.borrowed_from: str | None = None
+        """The Debian release whose lists have stood in for the target's own, once any has been used."""
 
     def named(self, pattern: str) -> list[DebianFile]:
         """The files whose own name, in lower case, matches a glob pattern."""
@@ -47,7 +49,10 @@ class FileIndex:
 
     def has_package(self, package: str) -> bool:
         """Whether there is a package of that name for development, or with a library or program."""
-        return bool(self._select("package = ? LIMIT 1", package))
+        if self._select("package = ? LIMIT 1", package):
+            return True
+        # Another release's lists lack the packages that are new, or that have been renamed.
+        return package.endswith("-dev") and self.borrowed_from is not None and self._roots.apt.has(package)
 
     def files_of(self, package: str) -> list[str]:
         """The package's headers, libraries and programs."""
@@ -97,7 +102,7 @@ class FileIndex:
             replace(target, name=f"{suite}-{target.architecture}", suite=suite), roots.cache, roots.progress
         )
         roots.progress(f"using the file lists of {suite} instead. {cause}")
-        contents = other.contents()
+        contents, self.borrowed_from = other.contents(), suite
         if roots.cache.recall(unusable, _RETRY_SECONDS) is None:
             roots.cache.remember(unusable, cause)
         return other, contents

@@ -63,12 +63,15 @@ class LaterRelease:
         """The newest source from which this release builds the package."""
         if not DEBIAN_PACKAGE.fullmatch(package):
             return None
-        shown = self._apt("apt-cache", "show", "--no-all-versions", package).stdout
+        shown = self.show([package])
         for stanza in parse_stanzas(shown.splitlines(keepends=True), ("Package", "Source", "Version")):
             # A package that was only compiled again has a version of its own.
             version = stanza.get("Source", "").partition(" ")[2].strip("()") or stanza["Version"]
             return SourcePackage(self.suite, source_of(stanza), version)
         return None
+
+    def show(self, packages: list[str]) -> str:
+        return self._apt("apt-cache", "show", "--no-all-versions", *packages).stdout
 
     def build_dependencies(self, source: SourcePackage) -> list[str]:
         shown = self._apt("apt-cache", "showsrc", "--only-source", source.name).stdout
@@ -96,7 +99,9 @@ class LaterRelease:
 
     def _fetch(self, folder: Path, *arguments: str) -> None:
         if (result := self._apt("apt-get", *arguments, folder=folder)).returncode:
-            raise self._unreachable(complaint(result, folder))
+            cause = complaint(result, folder)
+            # apt names each file that it could not fetch, and one says enough.
+            raise self._unreachable(cause.removeprefix("E: ").partition(" E: ")[0])
 
     def _apt(
         self, program: str, *arguments: str, folder: Path = Path("/")

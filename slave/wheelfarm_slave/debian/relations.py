@@ -2,13 +2,16 @@
 
 import gzip
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from wheelfarm_slave.roots.unpacking import STATUS
 from wheelfarm_slave.sandbox.root import Root
 
 _NAME = re.compile(r"\s*([a-z0-9][a-z0-9+.-]*)")
+
+Show = Callable[[list[str]], str]
+"""Gives an archive's control paragraphs of those packages."""
 
 
 def read_stanzas(files: Iterable[Path], fields: Collection[str]) -> Iterator[dict[str, str]]:
@@ -85,6 +88,38 @@ def dependency_closure(dependencies: Mapping[str, Collection[str]], package: str
             found.add(name)
             pending += dependencies.get(name, ())
     return found
+
+
+def development_packages_in_use(
+    candidates: Collection[str], package: str, show_own: Show, show_later: Show
+) -> list[str]:
+    """Of a source's build dependencies, those that the libraries of a -dev package are linked with.
+
+    The others serve its programs and plug-ins. One that has no shared library may be in use, and stays.
+    """
+    used: set[str] = set()
+    for show in (show_own, show_later):
+        libraries = _libraries_below(_libraries_below([package], show), show)
+        used.update(source_of(stanza) for stanza in _shown(libraries, show))
+    return [
+        stanza["Package"]
+        for stanza in _shown(candidates, show_own)
+        if source_of(stanza) in used or not _libraries_in(stanza)
+    ]
+
+
+def _libraries_below(packages: Collection[str], show: Show) -> set[str]:
+    return {name for stanza in _shown(packages, show) for name in _libraries_in(stanza)}
+
+
+def _libraries_in(stanza: Mapping[str, str]) -> list[str]:
+    names = first_choices(stanza.get("Depends", ""))
+    return [name for name in names if name.startswith(("lib", "zlib")) and not name.endswith("-dev")]
+
+
+def _shown(packages: Collection[str], show: Show) -> Iterator[dict[str, str]]:
+    lines = show(sorted(packages)).splitlines(keepends=True) if packages else []
+    return parse_stanzas(lines, ("Package", "Source", "Depends"))
 
 
 def brought_by_python(root: Root) -> set[str]:

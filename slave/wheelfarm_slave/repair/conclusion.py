@@ -20,6 +20,7 @@ from wheelfarm_slave.repair.history import (
     last_success,
     leads,
 )
+from wheelfarm_slave.repair.old_libraries import OldLibrary
 from wheelfarm_slave.repair.propose import remedies_for
 
 _LOOKED_UP = (Lack.HEADER, Lack.LIBRARY, Lack.PKG_CONFIG, Lack.CMAKE_PACKAGE, Lack.PROGRAM, Lack.SOFTWARE)
@@ -44,7 +45,7 @@ def best_try(start: Start, history: Sequence[Try]) -> Try:
         failure = furthest(leads(history))
         if diagnosis := failure.outcome.diagnosis:
             unfinished = f"A further try, with {describe(last.step.change) or 'less'}, ran out of time."
-            return _with_advice(failure, f"{diagnosis.advice} {unfinished}")
+            return with_advice(failure, f"{diagnosis.advice} {unfinished}")
     return last
 
 
@@ -68,7 +69,7 @@ def _warn_of_lost_features(tried: Try, start: Start, history: Sequence[Try]) -> 
             )
     for old in dict.fromkeys(filter(None, (each.outcome.old_library for each in history))):
         if old.package not in tried.step.change.options.newer_libraries:
-            sentences.append(f"It was built without {old.name}. {old.summary} {old.advice}")
+            sentences.append(f"It was built without {old.name}. {old.summary} {_advice_on(old, history)}")
     warnings = tuple(WheelWarning(WarningCode.ABSENT_FEATURE, one_line(each)) for each in sentences)
     return replace(tried, outcome=replace(outcome, warnings=(*warnings, *outcome.warnings)))
 
@@ -76,22 +77,31 @@ def _warn_of_lost_features(tried: Try, start: Start, history: Sequence[Try]) -> 
 def _with_remaining_advice(tried: Try, history: Sequence[Try]) -> Try:
     """A rule's own advice is often what the slave has just tried."""
     outcome = tried.outcome
+    if outcome.old_library and outcome.reason is Reason.LIBRARY_TOO_OLD:
+        return with_advice(tried, _advice_on(outcome.old_library, history))
     finding = next((each for each in outcome.findings if each.diagnosis == outcome.diagnosis), None)
     if finding is None:
         return tried
     changes = list(dict.fromkeys(filter(None, map(describe, _changes_tried_for(finding, history)))))
-    in_vain = f"The farm already tried {'; '.join(changes[:_NAMED_CHANGES])}, and the build still fails."
-    if changes and outcome.old_library:
-        return _with_advice(tried, f"{in_vain} {finding.diagnosis.advice}")
     if changes:
-        return _with_advice(tried, f"{in_vain} Use another release, or patch this one in a recipe.")
+        in_vain = f"The farm already tried {'; '.join(changes[:_NAMED_CHANGES])}, and the build still fails."
+        return with_advice(tried, f"{in_vain} Use another release, or patch this one in a recipe.")
     if finding.rule.lack in _LOOKED_UP and finding.subject:
-        return _with_advice(
+        return with_advice(
             tried,
             f"The farm searched the target's Debian packages for {finding.subject}, but none helps. "
             "If another apt archive has it, add that archive to the target. Otherwise use another release.",
         )
     return tried
+
+
+def _advice_on(old: OldLibrary, history: Sequence[Try]) -> str:
+    """With why a newer copy in the wheel was no way out, if that was tried."""
+    with_newer = [each for each in history if old.package in each.step.added.options.newer_libraries]
+    if not with_newer:
+        return old.advice
+    failure = with_newer[-1].outcome.diagnosis
+    return f"{old.advice} Bundling a newer one did not help. {failure.summary if failure else ''}".strip()
 
 
 def _changes_tried_for(finding: Finding, history: Sequence[Try]) -> list[Recipe]:
@@ -104,7 +114,7 @@ def _changes_tried_for(finding: Finding, history: Sequence[Try]) -> list[Recipe]
     return answers + [change for change in advised if any(s.change | change == s.change for s in steps)]
 
 
-def _with_advice(tried: Try, advice: str) -> Try:
+def with_advice(tried: Try, advice: str) -> Try:
     assert tried.outcome.diagnosis
     diagnosis = replace(tried.outcome.diagnosis, advice=one_line(advice))
     return replace(tried, outcome=replace(tried.outcome, diagnosis=diagnosis))

@@ -9,10 +9,8 @@ from wheelfarm_common.diagnosis.rulebook import Lack
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.wheels.survey import is_sample
 from wheelfarm_slave.building.source import Source
-from wheelfarm_slave.debian.names import bare_name
 from wheelfarm_slave.debian.suppliers import Suppliers
 from wheelfarm_slave.repair.outcomes import noticed
-from wheelfarm_slave.repair.switches import bundling_switches
 
 _MAX_FILES = 10
 _MAX_BUILD_SCRIPTS = 30
@@ -40,7 +38,6 @@ _BOARD_TEST = re.compile(
 )
 # Modules without which a build script may leave its extensions out, and the projects that provide them.
 _COMPILING_TOOLS = {"Cython": "Cython", "cffi": "cffi", "pybind11": "pybind11", "numpy": "numpy"}
-_PART_SWITCH = re.compile(r"(?!.*(?:NO|NOT|DONT|SKIP)_)(?:\w+_)?(?:BUILD|ENABLE|USE|WITH)_(\w+)")
 _COMPILE_SWITCH = re.compile(
     r"(?!.*(?:NO_|WITHOUT|DISABLE|SKIP|PURE|DEBUG|TRAC|COVERAGE|PROFIL))(?:\w+_)?(?:CYTHONIZE|MYPYC"
     r"|(?:USE|WITH|ENABLE|BUILD|COMPILE)_(?:WITH_)?(?:CYTHON|MYPYC|SPEEDUPS|(?:C_?)?EXT(?:ENSIONS?)?))"
@@ -53,11 +50,10 @@ _FIND_LIBRARY = re.compile(r"""find_library\(\s*['"]([\w.+-]+)['"]""")
 _HARDWARE_FILE = re.compile(r"/proc/cpuinfo|/proc/device-tree|/sys/firmware/devicetree|/etc/rpi-issue")
 _QUOTED_VARIABLE = re.compile(r"""['"]([A-Z][A-Z0-9_]{3,60})['"]""")
 _APT_COMMAND = re.compile(r"\bapt(?:-get|itude)? +(?:-\S+ +)*install((?:[ \t]+[\w.+-]+|[ \t]*\\\r?\n)+)")
-_VERSIONED_FOLDER = re.compile(r"(?:[\w.+-]+/){0,3}?(?P<name>[A-Za-z][\w+-]*)[-_]v?\d+(?:\.\w+)+/")
-_ARCHIVE_SUFFIX = re.compile(r"\.(?:tar\.(?:gz|bz2|xz)|tgz|zip)\b")
 _SYSTEM_COPY = r"USE_(?:SYSTEM|SHARED|EXTERNAL)|SYSTEM_LIB|BUILD_SYSTEM_"
 # For a reason, the names of variables by which a build script may offer a way round it.
 _SWITCHES = {
+    Reason.MISSING_SYSTEM_PACKAGE: r"(?!.*NO_)(?:\w+_)?(?:USE|WITH|BUILD)_(?:BUNDLED|VENDORED|EMBEDDED)\w*",
     Reason.NEEDS_NETWORK: rf"(?:\w+_)?(?:{_SYSTEM_COPY}|NO_DOWNLOAD)\w*",
     Reason.INCOMPLETE_SDIST: rf"(?:\w+_)?(?:{_SYSTEM_COPY})\w*",
     Reason.COMPILE_ERROR: rf"(?:\w+_)?(?:{_SYSTEM_COPY})\w*",
@@ -119,46 +115,23 @@ class Hints:
                 if isinstance(entry, str) and (found := _EXTERNAL_NAME.fullmatch(entry.strip())):
                     yield from _external_need(key, found[1], found[2].lower(), entry)
 
-    def ways_to_compile(
-        self, build_requirements: Sequence[str], absent: Sequence[str] = ()
-    ) -> Iterator[Finding]:
+    def ways_to_compile(self, build_requirements: Sequence[str]) -> Iterator[Finding]:
         """For a build that left extensions out: the tools that it imports and lacks, and its switches."""
         present = {pin.partition("==")[0] for pin in build_requirements}
         if tools := [each for each in self._imported_tools if each.lower() not in present]:
             yield noticed("undeclared-tool", "The build script can use a tool that it lacks", " ".join(tools))
         quoted = _QUOTED_VARIABLE.findall("\n".join(self._texts[name] for name in self._python_scripts))
         settings = [f"{name}=1" for name in dict.fromkeys(quoted) if _COMPILE_SWITCH.fullmatch(name)]
-        parts = {name.rpartition(".")[2].strip("_").upper() for name in absent}
-        for_parts = filter(None, map(_PART_SWITCH.fullmatch, dict.fromkeys(quoted)))
-        settings += [f"{each[0]}=1" for each in for_parts if each[1] in parts]
         if re.search(r"enable-by-default *= *false", self._texts.get("pyproject.toml", "")):
             settings.append("HATCH_BUILD_HOOKS_ENABLE=1")
         if settings:
             yield noticed("offers-switch", "The sdist offers a switch", " ".join(settings[:_MAX_SWITCHES]))
 
-    def ways_round(self, finding: Finding) -> Iterator[Finding]:
-        """What the sdist itself has of a library or a file that a build did not find."""
-        subject = finding.subject or ""
-        if finding.rule.reason is Reason.MISSING_SYSTEM_PACKAGE and finding.rule.lack is not Lack.WORDS:
-            library = bare_name(subject.lower().partition("/")[0])
-            for setting in bundling_switches(self._texts.get("setup.py", ""), library)[:3] if library else ():
-                yield noticed("offers-switch", f"The sdist may have its own copy of {subject}", setting)
-        if finding.rule.name in ("missing-source-file", "missing-header", "missing-generated-source"):
-            yield from self._other_spellings(subject.removeprefix("/build/source/").removeprefix("./"))
-        if finding.rule.reason is Reason.NEEDS_NETWORK:
-            yield from self._unpacked_downloads()
-
-    def _unpacked_downloads(self) -> Iterator[Finding]:
-        """A release may hold what its script once unpacked, without the archive that it looks for."""
-        found = filter(None, map(_VERSIONED_FOLDER.match, self._source.members))
-        folders = dict.fromkeys(each[0][:-1] for each in found if each["name"].lower() in self._scripts)
-        suffixes = dict.fromkeys(_ARCHIVE_SUFFIX.findall(self._scripts))
-        if pairs := [f"{folder}{suffix}={folder}" for folder in folders for suffix in suffixes]:
-            summary = "The sdist may already hold what it downloads"
-            yield noticed("unpacked-download", summary, " ".join(pairs[:_MAX_SWITCHES]))
-
-    def _other_spellings(self, path: str) -> Iterator[Finding]:
+    def other_spellings(self, finding: Finding) -> Iterator[Finding]:
         """A release that was tested on macOS or Windows may spell a name in another case than its file."""
+        if finding.rule.name not in ("missing-source-file", "missing-header", "missing-generated-source"):
+            return
+        path = (finding.subject or "").removeprefix("/build/source/").removeprefix("./")
         if path in self._source.members or not re.fullmatch(r"[\w.+/-]+", path):
             return
         tail, links = f"/{path.lower()}", {}

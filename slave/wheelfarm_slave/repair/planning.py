@@ -71,6 +71,14 @@ class Plan:
         made = Contents([x for each in verified for x in each.checked.binaries], libraries, requirements, log)
         return find_gaps(made, self._pc_wheel, self._hints, self._suppliers)
 
+    @property
+    def caveat(self) -> str:
+        """What a result has to say if the search for Debian packages rested on another release's lists."""
+        if self._index.borrowed_from is None:
+            return ""
+        own, other = self._attempt.order.target.suite, self._index.borrowed_from
+        return f"The lists of {own}'s files could not be had, so packages were looked up in {other}'s."
+
     def repairs(self, outcome: Outcome) -> Iterator[Repair]:
         return propose(outcome, self._suppliers, self._hints, self._attempt.roots.build().packages)
 

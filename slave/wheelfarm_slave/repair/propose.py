@@ -70,7 +70,7 @@ def _remedies(outcome: Outcome, suppliers: Suppliers, hints: Hints) -> Iterator[
         for change in changes_for(finding, suppliers):
             yield Repair(kind, change, finding.diagnosis.summary, finding)
     for finding in exact:
-        for way in hints.ways_round(finding):
+        for way in hints.other_spellings(finding):
             for change in remedies_for(way):
                 yield Repair(Kind.REMEDY, change, way.diagnosis.summary, finding)
 
@@ -96,7 +96,7 @@ def _for_gaps(outcome: Outcome, suppliers: Suppliers, hints: Hints, present: set
     names = [gap.subject or "" for gap in outcome.gaps]
     causes = [gap for gap in outcome.gaps if gap.rule.lack][:_MAX_GAPS]
     if len(causes) < len(outcome.gaps):
-        causes += hints.ways_to_compile(outcome.build_requirements, names)
+        causes += hints.ways_to_compile(outcome.build_requirements)
     first_answers = (next(changes_for(each, suppliers), Recipe()) for each in causes)
     changes = [change for change in first_answers if without_packages(change, present)]
     why = f"The wheel was built without {', '.join(names[:3])}{' and more' if names[3:] else ''}"

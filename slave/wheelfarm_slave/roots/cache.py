@@ -110,6 +110,16 @@ class Cache:
                 self._make(self._entries / kind / key, make)
         return content
 
+    def measure_again(self, content: Path) -> None:
+        """For the one kind of entry that its users write to, so that eviction knows what it has grown to."""
+        # Another build may delete a file meanwhile, and then measures it itself.
+        with writing_to(self.path), suppress(FileNotFoundError):
+            size = _size(content)
+            with tempfile.NamedTemporaryFile("w", dir=content.parent, delete=False) as file:
+                file.write(str(size))
+            Path(file.name).replace(content.parent / "size")
+        self._has_grown = True
+
     def recall(self, key: str, max_age: float) -> str | None:
         """The text that was remembered under the key, unless it is older than `max_age` seconds."""
         memo = self._entries / _MEMOS / key

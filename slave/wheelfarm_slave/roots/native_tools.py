@@ -20,8 +20,6 @@ from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox.host_programs import remove_tree
 from wheelfarm_slave.sandbox.root import Root
 
-SWITCH = "WHEELFARM_NATIVE_TOOLS"
-"""A recipe that sets this variable to 0 gets a wholly emulated build."""
 SHELL = "pip and the shell"
 PYTHON = "Python"
 CMAKE = "cmake"
@@ -89,11 +87,9 @@ class Toolbox:
         )
 
 
-def with_native_tools(
-    roots: Roots, root: Root, environment: Mapping[str, str], without: Collection[str] = ()
-) -> Toolbox:
+def with_native_tools(roots: Roots, root: Root, without: Collection[str] = ()) -> Toolbox:
     """The build root with native tools on top, as far as its target and this machine allow."""
-    if environment.get(SWITCH) == "0" or (twin := roots.twin) is None:
+    if (twin := roots.twin) is None:
         return Toolbox(root)
     archives = [archive_key(roots.target), archive_key(twin.target), roots.target.architecture]
     # Each tool is tried in the root, so what holds with one Python may not hold with another.

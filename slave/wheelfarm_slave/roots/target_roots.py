@@ -41,6 +41,8 @@ BUILD_PACKAGES = (
 )
 """The compiler and its companions. Some are essential packages, which others use without saying so."""
 _CURRENT_RUST = frozenset({"cargo-web", "rustc-web"})
+_LAYERS_VERSION = 2
+"""Of the way in which further packages are unpacked."""
 _ARCHIVE_CHECK_SECONDS = 3600
 _TOOLS_SUITE = "bookworm"
 
@@ -269,7 +271,8 @@ class Roots:
         # The versions below are part of the key: a root that is made again may differ from the evicted one.
         # So is an image, since the layer's linker cache also lists libraries that no package has brought.
         image = [below.target.image.tarball.sha256] if below.target.image else []
-        key = cache_key(archive_key(self.target), packages, dict(below.packages), *image)
+        version = [] if tuple(packages) in (RUNTIME_PACKAGES, BUILD_PACKAGES) else [_LAYERS_VERSION]
+        key = cache_key(archive_key(self.target), packages, dict(below.packages), *image, *version)
         if key not in self._stacked:
             make = functools.partial(self._make_layer, below, packages)
             layer = self.cache.entry("layers", generation_key(key, self._generation(key, below)), make)

@@ -1,12 +1,13 @@
-"""Turning Debian packages into a layer by unpacking them. Maintainer scripts are read, and never run.
+"""Turning Debian packages into a layer by unpacking them. No maintainer script changes anything.
 
-They name the links that update-alternatives would make, such as `cc`, `awk`, BLAS and LAPACK.
+Those name the links that update-alternatives would make, such as `cc`, `javac`, BLAS and LAPACK.
 """
 
 import json
 import os
 import re
 import shlex
+import tempfile
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,7 +18,10 @@ from wheelfarm_common.model.errors import MachineError
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_slave.sandbox import machine
 from wheelfarm_slave.sandbox.host_programs import complaint, require, run_program
+from wheelfarm_slave.sandbox.isolation import Mount
+from wheelfarm_slave.sandbox.limits import SandboxLimits
 from wheelfarm_slave.sandbox.root import MANIFEST, MERGED_FOLDERS, Root
+from wheelfarm_slave.sandbox.runner import capture
 
 _INSTALL = re.compile(r"update-alternatives\b[^\n;|&]*--install[^\n;|&]*")
 _ASSIGNMENT = re.compile(r"""^\s*(\w+)=["']?([\w./+-]+)["']?\s*$""", re.MULTILINE)
@@ -82,7 +86,7 @@ dpkg-deb --fsys-tarfile "$package" | tar --extract --verbose --directory "$layer
 class _Unpacked:
     control: str
     files: list[str]
-    alternatives: list[Alternative]
+    postinst: str
 
 
 def unpack(packages: Sequence[Path], layer: Path, below: Root) -> None:
@@ -105,7 +109,7 @@ def unpack(packages: Sequence[Path], layer: Path, below: Root) -> None:
     (layer / MANIFEST).write_text(
         json.dumps({_field(each.control, "Package"): each.files for each in unpacked})
     )
-    _link_alternatives([found for each in unpacked for found in each.alternatives], layer, below)
+    _link_alternatives([found for x in unpacked for found in _alternatives_of(x, layer, below)], layer, below)
 
 
 def installed_versions(layer: Path) -> dict[str, str]:
@@ -154,8 +158,31 @@ def _unpack_one(layer: Path, package: Path) -> _Unpacked:
     return _Unpacked(
         control=(control / "control").read_text(errors="replace").strip(),
         files=[_merged(line[1:]) for line in result.stdout.splitlines() if not line.endswith("/")],
-        alternatives=read_alternatives(script),
+        postinst=script,
     )
+
+
+def _alternatives_of(package: _Unpacked, layer: Path, below: Root) -> list[Alternative]:
+    """A script that works them out, as a JDK's does in a loop, is run in a sandbox that keeps no change."""
+    plain = read_alternatives(package.postinst)
+    # The first layer has no working shell yet, and its packages need none.
+    if len(plain) == len(_INSTALL.findall(package.postinst.replace("\\\n", " "))) or not below.folders:
+        return plain
+    with tempfile.TemporaryDirectory(dir=layer.parent) as scratch:
+        # The script must get past the programs of a whole system that it calls on the way.
+        script = re.sub(r"(?m)^\s*set -e\w*$|/usr/s?bin/(?=update-alternatives)", "", package.postinst)
+        Path(scratch, "postinst").write_text(script)
+        Path(scratch, "update-alternatives").write_text('#!/bin/sh\necho update-alternatives "$@" >&3\n')
+        Path(scratch, "update-alternatives").chmod(0o755)
+        shell = "bash" if "bash" in script.partition("\n")[0] else "sh"
+        _, output = capture(
+            below.with_layers(layer),
+            ["sh", "-c", f"PATH=/mnt:$PATH {shell} /mnt/postinst configure 3>&1 >/dev/null 2>&1"],
+            mounts=[Mount(Path(scratch), "/mnt")],
+            limits=SandboxLimits(seconds=120, memory_mb=1024),
+            scratch=layer.parent,
+        )
+    return plain + read_alternatives(output)
 
 
 def _link_alternatives(candidates: list[Alternative], layer: Path, below: Root) -> None:

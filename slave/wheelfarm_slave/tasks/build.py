@@ -10,12 +10,12 @@ from wheelfarm_common.diagnosis.findings import explain
 from wheelfarm_common.diagnosis.logs import verdict_note
 from wheelfarm_common.model.builds import BuildReport, WheelFile
 from wheelfarm_common.model.inventory import Inventory
-from wheelfarm_common.model.states import State
+from wheelfarm_common.model.states import Reason, State
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.errors import BuildError
 from wheelfarm_slave.building.slot import Slot
 from wheelfarm_slave.repair.changes import whole_recipe
-from wheelfarm_slave.repair.conclusion import best_try
+from wheelfarm_slave.repair.conclusion import best_try, with_advice
 from wheelfarm_slave.repair.history import Kind, Step, Try
 from wheelfarm_slave.repair.next_try import next_try
 from wheelfarm_slave.repair.outcomes import BuiltWheel, Outcome, diagnose_error
@@ -40,7 +40,13 @@ def _best_try(attempt: Attempt, announce: Callable[[str], None]) -> Try:
     while step := next_try(plan.start, history, plan.repairs):
         built = tries.build(step)
         history.append(Try(step, tries.verify(built) if isinstance(built, Unverified) else built))
-    return best_try(plan.start, history)
+    best = best_try(plan.start, history)
+    diagnosis = best.outcome.diagnosis
+    if plan.caveat and diagnosis and diagnosis.reason is Reason.MISSING_SYSTEM_PACKAGE:
+        return with_advice(best, f"{diagnosis.advice} {plan.caveat} A recipe can name the right one.")
+    if plan.caveat and best.step.change.debian_packages:
+        announce(plan.caveat)
+    return best
 
 
 def _report(best: Try, attempt: Attempt) -> BuildReport:

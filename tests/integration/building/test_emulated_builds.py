@@ -10,7 +10,7 @@ from tests.support.slots import shared_cache
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_slave.roots.cache import Cache
-from wheelfarm_slave.roots.native_tools import SWITCH, with_native_tools
+from wheelfarm_slave.roots.native_tools import with_native_tools
 from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.runner import CommandResult, capture
@@ -57,7 +57,10 @@ def test_an_extension_is_built_for_the_target_and_imports_there(bench, name):
 
 def test_native_tools_give_the_same_binary_as_emulated_ones(bench):
     order = bench.order("c-extension", MIXED_PROJECT, target=ARMV7)
-    native, emulated = bench.build(order), bench.build(order, Recipe(environment={SWITCH: "0"}))
+    native, emulated = (
+        bench.build(order),
+        bench.build(order, Recipe(environment={"WHEELFARM_NATIVE_TOOLS": "0"})),
+    )
     assert "run natively: pip and the shell, the compilers, the gcc driver, pkg-config, Python" in native.log
     assert "run natively" not in emulated.log
     assert sections(extension(native)) == sections(extension(emulated))
@@ -66,7 +69,7 @@ def test_native_tools_give_the_same_binary_as_emulated_ones(bench):
 def test_the_native_shell_and_make_name_the_target():
     with Cache(shared_cache()) as cache:
         roots = Roots(ARMV7, cache)
-        toolbox = with_native_tools(roots, roots.build(), {})
+        toolbox = with_native_tools(roots, roots.build())
         script = "for shell in $CONFIG_SHELL bash; do $shell -c 'echo $HOSTTYPE $(uname -m)'; done"
         script += "; echo 'all: ; @echo $(MAKE_HOST)' | make -f -"
         _, output = capture(toolbox.root, ["sh", "-c", script], environment=toolbox.variables)
@@ -77,7 +80,7 @@ def test_compilers_of_another_version_stay_emulated():
     with Cache(shared_cache()) as cache:
         roots = Roots(ARMV7, cache)
         root = replace(roots.build(), packages={**roots.build().packages, "binutils": "2.39-1"})
-        toolbox = with_native_tools(roots, root, {})
+        toolbox = with_native_tools(roots, root)
         assert "emulated: the compilers, since binutils" in toolbox.remark
         assembler = toolbox.root.locate("/usr/bin/as")
         assert assembler == root.locate("/usr/bin/as")
@@ -88,6 +91,15 @@ def test_a_protected_function_with_alloca_gets_the_targets_own_layout_on_aarch64
     script = f"cd /tmp; echo '{source}' > a.c; gcc -O2 -fstack-protector-strong -fno-ident -S a.c -o -"
     with Cache(shared_cache()) as cache:
         roots = Roots(BUILT_IN_TARGETS["bookworm-aarch64"], cache)
-        native = capture(with_native_tools(roots, roots.build(), {}).root, ["sh", "-c", script])
+        native = capture(with_native_tools(roots, roots.build()).root, ["sh", "-c", script])
         assert native == capture(roots.build(), ["sh", "-c", script])
     assert "__stack_chk_fail" in native[1]
+
+
+def test_a_program_whose_makefile_ignores_the_linkers_variable_is_aligned_for_large_pages(bench):
+    code = (
+        "import subprocess\n"
+        "subprocess.run('cc -x c - -o tool && readelf -lW tool', shell=True, input=b'int main(){}')"
+    )
+    log = bench.build(bench.order(code=code, target=ARMV7)).log
+    assert {line.split()[-1] for line in log.splitlines() if " LOAD " in line} == {"0x4000"}

@@ -5,7 +5,9 @@ import gzip
 import hashlib
 import lzma
 import re
+import shutil
 import tarfile
+import uuid
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -13,9 +15,9 @@ from dataclasses import replace
 import pytest
 
 from tests.support.commands import wait_for
-from tests.support.projects import make_sdist, project_files
+from tests.support.projects import make_sdist, project_files, write_sdist
 from tests.support.slots import NATIVE, shared_cache
-from wheelfarm_common.model.builds import Limits, Sdist
+from wheelfarm_common.model.builds import Limits, Sdist, Snapshot
 from wheelfarm_common.model.errors import InvalidWheelError
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.protocol.tasks import BuildTask
@@ -121,6 +123,33 @@ def test_an_error_in_one_of_several_compiles_fails_the_build(bench, setup):
     result = bench.build(bench.order("c-extension", {"answer.c": "#error no answer\n", **setup}))
     assert not result.trial.wheels
     assert "#error no answer" in result.log
+
+
+def test_an_own_sources_next_build_compiles_only_what_changed_and_has_the_same_bytes(bench):
+    def build(project, answer):
+        files = project_files("c-extension") | {
+            "answer.c": f"long answer(void) {{ return {answer}; }}".encode()
+        }
+        sdist, slot, folder = (
+            write_sdist(bench.new_folder(), "c-extension", "1.0", files),
+            bench.slot(),
+            bench.new_folder(),
+        )
+        folder.mkdir()
+        digest = hashlib.sha256(sdist.read_bytes()).hexdigest()
+        slot.farm.fetch = lambda _, destination: shutil.copyfile(sdist, destination)
+        snapshot = Snapshot(sdist.name, digest, sdist.stat().st_size, digest)
+        order = replace(bench.order_of(sdist), project=project, sdist=snapshot.as_sdist())
+        recipe = Recipe(environment={"CCACHE_STATSLOG": "/statistics/log"})
+        result = bench.build(order, recipe, slot, mounts=[Mount(folder, "/statistics", writable=True)])
+        return (folder / "log").read_text().count("preprocessed_cache_hit"), result.files
+
+    # The cache is shared with earlier runs of this test.
+    project, other = (f"own-{uuid.uuid4().hex}" for _ in range(2))
+    assert build(project, 1)[0] == 0
+    (hits, warm), (hits_of_other, cold) = build(project, 2), build(other, 2)
+    assert (hits, hits_of_other) == (1, 0)
+    assert warm == cold
 
 
 def test_compiler_output_is_kept_between_tries_and_not_between_jobs(bench):

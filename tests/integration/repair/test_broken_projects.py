@@ -76,7 +76,7 @@ REPAIRED = {
     "unlinked-library": f"{YAML}, {LINKED.format('-lyaml')}",
     "abandoned-extension": "Debian's m4",
     "silent-fallback": YAML,
-    "own-copy": "BROKEN_DISTRIBUTION=standalone",
+    "own-copy": "BROKEN_USE_BUNDLED=1",
     "quiet-cython": "the build requirement Cython",
     "other-case": "Docs/About.txt as a link to docs/about.txt",
     "stale-patch": "WHEELFARM_LENIENT_PATCH=1",

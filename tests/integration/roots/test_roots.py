@@ -3,6 +3,7 @@
 import base64
 import gzip
 import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -10,12 +11,15 @@ import pytest
 
 from tests.support.apt_archive import AptArchive
 from tests.support.slots import NATIVE, shared_cache
+from wheelfarm_common.diagnosis.rulebook import Lack
 from wheelfarm_common.model.errors import MachineError, TargetError
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS, Archive
 from wheelfarm_slave.debian.contents import FileIndex
+from wheelfarm_slave.debian.suppliers import Suppliers
 from wheelfarm_slave.roots.apt import ArchiveError, UnknownPackageError, apt_command, write_apt_state
 from wheelfarm_slave.roots.cache import Cache
 from wheelfarm_slave.roots.target_roots import RUNTIME_PACKAGES, Roots
+from wheelfarm_slave.roots.unpacking import unpack
 from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.machine import DEBIAN_KEYRING
 from wheelfarm_slave.sandbox.runner import CommandResult, capture
@@ -42,6 +46,31 @@ def test_a_layer_gets_its_alternatives_and_the_loader_finds_them(roots):
     assert list(root.added) == ["libblas3"]
 
 
+LOOPING_POSTINST = """#!/bin/sh
+set -e
+program-of-a-whole-system --refresh
+for name in $(ls /usr/lib/kit); do
+    update-alternatives --install /usr/bin/$name $name /usr/lib/kit/$name 10
+done
+touch /usr/lib/kit/left-behind
+"""
+
+
+def test_alternatives_that_a_script_works_out_are_linked_and_its_other_changes_are_dropped(roots, tmp_path):
+    control = "Package: kit\nVersion: 1\nArchitecture: all\nMaintainer: a\nDescription: a\n"
+    files = {"DEBIAN/control": control, "DEBIAN/postinst": LOOPING_POSTINST, "usr/lib/kit/kitc": ""}
+    for name, text in files.items():
+        (path := tmp_path / "kit" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(0o755)
+    (tmp_path / "downloads").mkdir()
+    subprocess.run(["dpkg-deb", "--build", tmp_path / "kit", tmp_path / "downloads/kit.deb"], check=True)
+    unpack([tmp_path / "downloads/kit.deb"], tmp_path / "layer", roots.runtime())
+    root = roots.runtime().with_layers(tmp_path / "layer")
+    assert root.resolve("/usr/bin/kitc") == "/usr/lib/kit/kitc"
+    assert root.resolve("/usr/lib/kit/left-behind") is None
+
+
 @pytest.mark.parametrize("name", ["no-such-package", "libbla.3"])
 def test_an_unknown_package_is_named(roots, name):
     assert not roots.apt.has(name)
@@ -65,6 +94,8 @@ def test_another_releases_file_lists_stand_in_for_ones_that_do_not_verify(roots,
     index = FileIndex(trixie)
     assert ("/usr/include/yaml.h", "libyaml-dev") in index.named("yaml.h")
     assert FileIndex(roots).has_package("libpython3.11-dev") and not index.has_package("libpython3.11-dev")
+    supplies = Suppliers(index, NATIVE.machine.triplet).of(Lack.PKG_CONFIG, "girepository-2.0")
+    assert (supplies[0].debian_packages, index.borrowed_from) == (("libgirepository-2.0-dev",), "bookworm")
 
 
 def test_the_package_of_any_file_is_found_by_its_path(roots):

@@ -28,4 +28,4 @@ def test_the_log_gets_all_but_cargos_bar_however_the_output_is_cut():
         counter.write(bytes([byte]))
     counter.flush()
     assert b"".join(logged) == b"   Compiling a\n     Compiling b\n  [2/2] Linking\nno newline"
-    assert stages[0] == "building: step 1 of 2"
+    assert stages == ["building: step 1 of 2", "building: past the counted steps"]

@@ -14,7 +14,6 @@ from wheelfarm_slave.repair.gaps import Contents, find_gaps
 from wheelfarm_slave.repair.hints import Hints
 from wheelfarm_slave.repair.pc_wheel import summarise
 from wheelfarm_slave.repair.planning import is_feature
-from wheelfarm_slave.repair.switches import bundling_switches
 
 BINARIES = {
     "python3-paint": ("paintbox", "python3-paint-core"),
@@ -206,39 +205,8 @@ def test_a_script_that_asks_for_the_board_is_told_from_one_that_counts_cores(hin
     ],
 )
 def test_a_name_in_another_case_gets_a_link(hints, line, expected):
-    ways = hints({"README.md": "", "src/gpio.h": ""}).ways_round(find(line)[0])
+    ways = hints({"README.md": "", "src/gpio.h": ""}).other_spellings(find(line)[0])
     assert [each.subject for each in ways] == expected
-
-
-def test_an_archive_that_the_sdist_has_unpacked_counts_as_downloaded(hints):
-    script = "fetch('https://code.example/libblink-%s.tar.gz' % VERSION)"
-    files = {"setup.py": script, "lib/libblink-3.1.2/src/a.c": "", "docs/theme-1.0/a.css": ""}
-    failure = find("urllib.error.URLError: <urlopen error [Errno -3] Temporary failure in name resolution>")[
-        0
-    ]
-    ways = hints(files).ways_round(failure)
-    assert [each.subject for each in ways] == ["lib/libblink-3.1.2.tar.gz=lib/libblink-3.1.2"]
-
-
-@pytest.mark.parametrize(
-    ("condition", "expected"),
-    [
-        ("int(os.environ.get('PUBLISH', '0'))", ["PUBLISH=1"]),
-        ("'PUBLISH' in os.environ", ["PUBLISH=1"]),
-        ("os.getenv('MODE') in ('own', 'both')", ["MODE=own"]),
-        ("os.getenv('SHARED', '1') != '1'", ["SHARED=0"]),
-        ("os.getenv('BLINK_DIR')", []),
-        ("print 'getenv'", []),
-    ],
-)
-def test_the_variable_that_selects_a_bundled_copy_is_found_with_its_value(condition, expected):
-    script = f"if {condition}:\n    sources = ['blink/a.c']\nelse:\n    libraries = ['blink']"
-    assert bundling_switches(script, "blink") == expected
-
-
-def test_a_variable_that_only_drops_the_extension_is_no_way_round():
-    script = "modules = [] if os.getenv('LIGHT') else [Extension('m', ['m.c'], libraries=['blink'])]"
-    assert bundling_switches(script, "blink") == []
 
 
 def test_the_drivers_of_a_library_inside_the_pc_wheel_are_no_extensions():
@@ -265,8 +233,15 @@ def test_a_notice_that_a_library_was_not_found_is_a_gap(hints):
     assert gaps(hints({}), None, ["a.so"], log=log) == ["Kerberos"]
 
 
-def test_a_variable_that_is_named_after_an_absent_extension_is_its_switch(hints):
-    names = ("A_BUILD_GSL", "WITH_FFT", "A_BUILD_DOCS", "A_NO_BUILD_GSL", "A_GSL_LIB_DIR")
-    script = "\n".join(f"os.environ.get('{name}')" for name in names)
-    ways = hints({"setup.py": script}).ways_to_compile([], ["a.gsl", "a._fft"])
-    assert [way.subject for way in ways] == ["A_BUILD_GSL=1 WITH_FFT=1"]
+def test_the_library_of_a_part_that_debian_packages_apart_is_a_feature_if_the_build_names_it(hints):
+    binaries = [
+        {"Package": "python3-gi", "Source": "bind"},
+        {"Package": "python3-gi-cairo", "Source": "bind", "Depends": "python3-gi, libcairo2"},
+        {"Package": "libcairo2", "Source": "cairo"},
+        {"Package": "libcairo2-dev", "Source": "cairo", "Depends": "libcairo2"},
+    ]
+    archive = Archive(binaries, [{"Package": "bind", "Build-Depends": "libcairo2-dev"}])
+    (library,) = archive.projects([("Bind", "python/python3-gi")])["bind"].libraries
+    assert library.development == "libcairo2-dev"
+    assert is_feature(library, hints({"meson.build": "dependency('cairo')"}), None, list)
+    assert not is_feature(library, hints({"meson.build": ""}), None, list)

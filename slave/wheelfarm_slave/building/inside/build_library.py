@@ -49,7 +49,8 @@ def without_unwanted(option: str, absent: list[str]) -> str:
     """An option of CMake, meson or configure, turned off if it is for something unwanted or absent."""
     name, _, value = option.partition("=")
     words = re.split(r"[^a-z0-9]+", name.lower().removeprefix("-d"))
-    is_absent = any(library in "".join(words) for library in absent)
+    # A name as short as z would be in any option.
+    is_absent = any(library in "".join(words) for library in absent if len(library) > 2)
     if not is_absent and not any(re.fullmatch(_UNWANTED, word) for word in words):
         return option
     if name.startswith(("--enable-", "--with-")):
@@ -89,7 +90,9 @@ def _configure(triplet: str, options: list[str]) -> None:
             "-DCMAKE_SKIP_RPATH=ON",
         )
         shared = ("-DCMAKE_BUILD_TYPE=RelWithDebInfo", "-DBUILD_SHARED_LIBS=ON", "-DBUILD_TESTING=OFF")
-        _run("cmake", "-S", ".", "-B", OBJECTS, *places, *options, *shared)
+        # Projects have no common name for these, and CMake passes over an option that is unknown.
+        unwanted = [f"-D{verb}_{part}=OFF" for verb in ("BUILD", "WITH") for part in ("EXAMPLES", "TESTS")]
+        _run("cmake", "-S", ".", "-B", OBJECTS, *places, *options, *shared, *unwanted)
     else:
         if not Path("configure").exists():
             _run("autoreconf", "--install", "--force")

@@ -2,7 +2,7 @@ import os
 
 from setuptools import Extension, setup
 
-standalone = os.getenv("BROKEN_DISTRIBUTION", "distro") == "standalone"
+standalone = os.getenv("BROKEN_USE_BUNDLED")
 if os.getenv("BROKEN_MINIMAL"):
     extensions = []
 elif standalone:
