@@ -27,6 +27,7 @@ from wheelfarm_master.operations.polling import poll
 from wheelfarm_master.upstream.client import Client
 
 CHANGED = 100
+GOAL = 1000
 
 # A first sync at this size takes half an hour, so the unchanged projects are written directly.
 SEED = text("""
@@ -125,7 +126,7 @@ def main():
     ):
         rates[projects], memory = first_sync(projects, stop_after)
         memories.append(memory)
-        met.append(show(label, f"{rates[projects]:.0f} a second", "over 300", rates[projects] > 300))
+        met.append(show(label, f"{rates[projects]:.0f} a second", f"over {GOAL:,}", rates[projects] > GOAL))
     ratio, peak = rates[large] / rates[small], max(memories)
     met.append(show("rate at ten times the size", f"{ratio:.2f} times", "linear: over 0.8", ratio > 0.8))
     baseline = "under 200 MiB; piwheels: 292 MiB at 5 million releases"

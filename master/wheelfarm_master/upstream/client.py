@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import requests
+from urllib3 import BaseHTTPResponse
 from urllib3.exceptions import HTTPError, InvalidHeader
 from urllib3.util import Retry
 
 from wheelfarm_common.index_pages.readers import BadAnswerError, OversizedError
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.text import one_line, without_credentials
-from wheelfarm_master.upstream.session import PASSING_STATUSES, SILENCE_SECONDS, make_session
+from wheelfarm_master.upstream.session import PASSING_STATUSES, SILENCE_SECONDS, IndexConnections, Located
 
 
 class UnknownProjectError(FarmError):
@@ -52,17 +53,19 @@ _SYSTEM_ERROR = re.compile(r"\[(?:Errno -?\d+|SSL[^\]]*)\] ([^'\"()]+)")
 class Answer:
     """A page (200), word that it is unchanged (304), or word that there is none (404)."""
 
-    response: requests.Response
+    response: BaseHTTPResponse
+    url: str
+    is_redirected: bool
     deadline: float
     max_bytes: int
 
     @property
     def is_unchanged(self) -> bool:
-        return self.response.status_code == 304
+        return self.response.status == 304
 
     @property
     def is_missing(self) -> bool:
-        return self.response.status_code in (404, 410)
+        return self.response.status in (404, 410)
 
     @property
     def is_json(self) -> bool:
@@ -82,13 +85,13 @@ class Answer:
         """The body's text. The limit counts it after decompression."""
         decoder = codecs.getincrementaldecoder("utf-8-sig")(errors="replace")
         size = 0
-        while data := self.response.raw.read1(_CHUNK_BYTES, decode_content=True):
+        while data := self.response.read1(_CHUNK_BYTES, decode_content=True):
             if (size := size + len(data)) > self.max_bytes:
                 raise OversizedError(f"it is larger than {self.max_bytes >> 20} MiB")
             if time.monotonic() > self.deadline:
                 raise BadAnswerError("the answer takes too long")
             yield decoder.decode(data)
-        if self.response.raw.length_remaining:
+        if self.response.length_remaining:
             raise BadAnswerError("the answer is cut short")
 
 
@@ -98,9 +101,7 @@ class Client:
     def __init__(self, upstream: str, stopping: threading.Event | None = None) -> None:
         self.url = without_credentials(upstream)
         self.stopping = stopping or threading.Event()
-        self._session = make_session(upstream, retries=0)
-        # Preparing each request anew would take a tenth of a first sync. Every URL is on upstream's host.
-        self._template = self._session.prepare_request(requests.Request("GET", self.url, {"Accept": _ACCEPT}))
+        self._connections = IndexConnections(upstream, _ACCEPT)
         self._quiet_until = 0.0
 
     def get(
@@ -121,9 +122,9 @@ class Client:
             if not self._pause(back_off, deadline):
                 break
             try:
-                with self._request("GET", url, deadline, headers) as response:
-                    self._check(url, response)
-                    return read(Answer(response, deadline, max_bytes))
+                with self._request("GET", url, deadline, headers) as located:
+                    self._check(url, located.response)
+                    return read(Answer(*located, deadline, max_bytes))
             except OversizedError as error:
                 raise UpstreamError(url, str(error), "The farm reads no page beyond that limit.") from None
             except (OSError, HTTPError, ValueError) as error:
@@ -133,8 +134,8 @@ class Client:
     def has(self, url: str, timeout: float) -> bool:
         """Whether anything is at this address. No body is fetched."""
         try:
-            with self._request("HEAD", url, time.monotonic() + timeout, None) as response:
-                return response.status_code not in (401, 403, 404, 410, *PASSING_STATUSES)
+            with self._request("HEAD", url, time.monotonic() + timeout, None) as located:
+                return located.response.status not in (401, 403, 404, 410, *PASSING_STATUSES)
         except (OSError, HTTPError, ValueError):
             return False
 
@@ -146,20 +147,21 @@ class Client:
     @contextlib.contextmanager
     def _request(
         self, method: str, url: str, deadline: float, headers: dict[str, str] | None
-    ) -> Iterator[requests.Response]:
+    ) -> Iterator[Located]:
         silence = max(0.01, min(deadline - time.monotonic(), SILENCE_SECONDS))
-        request = self._template.copy()
-        request.method, request.url = method, url
-        request.headers.update(headers or {})
-        with self._session.send(request, stream=True, timeout=silence) as response:
-            yield response
+        located = self._connections.open(method, url, headers or {}, silence)
+        response = located.response
+        try:
+            yield located
             # Reading a short body to its end keeps the connection for the next request.
-            remaining = response.raw.length_remaining
-            if remaining is not None and remaining < _CHUNK_BYTES:
-                response.raw.drain_conn()
+            if response.length_remaining is not None and response.length_remaining < _CHUNK_BYTES:
+                response.drain_conn()
+        finally:
+            response.close()
+            response.release_conn()
 
-    def _check(self, url: str, response: requests.Response) -> None:
-        status = response.status_code
+    def _check(self, url: str, response: BaseHTTPResponse) -> None:
+        status = response.status
         if status in (200, 304, 404, 410):
             return
         if status in (401, 403):

@@ -80,7 +80,7 @@ def fetch_page(client: Client, known: Known, timeout: float, announced: int | No
 
     def read(answer: Answer) -> Fetched:
         if answer.is_missing:
-            if answer.response.history and _last_segment(answer.response.url) != known.name:
+            if answer.is_redirected and _last_segment(answer.url) != known.name:
                 raise BadAnswerError("it redirects to a missing page that is not the project's")
             return Fetched(known, is_missing=True)
         serial = read_count(answer.response.headers.get("X-PyPI-Last-Serial"))
@@ -89,7 +89,7 @@ def fetch_page(client: Client, known: Known, timeout: float, announced: int | No
                 raise UpstreamError(url, "HTTP 304 for a page that the farm has not seen")
             return Fetched(known, serial=serial or known.serial, validators=known.validators)
         parse = parse_json_page if answer.is_json else parse_html_page
-        page = parse(known.name, answer.response.url, answer.chunks())
+        page = parse(known.name, answer.url, answer.chunks())
         return Fetched(known, page, serial=page.serial or serial, validators=answer.validators)
 
     url = _page_url(client, known.name)

@@ -4,13 +4,14 @@ import functools
 import os
 import ssl
 from http.cookiejar import DefaultCookiePolicy
-from typing import Any
-from urllib.parse import unquote, urlsplit
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urljoin, urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter
 from requests.auth import HTTPBasicAuth
 from requests.utils import get_environ_proxies, get_netrc_auth
+from urllib3 import BaseHTTPResponse, HTTPConnectionPool
 from urllib3.util import Retry
 
 from wheelfarm_common import __version__
@@ -20,6 +21,14 @@ PASSING_STATUSES = (408, 429, 500, 502, 503, 504, 520, 527)
 SILENCE_SECONDS = 30
 _LONGEST_PAUSE = 60
 _CONNECTIONS = 64
+
+
+class Located(NamedTuple):
+    """A response whose body is yet to be read, and where it came from."""
+
+    response: BaseHTTPResponse
+    url: str
+    is_redirected: bool
 
 
 class _BoundedRetry(Retry):
@@ -76,6 +85,50 @@ class _UpstreamSession(requests.Session):
         kwargs["timeout"] = kwargs.get("timeout") or SILENCE_SECONDS
         kwargs["proxies"] = self._proxies_for(_origin(request.url or ""))
         return super().send(request, **kwargs)
+
+
+class IndexConnections:
+    """Requests for pages on upstream's own host. Threads may share it.
+
+    They go straight to the session's pool, since the rest of requests took a third of a first sync's time.
+    """
+
+    def __init__(self, upstream: str, accept: str) -> None:
+        self._session = make_session(upstream, retries=0)
+        self._origin = _origin(upstream)
+        self._headers = {"Accept": accept}
+        self._template = self._session.prepare_request(requests.Request("GET", self._origin, self._headers))
+
+    @functools.cached_property
+    def _pool(self) -> HTTPConnectionPool:
+        # The redirects go through another adapter, which may close pools to make room for other hosts.
+        adapter: Any = HTTPAdapter(pool_maxsize=_CONNECTIONS)
+        verify, proxies = self._session.verify, get_environ_proxies(self._origin)
+        pool: HTTPConnectionPool = adapter.get_connection_with_tls_context(self._template, verify, proxies)
+        adapter.cert_verify(pool, self._origin, verify, None)
+        return pool
+
+    def open(self, method: str, url: str, headers: dict[str, str], silence: float) -> Located:
+        # A proxy must be told the whole URL, unless it only tunnels TLS.
+        is_forwarded = self._pool.proxy and self._origin.startswith("http:")
+        response = self._pool.urlopen(
+            method,
+            url if is_forwarded else "/" + url.split("/", 3)[3],
+            headers={**self._template.headers, **headers},
+            timeout=silence,
+            retries=False,
+            redirect=False,
+            assert_same_host=False,
+            preload_content=False,
+        )
+        if not (location := response.get_redirect_location()):
+            return Located(response, url, is_redirected=False)
+        response.close()
+        response.release_conn()
+        followed = self._session.request(
+            method, urljoin(url, location), headers=self._headers | headers, stream=True, timeout=silence
+        )
+        return Located(followed.raw, followed.url, is_redirected=True)
 
 
 def make_session(upstream: str, retries: int = 4) -> requests.Session:

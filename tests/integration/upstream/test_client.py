@@ -4,6 +4,7 @@ import gzip
 import threading
 
 import pytest
+from urllib3.connection import HTTPConnection
 
 from tests.support.commands import free_port
 from tests.support.upstream import MockUpstream, Reply
@@ -126,3 +127,17 @@ def test_a_login_page_is_not_taken_for_a_wheels_metadata(index, tmp_path):
     index.fail(Reply(200, b"<html>Sign in</html>"), f"/files/{added.filename}.metadata")
     wheel = ListedFile(added.filename, added.url, metadata_hashes={})
     assert UpstreamWheels(index.url, tmp_path).metadata.result(wheel).dependencies == ("six",)
+
+
+def test_pages_are_asked_of_the_proxy_that_the_environment_names(index, monkeypatch):
+    monkeypatch.setenv("http_proxy", index.origin)
+    assert fetch_listing("http://index.example/simple/", "demo").files
+    assert index.requests[-1].headers["Host"] == "index.example"
+
+
+def test_one_connection_serves_page_after_page(index, monkeypatch):
+    connect, opened = HTTPConnection.connect, []
+    monkeypatch.setattr(HTTPConnection, "connect", lambda self: opened.append(connect(self)))
+    for name in ("demo", "absent", "demo"):
+        fetch_listing(index.url, name)
+    assert len(opened) == 1
