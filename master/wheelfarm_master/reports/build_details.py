@@ -64,7 +64,7 @@ def sibling_jobs(connection: Connection, job_id: int) -> list[int]:
 class Build:
     result: JobResult
     wheels: tuple[WheelFile, ...]
-    """What the release offers now, unless this job made nothing or a later one has taken its place."""
+    """Those that this job made, while the index offers them."""
     sdist: Sdist | None
     attempts: list[AttemptReport]
     siblings: list[int]
@@ -81,11 +81,11 @@ def find_build(connection: Connection, job_id: int, keep_deleted: bool) -> Build
         return None
     [result] = results
     has_offer = exists().where(IS_JOBS_WHEEL, is_offered(keep_deleted))
-    query = select(func.coalesce(jobs.c.source, releases.c.sdist), has_offer & jobs.c.newest)
-    sdist, is_current = connection.execute(query.select_from(NAMED_JOBS).where(jobs.c.id == job_id)).one()
+    query = select(func.coalesce(jobs.c.source, releases.c.sdist), has_offer)
+    sdist, is_on_index = connection.execute(query.select_from(NAMED_JOBS).where(jobs.c.id == job_id)).one()
     return Build(
         result,
-        result.wheels if is_current else (),
+        result.wheels if is_on_index else (),
         sdist and from_json(Sdist, sdist),
         attempts_of(connection, job_id),
         sibling_jobs(connection, job_id) or [job_id],

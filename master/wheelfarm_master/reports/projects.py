@@ -117,7 +117,7 @@ def releases_of(connection: Connection, project: ProjectReport) -> list[ReleaseR
 def _is_offered(project: ProjectReport) -> ColumnElement[bool]:
     """For a query of WHEELS. Naming the project for both tables lets the planner use both indexes."""
     of_project = (wheels.c.project_id == project.id, tables.releases.c.project_id == project.id)
-    return and_(*of_project, is_offered(project.keep_deleted))
+    return and_(*of_project, is_offered(project.keep_deleted), ~wheels.c.locks_only)
 
 
 def _select_offered(project: ProjectReport) -> Select[*tuple[Any, ...]]:

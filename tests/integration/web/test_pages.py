@@ -159,6 +159,23 @@ def test_a_release_without_a_wheel_points_to_one_that_has(visit, records):
     assert '<a href="/project/pkg/1.0/">pkg 1.0</a> has a wheel for bookworm-x86_64.' in missing
 
 
+def test_a_wheel_keeps_its_log_and_sbom_after_a_cancelled_rebuild(visit, records):
+    job, attempt = records.build("pkg", log="the first build\n")
+    sha256, _ = records.wheel("pkg", attempt_id=attempt)
+    records.end(records.start(records.job("pkg")), "cancelled")
+    link = re.search(r'href="([^"]+)">Its log', visit("/project/pkg/").text)[1]
+    page = visit(link)
+    assert link.startswith(f"/build/{job}/")
+    assert read(page, ".log span") == ["the first build"]
+    assert f"/sbom/{sha256}.json" in page.text
+
+
+def test_a_wheel_of_one_applications_recipe_is_not_offered_to_visitors(visit, records):
+    records.wheel("pkg")
+    records.wheel("pkg", build_number=1, locks_only=True, runtime_packages=["libtheirs1"])
+    assert "libtheirs1" not in visit("/project/pkg/").text + visit("/project/pkg/json").text
+
+
 def test_failures_of_unknown_cause_each_show_their_own_error(visit, records):
     for name, error in (("a", "KeyError: 1"), ("b", "No frobs"), ("c", "No frobs")):
         records.build(name, diagnosis=Diagnosis(Reason.UNKNOWN, error))
@@ -241,8 +258,8 @@ def test_a_proxy_may_name_its_prefix_in_a_header(visit):
 )
 def test_withdrawn_wheels_are_offered_nowhere(visit, records, project, release):
     job, _ = records.build("pkg")
-    records.wheel("pkg")
     records.wheel("pkg", build_number=1, removed_at=func.now())
+    records.wheel("pkg")
     paths = ("/project/pkg/", "/project/pkg/json", f"/build/{job}/")
     for path in paths:
         assert set(re.findall(r"/files/\w+/([\w.-]+)", visit(path).text)) == {"pkg-1.0-py3-none-any.whl"}
