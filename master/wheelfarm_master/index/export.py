@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Engine
 
 from wheelfarm_common.model.errors import FarmError, UsageError
 from wheelfarm_common.model.targets import Target
@@ -70,14 +70,18 @@ class _WithdrawnError(Exception):
 class Export:
     """A thorough one reads every file. Otherwise a wheel or metadata file that is in place is trusted."""
 
-    def __init__(self, farm: Farm, folder: Path, *, thorough: bool) -> None:
-        self._farm = farm
+    def __init__(
+        self, folder: Path, database: Engine, files: BlobStore, settings: Settings, *, thorough: bool
+    ) -> None:
+        self._database = database
+        self._files = files
+        self._settings = settings
         self._folder = ExportFolder(folder)
         self._thorough = thorough
-        self._mounts = mounts_of(farm.settings)
+        self._mounts = mounts_of(settings)
 
     def claim(self) -> None:
-        claim_folder(self._folder, self._farm.settings, self._farm.files)
+        claim_folder(self._folder, self._settings, self._files)
 
     def mend(self, part: Part) -> int:
         """Bring one part up to date, and count the changes."""
@@ -95,7 +99,7 @@ class Export:
         """The whole export, in an order that never leaves a link without its file."""
         after = ""
         while True:
-            with self._farm.database.connect() as connection:
+            with self._database.connect() as connection:
                 names = reading.exported_names(connection, after, _BATCH)
             if not names:
                 break
@@ -116,9 +120,9 @@ class Export:
         return functools.partial(self._project, name)
 
     def roots(self) -> Iterator[Difference]:
-        for target in self._farm.settings.targets:
-            with self._farm.database.connect() as connection:
-                names = reading.listed_names(connection, target, self._farm.settings.keep_deleted)
+        for target in self._settings.targets:
+            with self._database.connect() as connection:
+                names = reading.listed_names(connection, target, self._settings.keep_deleted)
             for form in Form:
                 page = render_root(names, form)
                 for mount in self._mounts:
@@ -126,8 +130,8 @@ class Export:
                         yield from compare_page(self._folder, mount.path, form, page)
 
     def _project(self, name: str) -> Iterator[Difference]:
-        merge, keep_deleted = self._farm.settings.merge_upstream, self._farm.settings.keep_deleted
-        with reading.snapshot(self._farm.database) as connection:
+        merge, keep_deleted = self._settings.merge_upstream, self._settings.keep_deleted
+        with reading.snapshot(self._database) as connection:
             project = reading.read_project(
                 connection, name, target=None, merge=merge, keep_deleted=keep_deleted
             )
@@ -158,15 +162,15 @@ class Export:
 
     def _place(self, name: str, sha256: str) -> None:
         try:
-            self._folder.place_wheel(name, self._farm.files, sha256)
+            self._folder.place_wheel(name, self._files, sha256)
         except DamagedBlobError:
-            if verify_blob(self._farm.database, self._farm.files, sha256):
+            if verify_blob(self._database, self._files, sha256):
                 raise FarmError(f"{name} changed while it was exported", "Export again.") from None
             raise _WithdrawnError from None
 
     def _wheel(self, connection: Connection, wheel: FarmWheel) -> Iterator[Difference]:
         name = f"files/{wheel.sha256}/{wheel.filename}"
-        stored = self._farm.files.local_file(wheel.sha256)
+        stored = self._files.local_file(wheel.sha256)
         # An earlier release made hard links, which share any damage to the store.
         if self._folder.is_link_to(name, stored) or not self._folder.has_wheel(
             name, wheel.sha256, wheel.size, thorough=self._thorough
@@ -177,30 +181,28 @@ class Export:
                 f"{name}.metadata", reading.metadata_file(connection, wheel)
             )
         if self._thorough or not self._folder.has_content(name + provenance.BUNDLE_SUFFIX):
-            settings = self._farm.settings
-            first = provenance.offered_wheel_id(
-                connection, wheel.sha256, wheel.filename, settings.keep_deleted
-            )
-            if bundle := provenance.bundle_of(self._farm.database, settings.home, first or wheel.id):
+            keep_deleted = self._settings.keep_deleted
+            first = provenance.offered_wheel_id(connection, wheel.sha256, wheel.filename, keep_deleted)
+            if bundle := provenance.bundle_of(self._database, self._settings.home, first or wheel.id):
                 yield from self._folder.compare_content(name + provenance.BUNDLE_SUFFIX, bundle)
 
     def _public_key(self) -> Iterator[Difference]:
-        key = provenance.public_key(self._farm.database, self._farm.settings.home)
+        key = provenance.public_key(self._database, self._settings.home)
         yield from self._folder.compare_content(provenance.PUBLIC_KEY_FILE, key.encode())
 
     def _stray_targets(self) -> Iterator[Difference]:
-        for name in set(self._folder.entries(".")) - set(self._farm.settings.targets):
+        for name in set(self._folder.entries(".")) - set(self._settings.targets):
             if all((self._folder.root / name / "simple" / file).is_file() for file in PAGE_FILES):
                 yield from self._folder.compare_absence(f"{name}/simple")
 
     def _stray_projects(self, mount_path: str, names: list[str]) -> Iterator[Difference]:
-        with self._farm.database.connect() as connection:
+        with self._database.connect() as connection:
             exported = reading.exported_among(connection, names)
         for name in set(names) - exported:
             yield from self._folder.compare_absence(f"{mount_path}/{name}")
 
     def _stray_files(self, hashes: list[str]) -> Iterator[Difference]:
-        with self._farm.database.connect() as connection:
+        with self._database.connect() as connection:
             known = reading.filenames_by_hash(connection, hashes)
         for sha256 in hashes:
             if sha256 not in known:
@@ -218,7 +220,7 @@ def _batches(names: Iterator[str]) -> Iterator[list[str]]:
 
 def write_export(farm: Farm, folder: Path) -> int:
     """Make the folder equal to the index, and count the changes."""
-    export = Export(farm, folder, thorough=True)
+    export = Export(folder, farm.database, farm.files, farm.settings, thorough=True)
     export.claim()
     scan_store(farm.database, farm.files)
     provenance.farm_signer(farm.database, farm.settings.home)  # It notices a new key.

@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_master.db.connections import OUTAGES
@@ -25,7 +24,9 @@ def keep_export_current(farm: Farm, stopping: threading.Event) -> None:
     """
     if farm.settings.export_dir is None:
         return
-    exporter = _Exporter(farm, farm.settings.export_dir)
+    exporter = _Exporter(
+        Export(farm.settings.export_dir, farm.database, farm.files, farm.settings, thorough=False)
+    )
     complaint = None
     with Listener(farm.database, [Channel.PROJECT], exporter.hear):
         while not stopping.is_set():
@@ -43,8 +44,8 @@ def keep_export_current(farm: Farm, stopping: threading.Event) -> None:
 
 
 class _Exporter:
-    def __init__(self, farm: Farm, folder: Path) -> None:
-        self._export = Export(farm, folder, thorough=False)
+    def __init__(self, export: Export) -> None:
+        self._export = export
         self._lock = threading.Lock()
         self._announced: set[str | None] = set()
         self._sweep: Iterator[Part] = iter(())

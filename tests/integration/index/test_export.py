@@ -18,7 +18,7 @@ WHEEL = "sample-1.0-py3-none-any.whl"
 
 
 def export_differences(farm, folder):
-    parts = Export(farm, folder, thorough=True).parts()
+    parts = Export(folder, farm.database, farm.files, farm.settings, thorough=True).parts()
     return [difference.description for part in parts for difference in part()]
 
 

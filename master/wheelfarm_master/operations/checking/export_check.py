@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from sqlalchemy import Engine
 
 from wheelfarm_master.db.leadership import master_is_running
-from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.export import Export, Part
 from wheelfarm_master.index.stored_wheels import newest_wheel_id
 from wheelfarm_master.operations.checking.problem import Kind, Problem
@@ -18,12 +17,9 @@ _LOOK_SECONDS = 0.25
 _Suspects = dict[Part, list[str]]
 
 
-def export_problems(farm: Farm, *, thorough: bool) -> Iterator[Problem]:
-    if farm.settings.export_dir is None:
-        return
-    export = Export(farm, farm.settings.export_dir, thorough=thorough)
+def export_problems(database: Engine, export: Export) -> Iterator[Problem]:
     suspects = {part: found for part in export.parts() if (found := _differences(part))}
-    for part, found in _lasting(farm.database, export, suspects).items():
+    for part, found in _lasting(database, export, suspects).items():
         description = found[0] + (f", with {len(found) - 1} more like it" if found[1:] else "")
         mend = functools.partial(_mend, export, part)
         yield Problem(Kind.EXPORT_DIFFERS, description, "Write that part of the export again.", mend)
