@@ -61,6 +61,29 @@ def test_installers_take_a_lock_for_several_targets_even_after_newer_files(works
             assert "SystemExit" not in (folder / "app.py").read_text() and not (folder / "gpio.py").exists()
 
 
+def test_installers_take_a_pylock_of_urls_or_paths(workshop, farm, environment, clients, tmp_path):  # noqa: F811
+    workshop.sdist("app", "1.0", "web")
+    workshop.wheel("web")
+    variables = {"PATH": os.defpath, "HOME": str(tmp_path), "PIP_CONFIG_FILE": os.devnull}
+    served, copied = tmp_path / "pylock.toml", tmp_path / "pylock.copied.toml"
+    with serving(farm) as site:
+        environment["WHEELFARM_PUBLIC_URL"] = site.url.removesuffix("bookworm-x86_64/")
+        assert workshop.run("build", "app", "--lock", served).status == 0
+        assert workshop.run("build", "app", "--lock", copied, "--out", tmp_path / "wheels").status == 0
+        assert "url = " not in copied.read_text()
+        pip, uv = (
+            [clients / "pip", "install", "-r"],
+            [clients / "uv", "pip", "sync", "--python", sys.executable],
+        )
+        for number, command in enumerate(([*pip, served], [*uv, served], [*uv, copied])):
+            folder = tmp_path / f"site{number}"
+            done = subprocess.run(
+                [*command, "--target", folder], env=variables, capture_output=True, text=True
+            )
+            assert done.returncode == 0, done.stdout + done.stderr
+            assert {file.stem for file in folder.glob("*.py")} == {"app", "web"}
+
+
 def test_a_lock_read_back_gives_the_same_lock(workshop, tmp_path):
     workshop.sdist("app", "1.0", "web[fast]")
     workshop.wheel("web", "1.0")

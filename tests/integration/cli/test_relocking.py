@@ -12,6 +12,7 @@ from wheelfarm_common.model.errors import FarmError, UsageError
 from wheelfarm_common.model.states import Reason
 from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.farm import open_farm
+from wheelfarm_master.storage.blobs import hash_file
 
 pytest_plugins = ["tests.support.workshop"]
 
@@ -104,6 +105,16 @@ def test_a_kept_pin_keeps_its_build_unless_its_recipe_changes(workshop, farm):
     workshop.plan("lib", files={"lib.py": "with the recipe"})
     assert workshop.run("build", "-r", "lock").status == 0 and len(workshop.built) == 2
     assert workshop.run("build", "lib", "--lock", "lock", "--locked").status == 1
+
+
+def test_a_pinned_wheel_that_the_store_has_lost_is_built_again(workshop, farm, tmp_path):
+    workshop.sdist("lib")
+    workshop.run("build", "lib", "--lock", "lock", "--out", "first")
+    workshop.wheel("lib", tag="py311-none-any")
+    [wheel] = (tmp_path / "first").iterdir()
+    farm.files.path(hash_file(wheel)).unlink()
+    assert workshop.run("build", "-r", "lock", "--out", "again").status == 0
+    assert [hash_file(each) for each in (tmp_path / "again").iterdir()] == [hash_file(wheel)]
 
 
 def test_pylock_is_valid_and_names_each_targets_own_file(workshop, environment, tmp_path):

@@ -6,7 +6,7 @@ its filename stays free for the original.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.recipes import Recipe
@@ -38,7 +38,7 @@ def follow_hashes(
         pinner = _Pinner(lookups, results, digests, wants[0].origin, note, is_binding=True)
         # The first releases wrote no notes, so any pin of their locks may be of the farm's own wheel.
         lacks_notes = key.target in reading.given.debian_packages and not reading.given.notes
-        return pinner.for_line(build, wants, may_be_ours=bool(note) or lacks_notes), pinner.notes
+        return pinner.for_line(build, wants, may_be_ours=bool(note) or lacks_notes), pinner.remarks
     kept = reading.kept(build.target, build.name).get(build.version)
     note = reading.earlier.notes.get(key) if reading.earlier else None
     if not kept or (note and note.recipe != build.recipe_digest):
@@ -46,143 +46,135 @@ def follow_hashes(
     pinner = _Pinner(
         lookups, results, kept, str(reading.request.lock), note, is_binding=reading.request.locked
     )
-    return pinner.for_kept_pin(build), pinner.notes
+    return pinner.for_kept_pin(build), pinner.remarks
 
 
+@dataclass(frozen=True)
 class _Pinner:
-    def __init__(
-        self,
-        lookups: Lookups,
-        results: Results,
-        digests: frozenset[str],
-        origin: str,
-        note: BuildNote | None,
-        *,
-        is_binding: bool,
-    ) -> None:
-        self._lookups = lookups
-        self._results = results
-        self._digests = digests
-        self._origin = origin
-        self._note = note
-        self._is_binding = is_binding
-        self.notes: list[str] = []
+    """Follows the hashes that one file gives for one release."""
+
+    lookups: Lookups
+    results: Results
+    digests: frozenset[str]
+    origin: str
+    note: BuildNote | None
+    is_binding: bool
+    remarks: list[str] = field(default_factory=list)
+    """For the user."""
 
     def for_line(self, build: PlannedBuild, wants: Sequence[Want], *, may_be_ours: bool) -> Line:
         stored = self._stored(build)
         if stored and not stored.withdrawal:
             return self._take_stored(build, stored, "lock again")
-        if stored and stored.withdrawal is not Withdrawal.DAMAGED:
-            summary = f"The wheel that {self._origin} pins is withdrawn from the farm: {stored.withdrawal}."
+        if stored and stored.withdrawal is Withdrawal.DAMAGED:
+            return self._compared(replace(build, forced=True))
+        if stored:
+            summary = f"The wheel that {self.origin} pins is withdrawn from the farm: {stored.withdrawal}."
             return build.refused(Diagnosis(Reason.DOWNLOAD_FAILED, summary, "Lock again."))
-        if (
-            build.listing.is_private
-            and self._lookups.source_digests(build.name, build.version) & self._digests
-        ):
-            return build
         release = build.release
-        if stored or build.listing.is_private or release is None:
-            return self._compared(build)
+        if build.listing.is_private or release is None:
+            is_source_allowed = self.lookups.source_digests(build.name, build.version) & self.digests
+            return build if is_source_allowed else self._compared(build)
         build = self._with_listed_wheel(build)
         check = check_release(
-            wants, release, None if build.forced else build.upstream_wheel, self._lookups.downloads
+            wants, release, None if build.forced else build.upstream_wheel, self.lookups.downloads
         )
         if check.refusal:
             return self._build_again(build) if may_be_ours and release.sdist else build.refused(check.refusal)
-        self.notes += check.notes
-        result = self._results.get(build.key)
+        self.remarks.extend(check.notes)
+        result = self.results.get(build.key)
         if check.needs_wheel and result and result.wheels:
             # The job's own Debian packages are the nearest that is known of what upstream's wheel needs.
-            self._note_newer(build, "lock again")
+            self._remark_on_newer_build(build, "lock again")
             upstreams = JobResult(None, result.name, result.version, result.target, State.UPSTREAM)
             return replace(build, result=replace(upstreams, examined_packages=result.runtime_packages))
         return replace(build, forced=build.forced or check.needs_build)
 
     def for_kept_pin(self, build: PlannedBuild) -> Line:
-        if self._note is None:
+        if self.note is None:
             return self._with_listed_wheel(build)
         stored = self._stored(build)
         if stored and not stored.withdrawal:
             return self._take_stored(build, stored, f"add --upgrade-package {build.name}")
+        if stored and stored.withdrawal is Withdrawal.DAMAGED:
+            return self._compared(replace(build, forced=True))
         if stored or build.listing.is_private or not (build.release and build.release.sdist):
             return self._compared(build)
         return self._build_again(build)
 
     def _stored(self, build: PlannedBuild) -> PinnedBuild | None:
-        return self._lookups.pinned_builds(build.name, build.target.name, self._digests).get(build.version)
+        return self.lookups.pinned_builds(build.name, build.target.name, self.digests).get(build.version)
 
     def _take_stored(self, build: PlannedBuild, stored: PinnedBuild, remedy: str) -> PlannedBuild:
         if stored.is_outranked:
-            self._note_newer(build, remedy)
+            self._remark_on_newer_build(build, remedy)
         elif stored.is_imported:
             # It may not have been examined yet.
-            return replace(build, note=self._note)
-        return replace(build, result=stored.result, note=self._note)
+            return replace(build, note=self.note)
+        return replace(build, result=stored.result, note=self.note)
 
-    def _note_newer(self, build: PlannedBuild, remedy: str) -> None:
-        self.notes.append(
+    def _remark_on_newer_build(self, build: PlannedBuild, remedy: str) -> None:
+        self.remarks.append(
             f"{build.name} {build.version} has a newer build for {build.target.name} than"
-            f" {self._origin} pins. To take it, {remedy}."
+            f" {self.origin} pins. To take it, {remedy}."
         )
 
     def _with_listed_wheel(self, build: PlannedBuild) -> PlannedBuild:
         """Upstream may have added a better wheel since the lock was made."""
         if build.release is None:
             return build
-        listed = tuple(file for file in build.release.files if listed_digests(file) & self._digests)
+        listed = tuple(file for file in build.release.files if listed_digests(file) & self.digests)
         wheel = best_wheel(build.release._replace(files=listed), build.target)
         return replace(build, upstream_wheel=wheel or build.upstream_wheel)
 
     def _build_again(self, build: PlannedBuild) -> Line:
         """The lock pins a wheel that this farm does not have, as in a fresh home."""
         build = replace(build, forced=True)
-        published = self._lookups.farm_wheels(build.name, build.target.name)
+        published = self.lookups.farm_wheels(build.name, build.target.name)
         if build.audience is Audience.EVERYONE and build.version in published:
             return self._compared(build)
-        tools = Recipe(constraints=self._note.tools if self._note else ())
+        tools = Recipe(constraints=self.note.tools if self.note else ())
         again = replace(
-            build, recipe=replace(build.recipe, recipe=build.recipe.recipe | tools), note=self._note
+            build, recipe=replace(build.recipe, recipe=build.recipe.recipe | tools), note=self.note
         )
         trial = replace(again, audience=Audience.COMMAND)
-        result = self._results.get(trial.key)
+        result = self.results.get(trial.key)
         if result is None or not result.state.is_final:
             return trial
         if not result.wheels:
-            return trial if self._is_binding else build
+            return trial if self.is_binding else build
         # A lock without notes does not say whether its wheel has a build tag.
-        for number in [build_number_of(self._note.filename)] if self._note else [0, 1]:
-            if self._lookups.tagged_digest(result.wheels[0], number) in self._digests:
+        for number in [build_number_of(self.note.filename)] if self.note else [0, 1]:
+            if self.lookups.tagged_digest(result.wheels[0], number) in self.digests:
                 return self._compared(replace(again, least_build_number=number))
         remedy = "Bring the original from an earlier --out folder, with `wheelfarm import --public WHEEL`."
-        return self._differs(again, result, _why_it_differs(self._note, build, result), remedy)
+        return self._differs(again, result, _why_it_differs(self.note, build, result), remedy)
 
     def _compared(self, build: PlannedBuild) -> Line:
         """The build, unless it has ended with another wheel than the pinned one."""
-        result = self._results.get(build.key)
-        if (
-            not result
-            or not result.wheels
-            or any(f"sha256:{each.sha256}" in self._digests for each in result.wheels)
-        ):
+        result = self.results.get(build.key)
+        if result is None or not result.wheels:
+            return build
+        if any(f"sha256:{each.sha256}" in self.digests for each in result.wheels):
             return build
         remedy = "Use the farm that wrote the lock, or a backup of its home."
         if build.listing.is_private:
             remedy = (
                 f"{build.name} is a private name, so you can name its source in the command too. {remedy}"
             )
-        why = _why_it_differs(self._note, build, result)
-        if self._note and build_number_of(self._note.filename) != build_number_of(result.wheels[0].filename):
-            why = f"That one has another build tag: it is {self._note.filename}."
+        why = _why_it_differs(self.note, build, result)
+        if self.note and build_number_of(self.note.filename) != build_number_of(result.wheels[0].filename):
+            why = f"That one has another build tag: it is {self.note.filename}."
         return self._differs(build, result, why, remedy)
 
     def _differs(self, build: PlannedBuild, result: JobResult, why: str, remedy: str) -> Line:
         summary = (
             f"Hash mismatch: the farm's {result.wheels[0].filename} has other bytes than the wheel that"
-            f" {self._origin} pins. {why}"
+            f" {self.origin} pins. {why}"
         )
-        if self._is_binding:
+        if self.is_binding:
             return build.refused(Diagnosis(Reason.DOWNLOAD_FAILED, summary, f"{remedy} Or lock again."))
-        self.notes.append(summary)
+        self.remarks.append(summary)
         return replace(build, note=None)
 
 
