@@ -15,6 +15,7 @@ class WarningCode(StrEnum):
     SMALL_PAGES = "small-pages"
     NOT_PORTABLE = "not-portable"
     INT_LENGTHS = "int-lengths"
+    NEEDS_NUMPY_1 = "needs-numpy-1"
     ABSENT_EXTENSION = "absent-extension"
     ABSENT_FEATURE = "absent-feature"
     ASSUMED_BOARD = "assumed-board"
@@ -24,6 +25,10 @@ class WarningCode(StrEnum):
     YANKED = "yanked"
     WITHDRAWN = "withdrawn"
     DAMAGED = "damaged"
+
+
+IMPLIED_REQUIREMENTS = {WarningCode.NEEDS_NUMPY_1: "numpy<2"}
+"""What a wheel with that warning needs beyond its metadata, as simplejpeg 1.7.2 does."""
 
 
 class WheelWarning(str):

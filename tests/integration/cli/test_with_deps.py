@@ -88,6 +88,20 @@ def test_releases_for_another_python_are_passed_over(workshop):
     assert "ancient 1.0" not in workshop.built
 
 
+def test_a_wheel_that_was_seen_to_need_an_older_dependency_gets_it(workshop, tmp_path):
+    seen = {"warnings": ("It was built for NumPy 1.",), "warning_codes": ("needs-numpy-1",)}
+    workshop.sdist("lib", "1.0", "numpy", report=seen)
+    workshop.wheel("numpy", "1.26")
+    workshop.wheel("numpy", "2.0")
+    for _ in range(2):
+        assert with_deps(workshop, "lib", "--lock", tmp_path / "lock").states == [
+            "lib 1.0 built",
+            "numpy 1.26 upstream",
+        ]
+    run = with_deps(workshop, "lib", "numpy>=2")
+    assert run.status == 1 and "numpy<2 (from lib 1.0)" in run.stderr
+
+
 def test_force_builds_what_is_named_and_reads_the_built_wheel(workshop):
     workshop.wheel("app", "1.0", "stale")
     workshop.sdist("app", "1.0", "lib")

@@ -13,6 +13,7 @@ from wheelfarm_common.index_pages.listing import ListedFile, ListedRelease, List
 from wheelfarm_common.model.builds import WheelFile
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.targets import Target
+from wheelfarm_common.model.wheel_warnings import IMPLIED_REQUIREMENTS
 from wheelfarm_master.catalogue.choice import best_wheel, candidates, is_pin
 from wheelfarm_master.manifests.manifest import Want
 from wheelfarm_master.manifests.resolver import UnavailableError
@@ -114,7 +115,10 @@ class TargetOffers:
 
     def dependencies(self, name: NormalizedName, version: Version) -> Sequence[str] | None:
         metadata = self._metadata(name, self.release(name, version))
-        return metadata.dependencies if metadata else None
+        if metadata is None:
+            return None
+        result = self._results.get((name, version)) or self._pinned(name).get(version)
+        return [*metadata.dependencies, *(_implied_requirements(result) if result else ())]
 
     def _fetch_ahead(self, want: tuple[NormalizedName, SpecifierSet]) -> None:
         next(self.versions(*want), None)
@@ -163,11 +167,19 @@ class TargetOffers:
         target, known = self._target, {}
         for version, wheels in self._lookups.farm_wheels(name, target.name).items():
             known[version] = Metadata(wheels[0].file.requires_python, wheels[0].dependencies)
-        pinned = self._lookups.pinned_builds(name, target.name, self._reading.digests(target, name))
-        usable = {version: each.result for version, each in pinned.items() if not each.withdrawal}
-        for version, result in (usable | self._built.get(name, {})).items():
+        for version, result in (self._pinned(name) | self._built.get(name, {})).items():
             known[version] = Metadata(result.wheels[0].requires_python, result.dependencies)
         return known
+
+    def _pinned(self, name: NormalizedName) -> dict[Version, JobResult]:
+        builds = self._lookups.pinned_builds(
+            name, self._target.name, self._reading.digests(self._target, name)
+        )
+        return {version: each.result for version, each in builds.items() if not each.withdrawal}
+
+
+def _implied_requirements(result: JobResult) -> list[str]:
+    return [IMPLIED_REQUIREMENTS[code] for code in result.warning_codes if code in IMPLIED_REQUIREMENTS]
 
 
 def _as_listed(wheel: WheelFile) -> ListedFile:

@@ -61,8 +61,8 @@ def run_steps(
                 has_waited |= not all(job.state.is_final for job in jobs)
                 jobs = waiting.wait(jobs)
             results.update(zip([build.key for build in builds], jobs, strict=True))
-            # Upstream's wheels were known to the plan already.
-            if any(job.state is not State.UPSTREAM for job in jobs):
+            # The plan knew all about a wheel of upstream's that has no warning.
+            if any(job.state is not State.UPSTREAM or job.warnings for job in jobs):
                 plan = make_plan(settings, reading, lookups, results)
 
         if request.test and not request.dry_run:
