@@ -19,11 +19,11 @@ from benchmarks.repairs import Run
 from benchmarks.scratch_farm import master_process, scratch_farm
 from tests.support.commands import free_port, running, wait_for, wheelfarm
 from tests.support.processes import command_of, descendants, peak_memory_mb
+from tests.support.refreshing import refresh_project
 from tests.support.slaves import FakeSlave, enrol
 from tests.support.upstream import MockUpstream
 from wheelfarm_common.protocol import messages
 from wheelfarm_master.config.settings import configured_index
-from wheelfarm_master.operations.refresh import refresh_project
 
 WARM_UP, *RELEASES = "docopt==0.5.0", "docopt==0.6.0", "docopt==0.6.1", "docopt==0.6.2"
 

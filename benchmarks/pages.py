@@ -21,10 +21,10 @@ from benchmarks.scratch_farm import scratch_farm
 from tests.support.clients import install_clients
 from tests.support.commands import free_port, wait_for
 from tests.support.nginx import nginx
+from tests.support.refreshing import refresh_project
 from tests.support.site import JSON, Site, basic, kept_current, new_token, publish, web_process
 from tests.support.upstream import MockUpstream
 from wheelfarm_master.index.export import write_export
-from wheelfarm_master.operations.refresh import refresh_project
 
 RELEASES_EACH = 5
 HUGE_RELEASES = 5000

@@ -11,13 +11,13 @@ from sqlalchemy import select
 from tests.support.commands import running, wait_for, wheelfarm
 from tests.support.processes import command_of, descendants
 from tests.support.projects import project_files, write_sdist
+from tests.support.refreshing import request_release
 from tests.support.slaves import enrol, result_of, wait_for_state
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import State
 from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.db.tables import attempts
 from wheelfarm_master.farm import open_farm
-from wheelfarm_master.operations.refresh import request_release
 from wheelfarm_master.storage.blobs import hash_file
 
 SHORT_LEASE = 10

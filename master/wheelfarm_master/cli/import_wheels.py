@@ -173,7 +173,7 @@ def public_command(names: tuple[str, ...]) -> int:
                 continue
             say(f"{name} is now public.")
             try:
-                refresh_project(farm, name, timeout=_UPSTREAM_SECONDS)
+                refresh_project(farm.database, farm.settings, name, timeout=_UPSTREAM_SECONDS)
             except UnknownProjectError:
                 tell(f"Upstream has no {name}. Whoever registers it there can put files on its page.")
             except UpstreamError as error:

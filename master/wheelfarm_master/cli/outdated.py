@@ -31,7 +31,7 @@ def outdated(as_json: bool, **options: Any) -> int:
     """
     with current_farm() as farm:
         draft = read_request(farm.settings, BuildRequest("outdated", **options)).draft
-        look_up = functools.partial(preview_project, farm)
+        look_up = functools.partial(preview_project, farm.database, farm.settings)
         found = find_outdated(draft, farm.database, look_up, farm.settings.keep_deleted)
     if as_json:
         say_json([{**to_json(pin), "latest": pin.newer[0].version} for pin in found.pins])

@@ -108,6 +108,6 @@ def _learn_upstreams_files(farm: Farm) -> None:
     try:
         for name in names:
             with contextlib.suppress(UnknownProjectError):
-                refresh_project(farm, name, timeout=_UPSTREAM_SECONDS)
+                refresh_project(farm.database, farm.settings, name, timeout=_UPSTREAM_SECONDS)
     except UpstreamError as error:
         tell(f"Some pages lack upstream's files. {error}")

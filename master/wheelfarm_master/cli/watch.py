@@ -90,7 +90,8 @@ def watch_command(
 
 
 def _watch_one(farm: Farm, name: str, targets: Sequence[str], older: bool, dry_run: bool) -> None:
-    builds = counted(refresh.watch_project(farm, name, targets, older=older, dry_run=dry_run), "build")
+    queued = refresh.watch_project(farm.database, farm.settings, name, targets, older=older, dry_run=dry_run)
+    builds = counted(queued, "build")
     if dry_run:
         say(f"Would watch {name} for {', '.join(targets)}, and queue {builds}.")
         return

@@ -46,16 +46,12 @@ def take_batch(farm: Farm, steps: Sequence[tuple[Intake, Step]]) -> list[message
             for intake, step in steps
         ]
     if results := {intake: step for intake, step in steps if isinstance(step, messages.Finish)}:
-        _publish(farm, results)
+        finished = [intake.examine(finish) for intake, finish in results.items()]
+        with farm.database.begin() as connection:
+            limit_lock_waits(connection, _LOCK_WAIT_MS)
+            if not record_builds(connection, farm.files, farm.settings, finished):
+                raise EndedElsewhereError
+        for intake in results:
+            intake.note_success()
+            intake.close()
     return answers
-
-
-def _publish(farm: Farm, results: dict[Intake, messages.Finish]) -> None:
-    finished = [intake.examine(finish) for intake, finish in results.items()]
-    with farm.database.begin() as connection:
-        limit_lock_waits(connection, _LOCK_WAIT_MS)
-        if not record_builds(connection, farm.files, farm.settings, finished):
-            raise EndedElsewhereError
-    for intake in results:
-        intake.note_success()
-        intake.close()

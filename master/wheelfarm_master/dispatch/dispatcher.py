@@ -78,7 +78,7 @@ class Dispatcher:
         self._database = DatabasePool(farm.database)
         self._connections = Connections(farm, self._database, self._spawn, self._attempt_ended)
         self._assigner = Assigner(farm.database, farm.settings)
-        self._needs = NeedResolver(farm, self._connections.sweep_due.set)
+        self._needs = NeedResolver(farm.database, farm.files, farm.settings, self._connections.sweep_due.set)
         self._failures = FailureRuns()
         self._suspects: dict[str, list[Job]] = {}
         self._paused: str | None = None

@@ -68,7 +68,7 @@ class Intake:
         self._farm = farm
         self.claim = claim
         self.memory_mb = memory_mb
-        self.log = IncomingLog(farm, claim.attempt)
+        self.log = IncomingLog(farm.logs, claim.attempt, farm.settings.limits.log_bytes)
         self._uploads: dict[str, IncomingWheel] = {}
         target = farm.settings.targets.get(claim.job.target)
         self.fallback = target and fallback_warning(claim.job, target)
@@ -145,7 +145,9 @@ class Intake:
         if offer.sha256 not in self._uploads:
             if len(self._uploads) == MAX_WHEELS_PER_BUILD:
                 raise ProtocolError(f"A build makes at most {MAX_WHEELS_PER_BUILD} wheels")
-            self._uploads[offer.sha256] = IncomingWheel(self._farm, offer)
+            self._uploads[offer.sha256] = IncomingWheel(
+                self._farm.files.spool, offer, self._farm.settings.min_free_mb
+            )
         return self._uploads[offer.sha256]
 
     def _hand_back(self, hand_back: messages.HandBack) -> messages.MasterMessage:

@@ -7,19 +7,22 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 
+from sqlalchemy import Engine
+
 from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.errors import FarmError, UsageError
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.targets import Target
+from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.connections import OUTAGES
-from wheelfarm_master.farm import Farm
 from wheelfarm_master.operations.refresh import request_release
 from wheelfarm_master.queue.build_orders import unusable_recipe
 from wheelfarm_master.queue.claims import Claim
 from wheelfarm_master.queue.job_types import Priority
 from wheelfarm_master.queue.results import results_of
 from wheelfarm_master.queue.waiting import WaitingJob, fail_to_settle, settle_need
+from wheelfarm_master.storage.blobs import BlobStore
 
 log = logging.getLogger(__name__)
 
@@ -28,43 +31,13 @@ _RESERVED_SECONDS = 3
 """How long a slave is kept free for a requirement, so that it does not start a long backlog job instead."""
 
 
-def queue_needs(farm: Farm, job: WaitingJob) -> None:
-    """Queue the builds that a job waits for."""
-    target = farm.settings.target(job.target)
-    with farm.database.connect() as connection:
-        companions = {each.name: each.job_id for each in results_of(connection, job.companions)}
-    for requirement in job.pending:
-        needed = _request(farm, requirement, target, companions)
-        with farm.database.begin() as connection:
-            if isinstance(needed, Diagnosis):
-                fail_to_settle(connection, job, needed)
-                return
-            settle_need(connection, job, requirement, needed)
-
-
-def _request(
-    farm: Farm, requirement: str, target: Target, companions: Mapping[str, int | None]
-) -> int | Diagnosis | None:
-    """The id of the job that builds it, or None when there is no such release."""
-    try:
-        spec = Spec.parse(requirement)
-    except UsageError:
-        return None
-    if spec.name in companions:
-        return companions[spec.name]
-    try:
-        return request_release(farm, spec, target, priority=Priority.REQUIREMENT).job_id
-    except UsageError as error:
-        return unusable_recipe(f"the build requirement {spec.name}", error)
-    except FarmError as error:
-        return Diagnosis(Reason.DOWNLOAD_FAILED, error.cause, error.remedy)
-
-
 class NeedResolver:
     """Only the master's loop calls this. `on_settled` is called there too."""
 
-    def __init__(self, farm: Farm, on_settled: Callable[[], object]) -> None:
-        self._farm = farm
+    def __init__(
+        self, database: Engine, files: BlobStore, settings: Settings, on_settled: Callable[[], object]
+    ) -> None:
+        self._database, self._files, self._settings = database, files, settings
         self._on_settled = on_settled
         self._loop = asyncio.get_running_loop()
         self._running: set[int] = set()
@@ -95,7 +68,7 @@ class NeedResolver:
 
     def _resolve(self, job: WaitingJob) -> None:
         try:
-            queue_needs(self._farm, job)
+            self._queue_needs(job)
         except OUTAGES:
             time.sleep(0.5)
         except Exception:
@@ -103,6 +76,37 @@ class NeedResolver:
             time.sleep(10)
         with contextlib.suppress(RuntimeError):  # The loop is closed once the master has stopped.
             self._loop.call_soon_threadsafe(self._finish, job.id)
+
+    def _queue_needs(self, job: WaitingJob) -> None:
+        target = self._settings.target(job.target)
+        with self._database.connect() as connection:
+            companions = {each.name: each.job_id for each in results_of(connection, job.companions)}
+        for requirement in job.pending:
+            needed = self._request(requirement, target, companions)
+            with self._database.begin() as connection:
+                if isinstance(needed, Diagnosis):
+                    fail_to_settle(connection, job, needed)
+                    return
+                settle_need(connection, job, requirement, needed)
+
+    def _request(
+        self, requirement: str, target: Target, companions: Mapping[str, int | None]
+    ) -> int | Diagnosis | None:
+        """The id of the job that builds it, or None when there is no such release."""
+        try:
+            spec = Spec.parse(requirement)
+        except UsageError:
+            return None
+        if spec.name in companions:
+            return companions[spec.name]
+        try:
+            return request_release(
+                self._database, self._files, self._settings, spec, target, priority=Priority.REQUIREMENT
+            ).job_id
+        except UsageError as error:
+            return unusable_recipe(f"the build requirement {spec.name}", error)
+        except FarmError as error:
+            return Diagnosis(Reason.DOWNLOAD_FAILED, error.cause, error.remedy)
 
     def _finish(self, job_id: int) -> None:
         self._running.remove(job_id)

@@ -11,7 +11,7 @@ from pathlib import Path
 from wheelfarm_common.model.errors import ProtocolError
 from wheelfarm_common.protocol.messages import Offer
 from wheelfarm_common.system.durable_files import start_writing
-from wheelfarm_master.farm import Farm
+from wheelfarm_master.storage.logs import LogStore
 
 # A slave cuts a log to the limit itself, and adds a few lines of its own.
 _LOG_SLACK_BYTES = 2**20
@@ -25,10 +25,10 @@ def _new_part(received: int, offset: int, data: bytes) -> bytes:
 
 
 class IncomingLog:
-    def __init__(self, farm: Farm, attempt: int) -> None:
-        self.store = farm.logs
+    def __init__(self, store: LogStore, attempt: int, limit: int) -> None:
+        self.store = store
         self.attempt = attempt
-        self._limit = farm.settings.limits.log_bytes + _LOG_SLACK_BYTES
+        self._limit = limit + _LOG_SLACK_BYTES
         self.received = 0
 
     def resume(self) -> int:
@@ -67,9 +67,9 @@ def flushing(logs: Iterable[IncomingLog]) -> Iterator[None]:
 
 
 class IncomingWheel:
-    def __init__(self, farm: Farm, offer: Offer) -> None:
+    def __init__(self, spool: Path, offer: Offer, min_free_mb: int) -> None:
         self.offer = offer
-        self.path = farm.files.spool / f"{offer.attempt}-{offer.sha256}-{offer.size}"
+        self.path = spool / f"{offer.attempt}-{offer.sha256}-{offer.size}"
         self._digest = hashlib.sha256()
         self.received = 0
         if self.path.exists():
@@ -78,8 +78,8 @@ class IncomingWheel:
                 self.received = file.tell()
         self._flushed = self.received
         # The database may share the disk, and must keep room to record the pause.
-        reserve = farm.settings.min_free_mb * 2**20 // 2
-        if offer.size - self.received > max(shutil.disk_usage(farm.files.spool).free - reserve, 0):
+        reserve = min_free_mb * 2**20 // 2
+        if offer.size - self.received > max(shutil.disk_usage(spool).free - reserve, 0):
             raise OSError(errno.ENOSPC, f"No room for a wheel of {offer.size} bytes")
         self._descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o644)
 

@@ -148,7 +148,9 @@ class Importer:
         if self.dry_run:
             return fetch_listing(self.farm.settings.upstream, name, _UPSTREAM_SECONDS)
         with contextlib.suppress(UnknownProjectError):
-            return refresh_project(self.farm, name, timeout=_UPSTREAM_SECONDS).listing
+            return refresh_project(
+                self.farm.database, self.farm.settings, name, timeout=_UPSTREAM_SECONDS
+            ).listing
         return None
 
     def _import(self, names: _Names, path: Path, target: Target) -> ImportResult:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Engine
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.specs import Spec
@@ -16,7 +16,7 @@ from wheelfarm_master.catalogue.private_names import is_private
 from wheelfarm_master.catalogue.recording import record_pages
 from wheelfarm_master.catalogue.releases import follow_all_releases
 from wheelfarm_master.catalogue.watching import add_watched_targets
-from wheelfarm_master.farm import Farm
+from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.index.page import with_operator_yanks
 from wheelfarm_master.index.reading import operator_yanks
 from wheelfarm_master.operations.requesting import Requests, no_match
@@ -25,58 +25,67 @@ from wheelfarm_master.queue.index_changes import count_just_queued
 from wheelfarm_master.queue.job_types import Priority
 from wheelfarm_master.queue.jobs import add_jobs, promote_jobs
 from wheelfarm_master.queue.results import JobResult
+from wheelfarm_master.storage.blobs import BlobStore
 from wheelfarm_master.upstream.client import UnknownProjectError, UpstreamError, shared_client
 from wheelfarm_master.upstream.fetching import PAGE_TIMEOUT, fetch_listing
 
 
 def refresh_project(
-    farm: Farm, name: str, *, max_age: float = 0, timeout: float = PAGE_TIMEOUT
+    database: Engine, settings: Settings, name: str, *, max_age: float = 0, timeout: float = PAGE_TIMEOUT
 ) -> RecordedProject:
     """Fetch and record a project, unless upstream has confirmed it in the last `max_age` seconds.
 
     Raises UnknownProjectError or UpstreamError. Any number of threads and processes may call it at once.
     """
     name = canonicalize_name(name)
-    client = shared_client(farm.settings.upstream)
-    with farm.database.connect() as connection:
+    client = shared_client(settings.upstream)
+    with database.connect() as connection:
         [known] = look_up(connection, client, [name])
     if not max_age or not known.polled_at or (known.asked_at - known.polled_at).total_seconds() >= max_age:
         try:
-            fetched = ask_upstream(farm.database, client, known, timeout)
+            fetched = ask_upstream(database, client, known, timeout)
         except UpstreamError:
-            with farm.database.connect() as connection:
+            with database.connect() as connection:
                 if not is_private(connection, name):
                     raise
         else:
-            with farm.database.begin() as connection:
-                queue_changes(connection, farm.settings, record_pages(connection, client.url, [fetched]))
+            with database.begin() as connection:
+                queue_changes(connection, settings, record_pages(connection, client.url, [fetched]))
                 is_missing = fetched.is_missing and not is_private(connection, name)
             if is_missing:
                 raise UnknownProjectError(name)
-    with farm.database.connect() as connection:
+    with database.connect() as connection:
         return recorded_project(connection, name)
 
 
-def preview_project(farm: Farm, name: str, timeout: float = PAGE_TIMEOUT) -> RecordedProject | None:
+def preview_project(
+    database: Engine, settings: Settings, name: str, timeout: float = PAGE_TIMEOUT
+) -> RecordedProject | None:
     """For a dry run: the listing alone, since recording it may queue a watched project's releases."""
-    with farm.database.connect() as connection:
+    with database.connect() as connection:
         if is_private(connection, name):
             return recorded_project(connection, name)
-    listing = fetch_listing(farm.settings.upstream, name, timeout)
+    listing = fetch_listing(settings.upstream, name, timeout)
     return RecordedProject(0, listing, {}) if listing else None
 
 
 def watch_project(
-    farm: Farm, name: str, targets: Sequence[str], *, older: bool = False, dry_run: bool = False
+    database: Engine,
+    settings: Settings,
+    name: str,
+    targets: Sequence[str],
+    *,
+    older: bool = False,
+    dry_run: bool = False,
 ) -> int:
     """Follow a project on these targets too, and count the builds that it queues."""
-    client = shared_client(farm.settings.upstream)
-    with farm.database.connect() as connection:
+    client = shared_client(settings.upstream)
+    with database.connect() as connection:
         known = look_up(connection, client, [name])[0]
-    fetched = ask_upstream(farm.database, client, known, PAGE_TIMEOUT)
-    with farm.database.begin() as connection:
+    fetched = ask_upstream(database, client, known, PAGE_TIMEOUT)
+    with database.begin() as connection:
         # The page is recorded first, so that what is on it already does not count as a later release.
-        queue_changes(connection, farm.settings, record_pages(connection, client.url, [fetched]))
+        queue_changes(connection, settings, record_pages(connection, client.url, [fetched]))
         project_id = recorded_project(connection, name).id
         if is_private(connection, name):
             raise FarmError(
@@ -86,7 +95,7 @@ def watch_project(
         add_watched_targets(connection, name, targets)
         if older:
             follow_all_releases(connection, project_id)
-        jobs = jobs_from_record(connection, farm.settings, [project_id])
+        jobs = jobs_from_record(connection, settings, [project_id])
         promote_jobs(connection, jobs)
         add_jobs(connection, jobs)
         queued = count_just_queued(connection, project_id)
@@ -102,19 +111,26 @@ def as_served(connection: Connection, project: RecordedProject) -> RecordedProje
 
 
 def request_release(
-    farm: Farm, spec: Spec, target: Target, *, forced: bool = False, priority: Priority = Priority.OPERATOR
+    database: Engine,
+    files: BlobStore,
+    settings: Settings,
+    spec: Spec,
+    target: Target,
+    *,
+    forced: bool = False,
+    priority: Priority = Priority.OPERATOR,
 ) -> JobResult:
     """Queue the release that a spec means, or report the result that it already has."""
     try:
-        project = refresh_project(farm, spec.name)
+        project = refresh_project(database, settings, spec.name)
     except UnknownProjectError:
         return no_match(spec, None, target)
-    with farm.database.connect() as connection:
+    with database.connect() as connection:
         project = as_served(connection, project)
     release = choose_release(project.listing, spec.specifier, target)
     if release is None:
         return no_match(spec, project.listing, target)
     pinned = is_pin(spec.specifier)
-    with farm.database.begin() as connection:
-        requests = Requests(connection, farm.settings, farm.files, priority)
+    with database.begin() as connection:
+        requests = Requests(connection, settings, files, priority)
         return requests.release(project.listing, release.version, target, forced=forced, pinned=pinned)

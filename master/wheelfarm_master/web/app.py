@@ -44,8 +44,8 @@ class _Site:
 
     def __init__(self, farm: Farm, counter: DownloadCounter, revisions: Revisions) -> None:
         database, settings = farm.database, farm.settings
-        refresher = UpstreamRefresher(settings, functools.partial(refresh_project, farm))
-        on_request = BuildOnRequest(database, settings, functools.partial(watch_project, farm))
+        refresher = UpstreamRefresher(settings, functools.partial(refresh_project, database, settings))
+        on_request = BuildOnRequest(database, settings, functools.partial(watch_project, database, settings))
         self._database = database
         self._targets = list(settings.targets)
         self._counter = counter

@@ -7,11 +7,11 @@ from sqlalchemy import text
 
 from tests.support.commands import free_port, running, wait_for, wheelfarm, wheelfarm_json
 from tests.support.namespaces import namespace
+from tests.support.refreshing import request_release
 from tests.support.rig import SHORT_LEASE, Rig, find_gate, gated_sdist, open_gate
 from tests.support.slaves import wait_for_state
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import State
-from wheelfarm_master.operations.refresh import request_release
 
 MEGABYTE = 1_000_000
 

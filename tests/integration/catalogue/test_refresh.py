@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 from packaging.version import Version
 
+from tests.support.refreshing import refresh_project
 from tests.support.upstream import MockUpstream, Reply
 from tests.support.upstream_catalogue import query, releases
 from wheelfarm_master.catalogue.crawling import look_up
@@ -17,7 +18,6 @@ from wheelfarm_master.catalogue.recording import record_pages
 from wheelfarm_master.catalogue.releases import ensure_release
 from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.db.notifications import Channel, Listener
-from wheelfarm_master.operations.refresh import refresh_project
 from wheelfarm_master.upstream.client import Client, UnknownProjectError, UpstreamError
 from wheelfarm_master.upstream.fetching import fetch_page
 

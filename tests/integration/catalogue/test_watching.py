@@ -6,6 +6,7 @@ import pytest
 from packaging.version import Version
 
 from tests.support.commands import wait_for
+from tests.support.refreshing import refresh_project, watch_project
 from tests.support.slaves import enrol
 from tests.support.threads import in_background
 from tests.support.upstream_catalogue import TARGET, jobs, poll_once, query
@@ -16,7 +17,6 @@ from wheelfarm_master.catalogue.due_projects import Scope
 from wheelfarm_master.catalogue.releases import pin_release
 from wheelfarm_master.catalogue.watching import unwatch_project, watch_all
 from wheelfarm_master.db.state import read_state
-from wheelfarm_master.operations.refresh import refresh_project, watch_project
 from wheelfarm_master.queue.attempts import end_attempt
 from wheelfarm_master.queue.claims import Capacity, claim_jobs
 from wheelfarm_master.queue.decisions import skip

@@ -7,6 +7,7 @@ from packaging.version import Version
 from sqlalchemy import text
 
 from tests.support.commands import wait_for
+from tests.support.refreshing import refresh_project
 from tests.support.slaves import queue_job, result_of
 from tests.support.wheels import make_wheel
 from wheelfarm_common.model.specs import Spec
@@ -17,7 +18,6 @@ from wheelfarm_master.catalogue.watching import unwatch_all, watch_all
 from wheelfarm_master.db.state import write_state
 from wheelfarm_master.index.withdrawals import remove_wheels, set_yank
 from wheelfarm_master.operations.importing import Importer
-from wheelfarm_master.operations.refresh import refresh_project
 from wheelfarm_master.operations.requesting import Requests
 from wheelfarm_master.queue import decisions
 from wheelfarm_master.queue.job_types import Priority

@@ -7,11 +7,11 @@ import pytest
 from sqlalchemy import select
 
 from tests.support.commands import wheelfarm
+from tests.support.refreshing import refresh_project
 from tests.support.slaves import queue_job, result_of
 from tests.support.wheels import make_elf, make_wheel
 from wheelfarm_common.model.states import Reason
 from wheelfarm_master.db.tables import wheels
-from wheelfarm_master.operations.refresh import refresh_project
 from wheelfarm_master.storage.blobs import hash_file
 
 ARM = "cp311-cp311-linux_armv7l"

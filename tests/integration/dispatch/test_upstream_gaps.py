@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.support.commands import wheelfarm_json
+from tests.support.refreshing import request_release
 from tests.support.site import serving
 from tests.support.slaves import result_of
 from tests.support.wheels import make_elf, make_wheel
@@ -13,7 +14,6 @@ from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.protocol import messages
 from wheelfarm_master.index.withdrawals import make_private
-from wheelfarm_master.operations.refresh import request_release
 from wheelfarm_master.queue.decisions import requeue_release
 
 ARM = "cp311-cp311-linux_armv7l"

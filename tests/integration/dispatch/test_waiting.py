@@ -2,12 +2,12 @@
 
 import pytest
 
+from tests.support.refreshing import refresh_project, request_release
 from tests.support.slaves import queue_job, result_of, wait_for_state, write_recipe
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.protocol import messages
 from wheelfarm_master.index.withdrawals import set_yank
-from wheelfarm_master.operations.refresh import refresh_project, request_release
 from wheelfarm_master.queue import transitions
 from wheelfarm_master.queue.job_types import Priority
 

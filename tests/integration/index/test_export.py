@@ -7,12 +7,12 @@ import pytest
 from sqlalchemy import text
 
 from tests.support.commands import wait_for
+from tests.support.refreshing import refresh_project
 from tests.support.site import JSON, kept_current, publish
 from wheelfarm_common.model.errors import FarmError, UsageError
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_master.index.export import Export, write_export
 from wheelfarm_master.index.withdrawals import remove_wheels, set_yank
-from wheelfarm_master.operations.refresh import refresh_project
 
 WHEEL = "sample-1.0-py3-none-any.whl"
 

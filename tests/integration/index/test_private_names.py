@@ -8,6 +8,7 @@ from alembic.config import Config
 from sqlalchemy import create_engine, text
 
 from tests.support.commands import wheelfarm, wheelfarm_json
+from tests.support.refreshing import refresh_project, request_release, watch_project
 from tests.support.site import publish
 from tests.support.slaves import answering_slave, result_of, running_master, wait_for_state
 from tests.support.upstream_catalogue import TARGET, jobs, poll_once, query
@@ -20,7 +21,6 @@ from wheelfarm_master.catalogue.watching import watch_all
 from wheelfarm_master.index.export import write_export
 from wheelfarm_master.index.withdrawals import make_private, make_public
 from wheelfarm_master.operations.importing import Importer
-from wheelfarm_master.operations.refresh import refresh_project, request_release, watch_project
 
 pytestmark = pytest.mark.usefixtures("short_back_off")
 

@@ -11,11 +11,11 @@ from sqlalchemy import create_engine, func, insert, text, update
 from tests.support.browser import visitor
 from tests.support.pi_shell import printed_lines
 from tests.support.records import MISSING_HEADER, Records
+from tests.support.refreshing import refresh_project
 from tests.support.wheels import make_wheel
 from wheelfarm_common.model.builds import BuildReport, Diagnosis
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.db.tables import attempts, demand
-from wheelfarm_master.operations.refresh import refresh_project
 
 
 @pytest.fixture

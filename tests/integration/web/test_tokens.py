@@ -14,6 +14,7 @@ from sqlalchemy import create_engine, event, select
 from tests.support.commands import wheelfarm, wheelfarm_json
 from tests.support.nginx import nginx
 from tests.support.records import Records
+from tests.support.refreshing import refresh_project
 from tests.support.site import HTML, JSON, basic, new_token, publish, serving
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_master.cli import doctor
@@ -21,7 +22,6 @@ from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.db import tables
 from wheelfarm_master.db.tokens import TRUST_SECONDS, add_token, list_tokens, revoke_token
 from wheelfarm_master.index.export import write_export
-from wheelfarm_master.operations.refresh import refresh_project
 from wheelfarm_master.web import authentication
 from wheelfarm_master.web.authentication import clear_text_warnings, hash_in
 from wheelfarm_master.web.background_tasks import with_retries

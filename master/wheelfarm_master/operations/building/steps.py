@@ -3,6 +3,8 @@
 import functools
 from typing import Protocol
 
+from sqlalchemy import Engine
+
 from wheelfarm_common.model.states import State
 from wheelfarm_master.db.history import record_action
 from wheelfarm_master.farm import Farm
@@ -43,11 +45,11 @@ def run_steps(
         reading = read_sources(files, reader, list(settings.targets.values()))
         progress.has_read(reading)
 
-        fetch = functools.partial(preview_project if request.dry_run else refresh_project, farm)
+        fetch = functools.partial(preview_project if request.dry_run else refresh_project, database, settings)
         lookups = Lookups(database, store, settings, reading, scratch, fetch, progress.has_looked_up)
         submitter = Submitter(database, store, settings, reading, lookups.downloads, progress.say)
         if not request.dry_run:
-            _record(farm, request)
+            _record(database, request)
             submitter.remember_origins()
 
         results: dict[BuildKey, JobResult] = {}
@@ -71,9 +73,9 @@ def run_steps(
         return deliverer.deliver(plan, results)
 
 
-def _record(farm: Farm, request: BuildRequest) -> None:
+def _record(database: Engine, request: BuildRequest) -> None:
     subject = " ".join([*map(without_secrets, request.specs), *(f"-r {file}" for file in request.files)])
     flags = [f"--target {name}" for name in request.targets]
     flags += ["--force"] * request.force + ["--with-deps"] * request.with_deps + ["--test"] * request.test
-    with farm.database.begin() as connection:
+    with database.begin() as connection:
         record_action(connection, request.command, subject, " ".join(flags) or None)
