@@ -3,10 +3,10 @@
 BIN := .venv/bin
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo install quick test test-tools test-roots lint bench trial arm-trial
+.PHONY: demo install quick test test-tools test-roots lint bench trial arm-trial container-trial
 
 # .venv is installed without byte code. Where Python may not write it, every start would compile anew.
-demo quick test bench trial arm-trial: export PYTHONDONTWRITEBYTECODE :=
+demo quick test bench trial arm-trial container-trial: export PYTHONDONTWRITEBYTECODE :=
 
 demo: install
 	@scripts/demo
@@ -44,3 +44,7 @@ trial:
 arm-trial:
 	@scripts/install arm-trial
 	$(AS_ROOT) $(BIN)/pytest -x -s -v deploy/trial/test_arm_slave.py $(if $(KERNEL),-k $(KERNEL))
+
+container-trial:
+	@scripts/install container-trial
+	$(AS_ROOT) $(BIN)/pytest -x -v deploy/trial/test_containers.py
