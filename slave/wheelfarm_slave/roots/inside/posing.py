@@ -57,8 +57,10 @@ def pose(facts: dict[str, Any]) -> None:
         return
     is_narrow = facts["maxsize"] != sys.maxsize
     vars(sys).update({name: facts[name] for name in ("maxsize", "version", "hexversion", "_base_executable")})
-    if sys.version_info != facts["version_info"]:
-        vars(sys)["version_info"] = vars(sys.implementation)["version"] = _Version(facts["version_info"])
+    _pose_record("version_info", facts["version_info"])
+    # Before Python 3.11, an integer's digits are narrower on a 32-bit machine.
+    _pose_record("int_info", facts["int_info"])
+    vars(sys.implementation)["version"] = sys.version_info
     vars(sys.implementation)["_multiarch"] = facts["multiarch"]
     machine = os.uname_result((*os.uname()[:4], facts["machine"]))
     vars(os)["uname"] = vars(sys.modules["posix"])["uname"] = lambda: machine
@@ -122,14 +124,10 @@ def _search_code(code: CodeType) -> None:
             _search_code(inner)
 
 
-class _Version(tuple):  # type: ignore[type-arg]
-    """Python does not let anyone make another sys.version_info."""
-
-    major = property(lambda self: self[0])
-    minor = property(lambda self: self[1])
-    micro = property(lambda self: self[2])
-    releaselevel = property(lambda self: self[3])
-    serial = property(lambda self: self[4])
+def _pose_record(name: str, fields: dict[str, Any]) -> None:
+    """Python lets nobody make another sys.version_info, so this is a tuple with the same attributes."""
+    if getattr(sys, name) != tuple(fields.values()):
+        setattr(sys, name, type(name, (tuple,), fields)(fields.values()))
 
 
 class _Opener:

@@ -8,6 +8,9 @@ import sys
 import sysconfig
 from pathlib import Path
 
+VERSION_FIELDS = ("major", "minor", "micro", "releaselevel", "serial")
+INT_FIELDS = ("bits_per_digit", "sizeof_digit", "default_max_str_digits", "str_digits_check_threshold")
+
 if __name__ == "__main__":
     with Path(sys.executable).open("rb") as program:
         header = program.read(64)
@@ -17,13 +20,14 @@ if __name__ == "__main__":
         "multiarch": sys.implementation._multiarch,
         "suffixes": importlib.machinery.EXTENSION_SUFFIXES,
         "version": sys.version,
-        "version_info": tuple(sys.version_info),
+        "version_info": dict(zip(VERSION_FIELDS, sys.version_info)),
+        "int_info": dict(zip(INT_FIELDS, sys.int_info)),
         "hexversion": sys.hexversion,
         "_base_executable": vars(sys)["_base_executable"],
     }
     following = [
         *(header, sys.executable, sys.prefix, sys.base_prefix, sys.base_exec_prefix, sys.path),
-        *(sys.byteorder, sys.float_info, sys.int_info.bits_per_digit, tuple(sys.implementation.version)),
+        *(sys.byteorder, sys.float_info, tuple(sys.implementation.version)),
         *(platform.machine(), platform.architecture(), platform.libc_ver(), platform.python_build()),
         *(sysconfig.get_platform(), sysconfig.get_paths(), sorted(sysconfig.get_config_vars().items())),
         [struct.calcsize(f"c{code}") for code in "?hilqnfdP"],
