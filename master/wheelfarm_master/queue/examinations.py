@@ -54,7 +54,7 @@ def record_wheel(
 
 
 def unexamined_warning(why: str) -> WheelWarning:
-    sentence = f"The wheel was not examined, so it may need Debian packages that are not named here. {why}"
+    sentence = f"The wheel was not examined ({why.rstrip('.')}), so it may need Debian packages: try again."
     return WheelWarning(WarningCode.NOT_CHECKED, sentence)
 
 

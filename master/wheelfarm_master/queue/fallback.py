@@ -45,8 +45,8 @@ def with_unbuildable_gap(result: JobResult, release: ListedRelease, target: Targ
 def _gap(compiled: ListedFile, target: Target, why: str) -> WheelWarning:
     return WheelWarning(
         WarningCode.ABSENT_EXTENSION,
-        f"Upstream's wheel for {target.name} is pure Python. It lacks the compiled extensions that PCs get "
-        f"in {compiled.filename}, and {why}.",
+        f"Upstream's wheel for {target.name} is pure Python, without the compiled extensions that PCs get "
+        f"in {compiled.filename}, and {why}: expect it to be slower, or try another release.",
     )
 
 

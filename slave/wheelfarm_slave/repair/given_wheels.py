@@ -40,7 +40,9 @@ def examine_first(
         why_not_built = f"Building the sdist failed too: {report.diagnosis.summary}"
     if verdict.starts and not verdict.is_unusable:
         # The code for another machine may belong to a feature that its user can do without.
-        verdict = verdict.with_warning(WarningCode.FOREIGN_CODE, f"{fault.summary} {why_not_built}")
+        attempt.log.note(why_not_built)
+        sentence = f"{fault.summary.rstrip('.')}: do without what needs that file, or use another release."
+        verdict = verdict.with_warning(WarningCode.FOREIGN_CODE, sentence)
         return _accepted(wheel, replace(examination, verdict=verdict), attempt)
     return _failed(replace(fault, summary=one_line(f"{fault.summary.rstrip('.')}. {why_not_built}")), attempt)
 

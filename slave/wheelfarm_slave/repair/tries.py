@@ -216,7 +216,10 @@ class Tries:
         if findings:
             self._attempt.log.note("The build passed, but left out an extension that did not compile.")
             diagnosis = explain(findings)
-            sentence = f"An optional extension did not compile. {diagnosis.summary}"
+            cause = diagnosis.summary.rstrip(".")
+            sentence = (
+                f"An optional extension did not compile ({cause}): if you need it, try another release."
+            )
             warnings = (WheelWarning(WarningCode.ABSENT_EXTENSION, sentence), *warnings)
             return Outcome(wheels, diagnosis, findings, warnings=warnings, gaps=gaps)
         # Only where an int is as wide as a Py_ssize_t can the macro be defined behind the code's back.

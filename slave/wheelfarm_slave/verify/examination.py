@@ -45,7 +45,7 @@ def examine(given: GivenWheel, attempt: Attempt) -> Examination:
             why = error.cause
         except LimitError as error:
             why = f"Loading it passed the limit of {error.exceeded}"
-    sentence = one_line(f"{given.filename} was not examined, so it may need Debian packages. {why}.")
+    sentence = one_line(f"{given.filename} was not examined ({why}): check it with `wheelfarm try`.")
     warning = WheelWarning(WarningCode.NOT_CHECKED, sentence)
     return Examination(Verdict(attempt.order.recipe.runtime_packages, (warning,)))
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from wheelfarm_common.model.text import one_line
-from wheelfarm_slave.building.environments import Environment
+from wheelfarm_slave.building.environments import Environment, venv_seed
 from wheelfarm_slave.building.errors import BuildError, NoWheelError, UnsatisfiableError
 from wheelfarm_slave.building.installation import site_packages
 from wheelfarm_slave.building.resolution import BuildRequirements
@@ -65,6 +66,7 @@ class Installation:
         """The wheels of its dependencies, once they were asked for."""
         self.requirements: list[str] = []
         self._environment = environment
+        self._seeds: list[Path] = []
         optional, absent = set(), set()
         for text in declared:
             try:
@@ -113,6 +115,13 @@ class Installation:
         self.installed = None
         self.install_dependencies()
 
+    def add_setuptools(self) -> bool:
+        """`python3 -m venv` installs it, up to Python 3.11. Returns whether it is new here."""
+        if self._seeds or Version(self.roots.target.python) >= Version("3.12"):
+            return False
+        self._seeds = [venv_seed(self.roots, "setuptools", ENVIRONMENT).layer]
+        return True
+
     def libraries_in_dependencies(self) -> set[str]:
         self.install_dependencies()
         return {path.name for layer in (self.installed or _NO_WHEELS).layers for path in layer.rglob("*.so*")}
@@ -120,7 +129,7 @@ class Installation:
     def root(self, packages: Sequence[str]) -> Root:
         installed = self.installed or _NO_WHEELS
         root = self.roots.runtime([*packages, *installed.runtime_packages])
-        return root.with_layers(self.layer, *installed.layers)
+        return root.with_layers(self.layer, *installed.layers, *self._seeds)
 
     def _prepare(self, left_out: Sequence[str], max_bytes: int | None) -> Environment:
         provided = (self.project, *left_out)

@@ -151,7 +151,8 @@ def _with_pcs_answer(
 
 def _account(evidence: Evidence, binaries: Sequence[Binary]) -> str:
     """For the log: how much loaded, and which rule decided each failure."""
-    asked = ", and a PC was asked about the others" if evidence.on_pc else ""
+    was_asked = evidence.on_pc is not None and evidence.on_pc.seen is not evidence.seen
+    asked = ", and a PC was asked about the others" if was_asked else ""
     lines = [f"{evidence.loaded_count} of the wheel's {len(evidence.seen)} parts load{asked}"]
     if absent := evidence.dependencies.absent:
         lines.append(f"verified without: {' '.join(sorted(absent))}")

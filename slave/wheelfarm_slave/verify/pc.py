@@ -23,13 +23,11 @@ PC = "x86_64"
 
 
 def pc_target(roots: Roots) -> Target | None:
-    """The target's release and Python on x86_64. None if this slave can't run that."""
+    """A system on x86_64 with the target's Python. None if this slave can't run that."""
     if roots.target.architecture == PC:
         return roots.target
-    twin = roots.twin.target if roots.twin else None
-    if twin and twin.architecture == PC and twin.python_minor == roots.target.python_minor:
-        return twin
-    return None
+    twin = roots.python_twin
+    return twin.target if twin and twin.target.architecture == PC else None
 
 
 def upstreams_wheel(order: BuildOrder, pc: Target) -> GivenWheel | None:

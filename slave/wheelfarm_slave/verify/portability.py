@@ -117,7 +117,7 @@ def _with_libraries_of(newer: Root, device: Root, scratch: Path) -> Root:
 def _first_failure(seen: Observations, where: str) -> Iterator[WheelWarning]:
     for step, observation in seen.items():
         if observation.has_failed:
-            sentence = f"{step.subject} does not load on {where}, so don't publish it: {observation.error}"
+            sentence = f"{step.subject} does not load on {where} ({observation.error}): don't publish it."
             yield WheelWarning(WarningCode.NOT_PORTABLE, one_line(sentence))
             return
 

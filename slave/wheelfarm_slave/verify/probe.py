@@ -24,6 +24,7 @@ _SECONDS["start"] = 20
 _LOADER_COMPLAINTS = ("undefined symbol", "not found")
 _GO_BETWEENS = ("__main__", "ctypes", "cffi")
 _MAX_CAUSES = 10
+_FAULTS_OF_THE_CALLER = (8, 12, 14, 22, 75)  # ENOEXEC, ENOMEM, EFAULT, EINVAL and EOVERFLOW
 
 
 class StandIn(type(sys)):  # type: ignore[misc]
@@ -64,6 +65,25 @@ class StandInFinder:
         pass
 
 
+class DeviceWatch:
+    """In place of os.stat. w1thermsensor looks for its hardware, and then refuses in its own words."""
+
+    def __init__(self) -> None:
+        self.stat: Any = os.stat
+        self.absent = ""
+        for able in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
+            able.add(self)
+        os.stat = self
+
+    def __call__(self, path: object, **options: object) -> Any:
+        try:
+            return self.stat(path, **options)
+        except FileNotFoundError:
+            if str(path).startswith(("/dev/", "/sys/")):
+                self.absent = str(path)
+            raise
+
+
 class Probe:
     def __init__(self, marker: str, folder: str, stand_ins: StandInFinder) -> None:
         self.marker = marker
@@ -72,6 +92,7 @@ class Probe:
         self.output = os.dup(1)
         self.started_extensions: list[str] = []
         self.failed_modules: list[str] = []
+        self.devices = DeviceWatch()
 
     def say(self, event: str, **fields: object) -> None:
         words = [f"{key}={' '.join(str(value)[:1000].split())}" for key, value in fields.items() if value]
@@ -116,6 +137,8 @@ class Probe:
     def load(self, kind: str, subject: str) -> None:
         module, _, function = subject.partition(":")
         self.start(kind, subject)
+        self.devices.absent = ""
+        sys.last_value = None
         if module.startswith(tuple(f"{package}." for package in self.failed_modules)):
             self.say("inside-failure")
             return
@@ -132,7 +155,10 @@ class Probe:
                 return
             if not function:
                 self.failed_modules.append(module)
-            self.say("raised", beside_stand_ins=self.stand_ins.is_used, **describe(error))
+            fields = describe(error)
+            if fields["is_deliberate"] and self.devices.absent and not fields.get("resource"):
+                fields["resource"] = "?"
+            self.say("raised", beside_stand_ins=self.stand_ins.is_used, **fields)
         else:
             self.say("loaded")
 
@@ -212,8 +238,10 @@ def describe(error: BaseException) -> dict[str, object]:
     elif isinstance(error, ImportError) and is_from_loader(error):
         return {**fields, "is_from_loader": True, "culprit": error.path}
     # Code often catches the telling exception, and raises one in its own words.
-    fields["missing_module"] = next(filter(None, map(missing_module, causes(error))), "")
-    fields["resource"] = next(filter(None, map(refused_resource, causes(error))), "")
+    # NumPy's import_array() prints it instead, which leaves it in sys.last_value.
+    chain = [*causes(error), *causes(sys.last_value)]
+    fields["missing_module"] = next(filter(None, map(missing_module, chain)), "")
+    fields["resource"] = next(filter(None, map(refused_resource, chain)), "")
     return fields
 
 
@@ -263,7 +291,7 @@ def missing_module(error: BaseException) -> str:
 
 
 def refused_resource(error: BaseException) -> str:
-    if isinstance(error, OSError) and error.errno:
+    if isinstance(error, OSError) and error.errno and error.errno not in _FAULTS_OF_THE_CALLER:
         return error.filename if isinstance(error.filename, str) else "?"
     trace = innermost(error)
     if isinstance(error, KeyError) and trace and trace.tb_frame.f_locals.get("self") is os.environ:

@@ -7,6 +7,7 @@ them in vain. Debian's own package of the project may know of yet more.
 import functools
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from wheelfarm_common.diagnosis.rulebook import Lack
 from wheelfarm_common.wheels.survey import Survey, library_stem
@@ -52,7 +53,13 @@ class Supplier:
 
     def supply(self, steps: Sequence[Step]) -> None:
         self.seen = self._observer.observe(self._wheel.root(self.packages), steps)
-        remedies = (self._add_split_off, self._add_dependencies, self._add_library, self._add_stand_ins)
+        remedies = (
+            self._add_split_off,
+            self._add_dependencies,
+            self._add_setuptools,
+            self._add_library,
+            self._add_stand_ins,
+        )
         try:
             for _ in range(_MAX_ROUNDS):
                 if not any(remedy() for remedy in remedies):
@@ -73,13 +80,18 @@ class Supplier:
 
     def _add_split_off(self) -> bool:
         """A lesser part that needs Tk, such as Twisted's tkconch, is of use only to those who have it."""
-        rulings = rule_on_failures(self.evidence(), ())
-        needed = {
-            split_off_package(each.seen) for each in rulings if each.rule.outcome is not Outcome.EXCUSED
-        }
+        needed = set(map(split_off_package, self._unexcused()))
         found = [x for x in needed if x and x not in self.packages and self._wheel.roots.has_package(x)]
         self.packages += sorted(found)
         return bool(found) and self._observe_again()
+
+    def _add_setuptools(self) -> bool:
+        is_needed = any(seen.missing_module in ("setuptools", "pkg_resources") for seen in self._unexcused())
+        return is_needed and self._wheel.add_setuptools() and self._observe_again()
+
+    def _unexcused(self) -> list[Observation]:
+        rulings = rule_on_failures(self.evidence(), ())
+        return [each.seen for each in rulings if each.rule.outcome is not Outcome.EXCUSED]
 
     def _add_dependencies(self) -> bool:
         if self._wheel.installed is not None or not self._wheel.requirements or not _failed(self.seen):
@@ -198,7 +210,12 @@ class Supplier:
         except UnknownPackageError:
             return None
         steps = [step for step, seen in self.seen.items() if _may_change(step, seen)]
-        return self.seen | self._observer.observe(root, steps, self._stand_ins)
+        again = self._observer.observe(root, steps, self._stand_ins)
+        # An error that was there before the stand-ins is not their doing.
+        for step, seen in again.items():
+            if seen.error == self.seen[step].error and not self.seen[step].beside_stand_ins:
+                again[step] = replace(seen, beside_stand_ins=False)
+        return self.seen | again
 
 
 def _vital(seen: Observations) -> Observations:

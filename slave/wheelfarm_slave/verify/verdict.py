@@ -21,7 +21,8 @@ from wheelfarm_slave.verify.observations import Kind, Observation, Step, linking
 from wheelfarm_slave.wheel_edit.binaries import Binary
 
 _MAX_WARNINGS = 10
-_GENERAL_ADVICE = "try another release, or tell the project"
+_INSTRUCTION = re.compile(r"(?:^|\. )(Install|Run) (.*?)\.(?: |$)")
+"""Of the sentences of some advice, the one that says what to do."""
 
 
 class Outcome(StrEnum):
@@ -195,7 +196,5 @@ def _warnings(rulings: Sequence[Ruling], evidence: Evidence) -> Iterator[WheelWa
 def _advice(seen: Observation) -> str:
     """What `wheelfarm diagnose` advises for that error on a device, as the end of a sentence."""
     diagnosis = diagnose_log(io.StringIO(seen.error))
-    if diagnosis is None or diagnosis.reason is Reason.UNKNOWN or "ImportError" in seen.exception[:1]:
-        return _GENERAL_ADVICE
-    first = diagnosis.advice.partition(". ")[0].rstrip(".")
-    return first[:1].lower() + first[1:]
+    step = _INSTRUCTION.search(diagnosis.advice) if diagnosis else None
+    return f"{step[1].lower()} {step[2]}" if step else "try another release, or tell the project"

@@ -35,6 +35,8 @@ def test_python_2_is_refused(prebuilt):
         {INIT: "open('/dev/i2c-1')"},
         {INIT: "raise ImportError('This runs only on a Raspberry Pi')"},
         {INIT: "import os; os.environ['DISPLAY']"},
+        {INIT: "import os\nif not os.path.isdir('/sys/bus/w1'): raise LookupError('No sensor')"},
+        {INIT: "import pkg_resources"},
         {INIT: "ANSWER = 42", "gadget/java.py": "raise ImportError('Only for Java')"},
         {INIT: "try:\n from ._motor import *\nexcept ImportError:\n pass"},
         {INIT: "import importlib.metadata as m; m.version('gadget')"},
@@ -56,6 +58,15 @@ def test_a_declared_dependency_is_no_gap_and_an_undeclared_one_is(prebuilt):
     assert ["Python module wires" in each for each in prebuilt.judge(files).warnings] == [True]
     outdated = prebuilt.judge(files, prebuilt.dependency({"wires.py": "pass"}))
     assert ["AttributeError" in each for each in outdated.warnings] == [True]
+
+
+def test_a_dependency_with_no_wheel_excuses_only_what_it_stops(prebuilt):
+    printed = (
+        "import ctypes\nctypes.pythonapi.PyRun_SimpleString(b'import wires')\nraise ImportError('no wires')"
+    )
+    files = {"gadget.py": "import wires", "gadget_b.py": printed, "gadget_c.py": "1 / 0"}
+    (warning,) = prebuilt.judge(files, prebuilt.dependency()).warnings
+    assert warning.startswith("gadget_c can't be loaded")
 
 
 def test_another_project_may_bring_a_module_of_its_package(prebuilt):

@@ -51,6 +51,7 @@ CRASH = Observation(Ending.CRASHED, signal="SIGBUS")
 SLOW = Observation(Ending.TIMED_OUT)
 OUTDATED = raised("AttributeError", "module 'platform' has no attribute 'linux_distribution'")
 NOT_A_PI = raised("RuntimeError", "This module can only be run on a Raspberry Pi!")
+OLD_NUMPY = raised("ValueError", "numpy.dtype size changed, may indicate binary incompatibility.")
 REFUSAL = raised("ImportError", "Not for this system", is_deliberate=True)
 
 # The step, what was seen, the rest of the evidence, the rule that decides, and the result.
@@ -64,10 +65,22 @@ CASES = [
     (MAIN, lacks("numpy"), {"absent": ["numpy"], "pc": {MAIN: OUTDATED}}, "unexplained", "import-fails"),
     (MAIN, lacks("numpy"), {"absent": ["numpy"], "pc": {MAIN: lacks("gadget.a")}}, "hole", "missing-module"),
     (DEEP, OUTDATED, {"more": MANY}, "remote-corner", ""),
+    (DEEP, CRASH, {"more": MANY}, "unexplained", "import-fails"),
+    (DEEP, SLOW, {"more": MANY}, "slow", "not-checked"),
+    (DEEP, SLOW, {"more": MANY, "pc": {DEEP: SLOW}}, "remote-as-on-pc", ""),
+    (MAIN, replace(OUTDATED, beside_stand_ins=True), {}, "unexplained", "import-fails"),
+    (EXTENSION, OLD_NUMPY, {}, "built-for-numpy-1", "needs-numpy-1"),
+    (
+        MAIN,
+        lacks("numpy"),
+        {"absent": ["numpy"], "pc": {MAIN: OLD_NUMPY}},
+        "built-for-numpy-1",
+        "needs-numpy-1",
+    ),
     (DEEP, OUTDATED, {}, "unexplained", "import-fails"),
     (INNER, OUTDATED, {"more": MANY}, "unexplained", "import-fails"),
     (DEEP, OUTDATED, {"more": MANY, "pc": {DEEP: LOADED}}, "gap", "import-fails"),
-    (DEEP, lacks("gadget.a"), {"more": MANY, "pc": {DEEP: lacks("gadget.a")}}, "remote-hole", ""),
+    (DEEP, lacks("gadget.a"), {"more": MANY, "pc": {DEEP: lacks("gadget.a")}}, "remote-as-on-pc", ""),
     (DEEP, lacks("gadget.a"), {"more": MANY}, "hole", "missing-module"),
     (LINK, Observation(Ending.RAISED, message="undefined symbol: a"), {}, "unlinkable", "unusable"),
     (EXTENSION, CRASH, {}, "crashing-extension", "unusable"),
@@ -170,6 +183,13 @@ def test_one_cause_gives_one_warning_with_the_advice_of_the_diagnosis_rules():
     (warning,) = decide(evidence({DEEP: OUTDATED, INNER: OUTDATED}), ()).warnings
     assert warning.startswith("gadget.core (with 1 other part) can't be loaded")
     assert "linux_distribution'): install a release that supports this device's Python" in warning
+
+
+def test_a_warning_is_one_sentence_that_ends_with_what_to_do():
+    (warning,) = decide(evidence({MAIN: CRASH}), ()).warnings
+    assert warning.endswith(
+        "SIGBUS): install another release, use a 64-bit system, or report it to the project."
+    )
 
 
 @pytest.mark.parametrize(
