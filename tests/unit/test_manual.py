@@ -18,7 +18,7 @@ from wheelfarm_master.config import recipe_files
 from wheelfarm_master.config.loading import PARSERS, load_settings
 
 PROJECT = Path(__file__).parents[2]
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/**/*.md"))]
+PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *sorted(PROJECT.glob("docs/**/*.md"))]
 
 
 def tables(page):
