@@ -29,6 +29,8 @@ def read_feed(locations: Sequence[str], wanted: Container[Package], scratch: Pat
     """Only the advisories of the wanted packages are kept, since a whole feed would fill the memory."""
     feed = Feed()
     for location in locations:
+        if not location.strip():
+            raise UsageError("The path of the advisories is empty", _REMEDY)
         before = feed.count
         with _local_copy(location, scratch) as path:
             for advisory in _advisories_in(path, without_credentials(location)):

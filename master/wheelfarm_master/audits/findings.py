@@ -185,11 +185,11 @@ def _advice(subject: Subject, fixed: str | None) -> str:
     if fixed is None:
         return f"Debian has no fix for {name} yet. Read the advisory, and audit again later."
     if subject.action is Action.UPGRADE_PIN:
-        return f"Upgrade the pin to {fixed} or later: lock again with `--upgrade-package {name}`."
+        return f"Upgrade the pin: allow {fixed} or later, and lock again with `--upgrade-package {name}`."
     if subject.action is Action.REBUILD:
         return (
             f"Rebuild each wheel with {name} {fixed} or later: run `wheelfarm refresh` and"
-            " `wheelfarm requeue SPEC`, and lock again."
+            " `wheelfarm requeue SPEC`, and lock again with `--upgrade-package SPEC`."
         )
     return f"Run `sudo apt update && sudo apt upgrade` on the devices, to get {name} {fixed} or later."
 

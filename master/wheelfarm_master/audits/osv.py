@@ -149,7 +149,7 @@ class Advisory(msgspec.Struct, frozen=True):
 
 
 def package_key(ecosystem: str, name: str) -> Package:
-    return Package(ecosystem, canonicalize_name(name) if ecosystem == PYPI else name)
+    return Package(ecosystem, canonicalize_name(name.strip()) if ecosystem == PYPI else name.strip())
 
 
 @dataclass

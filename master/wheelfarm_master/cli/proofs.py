@@ -38,7 +38,7 @@ def _chosen_wheel(farm: Farm, spec: str, target: str | None) -> WheelRecord:
     if target is None and len(targets) == 1:
         chosen = targets[0]
     if chosen not in targets:
-        remedy = "`wheelfarm list` shows what it has. It keeps none of upstream's own wheels."
+        remedy = "`wheelfarm list` shows what it has. Upstream's own wheels are not among them."
         if targets:
             remedy = f"It has one for {', '.join(targets)}: give --target."
         raise FarmError(f"The farm has no wheel of {spec} for {chosen}", remedy)

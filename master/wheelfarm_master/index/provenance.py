@@ -12,8 +12,9 @@ from sqlalchemy import Connection, Engine, Row, bindparam, select, update
 
 from wheelfarm_common.model.builds import BuildReport
 from wheelfarm_common.model.recipes import Recipe
-from wheelfarm_common.model.records import from_json, to_json
+from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.text import iso_time
+from wheelfarm_master.config.recipe_files import WrittenRecipe
 from wheelfarm_master.db.state import read_state, write_state
 from wheelfarm_master.db.tables import attempts, projects, releases, wheels
 from wheelfarm_master.index.signing import Signer
@@ -66,7 +67,7 @@ def _statement(wheel: Row[*tuple[Any, ...]], builder: str) -> dict[str, Any]:
 
 def _public_recipe(recipe: Recipe) -> dict[str, object]:
     """A variable may hold a licence key, so only a hash of them all stands for their values."""
-    stated = {key: value for key, value in to_json(recipe).items() if value}
+    stated = WrittenRecipe(recipe).keys
     if recipe.environment:
         digest = hashlib.sha256(json.dumps(recipe.environment, sort_keys=True).encode()).hexdigest()
         stated["environment"] = {"names": sorted(recipe.environment), "sha256": digest}
