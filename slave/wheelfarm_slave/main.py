@@ -88,6 +88,11 @@ def parser() -> argparse.ArgumentParser:
     )
     run.add_argument("--offline", action="store_true", help="give it no network")
     run.add_argument("command", nargs="*", metavar="COMMAND")
+    # Only `wheelfarm shell` calls this one, so it has no help.
+    shell = commands.add_parser("shell")
+    shell.add_argument("finished_try", type=Path)
+    shell.add_argument("folder", type=Path)
+    shell.add_argument("command", nargs=argparse.REMAINDER)
     return main_parser
 
 
@@ -167,14 +172,29 @@ def _read_target(file: Path) -> Target:
         ) from None
 
 
+def _tidy_up_on_sigterm() -> None:
+    """`try` and `shell` stop this process with it, and the sandbox's folders must still be removed."""
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+
+
+def _shell(arguments: argparse.Namespace) -> int:
+    from wheelfarm_common.model.records import from_json
+    from wheelfarm_common.protocol.tasks import FinishedTry
+    from wheelfarm_slave.tasks.shell import open_shell
+
+    _require_machine()
+    _tidy_up_on_sigterm()
+    finished = from_json(FinishedTry, json.loads(arguments.finished_try.read_bytes()))
+    return open_shell(finished, arguments.folder, _cache(), arguments.command)
+
+
 def _run(arguments: argparse.Namespace) -> int:
     from wheelfarm_slave.device import DeviceSetup, run_on_device
 
     _require_machine()
     if not arguments.command and not arguments.install:
         raise UsageError("There is nothing to run", "Give a command after --.")
-    # `wheelfarm try` stops this process with SIGTERM, and the sandbox's folders must still be removed.
-    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    _tidy_up_on_sigterm()
     if arguments.folder and not arguments.folder.is_dir():
         raise UsageError(f"There is no folder {arguments.folder}", "Make it, or choose another --folder.")
     with tempfile.TemporaryDirectory() as scratch:
@@ -195,7 +215,8 @@ def main() -> None:
     arguments = parser().parse_args()
     try:
         _require_libraries()
-        status = {None: _serve, "doctor": _doctor, "run": _run}[arguments.subcommand](arguments)
+        commands = {None: _serve, "doctor": _doctor, "run": _run, "shell": _shell}
+        status = commands[arguments.subcommand](arguments)
     except FarmError as error:
         print(f"Error: {without_credentials(printable(str(error)))}", file=sys.stderr)
         status = error.exit_status

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from wheelfarm_common.model.builds import BuildOrder, GivenWheel
+from wheelfarm_common.model.builds import BuildOrder, GivenWheel, WheelFile
 
 
 @dataclass(frozen=True)
@@ -41,3 +41,15 @@ class SuiteTask:
 
 
 Task = BuildTask | ExamineTask | MetadataTask | SuiteTask
+
+
+@dataclass(frozen=True)
+class FinishedTry:
+    """What `wheelfarm shell` hands to the slave's code on its own machine. It never crosses the network."""
+
+    order: BuildOrder
+    """Its `learned` is all that the try added to the recipe."""
+    build_requirements: tuple[str, ...]
+    farm_wheels: dict[str, tuple[WheelFile, ...]]
+    """By name, the farm's wheels of those."""
+    private_names: tuple[str, ...]

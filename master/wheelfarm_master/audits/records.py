@@ -87,3 +87,11 @@ def recorded_build(connection: Connection, wheel_id: int) -> RecordedBuild | Non
 
 def report_of(connection: Connection, attempt: int) -> BuildReport:
     return from_json(BuildReport, connection.scalar(select(attempts.c.report).filter_by(id=attempt)))
+
+
+def last_try(connection: Connection, job_ids: Sequence[int]) -> tuple[int, BuildReport] | None:
+    """Of these jobs' attempts in which pip ran, the latest one's job and report."""
+    query = select(attempts.c.job_id, attempts.c.report).order_by(attempts.c.id.desc())
+    query = query.where(attempts.c.job_id.in_(job_ids), attempts.c.report["timings"].has_key("build"))
+    row = connection.execute(query.limit(1)).first()
+    return (row.job_id, from_json(BuildReport, row.report)) if row else None

@@ -54,6 +54,7 @@ SECTIONS = {
         "provenance": Entry("proofs", "Print a wheel's signed provenance."),
         "reproduce": Entry("proofs", "Build a wheel again, and compare the bytes."),
         "log": Entry("log", "Print a build's log."),
+        "shell": Entry("try_on_device", "Open a shell in the sandbox of a build's last try."),
         "monitor": Entry("monitor", "Watch the farm live."),
         "diagnose": Entry("diagnose", "Find the cause in any pip build log."),
         "history": Entry("status", "List what operators have done."),

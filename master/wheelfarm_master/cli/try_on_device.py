@@ -1,4 +1,4 @@
-"""`wheelfarm try`."""
+"""`wheelfarm try` and `shell`: a user's command on a device, or in a build's sandbox."""
 
 import tempfile
 from collections.abc import Collection
@@ -8,6 +8,7 @@ import click
 
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.recipes import DEBIAN_PACKAGE
+from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import counted
 from wheelfarm_master.cli.build import build_and_wait, requirement_options, tell_failures
@@ -19,6 +20,7 @@ from wheelfarm_master.operations.building.device_trial import DeviceTrial, run_t
 from wheelfarm_master.operations.building.lock_file import make_lock
 from wheelfarm_master.operations.building.lock_formats import requirements_text
 from wheelfarm_master.operations.building.read import BuildRequest, read_request
+from wheelfarm_master.operations.shell import find_try, run_shell
 
 
 class _TakesCommand(click.Command):
@@ -124,3 +126,29 @@ def try_command(
             tell(f"Installing {wheels} on a fresh {target.name} device.")
             statuses.append(run_trial(farm.settings, _trial_of(outcome, target, debian_packages), command))
     return next(filter(None, statuses), 0)
+
+
+@click.command("shell", cls=_TakesCommand)
+@click.argument("spec")
+@click.option("--target", metavar="TARGET", help="The build's target. [default: that of the last build]")
+def shell_command(spec: str, target: str | None, command: tuple[str, ...]) -> int:
+    """Open a shell, or run a command, in the sandbox of a build's last try.
+
+    It starts in the unpacked source of the newest matching release, with that try's Debian packages, build
+    requirements and variables, and no network. `pip-wheel` runs the farm's pip command on the source as you
+    have edited it. Nothing is kept or published. The command's exit status is returned.
+
+    \b
+    Example:
+      wheelfarm shell pyalsaaudio
+      wheelfarm shell cffi==1.17.1 --target trixie-armv7l -- pkg-config --modversion libffi
+    """
+    wanted = Spec.parse(spec)
+    with current_farm() as farm:
+        targets = [farm.settings.target(target).name] if target else []
+        with farm.database.connect() as connection:
+            finished = find_try(connection, farm.settings, wanted, targets)
+        tell(
+            f"Opening the last try of {wanted.name} {finished.order.version} on {finished.order.target.name}."
+        )
+        return run_shell(farm.files, farm.settings, finished, command)

@@ -134,6 +134,8 @@ _CLAIM = Prepared(
 
 _PEEK = text(f"WITH job AS (SELECT {_COLUMNS} FROM jobs WHERE id = ({_NEXT.format(locking='')})) {_DESCRIBE}")
 
+_BY_ID = text(f"WITH job AS (SELECT {_COLUMNS} FROM jobs WHERE id = :id) {_DESCRIBE}")
+
 _RUNNING = text(f"""
     WITH job AS (
         SELECT {_COLUMNS}, attempts.id AS attempt, slave, instance
@@ -170,6 +172,10 @@ def next_job(connection: Connection, capacity: Capacity) -> Job | None:
     """The job that a claim would take, left in the queue."""
     row = connection.execute(_PEEK, _bounds(capacity, *_IN_ORDER[0])).first()
     return _job(row) if row else None
+
+
+def job_by_id(connection: Connection, job_id: int) -> Job:
+    return _job(connection.execute(_BY_ID, {"id": job_id}).one())
 
 
 def running_claims(

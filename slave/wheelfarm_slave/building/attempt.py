@@ -283,18 +283,21 @@ class Attempt:
             self.log.note(toolbox.remark)
         self.log.note(f"running: pip {shlex.join(run.arguments())}")
 
+    def mounts_for(self, run: PipRun, prepared: Preparation) -> list[Mount]:
+        """Write the run's folders."""
+        workspace, needed = self.slot.workspace, prepared.needed.requirements
+        with writing_to(workspace):
+            return run.prepare(
+                prepared.toolbox.root, workspace / "compiled", needed, prepared.environment.versions
+            )
+
+    def variables_for(self, run: PipRun, prepared: Preparation) -> dict[str, str]:
+        recipe = Recipe(environment=CARGO_VARIABLES | self.native.variables(prepared.toolbox)) | run.recipe
+        return build_variables(self.order.target, run.source, recipe, run.jobs)
+
     def _run_pip(self, run: PipRun, prepared: Preparation, mounts: Sequence[Mount]) -> CommandResult:
         self.slot.farm.progress("building")
-        workspace = self.slot.workspace
-        with writing_to(workspace):
-            own = run.prepare(
-                prepared.toolbox.root,
-                workspace / "compiled",
-                prepared.needed.requirements,
-                prepared.environment.versions,
-            )
-        variables = CARGO_VARIABLES | self.native.variables(prepared.toolbox)
-        recipe = Recipe(environment=variables) | run.recipe
+        own = self.mounts_for(run, prepared)
         counter = StepCounter(self.log.write, self.slot.farm.progress)
         with self._stage("build", is_charged=True):
             ending = runner.run(
@@ -302,10 +305,10 @@ class Attempt:
                 run.command(prepared.toolbox.python),
                 output=counter.write,
                 mounts=[*own, *mounts],
-                environment=build_variables(self.order.target, run.source, recipe, run.jobs),
+                environment=self.variables_for(run, prepared),
                 directory="/build",
                 limits=self.limits(),
-                scratch=workspace,
+                scratch=self.slot.workspace,
                 profile=self.profile,
             )
         counter.flush()

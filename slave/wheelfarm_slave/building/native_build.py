@@ -66,6 +66,10 @@ class NativeBuild:
             variables["WHEELFARM_NATIVE_CMAKE"] = "1"
         return toolbox.variables | variables
 
+    def emulate_tools_that_may_stop(self) -> None:
+        """For a run that nobody will start again."""
+        self._emulated.update(name for names in _EMULATED_IN_TURN.values() for name in names)
+
     def heed_stop_request(self, build_folder: Path) -> str | None:
         """If a native tool stopped the run, leave it out from now on, and give a sentence for the log."""
         request = build_folder / _STOP_REQUEST

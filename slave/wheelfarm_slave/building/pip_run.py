@@ -28,8 +28,8 @@ SOURCE_FOLDER = "/build/source"
 MEMORY_MB_PER_JOB = 700
 _SHIMS = Mount(Path(__file__).with_name("shims"), "/opt/shims")
 _COMPILER_CACHE = "/compiled/ccache"
-_PLAN = "/build/farm/plan.json"
-_WRAPPERS = "/build/farm/bin"
+PLAN = "/build/farm/plan.json"
+WRAPPERS = "/build/farm/bin"
 _WANTED = "wanted.json"
 _JOB_VARIABLES = ("CMAKE_BUILD_PARALLEL_LEVEL", "CARGO_BUILD_JOBS", "NPY_NUM_BUILD_JOBS", "MAX_JOBS")
 
@@ -71,7 +71,7 @@ def build_variables(target: Target, source: Source, recipe: Recipe, jobs: int) -
         if folders:
             variables[name] = ":".join(filter(None, [variables.get(name), *folders]))
     return {
-        "PATH": f"{_WRAPPERS}:{SEARCH_PATH}",
+        "PATH": f"{WRAPPERS}:{SEARCH_PATH}",
         "TMPDIR": "/build/tmp",
         "COLUMNS": "200",
         "PYTHONUNBUFFERED": "1",
@@ -106,7 +106,7 @@ class PipRun:
     ) -> list[Mount]:
         for path in (self.folder / "build/farm", self.folder / "build/tmp", self.folder / "wheels", compiled):
             path.mkdir(parents=True, exist_ok=True)
-        write_wrappers(self.folder / _WRAPPERS[1:], root, self.recipe.options, self.jobs)
+        write_wrappers(self.folder / WRAPPERS[1:], root, self.recipe.options, self.jobs)
         system, snapshot = self.source.build_system, self.order.sdist.snapshot
         subdirectory = PurePosixPath(snapshot.subdirectory if snapshot else "")
         plan = {
@@ -125,7 +125,7 @@ class PipRun:
             "socket": "/build/farm/hooks",
             "wanted": f"/build/{_WANTED}",
         }
-        (self.folder / _PLAN[1:]).write_text(json.dumps(plan))
+        (self.folder / PLAN[1:]).write_text(json.dumps(plan))
         return [
             SCRIPTS,
             _SHIMS,
@@ -150,7 +150,7 @@ class PipRun:
         ]
 
     def command(self, python: str) -> list[str]:
-        return [python, "-IS", f"{SCRIPTS.destination}/run_pip.py", _PLAN, *self.arguments()]
+        return [python, "-IS", f"{SCRIPTS.destination}/run_pip.py", PLAN, *self.arguments()]
 
     def wanted_requirements(self) -> tuple[str, ...]:
         """What the backend asked for, if the run stopped for lack of it."""

@@ -37,6 +37,7 @@ from wheelfarm_slave.repair.outcomes import (
 )
 from wheelfarm_slave.repair.planning import Plan
 from wheelfarm_slave.roots.apt import UnknownPackageError
+from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.limits import Exceeded, LimitError
 from wheelfarm_slave.verify.verification import Verification, await_dependencies, verify
 from wheelfarm_slave.wheel_edit.newer_libraries import Bundled, bundle_newer_libraries
@@ -80,7 +81,8 @@ class Tries:
                 attempt.log.note("That changes nothing for the build, so an earlier try's result stands.")
                 return earlier
             attempt.log.note(f"Try {next(self._numbers)}")
-            result = self._run_pip(recipe)
+            mounts = try_mounts(attempt, recipe)
+            result = attempt.try_build(recipe, provided=tools_from_debian(recipe), mounts=mounts)
         except InvalidWheelError as error:
             return Outcome(diagnosis=diagnose_error(error))
         except (BuildError, UnknownPackageError) as error:
@@ -108,18 +110,11 @@ class Tries:
         outcome = replace(outcome, seconds=time.monotonic() - built.started)
         return self._concluded(outcome, built.recipe, built.result)
 
-    def _run_pip(self, recipe: Recipe) -> PipResult:
-        attempt, provided, mounts = self._attempt, _tools_from_debian(recipe), []
-        if recipe.options.fetch_crates:
-            root = attempt.roots.build(recipe.debian_packages)
-            mounts = crate_mounts(attempt, attempt.native.without_wheels(root, recipe.options).root)
-        return attempt.try_build(recipe, provided=provided, mounts=mounts)
-
     def _outcome_of_same_inputs(self, recipe: Recipe) -> Outcome | None:
         """A constraint may rule out nothing, the tools of a date may be today's, and so on."""
         if not self._made:
             return None
-        inputs = self._attempt.prepare(recipe, _tools_from_debian(recipe)).inputs
+        inputs = self._attempt.prepare(recipe, tools_from_debian(recipe)).inputs
         return next((outcome for earlier, outcome in self._made if earlier == inputs), None)
 
     def _concluded(self, outcome: Outcome, recipe: Recipe, result: PipResult) -> Outcome:
@@ -230,6 +225,14 @@ class Tries:
         return Outcome(wheels, warnings=warnings, gaps=gaps)
 
 
+def try_mounts(attempt: Attempt, recipe: Recipe) -> list[Mount]:
+    """What a try needs beside its root and its source."""
+    if not recipe.options.fetch_crates:
+        return []
+    root = attempt.roots.build(recipe.debian_packages)
+    return crate_mounts(attempt, attempt.native.without_wheels(root, recipe.options).root)
+
+
 def failure_in(log: str, project: str) -> Outcome:
     """The outcome of a try in which pip made no wheel."""
     findings = tuple(finding for finding in find(log) if _is_credible(finding, project))
@@ -285,7 +288,7 @@ def _with_bundled(outcome: Outcome, bundled: list[Bundled]) -> Outcome:
     return replace(outcome, wheels=wheels, warnings=(*warnings, *outcome.warnings))
 
 
-def _tools_from_debian(recipe: Recipe) -> set[str]:
+def tools_from_debian(recipe: Recipe) -> set[str]:
     """The build requirements that the recipe's Debian packages stand in for."""
     tools = {name for name, package in TOOLS_FROM_DEBIAN.items() if package in recipe.debian_packages}
     return tools - set(map(_project_of, recipe.build_requirements))

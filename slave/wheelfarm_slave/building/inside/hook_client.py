@@ -23,13 +23,13 @@ def main(plan_file: str) -> None:
         # pip unpacks to a random path, which would end up in debug information and defeat the compiler cache.
         unpacked.rename(source)
         unpacked.symlink_to(source)
-        _add_links(source, plan["links"])
+        add_links(source, plan["links"])
         _check_cmake_files(plan)
         _ask_for_requirements(plan)
     sys.exit(_call(plan, sys.argv[1:]))
 
 
-def _add_links(source: Path, links: dict[str, str]) -> None:
+def add_links(source: Path, links: dict[str, str]) -> None:
     """A repair may ask for further names of the sdist's files."""
     for name, existing in links.items():
         link = source / name

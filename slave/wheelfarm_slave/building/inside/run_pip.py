@@ -13,6 +13,8 @@ import subprocess
 import sys
 import sysconfig
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 HERE = Path(__file__).parent
 
@@ -24,6 +26,8 @@ def main() -> None:
     signal.signal(signal.SIGUSR1, lambda *_: os._exit(1))
     Path(plan["socket"]).with_name("pip.pid").write_text(str(os.getpid()))
     _forget_cargo_probes()
+    # In `wheelfarm shell` this may be the second run.
+    Path(plan["socket"]).unlink(missing_ok=True)
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(plan["socket"])
         listener.listen()
@@ -39,12 +43,7 @@ def main() -> None:
 
     gc.disable()
     _take_targets_version()
-    # On Python 3.9 pip would import distutils, which Debian's native Python comes without.
-    vars(sysconfig)["_PIP_USE_SYSCONFIG"] = True
-    sys.path.insert(0, plan["pip"])
-    # On a Python without tarfile's filters, pip refuses a whole sdist for one harmless dangling link.
-    unpacking = importlib.import_module("pip._internal.utils.unpacking")
-    vars(unpacking)["is_symlink_target_in_tar"] = lambda *_: True
+    load_unpacking(plan)
     try:
         runpy.run_module("pip", run_name="__main__", alter_sys=True)
     except SystemExit as ending:
@@ -54,6 +53,17 @@ def main() -> None:
         server.kill()
         server.wait()
         os._exit(1 if ending.code else 0)
+
+
+def load_unpacking(plan: dict[str, Any]) -> ModuleType:
+    """Put pip on the path, and give its module for archives."""
+    # On Python 3.9 pip would import distutils, which Debian's native Python comes without.
+    vars(sysconfig)["_PIP_USE_SYSCONFIG"] = True
+    sys.path.insert(0, plan["pip"])
+    # On a Python without tarfile's filters, pip refuses a whole sdist for one harmless dangling link.
+    unpacking = importlib.import_module("pip._internal.utils.unpacking")
+    vars(unpacking)["is_symlink_target_in_tar"] = lambda *_: True
+    return unpacking
 
 
 def _take_targets_version() -> None:
