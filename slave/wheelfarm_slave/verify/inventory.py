@@ -10,7 +10,10 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from typing import Any
+
+from elftools.elf.elffile import ELFFile
 
 from wheelfarm_common.model.builds import WheelFile
 from wheelfarm_common.model.errors import MachineError
@@ -23,14 +26,13 @@ from wheelfarm_common.wheels.survey import installed_path, survey_wheel
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.debian.relations import installed_sources
 from wheelfarm_slave.sandbox.root import MANIFEST, Root
-from wheelfarm_slave.verify.static_code import Match, compare, read_code
 from wheelfarm_slave.wheel_edit.binaries import Binary, library_owners, read_binaries, unpack
 
 # The report has to fit into one message.
 _MAX_LIBRARIES = 500
 _MAX_CRATES = 2000
 _MAX_NAME = 200
-_LARGEST_COMPARED_BYTES = 128 * MEBIBYTE
+_MAX_NOTES_BYTES = 16 * MEBIBYTE
 # Every binary has a little of the compiler's and the C library's archives.
 _TOOLCHAIN = re.compile(r"libc6-dev|libgcc-.*|libpython3.*|(?:gcc|cpp|binutils).*")
 # cargo prints a folder after the version of a crate that is part of the project.
@@ -50,7 +52,7 @@ def examined_inventory(wheel: Path, runtime_packages: Collection[str], attempt: 
         device = _Packages(attempt.roots.runtime(runtime_packages))
         with _unpacked(wheel, attempt.slot.workspace, attempt.order.limits.disk_mb) as (folder, members):
             binaries = read_binaries(folder, members)
-            libraries = {*_linked(binaries, device), *_bundled_by_path(binaries, folder, device).values()}
+            libraries = _shared(binaries, folder, device)
         libraries |= _opened(_names_opened(wheel, binaries), runtime_packages, libraries, device)
         return Inventory(wheel.name, _sha256(wheel), libraries=_bounded(libraries))
     return None
@@ -76,7 +78,9 @@ def _inventory(wheels: Sequence[WheelFile], recipe: Recipe, attempt: Attempt) ->
             if members:
                 is_compiled = True
                 builder = _Packages(attempt.roots.build(recipe.debian_packages))
-                libraries.update(_built_libraries(binaries, folder, members, builder))
+                libraries |= _shared(binaries, folder, builder)
+                files = [folder / installed_path(member) for member in members]
+                libraries.update(_static(files, attempt.slot.workspace, builder))
     runtime_packages = {package for wheel in wheels for package in wheel.runtime_packages}
     if opened_names or runtime_packages - {library.package for library in libraries}:
         device = _Packages(attempt.roots.runtime(runtime_packages))
@@ -149,26 +153,11 @@ def _unpacked(wheel: Path, workspace: Path, limit_mb: int) -> Iterator[tuple[Pat
         yield Path(scratch, "wheel"), members
 
 
-def _built_libraries(
-    binaries: Sequence[Binary], folder: Path, members: Sequence[str], builder: _Packages
-) -> list[Library]:
-    bundled = _bundled_by_path(binaries, folder, builder)
-    shared = [*_linked(binaries, builder), *bundled.values()]
-    # What is in one of Debian's own libraries is that package's matter.
-    debians = {path for path, library in bundled.items() if library.version}
-    own = [folder / path for path in map(installed_path, members) if path not in debians]
-    return [*shared, *_static(own, builder, shared)]
-
-
-def _linked(binaries: Sequence[Binary], packages: _Packages) -> list[Library]:
+def _shared(binaries: Sequence[Binary], folder: Path, packages: _Packages) -> set[Library]:
+    """Those that the binaries link with, and those that the wheel has a copy of."""
     owners = library_owners(binaries, packages.root)
-    return [packages.library(name, Linkage.DYNAMIC, package) for name, package in owners.items()]
-
-
-def _bundled_by_path(
-    binaries: Sequence[Binary], folder: Path, packages: _Packages
-) -> dict[PurePosixPath, Library]:
-    return {each.path: _bundled(each, folder, packages) for each in binaries if _is_library(each)}
+    linked = {packages.library(name, Linkage.DYNAMIC, package) for name, package in owners.items()}
+    return linked | {_bundled(each, folder, packages) for each in binaries if _is_library(each)}
 
 
 def _names_opened(wheel: Path, binaries: Sequence[Binary]) -> set[str]:
@@ -217,22 +206,30 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _static(binaries: Sequence[Path], packages: _Packages, shared: Sequence[Library]) -> Iterator[Library]:
-    root = packages.root
-    codes = [
-        read_code(path.read_bytes()) for path in binaries if path.stat().st_size <= _LARGEST_COMPARED_BYTES
-    ]
-    # A binary shares inline functions and their sentences with a library that it only links to.
-    linked = {library.name.partition(".so")[0] for library in shared}
-    for name, paths in packages.files.items():
-        stem, through = name.removesuffix(".a"), root.owner(paths[0])
-        if stem == name or stem in linked or not through or _TOOLCHAIN.fullmatch(through):
-            continue
-        archive = root.locate(paths[0])
-        if not archive or archive.stat().st_size > _LARGEST_COMPARED_BYTES:
-            continue
-        if matches := compare(codes, archive.read_bytes()):
-            package = root.owner(f"{paths[0].removesuffix('.a')}.so") or through
-            yield packages.library(
-                name, Linkage.STATIC, package, is_debians=matches == {Match.LINKED}, through=through
-            )
+def _static(binaries: Sequence[Path], workspace: Path, packages: _Packages) -> Iterator[Library]:
+    """The archives from which the linker took code for these binaries, and not for a build's own probes."""
+    build_ids, root = set(map(_build_id, binaries)), packages.root
+    for build_id, _, archive in (line.partition(" ") for line in _linkers_notes(workspace)):
+        name = archive.rpartition("/")[2]
+        through = root.owner(packages.files[name][0]) if name in packages.files else None
+        if build_id in build_ids and through and not _TOOLCHAIN.fullmatch(through):
+            package = root.owner(f"{packages.files[name][0].removesuffix('.a')}.so") or through
+            # One from the build's own tree is the project's copy of that library, of any version.
+            is_debians = archive.startswith(("/usr/lib/", "/lib/"))
+            yield packages.library(name, Linkage.STATIC, package, is_debians=is_debians, through=through)
+
+
+def _linkers_notes(workspace: Path) -> list[str]:
+    """What building/inside/compiler.sh wrote. The build could have put anything in its place."""
+    path = workspace / "compiled/archives"
+    with contextlib.suppress(PermissionError):
+        if not path.is_symlink() and path.is_file():
+            with path.open(errors="replace") as file:
+                return file.read(_MAX_NOTES_BYTES).splitlines()
+    return []
+
+
+def _build_id(path: Path) -> str:
+    with path.open("rb") as file:
+        section: Any = ELFFile(file).get_section_by_name(".note.gnu.build-id")
+        return str(next(section.iter_notes())["n_desc"]) if section else ""

@@ -21,7 +21,10 @@ long answer(void) {
 void *scan = yaml_parser_scan;
 """
 SETUP = """
+import subprocess
 from setuptools import Extension, setup
+subprocess.run("mkdir -p own; cp /usr/lib/*/libyaml.a own", shell=True, check=True)
+subprocess.run("cc -shared answer.c -l:libyaml.a -o probe.so -fPIC", shell=True, check=True)
 setup(ext_modules=[Extension("broken", ["module.c", "answer.c"], extra_link_args={arguments!r})])
 """
 
@@ -29,12 +32,12 @@ setup(ext_modules=[Extension("broken", ["module.c", "answer.c"], extra_link_args
 @pytest.mark.parametrize(
     ("arguments", "bundle", "linkage", "knows_version"),
     [
-        (["-lyaml"], False, Linkage.DYNAMIC, True),
+        (["-lyaml", "-l:libyaml.a"], False, Linkage.DYNAMIC, True),
         (["-lyaml"], True, Linkage.BUNDLED, True),
-        (["-l:libyaml.a"], False, Linkage.STATIC, True),
-        (["-l:libyaml.a", "-s", "-Wl,--exclude-libs,ALL"], False, Linkage.STATIC, False),
+        (["-l:libyaml.a", "-s", "-Wl,--exclude-libs,ALL"], False, Linkage.STATIC, True),
+        (["own/libyaml.a"], False, Linkage.STATIC, False),
     ],
-    ids=["dynamic", "bundled", "static", "static and stripped"],
+    ids=["dynamic", "bundled", "static and stripped", "own copy"],
 )
 def test_each_library_is_recorded_with_its_package(
     builder, tmp_path, arguments, bundle, linkage, knows_version

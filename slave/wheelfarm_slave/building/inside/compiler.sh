@@ -15,10 +15,12 @@ case $compiler in
 *++*) flags=$cxx_flags ;;
 *) flags=$c_flags ;;
 esac
-has_input=
+has_input= output= previous= links=yes
 for argument; do
+    [ "$previous" != -o ] || output=$argument
+    previous=$argument
     case $argument in
-    -c | -E | -S | -M | -MM | -r | -fsyntax-only) link_flags= ;;
+    -c | -E | -S | -M | -MM | -r | -fsyntax-only | *.gch) link_flags= links= ;;
     -?*) ;;
     *.cc | *.cpp | *.cxx | *.C) has_input=yes flags=$cxx_flags ;;
     *.[sS] | *.[fF] | *.[fF][0-9][0-9]) has_input=yes flags= ;;
@@ -27,4 +29,18 @@ for argument; do
 done
 # With a linker's flag, even a question about the version would start the linker.
 [ -n "$has_input" ] || exec "$compiler" "$@"
-exec $before /usr/bin/ccache "$compiler" $flags "$@" $last_flags $link_flags
+set -- $flags "$@" $last_flags $link_flags
+[ -n "$links" ] && [ -n "$output" ] || exec $before /usr/bin/ccache "$compiler" "$@"
+
+# The linker's map starts with the members that it took from static archives. Those archives are noted under the
+# output's build id, which stays when the file is renamed or stripped. verify/inventory.py reads the notes.
+map=/build/farm/$$.map
+$before /usr/bin/ccache "$compiler" -Wl,-Map=$map "$@" || exit
+if [ -f $map ]; then
+    archives=$(sed -n '/^Memory [Cm]/q; /libgcc\|_nonshared/d; s/^\([^ (]*\.a\)(.*/\1/p' $map)
+    rm $map
+    if [ -n "$archives" ]; then
+        id=$(LC_ALL=C readelf -n "$output" 2>/dev/null | sed -n 's/.*Build ID: //p')
+        printf "$id %s\n" $archives | sort -u >>/compiled/archives
+    fi
+fi
