@@ -60,7 +60,7 @@ def test_the_slave_runs_on_a_pis_own_python_and_builds_a_wheel(upstream, farm, e
     with running_master(farm) as master:
         config = tmp_path / "pi.toml"
         config.touch(mode=0o600)
-        config.write_text(enrol(farm, "pi", master.address).as_toml())
+        config.write_text(enrol(farm, "pi", master.address, roots_from_master=False).as_toml())
         with arm_python(tmp_path / "pi", "-m", "wheelfarm_slave", "--config", config) as slave:
             wheelfarm(environment, "add", "in-tree-backend", "--target", PI.name)
 

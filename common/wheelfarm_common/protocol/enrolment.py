@@ -27,6 +27,8 @@ class SlaveConfig:
     cache: str | None = None
     cache_limit_mb: int = 10240
     min_free_mb: int = 512
+    roots_from_master: bool | None = None
+    """Whether it asks the master for packs. None means that it does on ARM."""
     pool: bool = False
     """Whether other slaves have the same key."""
 

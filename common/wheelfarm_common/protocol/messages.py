@@ -20,6 +20,7 @@ from wheelfarm_common.model.builds import (
 )
 from wheelfarm_common.model.errors import ProtocolError
 from wheelfarm_common.model.records import from_json, to_json
+from wheelfarm_common.protocol.packs import Pack
 from wheelfarm_common.protocol.tasks import Task
 
 PROTOCOL = 2
@@ -137,6 +138,12 @@ class FindWheels:
 
 
 @dataclass(frozen=True)
+class FindPacks:
+    request: int
+    target: str
+
+
+@dataclass(frozen=True)
 class FetchWheel:
     request: int
     sha256: str
@@ -225,6 +232,12 @@ class FoundWheels:
 
 
 @dataclass(frozen=True)
+class FoundPacks:
+    request: int
+    packs: tuple[Pack, ...] = ()
+
+
+@dataclass(frozen=True)
 class WheelData:
     """Empty at the end of the file, and for a file that the farm doesn't have."""
 
@@ -234,8 +247,9 @@ class WheelData:
 
 AttemptMessage = Progress | LogChunk | Offer | WheelChunk | Finish | HandBack
 WheelRequest = FindWheels | FetchWheel
-Answer = FoundWheels | WheelData
-SlaveMessage = Hello | Heartbeat | Goodbye | AttemptMessage | WheelRequest
+Question = WheelRequest | FindPacks
+Answer = FoundWheels | FoundPacks | WheelData
+SlaveMessage = Hello | Heartbeat | Goodbye | AttemptMessage | Question
 MasterMessage = (
     Welcome | Refusal | Pulse | Assign | Upcoming | LogStored | WheelStored | Accepted | Superseded | Answer
 )

@@ -14,6 +14,7 @@ from wheelfarm_master.dispatch.channel import Channel, Envelope
 from wheelfarm_master.dispatch.database_pool import DatabasePool
 from wheelfarm_master.dispatch.intake import Lose, Resume
 from wheelfarm_master.dispatch.leases import Leases
+from wheelfarm_master.dispatch.packs import Packs
 from wheelfarm_master.dispatch.sessions import MAX_UNANSWERED, Lease, Session, offered_targets
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.reading import answer_wheel_request
@@ -40,6 +41,7 @@ class Connections:
         self._farm = farm
         self._database = database
         self._spawn = spawn
+        self._packs = Packs(farm.settings, database)
         self._routes: dict[bytes, Session] = {}
         self.roster: dict[str, Enrolment] = {}
         self.sessions: dict[str, Session] = {}
@@ -168,7 +170,7 @@ class Connections:
             self.close(session, "it has stopped")
         elif isinstance(message, messages.Hello) or not session.welcomed:
             raise ProtocolError("A connection has one hello, and the rest waits for its welcome")
-        elif isinstance(message, messages.FindWheels | messages.FetchWheel):
+        elif isinstance(message, messages.Question):
             session.open_requests += 1
             if session.open_requests > MAX_UNANSWERED + session.hello.slots:
                 raise ProtocolError("Too many questions came without waiting for an answer")
@@ -192,19 +194,25 @@ class Connections:
         self.unrecorded[session.name] = session.presence
         self.send(session, messages.Pulse())
 
-    async def _look_up(self, session: Session, question: messages.WheelRequest) -> messages.Answer:
+    async def _look_up(self, session: Session, question: messages.Question) -> messages.Answer:
         """The slave waits while the bucket is away, since an empty answer would fail its build."""
+        if isinstance(question, messages.FindPacks):
+            return await self._packs.answer(question)
         while not session.closed:
             with contextlib.suppress(StorageAwayError):
                 return await self._database.with_retries(
                     lambda: answer_wheel_request(
-                        self._farm.database, self._farm.files, self._farm.settings, question
+                        self._farm.database,
+                        self._farm.files,
+                        self._farm.settings,
+                        question,
+                        self._packs.files,
                     )
                 )
             await asyncio.sleep(1)
         return messages.WheelData(question.request)
 
-    async def _answer(self, session: Session, question: messages.WheelRequest) -> None:
+    async def _answer(self, session: Session, question: messages.Question) -> None:
         try:
             self.send(session, await self._look_up(session, question))
         except OSError as error:

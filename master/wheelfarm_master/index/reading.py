@@ -2,6 +2,7 @@
 
 import functools
 from collections import defaultdict
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -210,7 +211,7 @@ _MOST_WHEELS = 1000
 
 
 def answer_wheel_request(
-    database: Engine, files: BlobStore, settings: Settings, question: WheelRequest
+    database: Engine, files: BlobStore, settings: Settings, question: WheelRequest, packs: Mapping[str, Path]
 ) -> Answer:
     if isinstance(question, FindWheels):
         with database.connect() as connection:
@@ -219,8 +220,9 @@ def answer_wheel_request(
             return FoundWheels(question.request, offered, is_private(connection, question.project))
     tarballs = (each for target in settings.targets.values() for each in target.tarballs)
     tarball = next((each for each in tarballs if each.sha256 == question.sha256 and not each.is_url), None)
+    local = Path(tarball.location) if tarball else packs.get(question.sha256)
     try:
-        with Path(tarball.location).open("rb") if tarball else files.open(question.sha256) as file:
+        with local.open("rb") if local else files.open(question.sha256) as file:
             file.seek(question.offset)
             return WheelData(question.request, file.read(2 * CHUNK_BYTES))
     except FileNotFoundError:

@@ -128,7 +128,9 @@ class LocalSlaves:
         memory_mb = max(build_memory_mb() // len(self.names), 256)
         slots = max(default_slots(build_memory_mb()) // len(self.names), 1)
         masters = (str(address.from_this_machine),)
-        config = SlaveConfig(name, masters, master_key, keys.public, keys.secret, (), slots, memory_mb)
+        config = SlaveConfig(
+            name, masters, master_key, keys.public, keys.secret, (), slots, memory_mb, roots_from_master=False
+        )
         write_private(file, config.as_toml().encode())
         with self._farm.database.begin() as connection:
             enroll(connection, name, keys.public, replace=True)

@@ -60,18 +60,27 @@ def write_apt_state(target: Target, state: Path, *, with_updates: bool = True) -
         (state / f"etc/apt/trusted.gpg.d/archive-{number}.{suffix}").write_bytes(keyring)
     if target.keyring is not None:
         (state / _POLICY_FILE).write_text(_OLD_KEY_POLICY)
+    first, *updates = _base_sources(target).splitlines()
+    further = [_source_line(each) for each in target.archives if with_updates or each.suite == target.suite]
+    sources = "\n".join([first, *(updates if with_updates else ()), *further])
+    _write_private(state / "etc/apt/sources.list", sources)
+    write_apt_settings(target, state)
+
+
+def write_apt_settings(target: Target, state: Path) -> None:
+    """The one file of a state that depends on the host."""
     host_settings = [
         line for line in run_program(["apt-config", "dump"]).stdout.splitlines() if _HOST_SETTING.match(line)
     ]
     architecture = target.machine.debian
     settings = f'{_SETTINGS}APT::Architecture "{architecture}";\nAPT::Architectures "{architecture}";\n'
-    first, *updates = _base_sources(target).splitlines()
-    further = [_source_line(each) for each in target.archives if with_updates or each.suite == target.suite]
-    sources = "\n".join([first, *(updates if with_updates else ()), *further])
-    for name, text in (("apt.conf", settings + "\n".join(host_settings)), ("sources.list", sources)):
-        # A mirror's or a proxy's URL may hold a password.
-        (state / "etc/apt" / name).touch(mode=0o600)
-        (state / "etc/apt" / name).write_text(text + "\n")
+    _write_private(state / "etc/apt/apt.conf", settings + "\n".join(host_settings))
+
+
+def _write_private(file: Path, text: str) -> None:
+    """A mirror's or a proxy's URL may hold a password."""
+    file.touch(mode=0o600)
+    file.write_text(text + "\n")
 
 
 def _keyrings(target: Target) -> Iterator[bytes]:

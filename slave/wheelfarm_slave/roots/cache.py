@@ -12,7 +12,7 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -93,6 +93,10 @@ class Cache:
                     os.close(lock)
                 os.utime(entry)
         return entry / "content"
+
+    def in_use(self, kinds: Collection[str]) -> list[Path]:
+        """The content of each entry of those kinds that this user has been handed."""
+        return [entry / "content" for entry in self._held if entry.parent.name in kinds]
 
     def keys(self, kind: str, prefix: str) -> list[str]:
         """The keys of finished entries that start with the prefix."""

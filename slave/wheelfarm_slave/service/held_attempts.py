@@ -94,7 +94,7 @@ class Attempts:
                 if isinstance(message, messages.Superseded):
                     log.info("The master no longer wants attempt %d", held.attempt)
                 self._forget(held)
-            case messages.FoundWheels() | messages.WheelData():
+            case messages.FoundWheels() | messages.FoundPacks() | messages.WheelData():
                 for worker in self.workers:
                     if worker.question and worker.question.request == message.request:
                         worker.question = None
@@ -103,7 +103,7 @@ class Attempts:
     def hear(self, worker: Worker) -> None:
         message = worker.hear()
         held = self.held.get(worker.assign.attempt)
-        if isinstance(message, messages.FindWheels | messages.FetchWheel):
+        if isinstance(message, messages.Question):
             worker.question = message
             self._send(message)
         elif held is None or held.ending:

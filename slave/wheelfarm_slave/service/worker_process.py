@@ -20,12 +20,15 @@ from wheelfarm_common.model.errors import MachineError, TargetError
 from wheelfarm_common.model.targets import Tarball
 from wheelfarm_common.model.text import one_line, without_credentials
 from wheelfarm_common.protocol import messages
+from wheelfarm_common.protocol.packs import Pack
 from wheelfarm_common.system import host
 from wheelfarm_slave.building.errors import DownloadError
 from wheelfarm_slave.building.slot import Slot
 from wheelfarm_slave.pipeline import prefetch, run_task
+from wheelfarm_slave.roots.cache import Cache
 from wheelfarm_slave.service.folders import AttemptFolder
-from wheelfarm_slave.service.workers import PREFETCH, Pipe
+from wheelfarm_slave.service.head_start import take_packs
+from wheelfarm_slave.service.workers import PREFETCH, TAKE_PACKS, Pipe
 
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
 
@@ -55,7 +58,11 @@ class RemoteFarm:
         answer = self._ask(messages.FindWheels(next(self._requests), self._assign.order.target.name, project))
         return answer if isinstance(answer, messages.FoundWheels) else messages.FoundWheels(0, ())
 
-    def fetch(self, stored: WheelFile | Snapshot | Tarball, destination: Path) -> None:
+    def packs(self) -> tuple[Pack, ...]:
+        answer = self._ask(messages.FindPacks(next(self._requests), self._assign.order.target.name))
+        return answer.packs if isinstance(answer, messages.FoundPacks) else ()
+
+    def fetch(self, stored: WheelFile | Snapshot | Tarball | Pack, destination: Path) -> None:
         digest = hashlib.sha256()
         with destination.open("wb") as file:
             while file.tell() < stored.size:
@@ -69,7 +76,7 @@ class RemoteFarm:
                 f"The farm's copy of {stored.filename} is damaged", "Run `wheelfarm check --repair`."
             )
 
-    def _ask(self, question: messages.WheelRequest) -> messages.MasterMessage:
+    def _ask(self, question: messages.Question) -> messages.MasterMessage:
         with self._turn:
             self._pipe.send(question)
             return messages.parse_master_message(self._pipe.receive())
@@ -93,12 +100,13 @@ def _build(assign: messages.Assign, slot: Slot, folder: AttemptFolder) -> messag
 def main() -> None:
     # Leaving by an exception takes the sandbox down and tidies the cache's drafts.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    name, cache, cache_limit_mb, path = sys.argv[1:]
+    name, cache, cache_limit_mb, path, *options = sys.argv[1:]
     pipe = Pipe(socket.socket(fileno=os.dup(0)))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     assign = messages.parse_master_message(pipe.receive())
     assert isinstance(assign, messages.Assign)
     folder = AttemptFolder(Path(path))
+    farm = RemoteFarm(pipe, assign)
     slot = Slot(
         slave=name,
         cache=Path(cache),
@@ -108,8 +116,12 @@ def main() -> None:
         cores=host.cores(),
         memory_mb=assign.memory_mb,
         cache_limit_mb=int(cache_limit_mb),
-        farm=RemoteFarm(pipe, assign),
+        farm=farm,
     )
+    if TAKE_PACKS in options:
+        # A fault of this machine stops the build too, which reports it.
+        with contextlib.suppress(MachineError, OSError), Cache(slot.cache, slot.cache_limit_mb) as own:
+            take_packs(assign.order, own, farm, farm.progress)
     if assign.attempt == PREFETCH:
         prefetch(assign.task, slot)
     else:

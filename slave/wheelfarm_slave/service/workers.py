@@ -12,6 +12,7 @@ from wheelfarm_common.model.errors import ProtocolError
 from wheelfarm_common.protocol import messages
 from wheelfarm_common.protocol.enrolment import SlaveConfig
 from wheelfarm_common.system.systemd import child_environment
+from wheelfarm_slave.sandbox.machine import native_architectures
 from wheelfarm_slave.service.folders import AttemptFolder
 
 _SIZES = struct.Struct("=ii")
@@ -52,6 +53,7 @@ class Pipe:
 PREFETCH = 0
 """Stands for the attempt, in an order that is only to be fetched ahead."""
 
+TAKE_PACKS = "--take-packs"
 _GRACE_SECONDS = 2
 
 
@@ -62,9 +64,12 @@ class Worker:
         self.assign = assign
         self.folder = folder
         self.started = time.monotonic()
-        self.question: messages.WheelRequest | None = None
+        self.question: messages.Question | None = None
         """What it waits to hear from the master."""
         self._kill_at: float | None = None
+        takes_packs = config.roots_from_master
+        if takes_packs is None:
+            takes_packs = "x86_64" not in native_architectures()
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
@@ -72,6 +77,7 @@ class Worker:
                     *("setpriv", "--pdeathsig", "KILL"),
                     *(sys.executable, "-P", "-m", "wheelfarm_slave.service.worker_process"),
                     *(config.name, str(cache), str(config.cache_limit_mb), str(folder.path)),
+                    *([TAKE_PACKS] if takes_packs else []),
                 ],
                 env=child_environment(),
                 stdin=theirs.fileno(),

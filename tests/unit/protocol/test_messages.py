@@ -30,6 +30,7 @@ FROM_SLAVE = [
     messages.Finish(1, BuildReport(State.FAILED, diagnosis=Diagnosis(Reason.TIMEOUT, "é")), 9),
     messages.HandBack(1, "stopping"),
     messages.FindWheels(1, "t", "p"),
+    messages.FindPacks(1, "t"),
     messages.FetchWheel(1, HASH, 0),
     messages.Goodbye(),
 ]
