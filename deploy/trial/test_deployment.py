@@ -85,7 +85,8 @@ def test_a_bad_config_installs_no_slave(pi):
 def test_one_script_installs_a_slave_without_a_compiler(master, pi):
     master.follow("public-farm.md", "Let slaves in")
     master.follow("adding-a-pi.md", "Enroll it")
-    pi.write("/root/pi-1.toml", master.run("cat /tmp/pi-1.toml").stdout.encode())
+    as_on_arm = "roots_from_master = true"
+    pi.write("/root/pi-1.toml", master.run(f"cat /tmp/pi-1.toml; echo {as_on_arm}").stdout.encode())
     pi.follow("adding-a-pi.md", "Install")
     wait_until(master, "SELECT FROM slaves WHERE connected")
     assert pi.run("command -v gcc cc", check=False).returncode
@@ -105,8 +106,11 @@ def test_a_stop_hands_the_job_back_and_leaves_no_process(master, pi):
     pi.run(f"systemctl start {SLAVE}")
 
 
-def test_the_confined_slave_builds_natively(master):
+def test_the_confined_slave_builds_natively_in_roots_from_the_confined_master(master, pi):
     (wheel,) = build(master, NATIVE)
+    journal = pi.output(f"journalctl --unit {SLAVE} --output cat")
+    assert "from the master" in journal, master.journal()
+    assert "making the build root" not in journal, master.journal()
     assert wheel in master.output(f"curl -fs http://127.0.0.1:8080/{NATIVE}/simple/markupsafe/")
 
 

@@ -31,19 +31,20 @@ def test_systemd_finds_no_fault_in_the_units(tmp_path):
     (tmp_path / "bin").symlink_to(PROGRAMS)
     for unit in (DEPLOY / "systemd").iterdir():
         text = re.sub(r"/opt/wheelfarm/\w+/current", str(tmp_path), unit.read_text())
-        (tmp_path / unit.name.replace("@", "@pi")).write_text(text)
-    units = list(tmp_path.glob("*.service"))
-    assert len(units) == 3
+        (tmp_path / unit.name).write_text(text)
+    units = list(tmp_path.glob("wheelfarm-*"))
+    assert len(units) == 5
     done = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
     # It only warns of a misspelt setting, and it also remarks on the host's own units.
     assert [line for line in done.stderr.splitlines() if "wheelfarm" in line] == []
     assert done.returncode == 0, done.stderr
 
 
-def test_the_slaves_unit_has_no_setting_that_breaks_a_build():
+@pytest.mark.parametrize("name", ["wheelfarm-slave@.service", "wheelfarm-packs@.service"])
+def test_a_unit_that_runs_the_sandbox_has_no_setting_that_breaks_it(name):
     unit = configparser.RawConfigParser(strict=False)
     unit.optionxform = str
-    unit.read(DEPLOY / "systemd" / "wheelfarm-slave@.service")
+    unit.read(DEPLOY / "systemd" / name)
     assert not BREAK_BUILDS & set(unit["Service"])
 
 

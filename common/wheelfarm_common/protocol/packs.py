@@ -38,7 +38,6 @@ class PackOrder:
     target: Target
     upstream: str
     updated_to: int
-    cache: str
 
 
 @dataclass(frozen=True)

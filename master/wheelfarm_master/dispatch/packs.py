@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import logging
+import os
 import sys
 from pathlib import Path
 
@@ -38,20 +39,24 @@ class Packs:
             return FoundPacks(question.request)
         generation = await self._database.query(lambda connection: updated_to(connection, settings))
         target = settings.targets[question.target]
-        order = PackOrder(target, settings.upstream, generation, str(settings.cache))
+        order = PackOrder(target, settings.upstream, generation)
         # Slaves that ask at the same time share one process.
         if order not in self._running:
-            self._running[order] = asyncio.create_task(_run_packing(order))
+            self._running[order] = asyncio.create_task(_run_packing(order, settings.cache))
             self._running[order].add_done_callback(lambda _: self._running.pop(order))
         report = await self._running[order]
         self.files |= {pack.sha256: Path(file) for file, pack in report.packs.items()}
         return FoundPacks(question.request, tuple(report.packs.values()))
 
 
-async def _run_packing(order: PackOrder) -> PackReport:
+async def _run_packing(order: PackOrder, cache: Path) -> PackReport:
+    question = json.dumps(to_json(order)).encode()
+    # The master's unit forbids the sandbox. It names a socket, at which systemd starts the process instead.
+    socket = os.environ.get("PACKS_SOCKET")
     try:
         async with asyncio.timeout(_TIMEOUT_SECONDS):
-            report = from_json(PackReport, json.loads(await _output_of_packing(order)))
+            answer = await (_ask_service(socket, question) if socket else _ask_child(cache, question))
+        report = from_json(PackReport, json.loads(answer))
     except (OSError, ValueError) as error:
         report = PackReport({}, (f"The packing process failed: {error!r}",))
     for problem in report.problems:
@@ -59,13 +64,21 @@ async def _run_packing(order: PackOrder) -> PackReport:
     return report
 
 
-async def _output_of_packing(order: PackOrder) -> bytes:
+async def _ask_service(socket: str, question: bytes) -> bytes:
+    reader, writer = await asyncio.open_unix_connection(socket)
+    with contextlib.closing(writer):
+        writer.write(question)
+        writer.write_eof()
+        return await reader.read()
+
+
+async def _ask_child(cache: Path, question: bytes) -> bytes:
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
-        *_PACKING, stdin=pipe, stdout=pipe, env=child_environment(), start_new_session=True
+        *_PACKING, cache, stdin=pipe, stdout=pipe, env=child_environment(), start_new_session=True
     )
     try:
-        output, _ = await process.communicate(json.dumps(to_json(order)).encode())
+        output, _ = await process.communicate(question)
     finally:
         with contextlib.suppress(ProcessLookupError):
             process.kill()

@@ -1,6 +1,6 @@
 """The process that a master starts on its own machine, to pack what a slave needs before its first build.
 
-It reads a `PackOrder` and prints a `PackReport`. No code of any project runs.
+Its argument is the cache. It reads a `PackOrder` and prints a `PackReport`. No code of any project runs.
 """
 
 import functools
@@ -68,8 +68,8 @@ def _use_lists(roots: Roots, _downloads: Downloads, _order: PackOrder) -> None:
     debian_packaging(roots, "")
 
 
-def _pack_what_it_reads(order: PackOrder, step: Step) -> PackReport:
-    new_view = functools.partial(Cache, Path(order.cache), updated_to=order.updated_to)
+def _pack_what_it_reads(order: PackOrder, folder: Path, step: Step) -> PackReport:
+    new_view = functools.partial(Cache, folder, updated_to=order.updated_to)
     problems = []
     with (
         closing(Downloads(order.upstream)) as downloads,
@@ -82,20 +82,21 @@ def _pack_what_it_reads(order: PackOrder, step: Step) -> PackReport:
             for cache in (making, reading):
                 step(Roots(order.target, cache, fetch_tarball=fetch), downloads, order)
             packs = [pack_entry(making, content) for content in reading.in_use(KINDS)]
-        except FarmError as error:
+        except (FarmError, OSError) as error:
             packs = []
             problems.append(one_line(without_credentials(str(error))))
     return PackReport({str(file): pack for file, pack in packs}, tuple(problems))
 
 
-def pack_for_slaves(order: PackOrder) -> PackReport:
+def pack_for_slaves(order: PackOrder, cache: Path) -> PackReport:
     """One step's failure leaves the packs of the others."""
     steps = (_use_roots, _use_pip_and_setuptools, _use_lists)
     with ThreadPoolExecutor(len(steps)) as pool:
-        reports = list(pool.map(functools.partial(_pack_what_it_reads, order), steps))
+        reports = list(pool.map(functools.partial(_pack_what_it_reads, order, cache), steps))
     packs = {file: pack for report in reports for file, pack in report.packs.items()}
     return PackReport(packs, tuple({problem for report in reports for problem in report.problems}))
 
 
 if __name__ == "__main__":
-    print(json.dumps(to_json(pack_for_slaves(from_json(PackOrder, json.load(sys.stdin))))))
+    packed = pack_for_slaves(from_json(PackOrder, json.load(sys.stdin)), Path(sys.argv[1]))
+    print(json.dumps(to_json(packed)))
