@@ -75,6 +75,7 @@ class PrivateCluster:
             server.create_data_folder(draft, lock)
             draft.rename(self.data)
         if not server.is_running(self.data):
+            server.refuse_unseen_server(self.data)
             server.programs_for(self.data)  # Without them, nothing may change.
             _restore_after_copy(self.data)
             release_reserve(self._home)

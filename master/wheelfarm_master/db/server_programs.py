@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import socket
 import subprocess
 import time
 from collections.abc import Callable
@@ -131,6 +132,7 @@ def remove_data_folder(data: Path, lock: int) -> None:
 def start_server(data: Path, lock: int) -> None:
     if is_running(data):
         return
+    refuse_unseen_server(data)
     pg_ctl = programs_for(data) / "pg_ctl"
     # After a power cut these name a process id that may belong to something else by now.
     for stale in ("postmaster.pid", ".s.PGSQL.5432.lock"):
@@ -144,6 +146,21 @@ def start_server(data: Path, lock: int) -> None:
     if done.returncode and not is_running(data):
         output = log.read_text(errors="replace") if log.exists() else ""
         raise failure("Can't start the private database", output or done.stdout)
+
+
+def refuse_unseen_server(data: Path) -> None:
+    """Another container's server can't be seen, but its socket answers. A second would ruin the data."""
+    folder = os.open(data, os.O_PATH)
+    try:
+        with socket.socket(socket.AF_UNIX) as probe:
+            answers = probe.connect_ex(f"{short_name(folder)}/.s.PGSQL.5432") == 0
+    finally:
+        os.close(folder)
+    if answers:
+        raise MachineError(
+            f"The private database in {data} is in use by another container",
+            "Run the command in that one, with `podman exec` or `docker exec`, or wait until it has ended.",
+        )
 
 
 def stop_server(data: Path, lock: int) -> None:

@@ -51,6 +51,16 @@ def test_a_copy_without_modes_or_empty_folders_opens(used_home, tmp_path):
     assert modes == [0o700, 0o700, 0o600]
 
 
+def test_a_second_container_starts_no_second_server_on_a_home(used_home):
+    container = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    with open_home(used_home):
+        server = (used_home / "postgres/postmaster.pid").read_text()
+        refused = wheelfarm(variables(used_home), "status", prefix=container, status=1)
+        assert "in use by another container" in refused.stderr
+        assert (used_home / "postgres/postmaster.pid").read_text() == server
+    wheelfarm(variables(used_home), "list", prefix=container)
+
+
 @pytest.mark.parametrize("leaves_the_folder", [False, True])
 def test_a_deleted_database_beside_a_store_is_an_error(used_home, tmp_path, leaves_the_folder):
     shutil.copytree(used_home / "files", tmp_path / "files")
