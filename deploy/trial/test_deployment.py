@@ -20,6 +20,7 @@ from deploy.trial.machines import (
 )
 from tests.support.commands import wait_for
 from tests.support.manual import commands_in
+from tests.support.wheels import make_wheel
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -163,11 +164,16 @@ def test_every_service_feeds_its_watchdog(master, pi):
         assert machine.unit_property(unit, "NRestarts") == "0"
 
 
-def test_the_web_process_can_neither_write_nor_read_the_key(master):
+def test_the_web_process_takes_uploads_and_can_neither_write_elsewhere_nor_read_the_key(master, tmp_path):
     as_web = f"nsenter -t {master.unit_property('wheelfarm-web', 'MainPID')} -m runuser -u wheelfarm --"
     master.run(f"{as_web} cat /var/lib/wheelfarm/wheelfarm.toml; test -s /var/lib/wheelfarm/keys/master.key")
     assert master.run(f"{as_web} cat /var/lib/wheelfarm/keys/master.key", check=False).returncode
     assert master.run(f"{as_web} touch /var/lib/wheelfarm/new", check=False).returncode
+    wheel = make_wheel(tmp_path, "uploaded", "1.0")
+    master.write(f"/root/{wheel.name}", wheel.read_bytes())
+    form = f"-F :action=file_upload -F name=uploaded -F content=@/root/{wheel.name}"
+    login = "-u __token__:$(wheelfarm token add ci --upload)"
+    assert "published" in master.output(f"curl -sS {login} {form} http://127.0.0.1:8080/{NATIVE}/upload/")
 
 
 def test_nginx_serves_the_export_and_its_downloads_are_counted(master):

@@ -1,7 +1,6 @@
 """`/TARGET/upload/`: the upload API that twine, uv and Poetry speak. It always needs a token."""
 
 import asyncio
-import errno
 import logging
 import re
 import shutil
@@ -27,10 +26,6 @@ MAX_UPLOAD_BYTES = 512 * 2**20
 UPLOAD_PATH = re.compile(r"/(?:(?!project/|simple/)(?P<target>[^/]+)/)?upload/?")
 _MAX_FIELD_BYTES = 4 * 2**20
 """The project's README comes as a field."""
-_READ_ONLY = (
-    "The web process may not write to the farm's home. Under systemd, run `systemctl edit wheelfarm-web`, and"
-    " add ReadWritePaths=/var/lib/wheelfarm under [Service]."
-)
 
 _log = logging.getLogger(__name__)
 
@@ -87,9 +82,8 @@ class Uploads:
         except (MultiPartException, HTTPException, ValueError) as error:
             return _answer(400, f"The form can't be read: {error}")
         except (MachineError, OSError) as error:
-            cause = _READ_ONLY if getattr(error, "errno", None) == errno.EROFS else str(error)
-            _log.error("Can't store an upload: %s", cause)
-            return _answer(503, f"The farm can't store the file. {cause}")
+            _log.error("Can't store an upload: %s", error)
+            return _answer(503, f"The farm can't store the file. {error}")
 
     def _use_token(self, digest: str) -> TokenRecord | None:
         with self._farm.database.begin() as connection:
