@@ -63,17 +63,21 @@ def all_wheels(
 def without_superseded(
     wheels: Iterable[WheelContents], on_superseded: Callable[[str], None]
 ) -> Iterator[WheelContents]:
-    """The newest build of each release and target. The wheels come project by project."""
+    """The newest build of each release and target, and applications' own. They come project by project."""
     for _, group in itertools.groupby(wheels, lambda wheel: wheel.name):
-        builds = [(wheel, wheel.build_number if isinstance(wheel, WheelRecord) else 0) for wheel in group]
-        newest: dict[tuple[str, str], int] = {}
-        for wheel, number in builds:
-            newest[wheel.version, wheel.target] = max(number, newest.get((wheel.version, wheel.target), 0))
-        for wheel, number in builds:
-            if number == newest[wheel.version, wheel.target]:
-                yield wheel
+        builds, newest = [], dict[tuple[str, str], int]()
+        for wheel in group:
+            if isinstance(wheel, WheelRecord) and not wheel.locks_only:
+                builds.append(wheel)
+                place = (wheel.version, wheel.target)
+                newest[place] = max(wheel.build_number, newest.get(place, 0))
             else:
-                on_superseded(wheel.filename)
+                yield wheel
+        for build in builds:
+            if build.build_number == newest[build.version, build.target]:
+                yield build
+            else:
+                on_superseded(build.filename)
 
 
 class SourceNames:

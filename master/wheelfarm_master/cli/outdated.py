@@ -30,9 +30,9 @@ def outdated(as_json: bool, **options: Any) -> int:
       wheelfarm outdated -r requirements.lock
     """
     with current_farm() as farm:
-        draft = read_request(farm.settings, BuildRequest("outdated", **options)).draft
+        files = read_request(farm.settings, BuildRequest("outdated", **options))
         look_up = functools.partial(preview_project, farm.database, farm.settings)
-        found = find_outdated(draft, farm.database, look_up, farm.settings.keep_deleted)
+        found = find_outdated(files, farm.database, farm.settings, look_up)
     if as_json:
         say_json([{**to_json(pin), "latest": pin.newer[0].version} for pin in found.pins])
     elif found.pins:

@@ -51,6 +51,7 @@ def _preference(wheel: WheelRecord) -> tuple[object, ...]:
         wheel.withdrawal is None,
         not version.is_prerelease,
         version,
+        not wheel.locks_only,
         wheel.build_number,
         not wheel.armv6_copy,
     )

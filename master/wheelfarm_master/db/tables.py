@@ -361,7 +361,7 @@ wheels = Table(
     flag("armv6_copy"),
     # Its tags would beat a newer build's, so the index marks it yanked.
     flag("outranks_rebuild"),
-    # It was built with one application's recipe, so the index marks it yanked.
+    # It was built with one application's recipe, so its project's page leaves it out.
     flag("locks_only"),
     stamp("published_at"),
     moment("removed_at"),

@@ -69,6 +69,7 @@ class WheelRecord(WheelContents):
     size: int
     build_number: int
     armv6_copy: bool
+    locks_only: bool
     published_at: datetime
     dependencies: tuple[str, ...]
     imported: bool
@@ -110,7 +111,7 @@ def wheel_records(
         releases.c.version,
         func.coalesce(jobs.c.source, releases.c.sdist).label("sdist"),
         *wheels.c["id", "target", "filename", "sha256", "size", "build_number", "armv6_copy", "published_at"],
-        *wheels.c["runtime_packages", "dependencies", "attempt_id", "scanned_libraries"],
+        *wheels.c["runtime_packages", "dependencies", "attempt_id", "scanned_libraries", "locks_only"],
         withdrawal(keep_deleted).label("withdrawal"),
         *(report[key].label(key) for key in ("inventory", "build_requirements", "debian_packages")),
     ).select_from(
@@ -145,6 +146,7 @@ def _record(row: Row[*tuple[Any, ...]]) -> WheelRecord:
         size=row.size,
         build_number=row.build_number,
         armv6_copy=row.armv6_copy,
+        locks_only=row.locks_only,
         published_at=row.published_at,
         runtime_packages=tuple(row.runtime_packages),
         dependencies=tuple(row.dependencies),

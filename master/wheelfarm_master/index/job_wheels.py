@@ -97,15 +97,12 @@ class OfferedBuild:
     is_damaged: bool
 
 
-def offered_build(
-    connection: Connection, release_id: int, target: str, *, for_locks_too: bool = False
-) -> OfferedBuild | None:
+def offered_build(connection: Connection, release_id: int, target: str) -> OfferedBuild | None:
     """The release's wheels with the highest build tag, which are the ones that installers take."""
     query = select(*wheels.c["filename", "published_at", "from_upstream", "attempt_id", "damaged"])
     query = query.join(projects).where(wheels.c.release_id == release_id, wheels.c.target == target)
-    if not for_locks_too:
-        query = query.where(~wheels.c.locks_only)
-    top = query.where(IS_KEPT_ON_INDEX).order_by(wheels.c.build_number.desc()).fetch(1, with_ties=True)
+    query = query.where(IS_KEPT_ON_INDEX, ~wheels.c.locks_only)
+    top = query.order_by(wheels.c.build_number.desc()).fetch(1, with_ties=True)
     rows = connection.execute(top).all()
     if not rows:
         return None
@@ -140,8 +137,8 @@ def offer_wheels(
         return all(files.find(wheel["sha256"]) for wheel in job.unpublished or ())
     published = select(wheels).join_from(jobs, wheels, IS_JOBS_WHEEL).where(jobs.c.id == job_id)
     rows = connection.execute(published.order_by(wheels.c.armv6_copy)).mappings().all()
-    top = offered_build(connection, job.release_id, job.target, for_locks_too=True)
-    is_on_top = top and any(row["filename"] in top.filenames and not row["locks_only"] for row in rows)
+    top = offered_build(connection, job.release_id, job.target)
+    is_on_top = top and any(row["filename"] in top.filenames for row in rows)
     if rows and (is_on_top or not job.newest):
         return True
     stored = [row for row in rows if not row["armv6_copy"]] or job.unpublished
@@ -175,6 +172,4 @@ def offer_wheels(
         )
         [filenames] = publish_builds(connection, files, settings, [build])
     record_filenames(connection, job_id, filenames)
-    if locks_only:
-        _keep_newest_on_top(connection, files, settings, place)
     return True

@@ -15,6 +15,8 @@ from wheelfarm_common.index_pages.listing import ListedFile, parse_filename, rea
 from wheelfarm_common.model.targets import Target
 
 QUARANTINED = "quarantined"
+APPLICATIONS_PAGE = "applications"
+"""Below a target: the page for --find-links, with the wheels that applications' own recipes have built."""
 _BUILD_TAG = re.compile(r"[^-]+-[^-]+-(\d{1,18})")
 
 
@@ -25,12 +27,7 @@ def file_path(sha256: str, filename: str) -> str:
 
 
 def yank_reason(
-    *,
-    operator_yank: str | None,
-    upstream_yank: str | None,
-    deleted: bool,
-    outranks_rebuild: bool,
-    locks_only: bool = False,
+    *, operator_yank: str | None, upstream_yank: str | None, deleted: bool, outranks_rebuild: bool
 ) -> str | None:
     """Why a wheel is yanked, which may be empty, or None. `deleted` is its release's or its project's."""
     if operator_yank is not None:
@@ -39,8 +36,6 @@ def yank_reason(
         return "Deleted upstream"
     if upstream_yank is not None:
         return upstream_yank
-    if locks_only:
-        return "Built with one application's recipe, for its lock file"
     return "Replaced by a newer build" if outranks_rebuild else None
 
 
@@ -116,7 +111,8 @@ def page_of(project: Project, target: Target) -> ProjectPage | None:
     # A private name has a page on every target, or else installers would be sent to upstream for it.
     if not taken and not project.upstream_files and not project.private:
         return None
-    wheels = [wheel for wheel in project.offered_wheels if wheel.target == target.name]
+    # A yank would not keep an application's own build from others, since uv ignores it for a pinned version.
+    wheels = [each for each in project.offered_wheels if each.target == target.name and not each.locks_only]
     taken.update(_upstream_rivals(project, wheels, target))
     merged = [file for file in project.upstream_files if file.filename not in taken]
     merged = with_operator_yanks(merged, project.operator_yanks)
@@ -125,7 +121,7 @@ def page_of(project: Project, target: Target) -> ProjectPage | None:
         project.status,
         project.status_reason,
         _versions(wheels, merged),
-        tuple(_listed(wheel, project.deleted) for wheel in wheels),
+        tuple(as_listed(wheel, project.deleted) for wheel in wheels),
         tuple(merged),
     )
 
@@ -166,7 +162,7 @@ def _upstream_rivals(project: Project, wheels: list[FarmWheel], target: Target) 
     # The newest build of each release is listed first.
     newest: dict[Version | None, str] = {}
     for wheel in wheels:
-        if _usable_tags(wheel.filename, target) and not wheel.locks_only:
+        if _usable_tags(wheel.filename, target):
             newest.setdefault(read_version(wheel.version), wheel.filename)
     fitting = (file for file in project.upstream_files if file.tags and target.rank(file.tags) is not None)
     return {
@@ -186,13 +182,12 @@ def _versions(wheels: list[FarmWheel], merged: list[ListedFile]) -> tuple[str, .
     return tuple(spelling for _, spelling in sorted(spellings.items(), key=operator.itemgetter(0)))
 
 
-def _listed(wheel: FarmWheel, project_deleted: bool) -> ListedFile:
+def as_listed(wheel: FarmWheel, project_deleted: bool) -> ListedFile:
     yank = yank_reason(
         operator_yank=wheel.operator_yank,
         upstream_yank=wheel.upstream_yank,
         deleted=project_deleted or wheel.release_deleted,
         outranks_rebuild=wheel.outranks_rebuild,
-        locks_only=wheel.locks_only,
     )
     return ListedFile(
         wheel.filename,

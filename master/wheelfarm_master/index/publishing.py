@@ -47,11 +47,9 @@ def repeated_build(
     hashes: Collection[str], published: Sequence[Published], locks_only: bool
 ) -> list[Published]:
     """The newest published build, if it holds just these wheels, before tagging, for as many devices."""
-    live = [wheel for wheel in published if not wheel.removed]
+    live = [wheel for wheel in published if not wheel.removed and (locks_only or not wheel.locks_only)]
     number = max((wheel.build_number for wheel in live), default=0)
-    newest = [
-        wheel for wheel in live if wheel.build_number == number and (locks_only or not wheel.locks_only)
-    ]
+    newest = [wheel for wheel in live if wheel.build_number == number]
     is_same = set(hashes) == {wheel.untagged_sha256 for wheel in newest if not wheel.armv6_copy}
     return newest if is_same else []
 

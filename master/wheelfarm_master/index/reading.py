@@ -107,8 +107,15 @@ def operator_yanks(connection: Connection, name: str) -> dict[Version, str]:
 def listed_names(connection: Connection, target: str, keep_deleted: bool) -> list[str]:
     """The projects on a target's root page: those with a wheel on offer."""
     has_wheel = exists().where(wheels.c.project_id == projects.c.id, wheels.c.target == target)
-    has_wheel = has_wheel.where(releases.c.id == wheels.c.release_id, is_offered(keep_deleted))
+    has_wheel = has_wheel.where(
+        releases.c.id == wheels.c.release_id, is_offered(keep_deleted), ~wheels.c.locks_only
+    )
     return list(connection.scalars(select(projects.c.name).where(has_wheel).order_by(projects.c.name)))
+
+
+def applications_wheels(connection: Connection, target: str, keep_deleted: bool) -> list[FarmWheel]:
+    query = _farm_wheels(keep_deleted).where(wheels.c.locks_only, wheels.c.target == target)
+    return [FarmWheel._make(row[:-1]) for row in connection.execute(query.where(is_offered(keep_deleted)))]
 
 
 def find_wheel(

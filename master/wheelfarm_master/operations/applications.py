@@ -14,6 +14,7 @@ from wheelfarm_master.catalogue.private_names import private_names
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.contents import WheelContents, WheelRecord
 from wheelfarm_master.manifests.manifest import Manifest
+from wheelfarm_master.operations.building.application import Application
 from wheelfarm_master.operations.building.deliver import BuildOutcome
 from wheelfarm_master.operations.building.read import ReadFiles
 
@@ -63,7 +64,7 @@ def find_installations(farm: Farm, files: ReadFiles, resolve: Callable[[], Build
                 problems.append(f"No release of {result.name} could be chosen for {target.name}. {why}")
             if not result.state.is_installable:
                 notes.append(f"Not checked: what {result.name} depends on. Build it, or give a lock file.")
-        wheels = _wheels(farm, manifest, target, sorted(releases), private)
+        wheels = _wheels(farm, files.application, manifest, target, sorted(releases), private)
         own = _own_libraries(files, target, wheels)
         installations.append(Installation(files.request.files[0].name, target, wheels, own))
     return Installations(installations, list(dict.fromkeys(notes)), problems)
@@ -80,6 +81,7 @@ def _pins(manifest: Manifest, target: Target) -> set[tuple[str, Version]]:
 
 def _wheels(
     farm: Farm,
+    application: Application,
     manifest: Manifest,
     target: Target,
     releases: Sequence[tuple[str, Version]],
@@ -96,14 +98,18 @@ def _wheels(
         unknown = WheelContents(
             name, str(version), target.name, "", "", (), name in private, None, None, None
         )
-        wheels.append(_installed(builds, manifest.locked_digests(target, name)) or unknown)
+        has_recipe = bool(application.recipe(farm.settings, name, str(version), target.name))
+        wheels.append(_installed(builds, manifest.locked_digests(target, name), has_recipe) or unknown)
     return wheels
 
 
-def _installed(builds: Sequence[WheelContents], digests: Collection[str]) -> WheelContents | None:
+def _installed(
+    builds: Sequence[WheelContents], digests: Collection[str], has_recipe: bool
+) -> WheelContents | None:
     """The build that the hashes name, withdrawn or not, since devices have it. Else what they would get."""
     locked = [each for each in builds if f"sha256:{each.sha256}" in digests]
     offered = [each for each in builds if each.withdrawal is None and _may_stand_for(each, digests)]
+    offered = [each for each in offered if has_recipe == (isinstance(each, WheelRecord) and each.locks_only)]
     return max(locked or offered, key=_preference, default=None)
 
 

@@ -17,8 +17,11 @@ from wheelfarm_master.catalogue.choice import candidates, initial_state
 from wheelfarm_master.catalogue.listings import RecordedProject
 from wheelfarm_master.catalogue.private_names import private_names
 from wheelfarm_master.catalogue.releases import NoMatchError
+from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.index.reading import usable_wheels
 from wheelfarm_master.manifests.draft import ManifestDraft
+from wheelfarm_master.operations.building.application import Application
+from wheelfarm_master.operations.building.read import ReadFiles
 from wheelfarm_master.operations.refresh import as_served
 from wheelfarm_master.queue.results import matching_jobs, results_of
 from wheelfarm_master.upstream.background import Background
@@ -63,12 +66,9 @@ def specs_from_the_index(draft: ManifestDraft, database: Engine) -> Iterator[tup
 
 
 def find_outdated(
-    draft: ManifestDraft,
-    database: Engine,
-    look_up: Callable[[str], RecordedProject | None],
-    keep_deleted: bool,
+    files: ReadFiles, database: Engine, settings: Settings, look_up: Callable[[str], RecordedProject | None]
 ) -> Outdated:
-    projects, pins = Background(look_up), []
+    draft, projects, pins = files.draft, Background(look_up), []
     found = Outdated([], [], [])
     for target, spec in specs_from_the_index(draft, database):
         exact = [read_version(each.version) for each in spec.specifier if each.operator in ("==", "===")]
@@ -89,27 +89,43 @@ def find_outdated(
             continue
         with database.connect() as connection:
             listing = as_served(connection, project).listing
-            if newer := _newer_releases(connection, listing, version, target, keep_deleted):
+            if newer := _newer_releases(connection, settings, files.application, listing, version, target):
                 found.pins.append(OutdatedPin(name, str(version), target.name, newer))
     return found
 
 
 def _newer_releases(
-    connection: Connection, listing: Listing, pinned: Version, target: Target, keep_deleted: bool
+    connection: Connection,
+    settings: Settings,
+    application: Application,
+    listing: Listing,
+    pinned: Version,
+    target: Target,
 ) -> tuple[NewerRelease, ...]:
     states: dict[Version, tuple[str, str | None]] = {}
     for release in candidates(listing, SpecifierSet(prereleases=True), target):
         has_wheel = initial_state(release, target) is State.UPSTREAM
         states[release.version] = (State.UPSTREAM if has_wheel else UNTRIED, None)
+
+    def own_recipe(version: Version) -> str | None:
+        """What the farm has built without the application's recipe says nothing about a build with it."""
+        recipe = application.recipe(settings, listing.name, str(version), target.name)
+        return recipe.digest if recipe else None
+
     with contextlib.suppress(NoMatchError):
-        jobs = matching_jobs(connection, Spec.parse(listing.name), [target.name])
-        newer = [job for job in jobs if job.version > pinned and job.version in states]
+        newer = []
+        for job in matching_jobs(connection, Spec.parse(listing.name), [target.name], newest_only=False):
+            if job.version > pinned and job.version in states:
+                digest = own_recipe(job.version)
+                if digest == job.recipe_digest or (digest is None and job.is_newest):
+                    newer.append(job)
         for job, result in zip(newer, results_of(connection, [job.job_id for job in newer]), strict=True):
             states[job.version] = (result.state, result.reason)
     # An imported or uploaded release is in no listing.
-    for wheel in usable_wheels(connection, listing.name, target.name, keep_deleted):
-        if not wheel.file.yanked:
-            states[parse_wheel_filename(wheel.file.filename)[1]] = (State.BUILT, None)
+    for wheel in usable_wheels(connection, listing.name, target.name, settings.keep_deleted):
+        version = parse_wheel_filename(wheel.file.filename)[1]
+        if not wheel.file.yanked and not (version in states and own_recipe(version)):
+            states[version] = (State.BUILT, None)
     return tuple(
         NewerRelease(str(version), *states[version])
         for version in sorted(states, reverse=True)

@@ -65,7 +65,8 @@ class Requests:
             new, is_settled = self._from_stored_source(new, name, release_id, offered)
         else:
             new = _from_upstream(new, listing, version, target, forced=forced, offered=offered)
-            is_settled = bool(offered and not offered.from_upstream)
+            # An imported wheel was not built with an application's recipe.
+            is_settled = bool(offered and not offered.from_upstream and audience is not Audience.LOCKS)
         if offered and not self.again:
             may_stay = is_settled and not offered.is_damaged
             if new.source is None or (may_stay and not is_being_built(connection, release_id, target.name)):

@@ -4,6 +4,7 @@ Each returns the jobs that it touched. Roll the transaction back to see what one
 """
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, delete, func, insert, or_, select
@@ -14,11 +15,18 @@ from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.catalogue.choice import is_pin
-from wheelfarm_master.catalogue.releases import add_projects, lock_project, matching_releases, pin_release
+from wheelfarm_master.catalogue.releases import (
+    NoMatchError,
+    add_projects,
+    lock_project,
+    matching_releases,
+    pin_release,
+)
+from wheelfarm_master.config.recipe_files import WrittenRecipe
 from wheelfarm_master.db.tables import jobs, projects, releases, skips
 from wheelfarm_master.queue.attempts import apply_event
-from wheelfarm_master.queue.job_types import Kind, Priority, SkipCause
-from wheelfarm_master.queue.jobs import NewJob, renew_jobs
+from wheelfarm_master.queue.job_types import Audience, Kind, Origin, Priority, SkipCause
+from wheelfarm_master.queue.jobs import NewJob, add_jobs, renew_jobs
 from wheelfarm_master.queue.results import matching_jobs
 from wheelfarm_master.queue.transitions import Stopped
 
@@ -78,7 +86,10 @@ def requeue(connection: Connection, job_ids: Sequence[int], priority: Priority) 
 def requeue_release(connection: Connection, spec: Spec, targets: Collection[str]) -> list[int]:
     """Build the newest recorded match again, on each target that has a job for it."""
     lock_project(connection, spec.name)
-    matched = matching_jobs(connection, spec, targets)
+    every_job = matching_jobs(connection, spec, targets, newest_only=False)
+    matched = [job for job in every_job if job.audience is not Audience.COMMAND]
+    if not matched:
+        raise NoMatchError(spec, "job", targets)
     release = matched[0]
     assert release.release_id
     if is_pin(spec.specifier):
@@ -89,9 +100,23 @@ def requeue_release(connection: Connection, spec: Spec, targets: Collection[str]
             f"Upstream has yanked, deleted or quarantined {spec.name} {release.version}",
             "Choose another release. A yanked one is built when it is pinned with ==.",
         )
-    return requeue(
-        connection, [job.job_id for job in matched if job.version == release.version], Priority.OPERATOR
-    )
+    of_release = [job for job in matched if job.version == release.version]
+    for_locks = [job.job_id for job in of_release if job.audience is Audience.LOCKS]
+    newest = [job.job_id for job in of_release if job.is_newest]
+    return requeue(connection, newest, Priority.OPERATOR) + _requeue_for_locks(connection, for_locks)
+
+
+def _requeue_for_locks(connection: Connection, job_ids: Sequence[int]) -> list[int]:
+    """Each application's recipe that has given a wheel, and the last one that was tried on each target."""
+    rows = connection.execute(select(jobs).where(jobs.c.id.in_(job_ids)).order_by(jobs.c.id)).all()
+    last_tried = {row.target: row.id for row in rows}.values()
+    new = []
+    for row in {(row.target, row.recipe_digest): row for row in rows}.values():
+        is_wanted = row.state == State.BUILT or (row.finished_at and row.id in last_tried)
+        if is_wanted and row.kind == Kind.BUILD and row.origin == Origin.UPSTREAM:
+            job = NewJob(row.project_id, row.release_id, row.target, Priority.OPERATOR, forced=row.forced)
+            new.append(replace(job, audience=Audience.LOCKS, recipe=from_json(WrittenRecipe, row.recipe)))
+    return add_jobs(connection, new)
 
 
 def failed_jobs(connection: Connection, reason: Reason | None, targets: Collection[str]) -> list[int]:

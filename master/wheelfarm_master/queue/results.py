@@ -33,7 +33,7 @@ from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_master.catalogue.releases import NoMatchError
 from wheelfarm_master.db.batches import among
 from wheelfarm_master.db.tables import attempts, jobs, needs, projects, releases, wheels
-from wheelfarm_master.queue.job_types import Kind, Origin
+from wheelfarm_master.queue.job_types import Audience, Kind, Origin
 
 NAMED_JOBS = jobs.outerjoin(projects).outerjoin(releases, releases.c.id == jobs.c.release_id)
 """The tables that NAME and VERSION read. An own source has no project or release until it is published."""
@@ -270,6 +270,9 @@ class MatchedJob:
     version: Version
     target: str
     state: State
+    audience: Audience
+    is_newest: bool
+    recipe_digest: str
 
 
 def matching_jobs(
@@ -280,7 +283,8 @@ def matching_jobs(
     It is an error when there is none.
     """
     project_id = select(projects.c.id).filter_by(name=spec.name).correlate(None).scalar_subquery()
-    query = select(jobs.c.id, jobs.c.release_id, VERSION, jobs.c.target, jobs.c.state).select_from(NAMED_JOBS)
+    columns = jobs.c["id", "release_id", "target", "state", "audience", "newest", "recipe_digest"]
+    query = select(VERSION, *columns).select_from(NAMED_JOBS)
     if newest_only:
         query = query.where(jobs.c.project_id == project_id, jobs.c.newest)
     else:
@@ -289,7 +293,16 @@ def matching_jobs(
     if targets:
         query = query.where(jobs.c.target.in_(targets))
     found = [
-        MatchedJob(row.id, row.release_id, Version(row.version), row.target, State(row.state))
+        MatchedJob(
+            row.id,
+            row.release_id,
+            Version(row.version),
+            row.target,
+            State(row.state),
+            Audience(row.audience),
+            row.newest,
+            row.recipe_digest,
+        )
         for row in connection.execute(query.order_by(jobs.c.target, jobs.c.id))
     ]
     matched = [each for each in found if spec.specifier.contains(each.version, prereleases=True)]

@@ -13,6 +13,7 @@ from wheelfarm_common.model.text import one_line
 from wheelfarm_master.catalogue.choice import best_wheel
 from wheelfarm_master.catalogue.listings import recorded_project
 from wheelfarm_master.config.settings import Settings
+from wheelfarm_master.index.page import APPLICATIONS_PAGE
 from wheelfarm_master.index.withdrawals import withdrawal_of
 from wheelfarm_master.manifests.manifest import Manifest, Refusal
 from wheelfarm_master.operations.building.application import Application
@@ -229,9 +230,12 @@ def _for_locks_only(reading: Reading, delivered: Sequence[Delivered]) -> list[st
     names = {
         each.build.name for each in delivered if each.build.audience is Audience.LOCKS and each.result.wheels
     }
-    if not names or reading.request.lock or reading.request.out:
+    if not names or reading.request.out:
         return []
-    return [f"Devices get the application's builds of {', '.join(sorted(names))} only by --lock or --out."]
+    return [
+        f"The index leaves out this application's builds of {', '.join(sorted(names))}. Devices get them by"
+        f" --out, `export -r`, pylock.toml, or a lock with `--find-links FARM/TARGET/{APPLICATIONS_PAGE}/`."
+    ]
 
 
 def _no_wheel(result: JobResult) -> str:

@@ -108,7 +108,7 @@ class _Pinner:
     def _take_stored(self, build: PlannedBuild, stored: PinnedBuild, remedy: str) -> PlannedBuild:
         if stored.is_outranked:
             self._remark_on_newer_build(build, remedy)
-        elif stored.is_imported:
+        elif stored.is_imported and build.audience is not Audience.LOCKS:
             # It may not have been examined yet.
             return replace(build, note=self.note)
         return replace(build, result=stored.result, note=self.note)

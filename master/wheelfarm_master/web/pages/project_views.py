@@ -5,12 +5,14 @@ from urllib.parse import quote
 
 from packaging.utils import canonicalize_name
 from starlette.exceptions import HTTPException
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 
 from wheelfarm_common.model.states import State
 from wheelfarm_master.audits.records import findings_of
 from wheelfarm_master.index.contents import wheel_records, with_libraries
-from wheelfarm_master.index.page import QUARANTINED
+from wheelfarm_master.index.page import QUARANTINED, ProjectPage, as_listed
+from wheelfarm_master.index.reading import applications_wheels
+from wheelfarm_master.index.render import Form, render_project
 from wheelfarm_master.index.stored_wheels import damaged_filenames
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.reports.projects import (
@@ -135,6 +137,17 @@ def _badge_text(coverage: Coverage, releases: list[ReleaseReport]) -> tuple[str,
     if state is State.BUILT or newest.is_withdrawn:
         return f"{newest.version} removed", _GREY
     return f"{newest.version} {state}", {State.FAILED: _RED, State.SKIPPED: _GREY}.get(state, _BLUE)
+
+
+def applications(context: RequestContext) -> Response:
+    """For installers, which choose among these wheels by a lock's hashes."""
+    settings, target = context.farm.settings, context.request.path_params["target"]
+    if target not in settings.targets:
+        raise HTTPException(404, "The farm has no such target.")
+    with context.farm.database.connect() as connection:
+        wheels = applications_wheels(connection, target, settings.keep_deleted)
+    files = tuple(as_listed(wheel, project_deleted=False) for wheel in wheels)
+    return HTMLResponse(render_project(ProjectPage("applications", "", None, (), files), Form.HTML, "../../"))
 
 
 def badge(context: RequestContext) -> Response:

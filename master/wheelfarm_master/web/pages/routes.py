@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.pacing import Memo
+from wheelfarm_master.index.page import APPLICATIONS_PAGE
 from wheelfarm_master.index.provenance import BUNDLE_SUFFIX, PUBLIC_KEY_FILE
 from wheelfarm_master.storage.s3 import StorageAwayError
 from wheelfarm_master.web.background_tasks import DATABASE_OUTAGES, with_retries
@@ -69,6 +70,7 @@ _VIEWS: dict[str, View] = {
     "/build/{job}/log/{attempt}.txt": build_views.log_file,
     "/metrics": metrics,
     "/static/{name}": _static,
+    f"/{{target}}/{APPLICATIONS_PAGE}/": project_views.applications,
 }
 
 
