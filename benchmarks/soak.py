@@ -1,9 +1,9 @@
-"""Thousands of jobs through real processes, under random faults, with the invariants checked at the end.
+"""The invariants under random faults: thousands of jobs through real processes, and of overlapping commands.
 
-    python -m benchmarks.soak [--seed N] [--jobs N] [--faults N]
+    python -m benchmarks.soak [--seed N] [--jobs N] [--faults N] [--steps N]
 
-Two masters, PostgreSQL and four slaves run as in production. Only the build itself is a stand-in. The seed
-fixes which faults come, in what order and how far into the queue.
+For the jobs, two masters, PostgreSQL and four slaves run as in production. Only the build itself is a
+stand-in. The commands are checked against a model after each step. The seed fixes the order of both.
 """
 
 import argparse
@@ -22,10 +22,13 @@ from benchmarks.figures import show
 from benchmarks.no_op_slave import content, log_parts
 from benchmarks.scratch_farm import count, fill_queue, scratch_farm
 from tests.support.commands import free_port, running, wait_for, wheelfarm
+from tests.support.farm_model import Walk
 from tests.support.slaves import enrol
+from tests.support.upstream import MockUpstream
 from wheelfarm_master.db.connections import OUTAGES
 
 LEASE = 4
+NATIVE = "bookworm-x86_64"
 
 
 class Service:
@@ -154,12 +157,7 @@ def run(farm, environment, stack, options):
     return masters + slaves
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--jobs", type=int, default=2000)
-    parser.add_argument("--faults", type=int, default=200)
-    options = parser.parse_args()
+def soak_jobs(options):
     with scratch_farm(WHEELFARM_LEASE=str(LEASE)) as (farm, environment):
         fill_queue(farm, options.jobs)
         with contextlib.ExitStack() as stack:
@@ -170,7 +168,31 @@ def main():
             problems.append(check.stdout + check.stderr)
         show("attempts", f"{count(farm, 'SELECT count(*) FROM attempts'):,}", f"for {options.jobs:,} jobs")
     show(f"broken invariants after {options.faults} faults", str(len(problems)), "none", not problems)
-    sys.exit("\n".join(problems[:20]) or 0)
+    return problems
+
+
+def soak_commands(options):
+    """The walk ends with an AssertionError at the first broken invariant."""
+    with (
+        MockUpstream() as upstream,
+        scratch_farm(WHEELFARM_UPSTREAM=upstream.url, WHEELFARM_DEFAULT_TARGET=NATIVE) as (farm, _),
+    ):
+        counts = Walk(farm, upstream, farm.settings.home.parent, options.seed).run(options.steps)
+    print(", ".join(f"{name} {times}" for name, times in counts.most_common()))
+    show("steps that held every invariant", f"{options.steps:,}", "10,000", options.steps >= 10_000)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--jobs", type=int, default=2000)
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--steps", type=int, default=10_000)
+    options = parser.parse_args()
+    if options.steps:
+        soak_commands(options)
+    if options.jobs:
+        sys.exit("\n".join(soak_jobs(options)[:20]) or 0)
 
 
 if __name__ == "__main__":

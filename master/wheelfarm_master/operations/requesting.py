@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 from sqlalchemy import Connection
 
@@ -11,7 +12,7 @@ from wheelfarm_common.model.builds import Diagnosis, Sdist, Snapshot
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import Target
-from wheelfarm_master.catalogue.choice import initial_state
+from wheelfarm_master.catalogue.choice import candidates, initial_state
 from wheelfarm_master.catalogue.private_names import is_private
 from wheelfarm_master.catalogue.releases import ensure_release, pin_release
 from wheelfarm_master.catalogue.snapshots import own_release, remember_blobs, set_snapshot
@@ -173,7 +174,7 @@ def _why_no_match(spec: Spec, listing: Listing | None, target: Target) -> tuple[
         )
     if listing.is_quarantined:
         return f"Upstream has quarantined {spec.name}.", "Don't install it."
-    others = [str(version) for version in listing.releases if not spec.specifier.contains(version, True)]
+    others = [str(each.version) for each in candidates(listing, SpecifierSet(), target)]
     advice = "Ask the project for a release that fits."
     if others:
         advice = f"Choose another release, such as {', '.join(others[:5])}."

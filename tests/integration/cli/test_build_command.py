@@ -59,8 +59,9 @@ def test_bad_specs_do_not_stop_the_good_one(workshop, environment):
     assert "\x1b" not in done.stderr
 
 
-def test_a_release_that_is_refused_is_not_among_those_suggested(workshop, environment):
+def test_only_releases_that_the_target_can_have_are_suggested(workshop, environment):
     workshop.sdist("lib", "1.0")
+    workshop.upstream.add("lib-3.0-cp311-cp311-win_amd64.whl")
     workshop.upstream.add("lib-2.0-cp311-cp311-win_amd64.whl")
     assert (
         "Choose another release, such as 1.0." in wheelfarm(environment, "add", "lib==2.0", status=1).stdout

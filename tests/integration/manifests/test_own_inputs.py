@@ -75,6 +75,17 @@ def test_a_trial_of_a_fork_changes_nothing_that_a_device_can_see(workshop, tried
     assert workshop.run("build", fork, "--with-deps").status == 0 and len(workshop.built) == 3
 
 
+def test_a_name_that_is_made_public_and_private_again_keeps_its_source(workshop, tmp_path):
+    workshop.plan("lib")
+    assert workshop.run("build", project(tmp_path / "ours", "lib")).status == 0
+    workshop.sdist("lib")
+    for decision in ("public", "private"):
+        workshop.run(decision, "lib")
+    workshop.run("requeue", "lib==1.0")
+    assert workshop.run("build", "lib").status == 0
+    assert [order.sdist.filename for order in workshop.orders] == ["the folder ours"] * 2
+
+
 def test_where_an_own_projects_dependencies_come_from_is_remembered(workshop, tmp_path):
     tables = """
 optional-dependencies.more = ["cloned", "indexed", "direct @ https://files.example/direct.zip"]

@@ -10,7 +10,7 @@ from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_master.catalogue.choice import best_wheel, candidates, choose_release, initial_state, pc_wheel
 from wheelfarm_master.catalogue.listings import RecordedProject
 from wheelfarm_master.queue.following import Interest, wanted_jobs
-from wheelfarm_master.queue.jobs import Priority
+from wheelfarm_master.queue.job_types import Priority
 
 BOOKWORM, TRIXIE = BUILT_IN_TARGETS["bookworm-armv7l"], BUILT_IN_TARGETS["trixie-armv7l"]
 
