@@ -56,7 +56,7 @@ def conclude(what: str, device: Run, pc: Run, why_no_pc: str = "") -> tuple[Suit
         summary += f" Of those, {cut_off:,} did not end in time."
     warnings = []
     if failed:
-        detail = device.details.get(failed[0], "").strip().rpartition("\n")[2].removeprefix("E ").strip(" .")
+        detail = _error_in(device.details.get(failed[0], ""))
         sentence = (
             f"{counted(len(failed), 'test')} of the project failed on this device and passed on a PC, such "
             f"as {one_line(failed[0], 150)} ({one_line(detail, 150)}): "
@@ -70,6 +70,13 @@ def conclude(what: str, device: Run, pc: Run, why_no_pc: str = "") -> tuple[Suit
     elif not tally[Outcome.COLLECTED] and not tally[Outcome.SKIPPED] and not counts.passed and not failed:
         return not_run(device.last_words)
     return SuiteResult(summary, counts), warnings
+
+
+def _error_in(detail: str) -> str:
+    """pytest marks the lines of an error with an E. The first has its message."""
+    lines = detail.strip().splitlines() or [""]
+    marked = (line[2:] for line in lines if line.startswith("E "))
+    return next(marked, lines[-1]).strip(" .")
 
 
 def not_run(why: str) -> tuple[SuiteResult, list[WheelWarning]]:

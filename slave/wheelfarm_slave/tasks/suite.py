@@ -6,7 +6,7 @@ from pathlib import Path
 
 from wheelfarm_common.diagnosis.logs import verdict_note
 from wheelfarm_common.model.builds import BuildReport, GivenWheel
-from wheelfarm_common.model.errors import FarmError, InvalidWheelError, MachineError, TargetError
+from wheelfarm_common.model.errors import InvalidWheelError
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.suites import SuiteResult
 from wheelfarm_common.model.text import one_line, printable, without_credentials
@@ -24,14 +24,10 @@ from wheelfarm_slave.suites.outcomes import Outcome, Run, conclude, gaps, not_ru
 from wheelfarm_slave.suites.running import TestBed, from_debian, install, run_suite
 from wheelfarm_slave.tasks.build import build_source
 from wheelfarm_slave.verify.installation import Installation
-from wheelfarm_slave.verify.pc import pc_attempt, pc_target, upstreams_wheel
+from wheelfarm_slave.verify.pc import NoAnswerError, pc_attempt, pc_target, upstreams_wheel
 
 _READ_BYTES = 256 * 1024
 _MAX_LOGGED_FAILURES = 20
-
-
-class _NoPcError(FarmError):
-    """Its cause ends the sentence `Tests failed, and`."""
 
 
 def run_project_tests(given: GivenWheel, attempt: Attempt) -> BuildReport:
@@ -74,8 +70,8 @@ def _test(given: GivenWheel, attempt: Attempt) -> tuple[SuiteResult, list[WheelW
         attempt.slot.farm.progress("running the project's tests on a PC")
         try:
             pc = _run_on_pc(wheel, suite, device, bed, installation.dependencies.absent, attempt)
-        except _NoPcError as error:
-            why_no_pc = error.cause
+        except NoAnswerError as error:
+            why_no_pc = f"they could not be run on a PC ({error.cause})"
     if doubted := gaps(device, pc):
         # A test of timing may fail once by chance.
         again = _run(suite, source, bed, attempt, only=doubted).named(Outcome.PASSED)
@@ -118,28 +114,23 @@ def _run_on_pc(
     """The tests that the device got to, with the same helpers. Only the machine and the wheel differ."""
     order, target = attempt.order, pc_target(attempt.roots)
     if target is None:
-        raise _NoPcError("this slave is no PC, so it can't tell whether they pass on one")
+        raise NoAnswerError("this slave is none")
     upstreams = upstreams_wheel(order, target)
     if target == order.target and (upstreams is None or upstreams.filename == wheel.name):
         return device
     suite = replace(suite, projects=tuple(name for name in suite.projects if name not in absent))
-    try:
-        with pc_attempt(order, attempt.slot, target, attempt.slot.workspace / "pc") as pc:
-            packages = order.recipe.runtime_packages
-            if upstreams:
-                wheel = pc.fetch_wheel(upstreams, pc.slot.workspace)
-            elif survey_wheel(wheel).binaries:
-                attempt.log.note("building the source for a PC, to compare with")
-                wheel, packages = _build_for_pc(pc)
-            installation = _installation(wheel, pc)
-            installation.require_dependencies()
-            pc_bed = _test_bed(wheel, suite, installation, packages, bed.debian_packages)
-            only = device.named(Outcome.PASSED, Outcome.FAILED, Outcome.SKIPPED)
-            return _run(suite, attempt.sdist(), pc_bed, pc, only)
-    except FarmError as error:
-        if isinstance(error, MachineError) and not isinstance(error, TargetError):
-            raise
-        raise _NoPcError(f"they could not be run on a PC ({without_credentials(error.cause)})") from None
+    with pc_attempt(order, attempt.slot, target, attempt.slot.workspace / "pc") as pc:
+        packages = order.recipe.runtime_packages
+        if upstreams:
+            wheel = pc.fetch_wheel(upstreams, pc.slot.workspace)
+        elif survey_wheel(wheel).binaries:
+            attempt.log.note("building the source for a PC, to compare with")
+            wheel, packages = _build_for_pc(pc)
+        installation = _installation(wheel, pc)
+        installation.require_dependencies()
+        pc_bed = _test_bed(wheel, suite, installation, packages, bed.debian_packages)
+        only = device.named(Outcome.PASSED, Outcome.FAILED, Outcome.SKIPPED)
+        return _run(suite, attempt.sdist(), pc_bed, pc, only)
 
 
 def _build_for_pc(pc: Attempt) -> tuple[Path, tuple[str, ...]]:

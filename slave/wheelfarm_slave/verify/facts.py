@@ -187,11 +187,7 @@ def _pc_facts(step: Step, evidence: Evidence) -> Iterator[Fact]:
         return
     if not there.has_failed:
         yield Fact.WORKS_ON_PC
-    elif (there.ending, there.exception, there.missing_module) == (
-        here.ending,
-        here.exception,
-        here.missing_module,
-    ):
+    elif there.kind_of_failure == here.kind_of_failure:
         yield Fact.SAME_ON_PC
 
 
@@ -217,5 +213,4 @@ def split_off_package(seen: Observation) -> str | None:
 
 def has_question(seen: Observations) -> bool:
     """Whether a PC's answer could change the verdict."""
-    failures = (each for step, each in seen.items() if not step.is_linking and step.kind is not Kind.START)
-    return any(each.has_failed and each.was_tried for each in failures)
+    return any(step.is_import and each.has_failed and each.was_tried for step, each in seen.items())

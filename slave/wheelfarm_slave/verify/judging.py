@@ -3,16 +3,15 @@
 Built, upstream and imported wheels are all judged here.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from wheelfarm_common.model.builds import Diagnosis, GivenWheel
-from wheelfarm_common.model.errors import FarmError, MachineError, TargetError
+from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.targets import Target
-from wheelfarm_common.model.text import one_line, without_credentials
-from wheelfarm_common.model.wheel_warnings import WarningCode
+from wheelfarm_common.model.text import one_line
+from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_common.wheels.survey import Survey, library_stem, survey_wheel
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.debian.contents import FileIndex
@@ -20,12 +19,12 @@ from wheelfarm_slave.debian.packaging import debian_packaging
 from wheelfarm_slave.debian.relations import brought_by_python
 from wheelfarm_slave.debian.suppliers import Suppliers
 from wheelfarm_slave.sandbox import machine
-from wheelfarm_slave.sandbox.limits import LimitError
+from wheelfarm_slave.sandbox.root import Root
 from wheelfarm_slave.verify.facts import Evidence, has_question
 from wheelfarm_slave.verify.installation import Installation
-from wheelfarm_slave.verify.observations import Kind, Observations, Step, plan_steps
+from wheelfarm_slave.verify.observations import plan_steps
 from wheelfarm_slave.verify.observe import Observer
-from wheelfarm_slave.verify.pc import PC, ask_pc, pc_attempt, pc_target, upstreams_wheel
+from wheelfarm_slave.verify.pc import PC, NoAnswerError, ask_pc, pc_attempt, pc_target, upstreams_wheel
 from wheelfarm_slave.verify.supplies import Supplier
 from wheelfarm_slave.verify.verdict import Outcome, Verdict, decide, rule_on_failures
 from wheelfarm_slave.wheel_edit.binaries import Binary, is_for_another_python
@@ -70,19 +69,15 @@ def judge(wheel: UnpackedWheel, attempt: Attempt) -> Verdict:
     attempt.log.note(_account(evidence, binaries))
     for cause in filter(None, unchecked):
         verdict = verdict.with_warning(
-            WarningCode.NOT_CHECKED, f"Some checks could not be made, so build it again later: {cause}."
+            WarningCode.NOT_CHECKED, f"Some checks could not be made ({cause}): build it again later."
         )
-    verdict = _with_warnings_of_binaries(verdict, binaries, wheel.borrowed, evidence.seen, order.target)
+    verdict = verdict.with_warnings(_warnings_of_binaries(binaries, wheel.borrowed, evidence, order.target))
     needed = set(supplier.packages) - brought_by_python(attempt.roots.runtime())
     verdict = replace(verdict, runtime_packages=tuple(sorted(needed)))
     if order.recipe.check and not verdict.is_unusable:
         installation.require_dependencies()
-        attempt.log.note("running the recipe's check")
-        exit_status, output = observer.run_check(installation.root(packages), order.recipe.check)
-        lines = [one_line(line) for line in output.splitlines() if line.strip()][-50:]
-        if lines:
-            attempt.log.note("\n".join(lines))
-        return replace(verdict, diagnosis=_failed_check(exit_status, lines) if exit_status else None)
+        diagnosis = _run_check(order.recipe.check, observer, installation.root(packages), attempt.log.note)
+        return replace(verdict, diagnosis=diagnosis)
     return verdict
 
 
@@ -128,24 +123,19 @@ def _with_pcs_answer(
     order, pc = attempt.order, pc_target(attempt.roots)
     if pc is None:
         return evidence, ""
-    counterpart: Path | GivenWheel | None = upstreams_wheel(order, pc)
+    # A pure wheel is its own counterpart, and so is one that upstream made for PCs.
     is_for_pcs = pc == order.target and not wheel.is_ours
-    if is_for_pcs or (counterpart is None and not evidence.survey.binaries):
-        counterpart = wheel.path
-    if counterpart is None:
+    upstreams = None if is_for_pcs else upstreams_wheel(order, pc)
+    if upstreams is None and evidence.survey.binaries and not is_for_pcs:
         return evidence, ""
-    if pc == order.target and counterpart == wheel.path:
+    if upstreams is None and pc == order.target:
         return replace(evidence, on_pc=evidence), ""
-    steps = [step for step in evidence.seen if not step.is_linking and step.kind is not Kind.START]
+    steps = [step for step in evidence.seen if step.is_import]
     try:
         with pc_attempt(order, attempt.slot, pc, wheel.installation.scratch / "pc") as there:
-            answer = ask_pc(counterpart, steps, packages, there, as_pi=pc != order.target)
-    except LimitError as error:
-        return evidence, f"the PC's wheel passed the limit of {error.exceeded}"
-    except FarmError as error:
-        if isinstance(error, MachineError) and not isinstance(error, TargetError):
-            raise
-        return evidence, without_credentials(error.cause)
+            answer = ask_pc(upstreams or wheel.path, steps, packages, there, as_pi=pc != order.target)
+    except NoAnswerError as error:
+        return evidence, error.cause
     return replace(evidence, on_pc=answer), answer.dependencies.error
 
 
@@ -163,39 +153,33 @@ def _account(evidence: Evidence, binaries: Sequence[Binary]) -> str:
     return "\n".join(map(one_line, lines))
 
 
-def _with_warnings_of_binaries(
-    verdict: Verdict,
-    binaries: Sequence[Binary],
-    borrowed: Collection[str],
-    seen: Observations,
-    target: Target,
-) -> Verdict:
-    for binary in binaries:
-        imported = seen.get(Step(Kind.EXTENSION, binary.module or ""))
-        if (libraries := sorted(set(borrowed) & set(binary.needed))) and (
-            not imported or imported.has_failed
-        ):
-            verdict = verdict.with_warning(
-                WarningCode.NOT_CHECKED,
-                f"{binary.path} links with {libraries[0]} from a dependency, and no import loaded it: "
-                "check it with `wheelfarm try`.",
-            )
-            break
+def _warnings_of_binaries(
+    binaries: Sequence[Binary], borrowed: Collection[str], evidence: Evidence, target: Target
+) -> Iterator[WheelWarning]:
+    loaded = {step.subject for step, seen in evidence.seen.items() if not seen.has_failed}
+    unloaded = [each for each in binaries if each.module not in loaded]
+    if untried := [(each.path, name) for each in unloaded for name in each.needed if name in borrowed]:
+        sentence = (
+            "{} links with {} from a dependency, and no import loaded it: check it with `wheelfarm try`."
+        )
+        yield WheelWarning(WarningCode.NOT_CHECKED, sentence.format(*untried[0]))
     narrow = [binary for binary in binaries if binary.alignment < _PI_5_PAGE_BYTES]
     if narrow and target.architecture != PC:
-        return verdict.with_warning(
-            WarningCode.SMALL_PAGES,
-            f"{narrow[0].path} is aligned for small pages, and may not load with a Pi 5's 16 KiB pages: "
-            "boot that board with kernel=kernel8.img.",
-        )
-    return verdict
+        sentence = f"{narrow[0].path} is aligned for small pages, and may not load with a Pi 5's 16 KiB pages"
+        yield WheelWarning(WarningCode.SMALL_PAGES, f"{sentence}: boot that board with kernel=kernel8.img.")
 
 
-def _failed_check(exit_status: int, lines: Sequence[str]) -> Diagnosis:
-    return Diagnosis(
-        Reason.IMPORT_ERROR,
-        one_line(f"The recipe's check failed: {lines[-1] if lines else f'exit status {exit_status}'}"),
-        "Give the recipe what the check needs, as debian_packages or runtime_packages, or mend the check.",
-        tuple(lines[-5:]),
-        "check",
+def _run_check(code: str, observer: Observer, root: Root, note: Callable[[str], None]) -> Diagnosis | None:
+    """None if the recipe's check passes."""
+    note("running the recipe's check")
+    exit_status, output = observer.run_check(root, code)
+    lines = [one_line(line) for line in output.splitlines() if line.strip()][-50:]
+    if lines:
+        note("\n".join(lines))
+    if not exit_status:
+        return None
+    summary = one_line(f"The recipe's check failed: {lines[-1] if lines else f'exit status {exit_status}'}")
+    advice = (
+        "Give the recipe what the check needs, as debian_packages or runtime_packages, or mend the check."
     )
+    return Diagnosis(Reason.IMPORT_ERROR, summary, advice, tuple(lines[-5:]), "check")

@@ -39,6 +39,10 @@ class Step(NamedTuple):
         return self.kind in (Kind.LINK, Kind.PROGRAM)
 
     @property
+    def is_import(self) -> bool:
+        return not self.is_linking and self.kind is not Kind.START
+
+    @property
     def module(self) -> str:
         return self.subject.partition(":")[0]
 
@@ -68,7 +72,7 @@ class Observation:
     lacking_from: str = ""
     """The module in which a `from` import did not find its name."""
     resource: str = ""
-    """The path that the system refused, `$NAME` for an unset variable, or `?` for another system call."""
+    """The path that the system refused, `$NAME` for an unset variable, or `?` for another refusal."""
     is_deliberate: bool = False
     """A `raise` statement made the exception."""
     is_from_loader: bool = False
@@ -87,6 +91,10 @@ class Observation:
     @property
     def was_tried(self) -> bool:
         return self.ending not in (Ending.NOT_REACHED, Ending.INSIDE_FAILURE)
+
+    @property
+    def kind_of_failure(self) -> tuple[object, ...]:
+        return self.ending, self.exception, self.missing_module
 
     @property
     def error(self) -> str:

@@ -1,18 +1,22 @@
 """Taking on a PC's root the steps that were taken on a device's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from wheelfarm_common.model.builds import BuildOrder, GivenWheel
+from wheelfarm_common.model.errors import FarmError, MachineError, TargetError
 from wheelfarm_common.model.targets import Target
+from wheelfarm_common.model.text import without_credentials
 from wheelfarm_common.wheels.survey import survey_wheel
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.installation import read_metadata
 from wheelfarm_slave.building.slot import Slot
 from wheelfarm_slave.roots.target_roots import Roots
+from wheelfarm_slave.sandbox.limits import LimitError
 from wheelfarm_slave.verify.facts import Evidence
 from wheelfarm_slave.verify.installation import Installation
 from wheelfarm_slave.verify.observations import Step
@@ -20,6 +24,10 @@ from wheelfarm_slave.verify.observe import Observer
 from wheelfarm_slave.wheel_edit.binaries import unpack
 
 PC = "x86_64"
+
+
+class NoAnswerError(FarmError):
+    """A PC could not be asked. That is no fault of the device's wheel."""
 
 
 def pc_target(roots: Roots) -> Target | None:
@@ -41,11 +49,20 @@ def upstreams_wheel(order: BuildOrder, pc: Target) -> GivenWheel | None:
     return None
 
 
-def pc_attempt(order: BuildOrder, slot: Slot, pc: Target, workspace: Path) -> Attempt:
-    """The same order for the PC, with a log that nobody sees."""
+@contextmanager
+def pc_attempt(order: BuildOrder, slot: Slot, pc: Target, workspace: Path) -> Iterator[Attempt]:
+    """The same order for the PC, with a log that nobody sees. What goes wrong in it is a NoAnswerError."""
     (workspace / "output").mkdir(parents=True)
     apart = replace(slot, workspace=workspace, output=workspace / "output", log=workspace / "log")
-    return Attempt(replace(order, target=pc), apart)
+    try:
+        with Attempt(replace(order, target=pc), apart) as attempt:
+            yield attempt
+    except LimitError as error:
+        raise NoAnswerError(f"the PC's wheel passed the limit of {error.exceeded}") from None
+    except FarmError as error:
+        if isinstance(error, MachineError) and not isinstance(error, TargetError):
+            raise
+        raise NoAnswerError(without_credentials(error.cause)) from None
 
 
 def ask_pc(
@@ -59,6 +76,7 @@ def ask_pc(
     )
     unpack(path, installed.folder, limit_mb=attempt.order.limits.disk_mb)
     installed.install_dependencies()
+    installed.add_setuptools()
     observer = Observer(installed.site, attempt.limits, scratch, as_pi=as_pi, watches=False)
     root = installed.root([name for name in packages if roots.has_package(name)])
     return Evidence(

@@ -2,7 +2,7 @@
 
 import mmap
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +22,7 @@ from wheelfarm_slave.roots import finishing
 from wheelfarm_slave.roots.other_python import interpreter
 from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox.host_programs import remove_tree
+from wheelfarm_slave.sandbox.limits import SandboxLimits
 from wheelfarm_slave.sandbox.root import Root
 from wheelfarm_slave.verify.installation import Installation
 from wheelfarm_slave.verify.observations import Kind, Observations, Step, linking_step
@@ -74,13 +75,14 @@ def check_portability(
     binaries: Sequence[Binary],
     packages: Sequence[str],
     unbundled: Sequence[str],
-    observer: Observer,
+    limits: Callable[[], SandboxLimits],
 ) -> Iterator[WheelWarning]:
     """Load the binaries on each newer release, and warn of what loads only on the target."""
     roots, device = installation.roots, installation.root(packages)
+    observer = Observer(installation.site, limits, installation.scratch, as_pi=False, watches=False)
     if unbundled:
         sentence = f"It needs {unbundled[0]}, which can't be bundled and which manylinux does not promise"
-        yield WheelWarning(WarningCode.NOT_PORTABLE, one_line(f"{sentence}: tell its users to install that."))
+        yield WheelWarning(WarningCode.NOT_PORTABLE, f"{sentence}: tell its users to install that.")
     if not roots.target.has_wide_time:
         yield from _warnings_of_time(installation.folder, binaries)
     steps = [linking_step(binary) for binary in binaries]
@@ -118,7 +120,7 @@ def _first_failure(seen: Observations, where: str) -> Iterator[WheelWarning]:
     for step, observation in seen.items():
         if observation.has_failed:
             sentence = f"{step.subject} does not load on {where} ({observation.error}): don't publish it."
-            yield WheelWarning(WarningCode.NOT_PORTABLE, one_line(sentence))
+            yield WheelWarning(WarningCode.NOT_PORTABLE, sentence)
             return
 
 

@@ -70,7 +70,7 @@ class DeviceWatch:
 
     def __init__(self) -> None:
         self.stat: Any = os.stat
-        self.absent = ""
+        self.has_missed = False
         for able in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
             able.add(self)
         os.stat = self
@@ -79,8 +79,7 @@ class DeviceWatch:
         try:
             return self.stat(path, **options)
         except FileNotFoundError:
-            if str(path).startswith(("/dev/", "/sys/")):
-                self.absent = str(path)
+            self.has_missed |= str(path).startswith(("/dev/", "/sys/"))
             raise
 
 
@@ -103,6 +102,14 @@ class Probe:
         _signal.signal(_signal.SIGALRM, _signal.SIG_DFL)  # An earlier import may have set a handler.
         _signal.alarm(_SECONDS[kind])
         self.say("step", kind=kind, subject=subject)
+
+    def link_in_child(self, paths: list[str]) -> None:
+        """So the imports start from a clean interpreter. If the child dies, this process ends as it did."""
+        if not (child := os.fork()):
+            self.link(paths)
+            os._exit(0)
+        if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+            os._exit(status if status > 0 else 128 - status)
 
     def link(self, paths: list[str]) -> None:
         """One library may rely on another's being loaded first, so go round until no more succeed."""
@@ -137,16 +144,13 @@ class Probe:
     def load(self, kind: str, subject: str) -> None:
         module, _, function = subject.partition(":")
         self.start(kind, subject)
-        self.devices.absent = ""
+        self.devices.has_missed = False
         sys.last_value = None
         if module.startswith(tuple(f"{package}." for package in self.failed_modules)):
             self.say("inside-failure")
             return
         try:
-            __import__(module)
-            found: Any = sys.modules.get(module)
-            for name in filter(None, function.split(".")):
-                found = getattr(found, name)
+            found = import_object(module, function)
             if kind == "start":
                 show_help(found)
         except BaseException as error:
@@ -156,7 +160,7 @@ class Probe:
             if not function:
                 self.failed_modules.append(module)
             fields = describe(error)
-            if fields["is_deliberate"] and self.devices.absent and not fields.get("resource"):
+            if fields["is_deliberate"] and self.devices.has_missed and not fields.get("resource"):
                 fields["resource"] = "?"
             self.say("raised", beside_stand_ins=self.stand_ins.is_used, **fields)
         else:
@@ -204,6 +208,14 @@ class Probe:
         ctypes.util.find_library = find_library
         vars(ctypes)["_dlopen"] = dlopen
         vars(shutil)["which"] = which
+
+
+def import_object(module: str, attributes: str) -> Any:
+    __import__(module)
+    found: Any = sys.modules.get(module)
+    for name in filter(None, attributes.split(".")):
+        found = getattr(found, name)
+    return found
 
 
 def show_help(script: Any) -> None:
@@ -309,12 +321,7 @@ def main(marker: str, folder: str, plan: str, seconds: str) -> None:
             kind, _, subject = line.rstrip("\n").partition(" ")
             subjects[kind].append(subject)
     probe = Probe(marker, folder, StandInFinder(subjects["stand-in"]))
-    # Linking happens in a child, so that the imports start from a clean interpreter.
-    if not (child := os.fork()):
-        probe.link(subjects["link"])
-        os._exit(0)
-    if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
-        os._exit(status if status > 0 else 128 - status)
+    probe.link_in_child(subjects["link"])
     for path in subjects["program"]:
         probe.trace(path)
     probe.watch_extensions()

@@ -5,7 +5,7 @@ The first rule of rules.toml that fits a failure decides it. The last one fits t
 
 import io
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -21,6 +21,7 @@ from wheelfarm_slave.verify.observations import Kind, Observation, Step, linking
 from wheelfarm_slave.wheel_edit.binaries import Binary
 
 _MAX_WARNINGS = 10
+_MAX_SENTENCE = 700
 _INSTRUCTION = re.compile(r"(?:^|\. )(Install|Run) (.*?)\.(?: |$)")
 """Of the sentences of some advice, the one that says what to do."""
 
@@ -89,23 +90,26 @@ class Verdict:
         return replace(self, runtime_packages=tuple(x for x in self.runtime_packages if x not in names))
 
     def with_warning(self, code: WarningCode, sentence: str) -> "Verdict":
-        return replace(self, warnings=(*self.warnings, WheelWarning(code, one_line(sentence))))
+        return self.with_warnings([WheelWarning(code, sentence)])
+
+    def with_warnings(self, warnings: Iterable[WheelWarning]) -> "Verdict":
+        added = (WheelWarning(each.code, one_line(each, _MAX_SENTENCE)) for each in warnings)
+        return replace(self, warnings=(*self.warnings, *added))
 
 
 def rule_on(step: Step, evidence: Evidence) -> Ruling:
     seen, facts = evidence.seen[step], facts_about(step, evidence)
     rule = next(rule for rule in RULES if rule.fits(facts, seen))
     pc = evidence.on_pc
+    there = pc.seen.get(step) if pc and rule.outcome is Outcome.UNTRIED else None
     # The PC is not given the libraries that dependencies open, so a lack of those proves nothing.
-    if rule.outcome is Outcome.UNTRIED and pc and step in pc.seen:
-        there = pc.seen[step]
-        if there.has_failed and not there.missing_libraries:
-            ruling = rule_on(step, pc)
-            is_broken = ruling.rule.outcome is Outcome.BROKEN
-            return (
-                replace(ruling, rule=replace(ruling.rule, outcome=Outcome.WARNING)) if is_broken else ruling
-            )
-    return Ruling(step, seen, rule)
+    if not pc or not there or not there.has_failed or there.missing_libraries:
+        return Ruling(step, seen, rule)
+    # That was another wheel, so it is no reason to refuse this one.
+    ruling = rule_on(step, pc)
+    if ruling.rule.outcome is Outcome.BROKEN:
+        return replace(ruling, rule=replace(ruling.rule, outcome=Outcome.WARNING))
+    return ruling
 
 
 def rule_on_failures(evidence: Evidence, binaries: Sequence[Binary]) -> list[Ruling]:
@@ -140,7 +144,7 @@ def decide(evidence: Evidence, binaries: Sequence[Binary], *, is_ours: bool = Tr
     broken_main = [each for each in main if each.rule.outcome is Outcome.BROKEN]
     if broken_main and len(broken_main) == len(evidence.main_modules):
         return replace(_refusal(broken_main), starts=starts)
-    return Verdict(warnings=tuple(_warnings(rulings, evidence))[:_MAX_WARNINGS], starts=starts)
+    return Verdict(starts=starts).with_warnings(list(_warnings(rulings, evidence))[:_MAX_WARNINGS])
 
 
 def _broken_binaries(rulings: Sequence[Ruling], binaries: Sequence[Binary]) -> dict[str, str]:
@@ -190,7 +194,7 @@ def _warnings(rulings: Sequence[Ruling], evidence: Evidence) -> Iterator[WheelWa
             library="".join(first.seen.missing_libraries[:1]).removesuffix(".*"),
             advice=_advice(first.seen),
         )
-        yield WheelWarning(code, one_line(sentence, 700))
+        yield WheelWarning(code, sentence)
 
 
 def _advice(seen: Observation) -> str:

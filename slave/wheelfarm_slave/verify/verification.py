@@ -1,27 +1,29 @@
 """Whether a freshly built wheel may be published, and what a device needs in order to use it."""
 
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from email.parser import BytesHeaderParser
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
-from wheelfarm_common.model.wheel_warnings import WarningCode
+from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_common.wheels.checks import CheckedWheel, is_helper_program
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.errors import InvalidBuildSystemError, UnsatisfiableError, UrlRequirementError
 from wheelfarm_slave.building.resolution import BuildRequirements
 from wheelfarm_slave.debian.relations import brought_by_python
+from wheelfarm_slave.sandbox.root import Root
 from wheelfarm_slave.verify.installation import Installation
 from wheelfarm_slave.verify.judging import UnpackedWheel, judge
-from wheelfarm_slave.verify.observe import Observer
 from wheelfarm_slave.verify.portability import check_portability, make_portable
 from wheelfarm_slave.verify.verdict import Verdict
 from wheelfarm_slave.wheel_edit.binaries import (
+    Binary,
     library_owners,
     opened_packages,
     outside_libraries,
@@ -41,11 +43,25 @@ class Verification:
     """The wheel to deliver, which may have been rewritten under another name."""
     checked: CheckedWheel
     verdict: Verdict
-    has_int_lengths: bool = False
     linked: tuple[str, ...] = ()
     """The libraries from outside the wheel that its binaries were linked with, before any bundling."""
-    bundled: tuple[str, ...] = ()
-    """The Debian packages whose libraries were copied into it, as name=version."""
+
+    @property
+    def has_int_lengths(self) -> bool:
+        return any(warning.code is WarningCode.INT_LENGTHS for warning in self.verdict.warnings)
+
+
+@dataclass(frozen=True)
+class _FinalWheel:
+    path: Path
+    checked: CheckedWheel
+    binaries: Sequence[Binary] = ()
+    packages: Sequence[str] = ()
+    """The Debian packages that its binaries need."""
+    unowned: Sequence[str] = ()
+    """The libraries that they need, and that no package of the build root has."""
+    unbundled: Sequence[str] = ()
+    """Those that auditwheel left outside."""
 
 
 def verify(
@@ -55,61 +71,70 @@ def verify(
 
     Raises InvalidWheelError, LimitError, and BuildError if a recipe's check can't have its dependencies.
     """
-    order, note = attempt.order, attempt.log.note
-    wheel, checked = check_and_tag(wheel, order, note)
+    order, roots = attempt.order, attempt.roots
+    wheel, checked = check_and_tag(wheel, order, attempt.log.note)
     if not checked.has_files and not order.recipe.check:
         sentence = "The wheel holds no files, so check that its dependencies are what you want."
         verdict = Verdict(order.recipe.runtime_packages).with_warning(WarningCode.EMPTY_WHEEL, sentence)
         return Verification(wheel, checked, verdict)
     with tempfile.TemporaryDirectory(dir=attempt.slot.workspace) as scratch:
-        roots = attempt.roots
         device = Installation(order.project, checked.dependencies, roots, attempt.environment, Path(scratch))
         unpack(wheel, device.folder, limit_mb=order.limits.disk_mb)
-        binaries, bundle, owners = read_binaries(device.folder, checked.binaries), Bundle(), {}
-        outside, opened = tuple(sorted(outside_libraries(binaries))), set[str]()
-        is_manylinux, unbundled = order.target.manylinux and bool(binaries), tuple[str, ...]()
-        if binaries:
-            root = roots.build(debian_packages)
-            if order.recipe.bundle_libraries and not is_manylinux:
-                bundle = bundle_libraries(binaries, device.folder, root, roots)
-            if edited := relink(wheel, device.folder, binaries, bundle, roots, attempt.limits()):
-                note(one_line(f"set the run path of: {' '.join(map(str, edited))}"))
-                checked = check_release(wheel, order)
-                binaries = read_binaries(device.folder, checked.binaries)
-            if is_manylinux:
-                wheel, bundle, unbundled = make_portable(wheel, device.folder, binaries, root, attempt)
-                checked = check_release(wheel, order)
-                binaries = read_binaries(device.folder, checked.binaries)
-            if bundle.packages:
-                note(f"bundled the libraries of: {' '.join(bundle.packages)}")
-            owners, opened = library_owners(binaries, root), opened_packages(binaries, root)
-        linked = {*filter(None, owners.values()), *opened} - brought_by_python(roots.runtime())
-        unowned = {library for library, owner in owners.items() if owner is None}
-        borrowed = _borrowed(unowned, attempt, requirements) if unowned and checked.dependencies else set()
-        packages = [*linked, *bundle.data_packages]
-        verdict = judge(UnpackedWheel(wheel, device, binaries, packages, borrowed, is_ours=True), attempt)
-        if is_manylinux and not verdict.is_unusable:
-            observer = Observer(device.site, attempt.limits, device.scratch, as_pi=False, watches=False)
-            foreign = [name for name in unbundled if name not in borrowed]
-            warnings = check_portability(device, binaries, verdict.runtime_packages, foreign, observer)
-            verdict = replace(verdict, warnings=(*verdict.warnings, *warnings))
-    if order.recipe.bundle_libraries or is_manylinux:
-        verdict = verdict.without_packages(ON_EVERY_DEVICE)
-    if checked.adaptive_binaries:
-        note(
-            one_line(
-                f"{checked.adaptive_binaries[0]} has code for newer processors too, and chooses at run time"
+        built = read_binaries(device.folder, checked.binaries)
+        final = _FinalWheel(wheel, checked)
+        if built:
+            final = _edit(final, built, device.folder, roots.build(debian_packages), attempt)
+        borrowed = _borrowed(final.unowned, attempt, requirements) if checked.dependencies else set()
+        unpacked = UnpackedWheel(final.path, device, final.binaries, final.packages, borrowed, is_ours=True)
+        verdict = judge(unpacked, attempt)
+        if order.target.manylinux and built and not verdict.is_unusable:
+            foreign = [name for name in final.unbundled if name not in borrowed]
+            found = check_portability(
+                device, final.binaries, verdict.runtime_packages, foreign, attempt.limits
             )
-        )
-    if checked.foreign_helpers and not any(map(is_helper_program, checked.binaries)):
-        sentence = f"{checked.foreign_helpers[0]} is a program for another board: do without what runs it."
-        verdict = verdict.with_warning(WarningCode.FOREIGN_CODE, sentence)
-    int_lengths = [each.module for each in binaries if each.has_int_lengths]
-    if has_int_lengths := bool(int_lengths) and order.target.python_minor in _REFUSE_INT_LENGTHS:
-        sentence = f"{int_lengths[0]} was built without PY_SSIZE_T_CLEAN, so calls may raise SystemError"
-        verdict = verdict.with_warning(WarningCode.INT_LENGTHS, f"{sentence}: use a newer release.")
-    bundled = tuple(f"{name}={version}" for name, version in sorted(bundle.packages.items()))
-    return Verification(wheel, checked, verdict, has_int_lengths, outside, bundled)
+            verdict = verdict.with_warnings(found)
+    if order.recipe.bundle_libraries or (order.target.manylinux and built):
+        verdict = verdict.without_packages(ON_EVERY_DEVICE)
+    for path in final.checked.adaptive_binaries[:1]:
+        attempt.log.note(one_line(f"{path} has code for newer processors too, and chooses at run time"))
+    verdict = verdict.with_warnings(_warnings_of_build(final, order.target))
+    return Verification(final.path, final.checked, verdict, tuple(sorted(outside_libraries(built))))
+
+
+def _edit(
+    wheel: _FinalWheel, binaries: Sequence[Binary], folder: Path, root: Root, attempt: Attempt
+) -> _FinalWheel:
+    """Bundle and relink as the order asks, both in the wheel and in its unpacked copy."""
+    order, roots, note = attempt.order, attempt.roots, attempt.log.note
+    path, checked, bundle, unbundled = wheel.path, wheel.checked, Bundle(), tuple[str, ...]()
+    if order.recipe.bundle_libraries and not order.target.manylinux:
+        bundle = bundle_libraries(binaries, folder, root, roots)
+    if edited := relink(path, folder, binaries, bundle, roots, attempt.limits()):
+        note(one_line(f"set the run path of: {' '.join(map(str, edited))}"))
+        checked = check_release(path, order)
+        binaries = read_binaries(folder, checked.binaries)
+    if order.target.manylinux:
+        path, bundle, unbundled = make_portable(path, folder, binaries, root, attempt)
+        checked = check_release(path, order)
+        binaries = read_binaries(folder, checked.binaries)
+    if bundle.packages:
+        note(f"bundled the libraries of: {' '.join(bundle.packages)}")
+    owners = library_owners(binaries, root)
+    linked = {*filter(None, owners.values()), *opened_packages(binaries, root)}
+    packages = [*(linked - brought_by_python(roots.runtime())), *bundle.data_packages]
+    unowned = [library for library, owner in owners.items() if owner is None]
+    return _FinalWheel(path, checked, binaries, packages, unowned, unbundled)
+
+
+def _warnings_of_build(wheel: _FinalWheel, target: Target) -> Iterator[WheelWarning]:
+    helpers = wheel.checked.foreign_helpers
+    if helpers and not any(map(is_helper_program, wheel.checked.binaries)):
+        sentence = f"{helpers[0]} is a program for another board: do without what runs it."
+        yield WheelWarning(WarningCode.FOREIGN_CODE, sentence)
+    modules = [each.module for each in wheel.binaries if each.has_int_lengths]
+    if modules and target.python_minor in _REFUSE_INT_LENGTHS:
+        sentence = f"{modules[0]} was built without PY_SSIZE_T_CLEAN, so calls may raise SystemError"
+        yield WheelWarning(WarningCode.INT_LENGTHS, f"{sentence}: use a newer release.")
 
 
 def await_dependencies(attempt: Attempt) -> None:
@@ -123,5 +148,5 @@ def await_dependencies(attempt: Attempt) -> None:
 
 def _borrowed(libraries: Collection[str], attempt: Attempt, requirements: Sequence[str]) -> set[str]:
     """The libraries that come inside another project's wheel, which loads them when it is imported."""
-    layers = attempt.environment(BuildRequirements(tuple(requirements))).layers
+    layers = attempt.environment(BuildRequirements(tuple(requirements))).layers if libraries else ()
     return {path.name for layer in layers for path in layer.rglob("*.so*") if path.name in libraries}

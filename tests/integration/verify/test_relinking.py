@@ -49,7 +49,7 @@ def test_a_bundled_library_needs_no_package_and_brings_its_licence(prebuilt):
     assert prebuilt.judge(files, **options) == Verdict(("libyaml-0-2",))
     first, second = (prebuilt.verify(files, bundle_libraries=True, **options) for _ in range(2))
     assert first.verdict == Verdict()
-    assert [each.partition("=")[0] for each in first.bundled] == ["libyaml-0-2"]
+    assert "libyaml-0.so.2" in first.linked
     assert first.path.read_bytes() == second.path.read_bytes()
     with zipfile.ZipFile(first.path) as wheel:
         assert b"Permission is hereby" in wheel.read(
