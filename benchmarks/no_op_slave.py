@@ -21,7 +21,7 @@ from wheelfarm_common.system.systemd import start_logging
 from wheelfarm_master.storage.blobs import hash_file
 from wheelfarm_slave.service import held_attempts
 from wheelfarm_slave.service.loop import Slave
-from wheelfarm_slave.service.workers import PREFETCH, Pipe, Worker
+from wheelfarm_slave.service.workers import PREFETCH, Pipe, Worker, WorkerPool
 
 
 def log_parts(project):
@@ -34,7 +34,7 @@ def content(project):
 
 
 class IdleWorker(Worker):
-    def __init__(self, config, cache, folder, assign):
+    def __init__(self, folder, assign):
         self.assign, self.folder, self.started = assign, folder, time.monotonic()
         self.question, self.has_hung_up = None, False
         ours, theirs = socket.socketpair()
@@ -70,13 +70,20 @@ class IdleWorker(Worker):
     def stop(self):
         self._stopping.set()
 
-    kill = stop
-
     def exit_status(self):
         return None if self._thread.is_alive() else 0
 
 
+class IdlePool(WorkerPool):
+    def start(self, folder, assign):
+        return IdleWorker(folder, assign)
+
+    def release(self, worker):
+        worker.stop()
+        worker.pipe.close()
+
+
 if __name__ == "__main__":
-    held_attempts.Worker = IdleWorker
+    held_attempts.WorkerPool = IdlePool
     start_logging("slave")
     Slave(SlaveConfig.read(Path(sys.argv[1])), Path(sys.argv[2])).run()

@@ -16,6 +16,7 @@ from wheelfarm_common.model.recipes import DEBIAN_PACKAGE
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS, Target
 from wheelfarm_common.model.text import printable, without_credentials
 from wheelfarm_common.system.host import default_cache, default_home, user_path
+from wheelfarm_common.system.startup import uncollected
 from wheelfarm_common.system.systemd import start_logging
 from wheelfarm_slave.sandbox import cgroups, machine, probe
 from wheelfarm_slave.sandbox.host_programs import missing_package
@@ -128,8 +129,9 @@ def _working_architectures(cache: Path) -> tuple[str, ...]:
 
 
 def _serve(arguments: argparse.Namespace) -> int:
-    from wheelfarm_common.protocol.enrolment import SlaveConfig
-    from wheelfarm_slave.service.loop import Slave
+    with uncollected():
+        from wheelfarm_common.protocol.enrolment import SlaveConfig
+        from wheelfarm_slave.service.loop import Slave
 
     if arguments.config is None:
         raise UsageError("No config was given", "Pass --config with the file that `wheelfarm enroll` wrote.")
@@ -189,7 +191,8 @@ def _shell(arguments: argparse.Namespace) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from wheelfarm_slave.device import DeviceSetup, run_on_device
+    with uncollected():
+        from wheelfarm_slave.device import DeviceSetup, run_on_device
 
     _require_machine()
     if not arguments.command and not arguments.install:

@@ -1,13 +1,11 @@
 """The entry point: finds a command, runs it, and turns every error into a message and an exit status."""
 
-import contextlib
 import gc
 import importlib
 import io
 import os
 import signal
 import sys
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import click
@@ -16,6 +14,7 @@ from click.shell_completion import BashComplete, FishComplete, ZshComplete
 from wheelfarm_common import __version__
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.text import printable, without_credentials
+from wheelfarm_common.system.startup import uncollected
 
 
 class Entry(NamedTuple):
@@ -84,17 +83,6 @@ SECTIONS = {
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
 
 
-@contextlib.contextmanager
-def _uncollected() -> Iterator[None]:
-    """Imports make many objects and no garbage, so no collection need walk them, not even the one at exit."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
 class _LazyGroup(click.Group):
     """Imports only the command that runs, so that help and completion load no database code."""
 
@@ -104,7 +92,7 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        with _uncollected():
+        with uncollected():
             module = importlib.import_module(f"wheelfarm_master.cli.{COMMANDS[cmd_name].module}")
         commands = (value for value in vars(module).values() if isinstance(value, click.Command))
         return next(command for command in commands if command.name == cmd_name)

@@ -11,7 +11,6 @@ import fcntl
 import hashlib
 import os
 import subprocess
-import sys
 import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -22,6 +21,7 @@ from sqlalchemy import Engine
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.protocol.messages import Vitals
+from wheelfarm_common.system.startup import python_command
 from wheelfarm_common.system.systemd import child_environment
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.connections import OUTAGES
@@ -94,7 +94,7 @@ class RunFolder:
             # Its output is a file, since whoever reads this command's would wait for the farm to close it.
             with self.log.open("w") as log:
                 return subprocess.Popen(
-                    [sys.executable, "-P", "-m", "wheelfarm_master.runtime.temporary_master"],
+                    python_command("wheelfarm_master.runtime.temporary_master"),
                     env=child_environment() | {"WHEELFARM_HOME": os.fspath(self._folder.parent)},
                     stdin=subprocess.DEVNULL,
                     stdout=log,

@@ -43,7 +43,3 @@ def main() -> None:
             serve_while_wanted(farm)
     except (FarmError, OSError) as error:
         sys.exit(str(error))
-
-
-if __name__ == "__main__":
-    main()

@@ -13,7 +13,7 @@ from wheelfarm_common.protocol import messages
 from wheelfarm_common.protocol.enrolment import SlaveConfig
 from wheelfarm_slave.service.delivery import Delivery
 from wheelfarm_slave.service.folders import AttemptFolder, WorkFolder
-from wheelfarm_slave.service.workers import PREFETCH, Worker
+from wheelfarm_slave.service.workers import PREFETCH, Worker, WorkerPool
 
 _SLAVE_SECONDS = 15
 # Finding out that an archive is still away takes a slot from the other targets, and can take long.
@@ -71,6 +71,7 @@ class Attempts:
         self._memory_mb = memory_mb
         self._send = send
         self._work = WorkFolder(cache, config.public_key, is_shared=config.pool)
+        self._pool = WorkerPool(config, cache)
         self.pauses = Pauses()
         self.workers: list[Worker] = []
         self.held = {
@@ -119,6 +120,7 @@ class Attempts:
 
     def advance(self) -> None:
         """Reap workers, and start those that there is memory for."""
+        self._pool.close_spares(time.monotonic())
         for worker in list(self.workers):
             if time.monotonic() - worker.started > worker.assign.order.limits.timeout + _OVERTIME_SECONDS:
                 worker.stop()
@@ -151,9 +153,10 @@ class Attempts:
     def close(self) -> None:
         """Only undelivered results stay on disk."""
         for worker in self.workers:
-            worker.kill()
+            self._pool.release(worker)
             if worker.assign.attempt not in self.held:
                 self._work.discard(worker.folder)
+        self._pool.close_spares()
         for held in self.held.values():
             if not isinstance(held.ending, messages.Finish):
                 self._work.discard(held.folder)
@@ -181,14 +184,14 @@ class Attempts:
     def _start(self, held: Held, assign: messages.Assign) -> None:
         held.unstarted = None
         try:
-            self.workers.append(Worker(self._config, self._cache, held.folder, assign))
+            self.workers.append(self._pool.start(held.folder, assign))
         except OSError as error:
             held.ending = self._blame_machine(held.attempt, f"Can't start a build: {error}.")
 
     def _fetch_ahead(self, assign: messages.Assign) -> None:
         if all(worker.assign.attempt != PREFETCH for worker in self.workers):
             with contextlib.suppress(OSError):
-                self.workers.append(Worker(self._config, self._cache, self._work.new(), assign))
+                self.workers.append(self._pool.start(self._work.new(), assign))
 
     def _blame_machine(self, attempt: int, cause: str, target: str | None = None) -> messages.HandBack:
         log.error("Paused%s: %s", f" for {target}" if target else "", cause)
@@ -201,7 +204,7 @@ class Attempts:
 
     def _reap(self, worker: Worker, status: int) -> None:
         self.workers.remove(worker)
-        worker.pipe.close()
+        self._pool.release(worker)
         held = self.held.get(worker.assign.attempt)
         if held is None:
             self._work.discard(worker.folder)
@@ -215,8 +218,10 @@ class Attempts:
     def _stop_worker(self, held: Held) -> bool:
         """False when the attempt has no worker."""
         workers = [worker for worker in self.workers if worker.assign.attempt == held.attempt]
-        for worker in workers:
-            worker.stop()
+        # One that has sent its result ends by itself, and its process can then take the next task.
+        if not isinstance(held.ending, messages.Finish):
+            for worker in workers:
+                worker.stop()
         return bool(workers)
 
     def _forget(self, held: Held) -> None:

@@ -1,13 +1,16 @@
-"""The process that builds one attempt, or fetches ahead for one.
+"""The process that builds attempts, or fetches ahead for them, each in a fork of its own.
 
 A process of its own keeps the idle slave small, and lets a cancel take effect at once. Its standard input
-is a socket to the slave, on which it gets its task and sends protocol messages.
+is a socket to the slave, on which it gets each folder and task, and sends protocol messages.
 """
 
 import contextlib
+import ctypes
 import errno
+import gc
 import hashlib
 import itertools
+import multiprocessing
 import os
 import signal
 import socket
@@ -28,9 +31,10 @@ from wheelfarm_slave.pipeline import prefetch, run_task
 from wheelfarm_slave.roots.cache import Cache
 from wheelfarm_slave.service.folders import AttemptFolder
 from wheelfarm_slave.service.head_start import take_packs
-from wheelfarm_slave.service.workers import PREFETCH, TAKE_PACKS, Pipe
+from wheelfarm_slave.service.workers import PREFETCH, READY, TAKE_PACKS, Pipe
 
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
+_PR_SET_PDEATHSIG = 1
 
 
 class RemoteFarm:
@@ -97,15 +101,11 @@ def _build(assign: messages.Assign, slot: Slot, folder: AttemptFolder) -> messag
     return finish
 
 
-def main() -> None:
-    # Leaving by an exception takes the sandbox down and tidies the cache's drafts.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    name, cache, cache_limit_mb, path, *options = sys.argv[1:]
-    pipe = Pipe(socket.socket(fileno=os.dup(0)))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    assign = messages.parse_master_message(pipe.receive())
-    assert isinstance(assign, messages.Assign)
-    folder = AttemptFolder(Path(path))
+def _work(pipe: Pipe, folder: AttemptFolder, assign: messages.Assign, parent: int) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    if os.getppid() != parent:
+        return
+    name, cache, cache_limit_mb, *options = sys.argv[1:]
     farm = RemoteFarm(pipe, assign)
     slot = Slot(
         slave=name,
@@ -118,16 +118,39 @@ def main() -> None:
         cache_limit_mb=int(cache_limit_mb),
         farm=farm,
     )
-    if TAKE_PACKS in options:
-        # A fault of this machine stops the build too, which reports it.
-        with contextlib.suppress(MachineError, OSError), Cache(slot.cache, slot.cache_limit_mb) as own:
-            take_packs(assign.order, own, farm, farm.progress)
-    if assign.attempt == PREFETCH:
-        prefetch(assign.task, slot)
-    else:
-        pipe.send(_build(assign, slot, folder))
-
-
-if __name__ == "__main__":
     with contextlib.suppress(EOFError, BrokenPipeError):
-        main()
+        if TAKE_PACKS in options:
+            # A fault of this machine stops the build too, which reports it.
+            with contextlib.suppress(MachineError, OSError), Cache(slot.cache, slot.cache_limit_mb) as own:
+                take_packs(assign.order, own, farm, farm.progress)
+        if assign.attempt == PREFETCH:
+            prefetch(assign.task, slot)
+        else:
+            pipe.send(_build(assign, slot, folder))
+
+
+def _run_next_task(pipe: Pipe) -> int:
+    """In a fork, so that no task inherits another's memory, descriptors or locks. Returns its status."""
+    folder = AttemptFolder(Path(os.fsdecode(pipe.receive()[0])))
+    assign = messages.parse_master_message(pipe.receive())
+    fork = multiprocessing.get_context("fork").Process(target=_work, args=(pipe, folder, assign, os.getpid()))
+    gc.freeze()
+    fork.start()
+    try:
+        fork.join()
+    finally:
+        fork.terminate()
+        fork.join()
+    status = fork.exitcode or 0
+    return status if status >= 0 else 128 - status
+
+
+def main() -> None:
+    # Leaving by an exception takes the sandbox down and tidies the cache's drafts.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    pipe = Pipe(socket.socket(fileno=os.dup(0)))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    with contextlib.suppress(EOFError, ConnectionError):
+        while (status := _run_next_task(pipe)) == 0:
+            pipe.send_frames(READY)
+        sys.exit(status)
