@@ -58,7 +58,7 @@ def listed_entries(name="essentials"):
 class Farm:
     def __init__(self, home, target, limits=()):
         settings = load_settings()
-        self._variables = {name: x for name, x in os.environ.items() if not name.startswith("WHEELFARM_")} | {
+        self.variables = {name: x for name, x in os.environ.items() if not name.startswith("WHEELFARM_")} | {
             "WHEELFARM_HOME": str(home),
             "WHEELFARM_CACHE": str(settings.cache),
             "WHEELFARM_UPSTREAM": settings.upstream,
@@ -69,7 +69,7 @@ class Farm:
 
     def run(self, *arguments):
         command = [sys.executable, "-m", "wheelfarm_master", *arguments]
-        return subprocess.run(command, env=self._variables, capture_output=True, text=True)
+        return subprocess.run(command, env=self.variables, capture_output=True, text=True)
 
 
 def measure(entry, farm, *, force, logs):

@@ -7,12 +7,14 @@ build requirements only. A build requirement that has no wheel is built first, a
 """
 
 import argparse
+import re
 import shutil
 import ssl
 import tempfile
 import time
 import tomllib
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 import requests
@@ -37,6 +39,8 @@ class Run:
         self.target, self.folder, self.logs = target, folder, logs
         self.settings = load_settings()
         self.farm = LocalFarm()
+        self.runs = []
+        """The seconds of each run of pip in the last attempt."""
         session = requests.Session()
         session.verify = ssl.get_default_verify_paths().cafile or True
         self.index = PyPISimple(self.settings.upstream, session=session)
@@ -70,6 +74,7 @@ class Run:
             )
             report = run_task(BuildTask(order), slot)
             repairs += report.repairs
+            self.runs = pip_seconds(slot.log.read_text(errors="replace"))
             shutil.rmtree(slot.workspace, ignore_errors=True)
             if self.logs:
                 shutil.copy(slot.log, self.logs / f"{order.project}-{order.version}.log")
@@ -91,6 +96,9 @@ class Run:
         report, repairs = self.build(order)
         if report.diagnosis:
             result, notes = "failed", [f"{report.diagnosis.reason}: {report.diagnosis.summary}"]
+            if self.runs:
+                ratio = sum(self.runs) / max(self.runs)
+                show(f"{spec}: all tries over the longest", f"{ratio:.2f}x", "goal 1.5x", ratio <= 1.5)
         else:
             result = "repaired" if repairs and report.learned else "bare"
             notes = [describe(report.learned), *report.warnings]
@@ -100,6 +108,13 @@ class Run:
         print(f"{spec:28} {result:8} {len(repairs) + 1:2} tries {seconds:4.0f} s ", end=" ")
         print("; ".join(filter(None, notes)), flush=True)
         return result
+
+
+def pip_seconds(log):
+    """From each of the farm's lines that starts pip, to its next line."""
+    notes = re.findall(r"^(\S+) wheelfarm: (running: pip)?", log, re.MULTILINE)
+    times = [datetime.fromisoformat(stamp).timestamp() for stamp, _ in notes]
+    return [end - start for (_, is_pip), start, end in zip(notes, times, times[1:], strict=False) if is_pip]
 
 
 def print_shares(group, results):

@@ -52,6 +52,8 @@ class BuildOptions:
     regenerate_cython: bool | None = None
     """Have Cython write again the sources that an older Cython generated."""
     fetch_crates: bool | None = None
+    lasting_cache: bool | None = None
+    """False has an own source compiled afresh, without what its earlier builds left."""
 
     def __post_init__(self) -> None:
         for path in map(PurePosixPath, (*self.links, *self.links.values())):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from wheelfarm_common.model.build_options import BuildOptions
 from wheelfarm_common.model.builds import BuildReport, Sdist
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.recipes import Recipe
@@ -66,7 +67,8 @@ def _job(wheel: WheelRecord, source: Sdist, first: RecordedBuild) -> NewJob:
 
 
 def _pinned_recipe(written: WrittenRecipe, report: BuildReport) -> WrittenRecipe:
-    pins = Recipe(constraints=report.build_requirements)
+    # Objects from the first build's compiler cache would be the same whatever the compiler does.
+    pins = Recipe(constraints=report.build_requirements, options=BuildOptions(lasting_cache=False))
     if report.inventory and report.inventory.recipe is not None:
         # The farm's setting may have changed since.
         pins |= Recipe(bundle_libraries=bool(report.inventory.recipe.bundle_libraries))

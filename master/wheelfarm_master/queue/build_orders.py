@@ -56,14 +56,11 @@ def with_recipes(
     """Lay the recipes over an order: the shipped one, then the learned one, then the operator's.
 
     The slave lets `recipe` win over `learned`, so a shipped variable that was learned anew is left out.
-    Flags and search paths stay, since the slave adds those up.
     """
     if shipped is operators is NO_RECIPE:
         return replace(order, learned=learned)
     variables = {
-        name: value
-        for name, value in shipped.recipe.environment.items()
-        if name not in learned.environment or name.endswith(("FLAGS", "PATH"))
+        name: value for name, value in shipped.recipe.environment.items() if name not in learned.environment
     }
     recipe = order.recipe | replace(shipped.recipe, environment=variables) | operators.recipe
     is_wanted = recipe.period_tools or learned.period_tools

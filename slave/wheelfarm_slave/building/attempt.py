@@ -72,7 +72,7 @@ class PipResult:
     exit_status: int
     exceeded: Exceeded | None
     inputs: Inputs
-    timings: dict[str, float]
+    seconds: float
 
     @property
     def build_requirements(self) -> tuple[str, ...]:
@@ -225,7 +225,7 @@ class Attempt:
         self, recipe: Recipe, *, provided: Collection[str] = (), mounts: Sequence[Mount] = ()
     ) -> PipResult:
         """Run `pip wheel` once on a clean source tree. Debian stands in for the `provided` requirements."""
-        before = dict(self.timings)
+        before = self.timings.get("build", 0)
         rounds = 0
         while rounds < MAX_REQUIREMENT_ROUNDS:
             prepared = self.prepare(recipe, provided)
@@ -250,10 +250,9 @@ class Attempt:
                 continue
             if not wanted:
                 wheels = run.wheels() if ending == CommandResult(0) else ()
-                timings = {stage: total - before.get(stage, 0) for stage, total in self.timings.items()}
-                end = self.log.position
+                end, seconds = self.log.position, self.timings["build"] - before
                 return PipResult(
-                    wheels, start, end, ending.exit_status, ending.exceeded, prepared.inputs, timings
+                    wheels, start, end, ending.exit_status, ending.exceeded, prepared.inputs, seconds
                 )
             self.log.note(f"the backend also asks for: {one_line(', '.join(wanted))}")
             self._dynamic_requirements += wanted
@@ -266,7 +265,7 @@ class Attempt:
     def _lasting_cache(self) -> Path | None:
         """An own source is the operator's code, and may leave objects for its next build. No sdist may."""
         order, cache = self.order, self.roots.cache
-        if order.sdist.snapshot is None or self._metadata_only:
+        if order.sdist.snapshot is None or self._metadata_only or order.recipe.options.lasting_cache is False:
             return None
         # ccache would notice a new gcc, but not a new assembler or cc1 behind it.
         compilers = dict(self.roots.build().packages)

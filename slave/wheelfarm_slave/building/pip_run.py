@@ -30,6 +30,8 @@ _SHIMS = Mount(Path(__file__).with_name("shims"), "/opt/shims")
 _COMPILER_CACHE = "/compiled/ccache"
 PLAN = "/build/farm/plan.json"
 WRAPPERS = "/build/farm/bin"
+# ccache does not see an edit that only moves code within its line, and debug information would.
+_CACHEABLE = BuildOptions(last_flags=("-gno-column-info",))
 _WANTED = "wanted.json"
 _JOB_VARIABLES = ("CMAKE_BUILD_PARALLEL_LEVEL", "CARGO_BUILD_JOBS", "NPY_NUM_BUILD_JOBS", "MAX_JOBS")
 
@@ -106,8 +108,9 @@ class PipRun:
     ) -> list[Mount]:
         for path in (self.folder / "build/farm", self.folder / "build/tmp", self.folder / "wheels", compiled):
             path.mkdir(parents=True, exist_ok=True)
-        write_wrappers(self.folder / WRAPPERS[1:], root, self.recipe.options, self.jobs)
         system, snapshot = self.source.build_system, self.order.sdist.snapshot
+        options = self.recipe.options | _CACHEABLE if snapshot else self.recipe.options
+        write_wrappers(self.folder / WRAPPERS[1:], root, options, self.jobs)
         subdirectory = PurePosixPath(snapshot.subdirectory if snapshot else "")
         plan = {
             "python": f"{ENVIRONMENT}/bin/python",

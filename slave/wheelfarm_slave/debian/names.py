@@ -33,6 +33,12 @@ def linker_name(filename: str) -> str:
     return re.sub(r"(?:-[0-9a-f]{8}|-\d+)+$", "", bare_name(filename).partition(".")[0])
 
 
+def interface_number(filename: str) -> int:
+    """The 16 of libavif.so.16.3.0, which rises with each incompatible release. 0 if there is none."""
+    found = re.search(r"\.so\.(\d{1,9})", filename)
+    return int(found[1]) if found else 0
+
+
 def _without_version(word: str) -> str:
     letters = word.rstrip("0123456789")
     return letters if len(letters) > 2 else word

@@ -13,7 +13,7 @@ from wheelfarm_common.diagnosis.rulebook import Lack
 from wheelfarm_common.model.recipes import DEBIAN_PACKAGE
 from wheelfarm_common.wheels.survey import library_stem
 from wheelfarm_slave.debian.contents import DebianFile
-from wheelfarm_slave.debian.names import bare_name, library_name
+from wheelfarm_slave.debian.names import bare_name, interface_number, library_name
 from wheelfarm_slave.sandbox.root import Root
 
 MAX_CANDIDATES = 3
@@ -93,8 +93,7 @@ class Suppliers:
         """
 
         def rank(file: DebianFile) -> tuple[bool, int, int, int, str]:
-            version = re.search(r"\.so\.(\d{1,9})", file.path)
-            newest = -int(version[1]) if version else 0
+            newest = -interface_number(file.path)
             return file.package not in preferred, newest, len(file.path), len(file.package), file.package
 
         stem, on_path, alternatives = library_stem(library), [], []

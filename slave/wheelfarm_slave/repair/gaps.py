@@ -109,17 +109,36 @@ def _absent_libraries(made: Contents, pc: PcWheel, hints: Hints, suppliers: Supp
 
     A list of files can't tell the two apart, so the project's build scripts must name the library.
     """
-    ours = set(map(library_name, (*made.libraries, *made.binaries)))
-    absent = [spelled for name, spelled in pc.libraries.items() if name not in ours]
-    absent = [name for name in absent if not hints.has_folder_for(library_name(name))]
-    named = [name for name in absent if hints.mentions(name) or hints.mentions(library_name(name))]
+    absent = _bundled_besides((*made.libraries, *made.binaries), pc, hints)
     if len(absent) == len(pc.libraries):
-        return sorted(named or absent)
-    return sorted(name for name in named if _is_used_directly(name, hints, suppliers))
+        return [name for name in absent if hints.mentions(name)] or absent
+    return [name for name in absent if _is_used_directly(name, hints, suppliers)]
+
+
+def packages_against_gaps(
+    pc: PcWheel, planned: Sequence[str], hints: Hints, suppliers: Suppliers
+) -> list[str]:
+    """Those for the libraries whose absence would be a gap. To find that gap first takes a whole build."""
+    used = [
+        name for name in _bundled_besides(planned, pc, hints) if _is_used_directly(name, hints, suppliers)
+    ]
+    return [package for name in used for package in suppliers.of(Lack.LIBRARY, name)[0].debian_packages]
+
+
+def _bundled_besides(present: Iterable[str], pc: PcWheel, hints: Hints) -> list[str]:
+    """The PC wheel's libraries that are neither present, in any spelling, nor copied into the sdist."""
+    ours = set(map(library_name, present))
+    return sorted(
+        spelled
+        for name, spelled in pc.libraries.items()
+        if name not in ours and not hints.has_folder_for(name)
+    )
 
 
 def _is_used_directly(library: str, hints: Hints, suppliers: Suppliers) -> bool:
     """A script also names what a static build needs besides, but the code includes only what it calls."""
+    if not hints.mentions(library):
+        return False
     # One that Debian does not have by itself is mostly a part of another, split off in a later release.
     if not (found := suppliers.of(Lack.LIBRARY, library)):
         return False

@@ -9,6 +9,7 @@ from wheelfarm_common.diagnosis.rulebook import Lack
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.wheels.survey import is_sample
 from wheelfarm_slave.building.source import Source
+from wheelfarm_slave.debian.names import library_name
 from wheelfarm_slave.debian.suppliers import Suppliers
 from wheelfarm_slave.repair.outcomes import noticed
 
@@ -86,7 +87,8 @@ class Hints:
 
     def mentions(self, library: str) -> bool:
         """Whether a build script names the library."""
-        return bool(re.search(rf"(?<![a-z])(?:lib|-l)?{re.escape(library.lower())}(?![a-z])", self._scripts))
+        names = f"{re.escape(library.lower())}|{re.escape(library_name(library))}"
+        return bool(re.search(rf"(?<![a-z])(?:lib|-l)?(?:{names})(?![a-z])", self._scripts))
 
     def includes_any(self, headers: Sequence[str]) -> bool:
         """Whether the sdist's code includes one of the system's headers."""

@@ -28,9 +28,6 @@ class Kind(Enum):
     """After a success, to learn whether a Debian package was needed."""
 
 
-FRESH_STARTS = (Kind.FIRST, Kind.WITHOUT_LEARNED, Kind.WITHOUT_FEATURES)
-
-
 @dataclass(frozen=True)
 class Start:
     """What is known before the first try."""

@@ -4,6 +4,7 @@ The search goes depth first. It builds on each repair that helped, and goes back
 """
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from wheelfarm_common.diagnosis.rulebook import Lack
@@ -32,6 +33,10 @@ MAX_TRIES = 20
 MAX_GUESSES = 6
 _LONGEST_TRY_TO_REPEAT = 600
 """Seconds. A longer build is not run again only to learn whether a package can go."""
+_SPECULATIVE = (Kind.GUESS, Kind.OLDER_TOOLS, Kind.EMULATED)
+_LEAST_ALLOWANCE = 60
+"""Seconds for speculative tries. The first try may have stopped at once, for want of a library."""
+_EMULATION_SLOWDOWN = 4
 
 _UNEXPLAINED = (Reason.COMPILE_ERROR, Reason.IMPORT_ERROR, Reason.UNKNOWN)
 _MAY_BE_THE_WRONG_CANDIDATE = (*_UNEXPLAINED, Reason.INCOMPATIBLE_BUILD_TOOL)
@@ -49,6 +54,7 @@ _FEWER_FEATURES_MAY_HELP = (
 )
 # Build requirements that write C code, or bring headers.
 _CODE_GENERATORS = ("cython", "cffi", "swig", "numpy", "pybind11", "nanobind", "pythran", "sip", "mypy")
+_PLACE_IN_SOURCE = re.compile(r"\S+\.(?:[ch](?:pp|xx)?|cc):\d+:")
 
 Propose = Callable[[Outcome], Iterable[Repair]]
 
@@ -72,7 +78,20 @@ def next_try(start: Start, history: Sequence[Try], propose: Propose) -> Step | N
             _emulated(history),
         )
     tried = [each.step.change for each in history]
-    return next((step for step in steps if step.change not in tried), None)
+    return next((x for x in steps if x.change not in tried and _is_affordable(x, history)), None)
+
+
+def _is_affordable(step: Step, history: Sequence[Try]) -> bool:
+    """Speculative tries that lead nowhere may together take half as long as the longest of the others."""
+    if step.kind not in _SPECULATIVE or step.parent is None:
+        return True
+    wasted = [each for each in history if each.step.kind in _SPECULATIVE and not has_helped(each)]
+    longest = max(each.outcome.seconds for each in history if each not in wasted)
+    seconds = sum(each.outcome.seconds for each in wasted)
+    # The compiler cache makes a repeated try short, unless it has other compilers.
+    if step.kind is Kind.EMULATED and step.parent.outcome.reason in _UNEXPLAINED:
+        seconds += _EMULATION_SLOWDOWN * step.parent.outcome.seconds
+    return seconds < max(_LEAST_ALLOWANCE, longest / 2)
 
 
 def first_step(start: Start) -> Step:
@@ -156,7 +175,11 @@ def _is_the_codes(outcome: Outcome) -> bool:
     """Whether the compiler or the loader has said just what is wrong with the code."""
     if outcome.reason not in (Reason.COMPILE_ERROR, Reason.IMPORT_ERROR) or not outcome.findings:
         return False
-    return outcome.findings[0].rule.name not in ("compile-error", "abandoned-extension")
+    first = outcome.findings[0]
+    if first.rule.name == "compile-error":
+        # The cross compilers treat a line of C as the target's do. Rust and the linker are less sure.
+        return bool(_PLACE_IN_SOURCE.match(first.evidence[0]))
+    return first.rule.name != "abandoned-extension"
 
 
 def _misses_a_librarys_name(outcome: Outcome) -> bool:

@@ -15,10 +15,11 @@ from wheelfarm_slave.debian.later_releases import (
     identifiers_in,
     later_suites,
 )
-from wheelfarm_slave.debian.names import bare_name, library_name
+from wheelfarm_slave.debian.names import bare_name, interface_number, library_name
 from wheelfarm_slave.debian.packaging import debian_packaging
 from wheelfarm_slave.debian.relations import upstream_version, version_order
 from wheelfarm_slave.debian.suppliers import Suppliers
+from wheelfarm_slave.repair.pc_wheel import PcWheel
 from wheelfarm_slave.roots.apt import ArchiveError
 from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox.root import Root
@@ -64,10 +65,11 @@ class _Suspect:
 
 
 class OldLibraries:
-    def __init__(self, roots: Roots, suppliers: Suppliers, project: str) -> None:
+    def __init__(self, roots: Roots, suppliers: Suppliers, project: str, pc: PcWheel | None) -> None:
         self._roots = roots
         self._suppliers = suppliers
         self._project = project
+        self._pc = pc or PcWheel()
 
     def find(
         self,
@@ -80,7 +82,7 @@ class OldLibraries:
         suspects = [
             *self._by_version(findings, root),
             *_by_declarations(findings, root),
-            *_by_gaps(gaps, root),
+            *(each for each in _by_gaps(gaps, root, self._pc) if each.package not in in_use),
         ]
         for suspect in suspects[:_MAX_SUSPECTS]:
             if old := self._judge(suspect, root, in_use.get(suspect.package)):
@@ -204,12 +206,18 @@ def _by_declarations(findings: Sequence[Finding], root: Root) -> Iterator[_Suspe
             yield _Suspect(package, evidence, declarations=frozenset(names))
 
 
-def _by_gaps(gaps: Sequence[Finding], root: Root) -> Iterator[_Suspect]:
-    """A build may pass over a library that is too old without a word, as Pillow's does with libavif 0.11."""
+def _by_gaps(gaps: Sequence[Finding], root: Root, pc: PcWheel) -> Iterator[_Suspect]:
+    """A build may pass over a library that is too old without a word, as Pillow's does with libavif 0.11.
+
+    Upstream's copy must have a later interface. OpenCV passes over OpenBLAS for another reason.
+    """
     unused = {library_name(gap.subject or "") for gap in gaps if gap.rule.lack is Lack.LIBRARY}
     for package in _development_packages(root):
-        if library_name(package) in unused:
-            yield _Suspect(package, ())
+        if (name := library_name(package)) in unused:
+            links = (root.locate(path) for path in root.files_of(package) if path.endswith(".so"))
+            own = [interface_number(x.name) for x in links if x and library_name(x.name) == name]
+            if own and max(own) < pc.interfaces.get(name, 0):
+                yield _Suspect(package, ())
 
 
 def _development_packages(root: Root) -> list[str]:

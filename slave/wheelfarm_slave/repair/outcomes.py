@@ -46,6 +46,7 @@ class Outcome:
     is_final: bool = False
     """No recipe can change it: a limit was reached, or the sdist is unusable."""
     seconds: float = 0
+    """That pip ran for."""
     gaps: tuple[Finding, ...] = ()
     """What the wheels lack, although they load."""
     used_native_tools: bool = False

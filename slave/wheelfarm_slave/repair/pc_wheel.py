@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from wheelfarm_common.wheels.survey import installed_path
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.downloads import Downloads
-from wheelfarm_slave.debian.names import library_name, linker_name
+from wheelfarm_slave.debian.names import interface_number, library_name, linker_name
 from wheelfarm_slave.roots.cache import cache_key
 
 _REMEMBERED_SECONDS = 86400
@@ -36,6 +36,8 @@ class PcWheel:
     """By the names that import them. Those for x86 processors and for the project's tests are left out."""
     libraries: Mapping[str, str] = field(default_factory=dict)
     """Those of the system that it bundles: for each `library_name`, the name that a linker would use."""
+    interfaces: Mapping[str, int] = field(default_factory=dict)
+    """For each `library_name`, the number after `.so`."""
 
 
 def extensions_in(files: Iterable[str]) -> set[str]:
@@ -67,6 +69,7 @@ def summarise(files: Iterable[str]) -> PcWheel:
     return PcWheel(
         frozenset(name for name in extensions if not _FOR_X86.search(name) and not _FOR_TESTS.search(name)),
         {name: spelled for name, spelled in libraries.items() if name and name not in _OF_THE_COMPILER},
+        {library_name(name): interface_number(name) for name in bundled},
     )
 
 

@@ -17,7 +17,13 @@ from wheelfarm_slave.debian.contents import FileIndex
 from wheelfarm_slave.debian.names import library_name
 from wheelfarm_slave.debian.packaging import Library, debian_packaging
 from wheelfarm_slave.debian.suppliers import Suppliers, Supply, preferred
-from wheelfarm_slave.repair.gaps import Contents, find_gaps, loaded_libraries, opened_libraries
+from wheelfarm_slave.repair.gaps import (
+    Contents,
+    find_gaps,
+    loaded_libraries,
+    opened_libraries,
+    packages_against_gaps,
+)
 from wheelfarm_slave.repair.hints import Hints
 from wheelfarm_slave.repair.history import Start
 from wheelfarm_slave.repair.old_libraries import OldLibraries
@@ -36,7 +42,6 @@ class Plan:
         self._hints = Hints(source)
         self._index = FileIndex(attempt.roots)
         self._suppliers = Suppliers(self._index, attempt.order.target.machine.triplet)
-        self.old_libraries = OldLibraries(attempt.roots, self._suppliers, attempt.order.project)
         self.warnings: list[WheelWarning] = []
         """For any wheel of this attempt: the checks that could not be made."""
         self._pc_wheel = None
@@ -44,6 +49,9 @@ class Plan:
             self._pc_wheel = fetch_pc_wheel(attempt)
         except DownloadError as error:
             self._note_unchecked("It was not compared with upstream's wheel for PCs", error)
+        self.old_libraries = OldLibraries(
+            attempt.roots, self._suppliers, attempt.order.project, self._pc_wheel
+        )
 
     def _note_unchecked(self, what: str, error: FarmError) -> None:
         sentence = one_line(f"{what} ({without_credentials(error.cause)}): build it again later.")
@@ -95,9 +103,11 @@ class Plan:
         return needs
 
     def _features(self) -> tuple[str, ...]:
-        """The Debian packages of a full build, by the project's [external] table and by Debian."""
+        """The Debian packages of a full build, by the [external] table, by Debian and by the PC wheel."""
         try:
             wanted = [*self._declared(), *self._as_in_debian()]
+            if self._pc_wheel:
+                wanted += packages_against_gaps(self._pc_wheel, wanted, self._hints, self._suppliers)
         except ArchiveError as error:
             self._note_unchecked("The project's optional libraries were not looked up", error)
             return ()

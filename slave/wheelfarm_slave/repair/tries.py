@@ -55,7 +55,6 @@ class Unverified:
     recipe: Recipe
     result: PipResult
     log: str
-    started: float
 
 
 class Tries:
@@ -68,7 +67,7 @@ class Tries:
 
     def build(self, step: Step) -> Unverified | Outcome:
         """Run pip with the operator's recipe and the change. A try that leaves nothing to verify is over."""
-        attempt, started = self._attempt, time.monotonic()
+        attempt = self._attempt
         if step.sentence:
             self._announce(step.sentence)
         recipe = whole_recipe(attempt.order, step.change)
@@ -79,7 +78,7 @@ class Tries:
                 await_dependencies(attempt)
             if earlier := self._outcome_of_same_inputs(recipe):
                 attempt.log.note("That changes nothing for the build, so an earlier try's result stands.")
-                return earlier
+                return replace(earlier, seconds=0)
             attempt.log.note(f"Try {next(self._numbers)}")
             mounts = try_mounts(attempt, recipe)
             result = attempt.try_build(recipe, provided=tools_from_debian(recipe), mounts=mounts)
@@ -91,7 +90,7 @@ class Tries:
             return self._concluded(self._stopped(result.exceeded), recipe, result)
         log = attempt.log.read(result.log_start, result.log_end)
         if result.wheels:
-            return Unverified(recipe, result, log, started)
+            return Unverified(recipe, result, log)
         return self._concluded(failure_in(log, attempt.order.project), recipe, result)
 
     def verify(self, built: Unverified) -> Outcome:
@@ -107,7 +106,6 @@ class Tries:
             return self._not_run(error)
         if built.recipe.options.as_pi:
             outcome = replace(outcome, warnings=(fake_pi.WARNING, *outcome.warnings))
-        outcome = replace(outcome, seconds=time.monotonic() - built.started)
         return self._concluded(outcome, built.recipe, built.result)
 
     def _outcome_of_same_inputs(self, recipe: Recipe) -> Outcome | None:
@@ -122,6 +120,7 @@ class Tries:
             self._with_old_library(outcome, recipe),
             build_requirements=result.build_requirements,
             debian_packages=result.debian_packages,
+            seconds=result.seconds,
             used_native_tools=bool(result.inputs.native_tools),
         )
         self._made.append((result.inputs, outcome))

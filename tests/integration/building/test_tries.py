@@ -17,6 +17,7 @@ import pytest
 from tests.support.commands import wait_for
 from tests.support.projects import make_sdist, project_files, write_sdist
 from tests.support.slots import NATIVE, shared_cache
+from wheelfarm_common.model.build_options import BuildOptions
 from wheelfarm_common.model.builds import Limits, Sdist, Snapshot
 from wheelfarm_common.model.errors import InvalidWheelError
 from wheelfarm_common.model.recipes import Recipe
@@ -126,10 +127,8 @@ def test_an_error_in_one_of_several_compiles_fails_the_build(bench, setup):
 
 
 def test_an_own_sources_next_build_compiles_only_what_changed_and_has_the_same_bytes(bench):
-    def build(project, answer):
-        files = project_files("c-extension") | {
-            "answer.c": f"long answer(void) {{ return {answer}; }}".encode()
-        }
+    def build(project, body, lasting_cache=None):
+        files = project_files("c-extension") | {"answer.c": f"long answer(void) {{ {body}; }}".encode()}
         sdist, slot, folder = (
             write_sdist(bench.new_folder(), "c-extension", "1.0", files),
             bench.slot(),
@@ -139,17 +138,21 @@ def test_an_own_sources_next_build_compiles_only_what_changed_and_has_the_same_b
         digest = hashlib.sha256(sdist.read_bytes()).hexdigest()
         slot.farm.fetch = lambda _, destination: shutil.copyfile(sdist, destination)
         snapshot = Snapshot(sdist.name, digest, sdist.stat().st_size, digest)
-        order = replace(bench.order_of(sdist), project=project, sdist=snapshot.as_sdist())
+        own = Recipe(options=BuildOptions(lasting_cache=lasting_cache))
+        order = replace(bench.order_of(sdist), project=project, sdist=snapshot.as_sdist(), recipe=own)
         recipe = Recipe(environment={"CCACHE_STATSLOG": "/statistics/log"})
         result = bench.build(order, recipe, slot, mounts=[Mount(folder, "/statistics", writable=True)])
         return (folder / "log").read_text().count("preprocessed_cache_hit"), result.files
 
     # The cache is shared with earlier runs of this test.
     project, other = (f"own-{uuid.uuid4().hex}" for _ in range(2))
-    assert build(project, 1)[0] == 0
-    (hits, warm), (hits_of_other, cold) = build(project, 2), build(other, 2)
-    assert (hits, hits_of_other) == (1, 0)
-    assert warm == cold
+    assert build(project, "return 1")[0] == 0
+    assert build(project, "return 2")[0] == 1
+    assert build(other, "return 2")[0] == 0
+    # The cache does not see this edit, which would move a column in debug information.
+    hits, warm = build(project, "   return 2")
+    assert hits == 2
+    assert build(project, "   return 2", lasting_cache=False) == (0, warm)
 
 
 def test_compiler_output_is_kept_between_tries_and_not_between_jobs(bench):

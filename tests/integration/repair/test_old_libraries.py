@@ -15,6 +15,7 @@ from wheelfarm_slave.debian.contents import FileIndex
 from wheelfarm_slave.debian.suppliers import Suppliers
 from wheelfarm_slave.repair.old_libraries import OldLibraries
 from wheelfarm_slave.repair.outcomes import noticed
+from wheelfarm_slave.repair.pc_wheel import summarise
 from wheelfarm_slave.roots.cache import Cache
 from wheelfarm_slave.roots.target_roots import Roots
 
@@ -26,8 +27,13 @@ def old_library():
     """What the farm makes of a log, or of a gap, from a build of PyGObject that had libraqm's headers."""
     with Cache(shared_cache()) as cache:
         roots = Roots(NATIVE, cache)
-        libraries = OldLibraries(roots, Suppliers(FileIndex(roots), NATIVE.machine.triplet), "PyGObject")
-        yield lambda log, *gaps: libraries.find(find(log), gaps, roots.build(RAQM.debian_packages), {})
+        suppliers = Suppliers(FileIndex(roots), NATIVE.machine.triplet)
+
+        def old_library(log, *gaps, upstreams=()):
+            libraries = OldLibraries(roots, suppliers, "PyGObject", summarise(upstreams))
+            return libraries.find(find(log), gaps, roots.build(RAQM.debian_packages), {})
+
+        yield old_library
 
 
 @pytest.mark.parametrize(
@@ -57,8 +63,10 @@ def test_an_old_library_is_named_with_a_target_and_a_release_that_would_do(
     assert "trixie" in old.advice and "an older release, such as 3.42" in old.advice
 
 
-def test_a_library_that_the_build_had_and_passed_over_is_taken_for_too_old(old_library):
-    assert old_library("", noticed("absent-library", "", "raqm", Lack.LIBRARY)).newer.name == "raqm"
+def test_a_library_that_the_build_passed_over_is_too_old_only_if_upstreams_has_a_later_interface(old_library):
+    gap = noticed("absent-library", "", "raqm", Lack.LIBRARY)
+    assert old_library("", gap, upstreams=["a.libs/libraqm-0123abcd.so.1.0"]).newer.name == "raqm"
+    assert old_library("", gap, upstreams=["a.libs/libraqm-0123abcd.so.0.9"]) is None
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import pytest
 
+from wheelfarm_common.model.build_options import BuildOptions
 from wheelfarm_common.model.builds import BuildOrder, Sdist
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.recipes import Recipe
@@ -31,7 +32,7 @@ def read(tmp_path):
 
 def test_the_shipped_recipe_gives_way_to_the_learned_one_and_to_the_operators():
     shipped = Recipe(("libz-dev",), environment={"A": "s", "B": "s", "C": "s", "CFLAGS": "-s"}, timeout=5)
-    learned = Recipe(environment={"B": "l", "CFLAGS": "-l"})
+    learned = Recipe(environment={"B": "l"}, options=BuildOptions(c_flags=("-l",)))
     operators = Recipe(("libffi-dev",), environment={"C": "o"})
     order = with_recipes(ORDER, WrittenRecipe(shipped), learned, WrittenRecipe(operators))
     assert order.recipe.environment == {"A": "s", "C": "o", "CFLAGS": "-s"}

@@ -19,6 +19,7 @@ from wheelfarm_slave.sandbox.limits import Exceeded
 
 WHEELS = (BuiltWheel(Path("a.whl"), binaries=1),)
 SYNTAX = "a.c:1:1: error: expected ';'"
+UNLINKED = "ld: a.o: undefined reference to `b'"
 TIMED_OUT = Outcome(diagnosis=LIMITS[Exceeded.TIME], is_final=True)
 GAPS = (noticed("absent-extension", "", "a._fast"),)
 WITH_GAPS = Outcome(WHEELS, gaps=GAPS)
@@ -123,8 +124,8 @@ def test_waiting_keeps_what_was_learned_so_far():
 def search_with_native_tools(emulated):
     def outcome_of(change):
         if change.options.native_tools is False:
-            return emulated or failure(SYNTAX)
-        return failure(SYNTAX, used_native_tools=True)
+            return emulated or failure(UNLINKED)
+        return failure(UNLINKED, used_native_tools=True)
 
     step, tried = run_search(Start(), outcome_of)
     return step, sum(change.options.native_tools is False for change in tried)
@@ -243,13 +244,34 @@ def test_a_failure_that_no_tool_and_no_library_can_cause_takes_one_try(log):
     [
         ("a.cpp:7:9: error: 'class cam::Camera' has no member named 'focus'", "pybind11==3.0", 1),
         ("a.cpp:7:9: error: 'module_local' is not a member of 'pybind11'", "pybind11==3.0", 2),
-        (SYNTAX, "setuptools==80", 2),
-        (SYNTAX, "cython==3.1", 3),
+        (SYNTAX, "setuptools==80", 1),
+        (SYNTAX, "cython==3.1", 2),
+        (UNLINKED, "cython==3.1", 3),
     ],
 )
 def test_older_tools_and_emulation_are_tried_only_where_they_have_a_chance(log, requirement, tries):
     outcome = failure(log, used_native_tools=True, build_requirements=(requirement,))
     assert len(run_search(Start(), lambda _: outcome)[1]) == tries
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "expected"),
+    [
+        (2, 2, ["a", "b", "c", "older", "emulated"]),
+        (600, 60, ["a", "b", "c", "older"]),
+        (600, 160, ["a", "b"]),
+    ],
+)
+def test_speculative_tries_stop_at_half_the_time_of_a_long_build(first, later, expected):
+    def guess(_):
+        return (Repair(Kind.GUESS, Recipe((f"lib{name}",)), name) for name in "abc")
+
+    history = []
+    while step := next_try(Start(), history, guess):
+        outcome = failure("OSError: broken", used_native_tools=True, seconds=later if history else first)
+        history.append(Try(step, outcome))
+    names = {Kind.OLDER_TOOLS: "older", Kind.EMULATED: "emulated"}
+    assert [names.get(each.step.kind, each.step.sentence[0]) for each in history[1:]] == expected
 
 
 def test_a_feature_that_is_left_out_for_its_old_library_is_warned_of_with_that_cause():

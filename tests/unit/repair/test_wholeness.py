@@ -10,7 +10,7 @@ from wheelfarm_slave.building.source import inspect_sdist
 from wheelfarm_slave.debian.names import library_name
 from wheelfarm_slave.debian.packaging import Archive, Library
 from wheelfarm_slave.debian.suppliers import Suppliers
-from wheelfarm_slave.repair.gaps import Contents, find_gaps
+from wheelfarm_slave.repair.gaps import Contents, find_gaps, packages_against_gaps
 from wheelfarm_slave.repair.hints import Hints
 from wheelfarm_slave.repair.pc_wheel import summarise
 from wheelfarm_slave.repair.planning import is_feature
@@ -132,6 +132,19 @@ def test_a_module_for_an_x86_instruction_set_is_told_from_one_with_a_like_name(h
 def test_a_bundled_library_is_a_gap_unless_only_another_library_needs_it(hints, files, linked, expected):
     upstreams = [f"a.libs/lib{name}-0123abcd.so.1" for name in ("asound", "gadget", "splinter", "gfortran")]
     assert gaps(hints(files), upstreams, libraries=linked) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "planned", "expected"),
+    [
+        (USES_GADGET, ["libasound2-dev"], ["libgadget-dev"]),
+        (USES_GADGET, ["libasound2-dev", "libgadget2-dev"], []),
+        ({"setup.py": "['gadget']"}, [], []),
+    ],
+)
+def test_a_library_whose_absence_would_be_a_gap_is_in_the_first_try(hints, files, planned, expected):
+    pc = summarise(f"a.libs/lib{name}-0123abcd.so.1" for name in ("asound", "gadget", "splinter"))
+    assert packages_against_gaps(pc, planned, hints(files), Suppliers(Index(), "arm")) == expected
 
 
 def test_a_feature_that_pcs_lack_too_is_no_gap(hints):
