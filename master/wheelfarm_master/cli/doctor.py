@@ -13,6 +13,7 @@ from wheelfarm_common.model.text import without_credentials
 from wheelfarm_common.system.host import free_disk_mb
 from wheelfarm_master.cli.options import json_option
 from wheelfarm_master.cli.output import say, say_json
+from wheelfarm_master.config.image_tools import missing_programs
 from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.config.python_archives import check_interpreter
 from wheelfarm_master.config.recipe_files import read_sections, recipe_files
@@ -65,6 +66,13 @@ def _web(settings: Settings) -> str:
     return f"{'HTTPS' if certificate else 'HTTP'} on {settings.http}, {access}"
 
 
+def _images(settings: Settings) -> str:
+    pins = [f"{name} is {target.image.digest}" for name, target in settings.targets.items() if target.image]
+    if missing := missing_programs():
+        return ", ".join([*pins, f"to fetch one, run: sudo apt-get install {' '.join(missing)}"])
+    return ", ".join(pins) or "skopeo and umoci are there to fetch one"
+
+
 def _builds(settings: Settings) -> str:
     """The slave knows what it needs, and the master never imports it, so this asks its command."""
     for target in settings.targets.values():
@@ -98,6 +106,7 @@ _CHECKS: dict[str, Callable[[Settings], str]] = {
     "upstream": _upstream,
     "recipes": _recipes,
     "web": _web,
+    "images": _images,
     "builds": _builds,
 }
 

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheelfarm_common.model.targets import ARCHITECTURES, SUITES
+from wheelfarm_common.model.targets import ARCHITECTURES, OLDEST_PYTHON_MINOR, SUITES
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.wheels.elf import MalformedElfError, read_elf
 
@@ -44,12 +44,16 @@ def describe_system(system: Path, search_path: str) -> ImageSystem:
             "Use an image of Debian or Ubuntu, such as python:3.13-slim.",
         )
     suite = _release_field(release, "VERSION_CODENAME")
-    if not suite:
+    if not re.fullmatch("[a-z]+", suite):
         raise UnfitImageError(
             "does not name its release", "Give it an /etc/os-release with VERSION_CODENAME."
         )
     interpreter = _find_interpreter(system, search_path or _USUAL_PATH)
     python = _python_version(system, interpreter, versions)
+    if int(python.split(".")[1]) < OLDEST_PYTHON_MINOR:
+        raise UnfitImageError(
+            f"has Python {python}", f"Use one with Python 3.{OLDEST_PYTHON_MINOR} or later."
+        )
     return ImageSystem(
         suite,
         _architecture(system / interpreter[1:]),

@@ -51,6 +51,16 @@ def by_digest(source: str, digest: str) -> str:
     return f"{_TAG_OR_DIGEST.sub('', source, count=1)}@{digest}"
 
 
+def without_spare_tag(source: str) -> str:
+    """A Dockerfile may pin an image as NAME:TAG@DIGEST, which skopeo refuses."""
+    _, at, digest = source.partition("@")
+    return by_digest(source, digest) if at else source
+
+
+def missing_programs() -> list[str]:
+    return [program for program in ("skopeo", "umoci") if not shutil.which(program)]
+
+
 def unpack_image(source: str, architecture: str | None, unpacked: Path) -> str:
     """Apply the image's layers in a new folder, and give its PATH. It leaves scratch files beside that."""
     choice = []
@@ -73,8 +83,10 @@ def _tls_option(side: str, source: str) -> list[str]:
 
 
 def _run(program: str, *arguments: str, folder: Path | None = None) -> bytes:
-    if not shutil.which(program):
-        raise UnfitImageError(f"needs {program}", "Install it with: sudo apt-get install skopeo umoci")
+    if missing := missing_programs():
+        raise UnfitImageError(
+            f"needs {' and '.join(missing)}", f"Run: sudo apt-get install {' '.join(missing)}"
+        )
     result = subprocess.run([program, *arguments], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
     if result.returncode:
         last_line = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]

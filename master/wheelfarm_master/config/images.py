@@ -89,7 +89,7 @@ def pinned_image(request: Request, home: Path, target: str, where: str) -> Pinne
 def _source(setting: str, home: Path) -> tuple[str, str]:
     """The image's name for skopeo. For one on this machine, also its size and date, if it is there."""
     if setting.startswith("docker://"):
-        return setting, ""
+        return image_tools.without_spare_tag(setting), ""
     kind, _, rest = setting.partition(":")
     name, colon, tag = rest.partition(":")
     if kind not in _LOCAL_KINDS or not name:
@@ -158,6 +158,7 @@ def _fetch(request: Request, source: str, stamp: str, folder: Path) -> None:
                 f"is for {system.architecture}, not {request.architecture}",
                 "Change the target's architecture, or use another image.",
             )
+        _refuse_another_system(system, folder)
         archives, keyring = _apt_sources(files, system.suite)
         tarballs = [pack(files, scratch / "files.tar")]
         if _needs_pc_variant(system) and _PC in manifest.architectures:
@@ -176,6 +177,23 @@ def _fetch(request: Request, source: str, stamp: str, folder: Path) -> None:
         write_private(folder / _PIN, json.dumps(to_json(pinned), indent=1).encode())
     described = f"{system.suite} on {system.architecture}, with Python {system.python}"
     print(f"Pinned {manifest.digest}: {one_line(described)}", file=sys.stderr)
+
+
+def _refuse_another_system(system: ImageSystem, folder: Path) -> None:
+    """A tag such as 3.13-slim moves to the next Debian release, which the target's wheels may not suit.
+
+    The record lies outside the target's folder, which is deleted in order to follow a tag.
+    """
+    record = folder.parent / "_systems" / folder.name
+    now = f"{system.suite} on {system.architecture} with Python {system.python.rpartition('.')[0]}"
+    if not record.exists():
+        record.parent.mkdir(exist_ok=True)
+        write_private(record, now.encode())
+    elif (before := record.read_text()) != now:
+        raise UnfitImageError(
+            f"is now {now}, and the target's wheels are for {before}",
+            f"Give the target a new name, or keep the old image. If it has no wheels, delete {record}.",
+        )
 
 
 def _unpack(source: str, architecture: str | None, folder: Path) -> tuple[Path, ImageSystem]:

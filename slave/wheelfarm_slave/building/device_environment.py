@@ -54,9 +54,7 @@ def _wheel_layers(roots: Roots, wheels: Sequence[LockedWheel]) -> list[Path]:
 
 def _layer_of(roots: Roots, wheels: Sequence[LockedWheel]) -> Path:
     # For one wheel, this is the key under which a slave has installed it to verify a build.
-    key = cache_key(
-        *(cache_key(wheel.path.name, wheel.sha256) for wheel in wheels), roots.target.python_minor
-    )
+    key = cache_key(*(cache_key(wheel.path.name, wheel.sha256) for wheel in wheels), roots.python_key)
     files = [wheel.path for wheel in wheels]
     return roots.cache.entry("installed", key, lambda layer: install_wheels(roots, files, layer, ENVIRONMENT))
 

@@ -70,7 +70,7 @@ class Environments:
         for wheel in sorted(
             resolve(needed, self._roots.target, self._catalogue), key=lambda each: each.project
         ):
-            layer_key = cache_key(wheel_key(wheel), self._roots.target.python_minor)
+            layer_key = cache_key(wheel_key(wheel), self._roots.python_key)
             layers.append(self._layer(layer_key, wheel, ENVIRONMENT))
             packages = wheel.farm_wheel.runtime_packages if wheel.farm_wheel else ()
             offered = self._farm_wheels(wheel.project)
@@ -86,7 +86,7 @@ class Environments:
         """A layer with the farm's own pip at `PIP_PREFIX`. An upstream that lacks it gets the target's."""
         python = self._roots.target.python_minor
         sha256 = _OLDER_PIP_SHA256.get(python, _PIP_SHA256)
-        key = cache_key(sha256, python)
+        key = cache_key(sha256, self._roots.python_key)
         if layer := self._cache.find("installed", key):
             return layer
         lacking = cache_key(self._upstream, to_json(self._roots.target), sha256)
@@ -134,8 +134,7 @@ class Seed:
 
 def venv_seed(roots: Roots, project: str, prefix: str) -> Seed:
     """In the version that comes with the target's Python, or else with its distribution."""
-    python, pattern = roots.target.python_minor, f"{project}-*.whl"
-    root = roots.runtime()
+    root, pattern = roots.runtime(), f"{project}-*.whl"
     bundled = root.locate(f"{other_python.standard_library(roots.target)}/ensurepip/_bundled")
     if bundled and (wheel := max(bundled.glob(pattern), default=None)):
         version = wheel.name
@@ -149,9 +148,8 @@ def venv_seed(roots: Roots, project: str, prefix: str) -> Seed:
         install_wheels(roots, [wheel], layer, prefix)
         _write_certificates(root, layer)
 
-    return Seed(
-        wheel, roots.cache.entry("installed", cache_key("seed", project, version, prefix, python), make)
-    )
+    key = cache_key("seed", project, version, prefix, roots.python_key)
+    return Seed(wheel, roots.cache.entry("installed", key, make))
 
 
 def _files_in(root: Root, pattern: str) -> list[Path]:

@@ -87,7 +87,9 @@ class NewerLibraries:
         packages = ["dpkg-dev", *tools, *present]
         script = (SCRIPTS.source / _SCRIPT).read_text()
         versions = dict(roots.build(packages).packages)
-        key = cache_key(archive_key(roots.target), roots.target.architecture, vars(source), versions, script)
+        system = [archive_key(roots.target), roots.target.architecture]
+        system += [image.tarball.sha256] if (image := roots.target.image) else []
+        key = cache_key(*system, vars(source), versions, script)
         if cause := cache.recall(key, _FAILURE_SECONDS):
             raise NewerLibraryError(package, suite, cause)
         make = functools.partial(self._build, release, source, packages, absent)

@@ -18,6 +18,7 @@ from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.errors import DownloadError
 from wheelfarm_slave.building.source import Source
 from wheelfarm_slave.roots.cache import cache_key
+from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.machine import certificate_bundle
 from wheelfarm_slave.sandbox.root import Root
@@ -94,13 +95,19 @@ def crate_mounts(attempt: Attempt, root: Root) -> list[Mount]:
     def fetch(folder: Path) -> None:
         attempt.slot.farm.progress("fetching Rust crates")
         attempt.log.note(f"fetching {len(crates)} Rust crates")
-        _vendor(folder, manifest, lock, index, root, attempt)
+        trusted = _debians_cargo(attempt.roots.official) if attempt.order.target.image else root
+        _vendor(folder, manifest, lock, index, trusted, attempt)
 
     folder = attempt.roots.cache.entry(
         "crates", cache_key(attempt.order.project, manifest, lock, index), fetch
     )
     # Cargo reads the configuration of every folder above the one that it builds in.
     return [Mount(folder / "vendor", "/opt/crates"), Mount(folder / "offline", "/.cargo")]
+
+
+def _debians_cargo(roots: Roots) -> Root:
+    """An image's programs must not get the network, nor choose the crates that other targets get."""
+    return roots.runtime(["cargo-web", "rustc-web"] if roots.has_package("cargo-web") else ["cargo", "rustc"])
 
 
 def _vendor(folder: Path, manifest: str, lock: str, index: str | None, root: Root, attempt: Attempt) -> None:

@@ -157,11 +157,13 @@ def _probe(root: Root, scratch: Path) -> dict[str, bytes]:
         )
         if result.exit_status:
             raise UnfitError(f"a probe does not compile: {one_line(output[-300:])}")
-        return {path.name: path.read_bytes() for path in (folder / "made").iterdir()}
+        # An image's compiler could have left a link to one of the host's files.
+        made = (path for path in folder.resolve().glob("made/*") if path.resolve() == path and path.is_file())
+        return {path.name: path.read_bytes() for path in made}
 
 
 def _differing(native: dict[str, bytes], emulated: dict[str, bytes]) -> set[str]:
-    return {name for name in emulated if native[name] != emulated[name]}
+    return {name for name in emulated if native.get(name) != emulated[name]}
 
 
 def _refuse_differences(differing: set[str]) -> None:

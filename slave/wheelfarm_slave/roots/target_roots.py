@@ -143,9 +143,27 @@ class Roots:
         """Where the farm's own tools run: on this machine's architecture, with a Python that is recent."""
         if Version(self._distribution.python) >= Version(SUITES[_TOOLS_SUITE][0]):
             return self.plain
+        return self._on_this_machine(_TOOLS_SUITE)
+
+    @property
+    def official(self) -> "Roots":
+        """A release that only Debian has signed. An image, and the archives that it names, may be hostile."""
+        if self.target.keyring is None:
+            return self.plain
+        suite = self.target.suite if self.target.suite in SUITES else _TOOLS_SUITE
+        return self._on_this_machine(suite)
+
+    def _on_this_machine(self, suite: str) -> "Roots":
         architecture = next(iter(machine.native_architectures()), self.target.architecture)
-        target = debian_target(_TOOLS_SUITE, architecture)
-        return Roots(target, self.cache, self.progress)
+        return Roots(debian_target(suite, architecture), self.cache, self.progress)
+
+    @property
+    def python_key(self) -> str:
+        """Part of the key of all that `byte_compile` touches. An image's Python must not write to others'."""
+        target = self.target
+        if target.image is None and target.keyring is None:
+            return target.python_minor
+        return cache_key(target.python_minor, archive_key(target), [each.sha256 for each in target.tarballs])
 
     def has_package(self, name: str) -> bool:
         """Whether a root can have the package."""

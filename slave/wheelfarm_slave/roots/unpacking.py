@@ -5,6 +5,7 @@ Those name the links that update-alternatives would make, such as `cc`, `javac`,
 
 import json
 import os
+import posixpath
 import re
 import shlex
 import tempfile
@@ -15,6 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from wheelfarm_common.model.errors import MachineError
+from wheelfarm_common.model.recipes import DEBIAN_PACKAGE
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_slave.sandbox import machine
 from wheelfarm_slave.sandbox.host_programs import complaint, require, run_program
@@ -100,6 +102,7 @@ def unpack(packages: Sequence[Path], layer: Path, below: Root) -> None:
         unpacked = list(pool.map(partial(_unpack_one, layer), largest_first))
     finally:
         pool.shutdown(cancel_futures=True)
+    _keep_links_inside(layer)
     (layer / STATUS).parent.mkdir(parents=True, exist_ok=True)
     status = below.locate(STATUS)
     stanzas = _stanzas(status.read_text()) if status else {}
@@ -123,6 +126,8 @@ def record_installed(image: Root, layer: Path) -> None:
     stanzas = _stanzas(status.read_text(errors="replace")) if status else {}
     # A package that was removed keeps its paragraph for as long as its settings are there.
     installed = {name: text.strip() for name, text in stanzas.items() if _IS_INSTALLED.search(text)}
+    # Names end up in paths, and in apt's command line.
+    installed = {name: text for name, text in installed.items() if DEBIAN_PACKAGE.fullmatch(name)}
     files = {}
     for name in installed:
         lists = (f"/var/lib/dpkg/info/{name}{end}.list" for end in ("", f":{image.target.machine.debian}"))
@@ -144,6 +149,32 @@ def write_guard(*writable: Path) -> list[str]:
     return guard
 
 
+def _keep_links_inside(top: Path, folder: str = "/") -> None:
+    """Make each link lead to the same place on the host as in the root, and drop pipes.
+
+    The slave writes into a layer and reads from it, and the archive may be one that an image names.
+    """
+    with os.scandir(top / folder[1:]) as entries:
+        found = list(entries)
+    for entry in found:
+        name = posixpath.join(folder, entry.name)
+        if entry.is_symlink():
+            _link(top, name, os.readlink(entry))  # noqa: PTH115
+        elif entry.is_dir():
+            _keep_links_inside(top, name)
+        elif not entry.is_file():
+            Path(entry).unlink()
+
+
+def _link(top: Path, name: str, destination: str) -> None:
+    """No folder in the name may be a link. The link then climbs no higher than the top."""
+    path, folder = top / name[1:], posixpath.dirname(name)
+    relative = posixpath.relpath(posixpath.join(folder, destination), folder)
+    if relative != destination or not path.is_symlink():
+        path.unlink(missing_ok=True)
+        path.symlink_to(relative)
+
+
 def _unpack_one(layer: Path, package: Path) -> _Unpacked:
     require("dpkg-deb")
     guard = write_guard(layer, package.parent)
@@ -154,6 +185,7 @@ def _unpack_one(layer: Path, package: Path) -> _Unpacked:
             f"Cannot unpack {package.name}: {complaint(result, layer)}", "Delete the cache, and try again."
         )
     control = Path(f"{package}.control")
+    _keep_links_inside(control)
     script = (control / "postinst").read_text(errors="replace") if (control / "postinst").exists() else ""
     return _Unpacked(
         control=(control / "control").read_text(errors="replace").strip(),
@@ -193,10 +225,10 @@ def _link_alternatives(candidates: list[Alternative], layer: Path, below: Root) 
     for alternative in chosen:
         for link, destination in alternative.links.items():
             path = layer / _merged(link)[1:]
-            is_inside = path.parent.resolve().is_relative_to(layer.resolve())
-            if is_inside and root.resolve(destination) and not os.path.lexists(path):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.symlink_to(destination)
+            if root.resolve(destination) and not os.path.lexists(path):
+                folder = path.parent.resolve()
+                folder.mkdir(parents=True, exist_ok=True)
+                _link(layer, f"/{(folder / path.name).relative_to(layer.resolve())}", destination)
     (layer / _ALTERNATIVES).write_text(json.dumps(to_json(list(chosen))))
 
 

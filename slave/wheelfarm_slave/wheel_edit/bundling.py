@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 
 from wheelfarm_common.wheels.archive import refusal
 from wheelfarm_slave.debian.relations import brought_by_python, installed_dependencies
+from wheelfarm_slave.roots.apt import archive_key
 from wheelfarm_slave.roots.cache import cache_key
 from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox.host_programs import require
@@ -100,10 +101,9 @@ def _licences(packages: Mapping[str, str], root: Root, roots: Roots) -> Iterator
                 by_name = {file.name.partition("_")[0]: file for file in files}
                 (entry / package).write_bytes(_copyright(package, by_name))
 
+    key = cache_key(archive_key(roots.target), sorted(packages.items()))
     for package in packages:
-        text = (
-            roots.cache.entry("licences", cache_key(sorted(packages.items())), fetch) / package
-        ).read_bytes()
+        text = (roots.cache.entry("licences", key, fetch) / package).read_bytes()
         yield f"{package}/copyright", text
         for name, path in common_licences(text, root).items():
             yield f"{package}/{name}", path.read_bytes()

@@ -1,7 +1,7 @@
 """Making a wheel's binaries find the libraries inside it.
 
-auditwheel does this for manylinux, but Debian does not package it, and it reads the host's libraries where
-ours lie in a root. The rewriting itself is patchelf's, which runs in the sandbox.
+auditwheel does this only by manylinux's rules, which leave out ARMv6 and keep libraries such as GLib outside
+the wheel. The rewriting itself is patchelf's, which runs in the sandbox.
 """
 
 import os

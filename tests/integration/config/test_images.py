@@ -80,6 +80,7 @@ def test_an_image_from_a_registry_is_described_and_stays_pinned(load, tmp_path):
         write_image(tmp_path / "image", {"armv7l": [slim(python="3.13.2")]})
         Path(target.image.tarball.location).unlink()
         assert load(name) == target, "lost files come again by the pinned digest"
+        assert load(f"{name}@{digest}", name="as-in-a-dockerfile").python == "3.13.1"
         shutil.rmtree(tmp_path / "home/images/own")
         assert load(name).python == "3.13.2"
     assert load(name).python == "3.13.2", "the registry is needed only once"
@@ -92,7 +93,7 @@ def test_a_python_that_debian_lacks_brings_its_variant_for_the_pc(load, tmp_path
 
 
 def test_a_saved_image_is_followed_and_may_then_be_deleted(load, tmp_path):
-    for python in ("3.13.1", "3.14.0"):
+    for python in ("3.13.1", "3.13.2"):
         write_image(tmp_path / "image", {"aarch64": [slim("aarch64", python)]})
         (tmp_path / "saved.tar").unlink(missing_ok=True)
         subprocess.run(
@@ -100,7 +101,17 @@ def test_a_saved_image_is_followed_and_may_then_be_deleted(load, tmp_path):
         )
         assert load("docker-archive:../saved.tar").python == python
     (tmp_path / "saved.tar").unlink()
-    assert load("docker-archive:../saved.tar").python == "3.14.0"
+    assert load("docker-archive:../saved.tar").python == "3.13.2"
+
+
+def test_a_tag_that_moves_to_another_python_needs_another_target(load, tmp_path):
+    write_image(tmp_path / "image", {"armv7l": [slim()]})
+    load()
+    write_image(tmp_path / "image", {"armv7l": [slim(python="3.14.0")]})
+    shutil.rmtree(tmp_path / "home/images/own")
+    with pytest.raises(UsageError, match=r"is now bookworm on armv7l with Python 3.14, and .* for .* 3.13"):
+        load()
+    assert load(name="newer").python == "3.14.0"
 
 
 def test_ubuntu_brings_its_archives_and_its_packaged_python(load, tmp_path):

@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import os
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -69,6 +70,23 @@ def test_alternatives_that_a_script_works_out_are_linked_and_its_other_changes_a
     root = roots.runtime().with_layers(tmp_path / "layer")
     assert root.resolve("/usr/bin/kitc") == "/usr/lib/kit/kitc"
     assert root.resolve("/usr/lib/kit/left-behind") is None
+
+
+def test_a_packages_links_lead_the_slave_to_none_of_the_hosts_files(roots, tmp_path):
+    (own := tmp_path / "own").write_text("the host's")
+    (tmp_path / "kit/DEBIAN").mkdir(parents=True)
+    (tmp_path / "kit/DEBIAN/control").write_text("Package: kit\nVersion: 1\nArchitecture: all\n")
+    (records := tmp_path / "kit/var/lib/dpkg").mkdir(parents=True)
+    (tmp_path / "kit" / tmp_path.relative_to("/")).mkdir(parents=True)
+    (records / "manifest.json").symlink_to(own)
+    (records / "status").symlink_to("../" * 30 + f"{own}-status")
+    (records / "shell").symlink_to("/bin/dash")
+    os.mkfifo(records / "alternatives.json")
+    (tmp_path / "downloads").mkdir()
+    subprocess.run(["dpkg-deb", "--build", tmp_path / "kit", tmp_path / "downloads/kit.deb"], check=True)
+    unpack([tmp_path / "downloads/kit.deb"], tmp_path / "layer", roots.runtime())
+    assert [file.read_text() for file in tmp_path.glob("own*")] == ["the host's"]
+    assert roots.runtime().with_layers(tmp_path / "layer").resolve("/var/lib/dpkg/shell") == "/usr/bin/dash"
 
 
 @pytest.mark.parametrize("name", ["no-such-package", "libbla.3"])
