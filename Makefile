@@ -3,10 +3,10 @@
 BIN := .venv/bin
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo install quick test test-tools test-roots lint bench trial arm-trial container-trial
+.PHONY: demo install quick test test-tools test-roots lint bench trial arm-trial container-trial device-trial
 
 # .venv is installed without byte code. Where Python may not write it, every start would compile anew.
-demo quick test bench trial arm-trial container-trial: export PYTHONDONTWRITEBYTECODE :=
+demo quick test bench trial arm-trial container-trial device-trial: export PYTHONDONTWRITEBYTECODE :=
 
 demo: install
 	@scripts/demo
@@ -48,3 +48,7 @@ arm-trial:
 container-trial:
 	@scripts/install container-trial
 	$(AS_ROOT) $(BIN)/pytest -x -v deploy/trial/test_containers.py
+
+device-trial:
+	@scripts/install device-trial
+	$(AS_ROOT) $(BIN)/pytest -x -v deploy/trial/test_devices.py

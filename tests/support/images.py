@@ -33,6 +33,8 @@ def link(destination):
 
 
 def _layer(files):
+    if isinstance(files, bytes):
+        return files
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w") as archive:
         for name, value in files.items():
@@ -56,7 +58,7 @@ def _store(folder, kind, content):
 
 
 def write_image(folder, variants, path="/usr/local/bin:/usr/bin:/bin"):
-    """Each architecture has a list of layers, and a layer has its files by name. Gives the digest."""
+    """Each architecture has a list of layers, each a tar archive or files by name. Gives the digest."""
     (folder / "blobs/sha256").mkdir(parents=True, exist_ok=True)
     manifests = []
     for architecture, layers in variants.items():

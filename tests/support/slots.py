@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.utils import parse_wheel_filename
 
 from wheelfarm_common.model.builds import WheelFile
-from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS, Tarball
 from wheelfarm_slave.building.slot import Slot
 
 NATIVE = BUILT_IN_TARGETS[f"bookworm-{os.uname().machine}"]
@@ -38,7 +38,7 @@ class LocalFarm:
         return project in self.private_names
 
     def fetch(self, wheel, destination):
-        shutil.copyfile(self._published[wheel], destination)
+        shutil.copyfile(wheel.location if isinstance(wheel, Tarball) else self._published[wheel], destination)
 
 
 def shared_cache():

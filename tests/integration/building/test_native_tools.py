@@ -1,21 +1,25 @@
 """Native tools describe the target to a build, or make way for the target's own."""
 
 import re
+import shutil
 from dataclasses import replace
 
 import pytest
 
 from tests.support.apt_archive import AptArchive
 from tests.support.projects import project_files, write_sdist
+from tests.support.python_archive import write_python_archive
 from tests.support.shared_roots import AUTOCONF, RUST
 from tests.support.slots import NATIVE
 from tests.support.wheels import make_wheel
 from wheelfarm_common.model.recipes import Recipe
-from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS, Tarball
 from wheelfarm_common.protocol.tasks import BuildTask
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.pipeline import run_task
+from wheelfarm_slave.roots.native_tools import with_native_tools
 from wheelfarm_slave.roots.target_roots import Roots
+from wheelfarm_slave.sandbox.runner import capture
 
 pytestmark = pytest.mark.emulated
 
@@ -79,6 +83,15 @@ print("answers:", platform.machine(), sys.maxsize, struct.calcsize("cPq"), struc
         "answers: armv7l 2147483647 16 4 8 linux-armv7l .cpython-311-arm-linux-gnueabihf.so 40 True "
         "armv7l 2147483647 armv7l 2147483647"
     ) in log
+
+
+def test_debians_python_poses_as_another_build_of_its_minor_version(roots, tmp_path):
+    archive = write_python_archive(Roots(ARMV7, roots.cache).build(), tmp_path / "python.tar.gz")
+    target = replace(ARMV7, python_archive=Tarball(str(archive), "bookworm's own files"))
+    other = Roots(target, roots.cache, fetch_tarball=lambda _, path: shutil.copyfile(archive, path))
+    toolbox = with_native_tools(other, other.build(), without=("the compilers", "the gcc driver"))
+    code = "import os, sys; print(sys.base_prefix, sys.maxsize, 'native' in os.readlink('/proc/self/exe'))"
+    assert capture(toolbox.root, ["python", "-c", code])[1] == "/opt/python 2147483647 True\n"
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,85 @@
+"""An image that is made as python:3.13-slim-bookworm is, and a real registry for it on loopback.
+
+Its CPython is compiled from trixie's source package, once, and stays in the cache.
+"""
+
+import contextlib
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from deploy.trial.arm_machine import arm_userland
+from deploy.trial.machines import CACHE, background
+from tests.support.commands import free_port, wait_for
+from tests.support.images import write_image
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS
+from wheelfarm_slave.debian.later_releases import LaterRelease
+from wheelfarm_slave.roots.cache import Cache
+from wheelfarm_slave.roots.native_tools import PYTHON, with_native_tools
+from wheelfarm_slave.roots.target_roots import Roots
+from wheelfarm_slave.sandbox import runner
+from wheelfarm_slave.sandbox.isolation import Mount
+
+_LIBRARIES = ("libbz2-1.0", "libffi8", "liblzma5", "libssl3", "zlib1g")
+_HEADERS = ("libbz2-dev", "libffi-dev", "liblzma-dev", "libssl-dev", "zlib1g-dev")
+# It goes on where an interrupted run stopped. Unlike the official build, it has no profile-guided
+# optimisation, which would take hours, and it passes on Debian's -O2, so that build times compare.
+_SCRIPT = r"""
+[ -d Python ] || { mkdir -p new; tar -xf *.orig.tar.xz -C new --strip-components=1; mv new Python; }
+cd Python
+[ -e Makefile ] || ./configure -q --enable-shared --disable-test-modules --with-ensurepip=no \
+    --without-static-libpython OPT='-DNDEBUG -g -O2 -Wall' CFLAGS_NODIST=-g0
+make -s -j2 LDFLAGS="-Wl,--strip-all,-rpath='\$\$ORIGIN/../lib'"
+make -s install DESTDIR=/mnt/installed COMPILEALL_OPTS=--help >/dev/null
+ln -sf python3 /mnt/installed/usr/local/bin/python
+tar -cf /mnt/draft.tar -C /mnt/installed --owner=0 --group=0 --exclude=__pycache__ usr
+mv /mnt/draft.tar /mnt/python.tar
+"""
+
+
+def python_image():
+    """Its OCI folder."""
+    folder = CACHE / "trial/python-image"
+    if not (folder / "oci-layout").exists():
+        layers = [_compiled_python(CACHE / "trial/compiled-python"), arm_userland(system=_LIBRARIES)]
+        write_image(folder, {"armv7l": [layer.read_bytes() for layer in reversed(layers)]})
+    return folder
+
+
+def _compiled_python(folder):
+    if (folder / "python.tar").exists():
+        return folder / "python.tar"
+    folder.mkdir(parents=True, exist_ok=True)
+    with Cache(CACHE) as cache:
+        roots = Roots(BUILT_IN_TARGETS["bookworm-armv7l"], cache, print)
+        trixie = LaterRelease("trixie", roots.target, cache, print)
+        trixie.download_source(trixie.source_of("python3.13"), folder)
+        toolbox = with_native_tools(roots, roots.build(_HEADERS), without=[PYTHON])
+        ended = runner.run(
+            toolbox.root,
+            ["sh", "-ec", _SCRIPT],
+            output=lambda data: sys.stdout.write(data.decode(errors="replace")),
+            mounts=[Mount(folder, "/mnt", writable=True)],
+            environment=toolbox.variables,
+            directory="/mnt",
+        )
+    assert ended.exit_status == 0
+    return folder / "python.tar"
+
+
+@contextlib.contextmanager
+def pushed(image):
+    """The image's name in a new registry, which has it in Docker's own format."""
+    address = f"127.0.0.1:{free_port()}"
+    name = f"docker://{address}/library/python:3.13-slim"
+    with tempfile.TemporaryDirectory() as folder:
+        storage = {"filesystem": {"rootdirectory": folder}}
+        settings = {"version": 0.1, "storage": storage, "http": {"addr": address}}
+        Path(folder, "config.yml").write_text(json.dumps(settings))
+        serve = ["docker-registry", "serve", f"{folder}/config.yml"]
+        push = ["skopeo", "copy", "-q", "--format=v2s2", "--dest-tls-verify=false", "oci:.:latest", name]
+        with background(serve, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+            wait_for(lambda: subprocess.run(push, cwd=image).returncode == 0)
+            yield name
