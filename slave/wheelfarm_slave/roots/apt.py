@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import math
 import re
 import subprocess
 import tempfile
@@ -11,7 +12,6 @@ from functools import partial
 from pathlib import Path
 
 from wheelfarm_common.model.errors import FarmError, TargetError
-from wheelfarm_common.model.recipes import DEBIAN_PACKAGE
 from wheelfarm_common.model.targets import Archive, Target
 from wheelfarm_common.model.text import one_line, without_credentials
 from wheelfarm_slave.roots.cache import Cache, cache_key
@@ -153,13 +153,19 @@ class Apt:
 
     def query(self, *arguments: str) -> str:
         """What apt-cache prints, for a system on which nothing is installed."""
-        return _run_apt("apt-cache", self._lists(), *arguments).stdout
+        # Each start of apt takes a third of a second on a PC, and lists never change.
+        lists = self._lists()
+        key = cache_key("apt-cache", str(lists), lists.stat().st_mtime_ns, arguments)
+        if (answer := self._cache.recall(key, math.inf)) is None:
+            result = _run_apt("apt-cache", lists, *arguments)
+            answer = result.stdout
+            if result.returncode == 0:
+                self._cache.remember(key, answer)
+        return answer
 
     def has(self, name: str) -> bool:
         """Whether the archive has a real package of that name."""
-        if not DEBIAN_PACKAGE.fullmatch(name):
-            return False
-        return f"Package: {name}" in self.query("show", "--no-all-versions", name).splitlines()
+        return name in self.names()
 
     def version(self, name: str) -> str | None:
         """The one that would be installed."""
