@@ -10,7 +10,7 @@ from rich.text import Text
 
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.text import one_line, without_credentials
-from wheelfarm_master.cli.progress import JobLines, activity, last_build, state_word, title
+from wheelfarm_master.cli.progress import JobLines, activity, last_build, title
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.reports.build_logs import last_lines
 from wheelfarm_master.storage.logs import LogStore
@@ -56,7 +56,7 @@ class JobRows(JobLines):
             )
             if job.state is State.BUILDING and job.attempt:
                 yield _row("    ", ("".join(last_lines(self._logs, job.attempt, 1)), "dim"))
-        counts = Counter(state_word(job) for state in State for job in jobs if job.state is state)
+        counts = Counter(job.state_word for state in State for job in jobs if job.state is state)
         self._spinner.update(text=Text(", ".join(f"{count} {word}" for word, count in counts.items())))
         yield self._spinner
 

@@ -45,7 +45,8 @@ def describe(result: JobResult) -> list[str]:
     """A heading, then indented lines with all that the reader needs next."""
     release = f"{result.name} {result.version}" if result.version else result.name
     because = result.reason or result.note
-    heading = f"{release} on {result.target}: {result.state}" + (f" ({because})" if because else "")
+    state = result.state if result.state.is_final else result.state_word
+    heading = f"{release} on {result.target}: {state}" + (f" ({because})" if because else "")
     details = [wheel.filename for wheel in result.wheels]
     if result.runtime_packages:
         details.append(f"On the device: sudo apt install {' '.join(result.runtime_packages)}")

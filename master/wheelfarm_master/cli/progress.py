@@ -33,18 +33,6 @@ _COUNT_SECONDS = 30
 """A stage such as "building: step 12 of 345" changes all the time, and a pipe gets only so many lines."""
 
 
-_VERBS = {Kind.TEST: "testing", Kind.EXAMINE: "examining", Kind.METADATA: "reading metadata"}
-
-
-def state_word(job: JobResult) -> str:
-    """A job that a slave has is in the state `building`, whatever the slave does with it."""
-    if job.state is State.BUILDING:
-        return _VERBS.get(job.kind, job.state)
-    if job.kind is Kind.TEST and job.state is State.UPSTREAM:
-        return "tested"
-    return "read" if job.kind is Kind.METADATA and job.state is State.BUILT else job.state
-
-
 def title(job: JobResult) -> str:
     """An own source may have neither a name nor a version until its metadata is read."""
     return f"{job.name or 'a source'} {job.version or ''}".strip()
@@ -53,9 +41,9 @@ def title(job: JobResult) -> str:
 def activity(job: JobResult) -> str:
     """What an open job is doing, or how one has ended."""
     if job.state is State.BUILDING:
-        return one_line(f"{state_word(job)} on {job.slave}" + (f" ({job.stage})" if job.stage else ""))
+        return one_line(f"{job.state_word} on {job.slave}" + (f" ({job.stage})" if job.stage else ""))
     detail = job.reason or job.note
-    return one_line(f"{state_word(job)} ({detail})" if detail else state_word(job))
+    return one_line(f"{job.state_word} ({detail})" if detail else job.state_word)
 
 
 def last_build(job: JobResult) -> str:

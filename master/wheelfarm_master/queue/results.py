@@ -48,6 +48,8 @@ IS_JOBS_WHEEL = (
 IS_KEPT_ON_INDEX = wheels.c.removed_at.is_(None) & ~(projects.c.private & wheels.c.from_upstream)
 """Whether the operator has left a wheel in place. Upstream may still have withdrawn its release."""
 
+_VERBS = {Kind.TEST: "testing", Kind.EXAMINE: "examining", Kind.METADATA: "reading metadata"}
+
 
 @dataclass(frozen=True)
 class JobResult:
@@ -96,6 +98,15 @@ class JobResult:
     @property
     def warning_codes(self) -> tuple[WarningCode, ...]:
         return tuple(warning.code for warning in self.warnings)
+
+    @property
+    def state_word(self) -> str:
+        """For people. A job that a slave has is in the state `building`, whatever the slave does with it."""
+        if self.state is State.BUILDING:
+            return _VERBS.get(self.kind, self.state)
+        if self.kind is Kind.TEST and self.state is State.UPSTREAM:
+            return "tested"
+        return "read" if self.kind is Kind.METADATA and self.state is State.BUILT else self.state
 
     @property
     def is_unusable(self) -> bool:
