@@ -197,3 +197,13 @@ def test_only_a_pin_means_a_release_that_the_operator_has_yanked(workshop):
     for flags in ([], ["--with-deps"]):
         assert workshop.run("build", "lib", "--json", *flags).states == ["lib 1.0 built"]
         assert workshop.run("build", "lib==2.0", "--json", *flags).states == ["lib 2.0 built"]
+
+
+def test_the_longest_builds_start_first(workshop, upstream):
+    for name, sdist_bytes, pc_wheel_bytes in (("a", 10, 0), ("b", 900, 0), ("c", 10, 50), ("d", 10, 500)):
+        workshop.plan(name)
+        upstream.add(f"{name}-1.0.tar.gz", bytes(sdist_bytes))
+        if pc_wheel_bytes:
+            upstream.add(f"{name}-1.0-cp311-cp311-manylinux2014_aarch64.whl", bytes(pc_wheel_bytes))
+    assert workshop.run("build", *"abcd").status == 0
+    assert workshop.built == ["d 1.0", "c 1.0", "b 1.0", "a 1.0"]

@@ -12,6 +12,7 @@ from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.wheel_warnings import WheelWarning
+from wheelfarm_master.catalogue.choice import pc_wheel
 from wheelfarm_master.config.recipe_files import WrittenRecipe
 from wheelfarm_master.operations.building.lock_file import BuildNote
 from wheelfarm_master.queue.job_types import Audience
@@ -60,6 +61,14 @@ class PlannedBuild:
     def release(self) -> ListedRelease | None:
         """None for one that only the farm has, as after an import."""
         return self.listing.releases.get(self.version)
+
+    @property
+    def likely_effort(self) -> tuple[int, int]:
+        """For ordering. The size of its compiled wheel for a PC says most, and then that of its sdist."""
+        if self.release is None:
+            return 0, 0
+        compiled, sdist = pc_wheel(self.release.files, self.target), self.release.sdist
+        return (compiled.size or 1) if compiled else 0, (sdist.size or 0) if sdist else 0
 
     def refused(self, why: Diagnosis) -> JobResult:
         return JobResult(

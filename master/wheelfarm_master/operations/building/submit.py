@@ -48,6 +48,11 @@ class Submitter:
         for target, audience in dict.fromkeys((build.target, build.audience) for build in own):
             results |= self._own_sources(target, audience)
 
+        # Slaves take jobs in the order of their making. Longest first, no long one is left for last.
+        to_build = [build for build in others.values() if build.upstream_wheel is None]
+        for build in sorted(to_build, key=lambda build: build.likely_effort, reverse=True):
+            results[build.key] = self._release(others.pop(build.key))
+
         def submit_one(key: BuildKey) -> JobResult:
             return self._release(others[key])
 
