@@ -6,6 +6,8 @@ It talks only to a mock upstream on loopback, which shares the machine with the 
 
 import argparse
 import contextlib
+import functools
+import gc
 import multiprocessing
 import tempfile
 import threading
@@ -18,6 +20,7 @@ from sqlalchemy import text
 from benchmarks.figures import show
 from tests.support.upstream import MockUpstream
 from tests.support.upstream_contents import generated_name
+from tests.support.upstream_pages import project_page
 from wheelfarm_master.catalogue.due_projects import Scope
 from wheelfarm_master.catalogue.watching import BACKFILL, watch_all
 from wheelfarm_master.config.loading import load_settings
@@ -29,7 +32,7 @@ from wheelfarm_master.upstream.client import Client
 CHANGED = 100
 GOAL = 1000
 
-# A first sync at this size takes half an hour, so the unchanged projects are written directly.
+# A first sync at this size takes many minutes, so the unchanged projects are written directly.
 SEED = text("""
     INSERT INTO projects (name, source, serial, validators, polled_at)
     SELECT 'generated-' || lpad(CAST(number AS text), 7, '0'), :source, number + 1, '{}', now()
@@ -38,11 +41,31 @@ SEED = text("""
 """)
 
 
+class QuickUpstream(MockUpstream):
+    """Fills in a ready-made page, since making each anew takes as long as the farm needs to record it."""
+
+    @functools.cache  # noqa: B019
+    def _pattern(self, number):
+        return project_page(self, self.project(generated_name(number)), as_json=True)
+
+    def _project(self, request, name):
+        if name in self._projects:
+            return super()._project(request, name)
+        number = int(name[-7:])
+        page = self._pattern(number % 2)
+        for separator in b"-", b"_":
+            page = page.replace(b"d%s%07d" % (separator, number % 2), b"d%s%07d" % (separator, number))
+        page = page.replace(b'"_last-serial": %d' % (number % 2 + 1), b'"_last-serial": %d' % (number + 1))
+        return self._page(request, page, number + 1)
+
+
 def measured_poll(variables, stop_after):
     """One poll, as the master runs it: its seconds, its report and the process's peak memory in MiB."""
     # The master's other modules count towards its memory.
     import wheelfarm_master.cli.run  # noqa: F401
 
+    gc.freeze()
+    gc.set_threshold(50_000)  # As the command does.
     stopping = threading.Event()
 
     def on_progress(report):
@@ -60,7 +83,7 @@ def measured_poll(variables, stop_after):
 @contextlib.contextmanager
 def following(projects):
     """A new farm that watches all of a mock upstream, and a function that polls in a new process."""
-    with tempfile.TemporaryDirectory() as home, MockUpstream() as upstream:
+    with tempfile.TemporaryDirectory() as home, QuickUpstream() as upstream:
         upstream.generate(projects)
         variables = {"WHEELFARM_HOME": home, "WHEELFARM_UPSTREAM": upstream.url}
 

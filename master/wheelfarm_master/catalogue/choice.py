@@ -49,6 +49,14 @@ def candidates(listing: Listing, specifier: SpecifierSet, target: Target) -> lis
 
 
 def choose_release(listing: Listing, specifier: SpecifierSet, target: Target) -> ListedRelease | None:
+    """The first of `candidates`, without a look at older ones, which would slow a whole-index sync."""
+    standing = (
+        version
+        for version, release in listing.releases.items()
+        if (files := _usable_files(release, target)) and files[0].yank is None
+    )
+    for version in specifier.filter(standing):
+        return listing.releases[version]
     return next(iter(candidates(listing, specifier, target)), None)
 
 

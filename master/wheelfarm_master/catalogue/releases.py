@@ -5,12 +5,12 @@ more than one job's own rows locks the project first. Two such writers then take
 what the other is changing, and neither can be the victim of a deadlock.
 """
 
-import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import msgspec
 from packaging.version import Version
 from sqlalchemy import Connection, Executable, bindparam, exists, false, func, select, true, update
 from sqlalchemy.dialects.postgresql import insert
@@ -108,7 +108,7 @@ def write_releases(
     """Add or update (project id, release, whether a new row is followed), and bring `rows` up to date."""
     for start in range(0, len(listed), _ROWS_PER_WRITE):
         values = [_columns(rows, *each) for each in listed[start : start + _ROWS_PER_WRITE]]
-        _collect(rows, connection.execute(_WRITE, {"rows": json.dumps(values, check_circular=False)}))
+        _collect(rows, connection.execute(_WRITE, {"rows": msgspec.json.encode(values).decode()}))
 
 
 def _columns(rows: ReleaseRows, project_id: int, release: ListedRelease, followed: bool) -> dict[str, object]:
