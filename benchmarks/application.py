@@ -1,15 +1,16 @@
 """What the owner of an application waits for, with uv on this PC and `wheelfarm status` as the baselines.
 
-    python -m benchmarks.application [-r FILE] [--target T] [--cache FOLDER]
+    python -m benchmarks.application [-r FILE] [--target T] [--cache FOLDER] [--skip-edit]
 
-The requirements are Moonraker's. An untimed lock in another home first makes the roots, in a new cache: one
-that has served a `try` of these wheels would have their layers too.
+The requirements are Moonraker's. An untimed lock in another home first makes the roots and the layers of
+build requirements, unless a cache is given that has served such a lock.
 """
 
 import argparse
 import json
 import os
 import re
+import resource
 import statistics
 import subprocess
 import sys
@@ -51,6 +52,11 @@ def median(work, *arguments):
     return statistics.median(seconds(work, *arguments) for _ in range(REPEATS))
 
 
+def used_by_children():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def at_most(what, taken, baseline, name, goal):
     ratio = taken / baseline
     show(
@@ -60,15 +66,24 @@ def at_most(what, taken, baseline, name, goal):
 
 class Farm:
     def __init__(self, home, cache, target):
-        self.target = target
+        self.home, self.cache, self.target = home, cache, target
         self.variables = {"WHEELFARM_HOME": str(home), "WHEELFARM_CACHE": str(cache)}
         self.variables["WHEELFARM_DEFAULT_TARGET"] = target
 
     def run(self, *arguments):
         return wheelfarm(self.variables, *arguments, timeout=None).stdout
 
+    def without_installed_wheels(self, cache):
+        """The same farm, with a cache that shares all but the layers of wheels."""
+        for kind in self.cache.glob("v*/*"):
+            link = cache / kind.relative_to(self.cache)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            if kind.name != "installed":
+                link.symlink_to(kind)
+        return Farm(self.home, cache, self.target)
+
     def processor_seconds(self, requirements):
-        """Of the application's builds and examinations, as their logs give it."""
+        """Of the application's runs of pip, as their logs give it."""
         total = 0.0
         for result in json.loads(self.run("build", "-r", requirements, "--with-deps", "--json")):
             if result["attempt"]:
@@ -116,9 +131,15 @@ def time_application(farm, folder):
     requirements, lock = folder / "requirements.txt", folder / "requirements.lock"
     locking = ["build", "-r", requirements, "--lock", lock]
     farm.run("status")
+    before = used_by_children()
     first_lock = seconds(farm.run, *locking)
+    busy = (used_by_children() - before) / os.cpu_count()
     ideal = farm.processor_seconds(requirements) / os.cpu_count()
     status, lock_again = median(farm.run, "status"), median(farm.run, *locking)
+    # A device's Debian packages and its pip are there, and none of the lock's wheels.
+    farm.run("try", "-r", lock, "--", "true")
+    farm = farm.without_installed_wheels(folder.parent / "device-cache")
+    farm.run("try", "six", "--", "true")
     first_try = seconds(farm.run, "try", "-r", lock, "--", "true")
     try_again = median(farm.run, "try", "-r", lock, "--", "true")
     uv_lock, uv_install = uv_on_this_pc(folder)
@@ -127,6 +148,7 @@ def time_application(farm, folder):
     print(f"{len(re.findall(r'^[a-z0-9]', lock.read_text(), re.MULTILINE))} releases for {farm.target}")
     show("wheelfarm status", f"{status:.2f} s", f"{status / python:.0f}x Python's own start")
     at_most("the first lock", first_lock, ideal, "its builds' processor time over the cores", 1.2)
+    show("  against all its processor time over the cores", f"{first_lock / busy:.2f}x", f"{busy:.2f} s")
     at_most("build --lock, with nothing to do", lock_again, status, "status", 2)
     show("  against uv pip compile", f"{lock_again / uv_lock:.1f}x", f"uv: {uv_lock:.2f} s")
     at_most("try -r LOCK -- true, the first time", first_try, farm.pip_on_a_device(lock), "pip there", 1 / 3)
@@ -151,7 +173,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("-r", dest="file", type=Path, help="a requirements file, in place of Moonraker's")
     parser.add_argument("--target", default="bookworm-armv7l")
-    parser.add_argument("--cache", type=Path, help="a cache that has the roots already")
+    parser.add_argument("--cache", type=Path, help="a cache that has served a lock of them")
+    parser.add_argument("--skip-edit", action="store_true", help="leave out the own C++ project")
     arguments = parser.parse_args()
     requirements = arguments.file.read_text() if arguments.file else "\n".join(MOONRAKER)
     with tempfile.TemporaryDirectory() as scratch:
@@ -159,12 +182,13 @@ def main():
         folder.mkdir()
         os.chdir(folder)
         (folder / "requirements.txt").write_text(requirements)
-        warm_up = Farm(Path(scratch, "warm-up"), cache, arguments.target)
-        warm_up.run("build", "-r", "requirements.txt", "--with-deps")
-        warm_up.run("try", "six", "--", "true")
+        if not arguments.cache:
+            warm_up = Farm(Path(scratch, "warm-up"), cache, arguments.target)
+            warm_up.run("build", "-r", "requirements.txt", "--with-deps")
         farm = Farm(Path(scratch, "home"), cache, arguments.target)
         time_application(farm, folder)
-        time_an_edit(farm, Path(scratch, "parts"))
+        if not arguments.skip_edit:
+            time_an_edit(farm, Path(scratch, "parts"))
 
 
 if __name__ == "__main__":
