@@ -1,5 +1,6 @@
 """Fixtures for every test: a clean environment, one Postgres server, and an empty farm on it."""
 
+import gc
 import itertools
 import os
 
@@ -26,6 +27,13 @@ for variable in [name for name in os.environ if name.startswith("WHEELFARM_")]:
 os.environ["WHEELFARM_CACHE"] = CACHE
 
 _database_numbers = itertools.count()
+
+gc.set_threshold(50_000)  # As the command does.
+
+
+def pytest_collection_finish():
+    """The modules and the collected tests stay to the end, so no collection of garbage need walk them."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

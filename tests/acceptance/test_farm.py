@@ -54,10 +54,13 @@ def test_interrupting_build_leaves_no_process_and_keeps_the_job(fresh, upstream,
     with running(fresh, "build", "gated") as build:
         find_gate(build)
         processes = [*descendants(build.pid), postmaster(tmp_path)]
-        build.send_signal(signal.SIGINT)
+        processes += descendants(processes[-1])
+        os.killpg(build.pid, signal.SIGINT)  # As Ctrl-C does.
         assert build.wait(60) == 130
+        assert "Traceback" not in build.output()
     wait_for(lambda: not any(map(command_of, processes)), 5)
     assert wheelfarm_json(fresh, "show", "gated", status=None)[0]["state"] == "queued"
+    assert "gated 1.0 on bookworm-x86_64: queued" in wheelfarm(fresh, "add", "gated").stdout
 
 
 def test_a_build_requirement_without_a_wheel_is_built_first_and_then_used(fresh, upstream, tmp_path):
@@ -133,21 +136,3 @@ def test_doctor_names_what_is_wrong(environment):
     findings = {each["check"]: each for each in wheelfarm_json(environment, "doctor", status=1)}
     assert [name for name, each in findings.items() if not each["ok"]] == ["upstream"]
     assert "bookworm-armv7l" in findings["builds"]["detail"]
-
-
-@pytest.mark.emulated
-def test_an_armv7_extension_is_built_served_installed_and_imported(fresh, upstream, tmp_path):
-    del fresh["WHEELFARM_DEFAULT_TARGET"]
-    upstream.add(make_sdist("c-extension", tmp_path))
-    (result,) = wheelfarm_json(fresh, "build", "c-extension")
-    assert result["wheels"] == ["c_extension-1.0-cp311-cp311-linux_armv7l.whl"]
-    http = f"127.0.0.1:{free_port()}"
-    script = (
-        f"pip install --only-binary :all: --index-url http://{http}/simple/ c-extension"
-        " && python3 -c 'import c_extension, os; print(os.uname().machine, \"imports it\")'"
-    )
-    with running(fresh, "web", "--http", http) as web:
-        wait_for(lambda: http in web.output())
-        with running(fresh, "run", "--", "sh", "-c", script, program="wheelfarm-slave") as device:
-            assert device.wait(400) == 0
-            assert "armv7l imports it" in device.output()

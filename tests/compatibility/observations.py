@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 import requests
 
-from tests.support.commands import free_port, running, wait_for
+from tests.support.commands import PROGRAMS, free_port, running, wait_for, wheelfarm
 from tests.support.projects import write_sdist
 from tests.support.wheels import make_wheel
 
@@ -57,7 +57,10 @@ class Installation:
 
     def run(self, *arguments, program="wheelfarm", statuses=(0,)):
         command = [self._programs / program, *map(str, arguments)]
-        done = subprocess.run(command, env=os.environ | self.environment, capture_output=True, text=True)
+        if command[0] == PROGRAMS / "wheelfarm":
+            done = wheelfarm(self.environment, *arguments, status=None)
+        else:
+            done = subprocess.run(command, env=os.environ | self.environment, capture_output=True, text=True)
         assert done.returncode in statuses, f"{arguments}: {done.stdout}{done.stderr}"
         return done.stdout
 

@@ -11,6 +11,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests.support.forked_commands import can_fork, run_forked
+
 PROGRAMS = Path(sys.executable).parent
 
 
@@ -38,15 +40,20 @@ def free_port():
     return holder.getsockname()[1]
 
 
-def wheelfarm(environment, *arguments, status=0, prefix=(), **options):
-    """Run `wheelfarm`, and check its exit status (unless that is None) and that it shows no traceback."""
-    done = subprocess.run(
-        [*prefix, PROGRAMS / "wheelfarm", *map(str, arguments)],
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        **{"timeout": 540} | ({} if "input" in options else {"stdin": subprocess.DEVNULL}) | options,
-    )
+def wheelfarm(environment, *arguments, status=0, prefix=(), timeout=540, **options):
+    """Run `wheelfarm`, and check its exit status (unless that is None) and that it shows no traceback.
+
+    In a test it is a fork, unless it needs more than a fork can have. In a benchmark, Python starts anew.
+    """
+    command, variables = [*prefix, PROGRAMS / "wheelfarm", *map(str, arguments)], os.environ | environment
+    is_plain = not prefix and options.keys() <= {"input", "cwd"} and can_fork(environment)
+    if is_plain and "PYTEST_CURRENT_TEST" in os.environ:
+        done = run_forked(command, variables, timeout, **options)
+    else:
+        options = {"input": ""} | options
+        done = subprocess.run(
+            command, env=variables, capture_output=True, text=True, timeout=timeout, **options
+        )
     assert "Traceback (most recent call last)" not in done.stderr or status == 1, done.stderr
     assert 'wheelfarm_master/cli/main.py", line' not in done.stderr, done.stderr
     assert status is None or done.returncode == status, f"{done.returncode}\n{done.stdout}\n{done.stderr}"

@@ -1,5 +1,6 @@
 """A Python outside Debian's places, made from the Python of a Debian root."""
 
+import gzip
 import io
 import tarfile
 
@@ -27,7 +28,8 @@ def python_files(root, prefix):
 
 def write_python_archive(root, path):
     """In python-build-standalone's layout: it was built for /install, by a compiler that no root has."""
-    with tarfile.open(path, "w:gz", compresslevel=1) as archive:
+    # With the same bytes in every run, the cache has its layer already.
+    with gzip.GzipFile(path, "wb", 1, mtime=0) as file, tarfile.open(fileobj=file, mode="w") as archive:
         for name, content in python_files(root, "/install").items():
             if "/_sysconfigdata" in name:
                 content = content.replace(f"{root.target.machine.triplet}-gcc".encode(), b"clang")

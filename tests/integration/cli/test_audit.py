@@ -27,6 +27,14 @@ SSL = {"package": "libssl3", "version": "3.0.17-1~deb12u2", "source": "openssl"}
 SDIST = {"filename": "fast-1.0.tar.gz", "url": "https://index.example/fast-1.0.tar.gz", "hashes": {}}
 
 
+@pytest.fixture(autouse=True)
+def quick_apt(environment, tmp_path_factory):
+    """In a container, apt keeps no index of its lists, and takes a second for each question."""
+    settings = tmp_path_factory.getbasetemp() / "apt.conf"
+    settings.write_text(f'Dir::Etc::parts "/dev/null"; Dir::Cache "{settings.parent}";\n')
+    environment["APT_CONFIG"] = str(settings)
+
+
 def built(records, name, *libraries, build_number=0, is_new=True, **facts):
     """Returns the wheel's sha256."""
     inventory = Inventory(f"{name}-1.0.tar.gz", "a" * 64, libraries=libraries, **facts)
