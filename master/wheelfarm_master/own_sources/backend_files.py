@@ -1,7 +1,5 @@
 """Which files a project's build backend would pack, read from its settings without running its code."""
 
-import ast
-import contextlib
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -10,6 +8,7 @@ from pathlib import Path
 
 from wheelfarm_common.system.user_files import read_text
 from wheelfarm_master.manifests.documents import Document
+from wheelfarm_master.own_sources.build_scripts import find
 
 _MODULES = ("*.py", "*.pyi", "*.pyx", "*.pxd")
 # What a backend takes from a package unasked, even if git ignores it. Any other takes the modules.
@@ -26,7 +25,6 @@ _FILE_KEYS = {
     "pdm": ("includes",),
     "scikit-build": ("include",),
 }
-_SETUP_KEYS = [key.replace("-", "_") for key in _FILE_KEYS["setuptools"]]
 _SETUP_CFG_FILES = re.compile(r"(?ms)^\[options\.(?:package_data|data_files)](.*?)(?=^\[|\Z)")
 _NO_PACKAGES = ("benchmarks", "doc", "docs", "examples", "scripts", "test", "tests", "tools")
 
@@ -38,22 +36,21 @@ class PackingRules:
     defaults: tuple[str, ...] = _MODULES
     included: list[str] = field(default_factory=list)
     excluded: list[str] = field(default_factory=list)
+    reads_one_gitignore: bool = False
+    """Hatchling packs a file that git ignores for any other reason than the project's .gitignore."""
 
-    def packs(self, name: str) -> bool:
-        """For a file in a package, by its path in the project."""
-        if matches(name, self.defaults):
+    def packs(self, name: str, *, is_importable: bool) -> bool:
+        """For a file in a folder with code, by its path in the project."""
+        # Beside loose scripts, an ignored file is rather the user's data.
+        if matches(name, self.defaults) and (is_importable or matches(name, _MODULES)):
             return True
         return matches(name, self.included) and not matches(name, self.excluded)
 
     def named_files(self, project: Path) -> Iterator[Path]:
         for pattern in self.included:
             # Outside the packages, a bare glob such as *.json would also match the user's data.
-            if "*" in pattern.partition("/")[0] or ".." in pattern:
-                continue
-            with contextlib.suppress(ValueError, LookupError, NotImplementedError, OSError):
-                for path in (*project.glob(pattern), project / f"{pattern}.py"):
-                    if path.is_file() and path.parent.resolve() == path.parent:
-                        yield path
+            if "*" not in pattern.partition("/")[0]:
+                yield from filter(Path.is_file, [*find(project, pattern), *find(project, f"{pattern}.py")])
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
@@ -70,9 +67,14 @@ def read_packing_rules(project: Path) -> PackingRules:
         rules.defaults = _DEFAULTS.get(backend, _MODULES)
         for tool, keys in _FILE_KEYS.items():
             rules.included += _listed_in_toml(document.table("tool").get(tool), keys)
-    if (path := project / "setup.py").is_file():
-        with contextlib.suppress(SyntaxError, ValueError, RecursionError):
-            rules.included += _listed_in_code(ast.parse(path.read_bytes()))
+        if backend == "hatchling":
+            rules.reads_one_gitignore = True
+            hatch = document.beside("hatch.toml")
+            build = hatch.table("build") if hatch else document.table("tool", "hatch", "build")
+            rules.included += _listed_in_toml(build, _FILE_KEYS["hatch"])
+            wheel = document.get(document.get(build, "targets", dict), "wheel", dict)
+            if (build | wheel).get("ignore-vcs"):
+                rules.defaults = ("*",)
     if (path := project / "setup.cfg").is_file():
         for section in _SETUP_CFG_FILES.findall(read_text(path, errors="replace")):
             rules.included += re.sub(r"(?m)^\S+\s*=|,", " ", section).split()
@@ -101,20 +103,6 @@ def _listed_in_toml(value: object, keys: Collection[str], is_listed: bool = Fals
                 yield from (pattern for path in item for pattern in (path, f"{path}/**/*"))
             elif key != "packages":  # Poetry's `include` there lists packages.
                 yield from _listed_in_toml(item, keys, is_listed or key in keys)
-
-
-def _listed_in_code(node: ast.AST, is_listed: bool = False) -> Iterator[str]:
-    """The strings in setup.py that look like a file's name, or stand in a setting which lists files."""
-    if isinstance(node, ast.keyword):
-        if node.arg in ("packages", "exclude_package_data"):
-            return
-        is_listed = is_listed or node.arg in _SETUP_KEYS
-    text = node.value if isinstance(node, ast.Constant) else None
-    if isinstance(text, str) and (is_listed or re.fullmatch(r"[\w*/.-]+\.\w+", text)):
-        yield text
-    # The keys of package_data are packages.
-    for child in node.values if isinstance(node, ast.Dict) else ast.iter_child_nodes(node):
-        yield from _listed_in_code(child, is_listed)
 
 
 def package_folders(project: Path, listed: Collection[Path]) -> set[Path]:

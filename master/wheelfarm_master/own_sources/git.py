@@ -100,7 +100,8 @@ def check_out(location: Location, folder: Path) -> str:
         if not commit:
             _run(folder, "fetch", "-q", "origin", ref, settings=settings)
             commit = commit_of(folder, "FETCH_HEAD")
-        _run(folder, "checkout", "-q", "--detach", commit, settings=settings)
+        variables = _lend_lfs_files(url, folder.with_name("lent")) if local else {}
+        _run(folder, "checkout", "-q", "--detach", commit, settings=settings, feed=b"", **variables)
         _run(folder, "submodule", "update", "-q", "--init", "--recursive", settings=settings)
     except GitError as error:
         raise FarmError(
@@ -108,6 +109,18 @@ def check_out(location: Location, folder: Path) -> str:
             "Check the URL and the ref, and that `git clone` can reach it as this user.",
         ) from None
     return commit
+
+
+def _lend_lfs_files(url: str, folder: Path) -> dict[str, str]:
+    """git-lfs won't fetch from another user's repository, but it copies the files beside an alternate.
+
+    The alternate is an empty folder, since git would run commands in a real one.
+    """
+    repository = Path(unquote(urlsplit(url).path))
+    store = repository.is_dir() and answer(repository, "rev-parse", "--git-common-dir")
+    (folder / "objects").mkdir(parents=True)
+    (folder / "lfs").symlink_to(repository / (store or ".") / "lfs")
+    return {"GIT_ALTERNATE_OBJECT_DIRECTORIES": str(folder / "objects")}
 
 
 def commit_of(folder: Path, name: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.text import counted, size
 from wheelfarm_master.index.export_folder import APPLICATION_MARKER
-from wheelfarm_master.own_sources import git
+from wheelfarm_master.own_sources import build_scripts, git
 from wheelfarm_master.own_sources.backend_files import matches, package_folders, read_packing_rules
 
 MAX_SNAPSHOT_BYTES = 512 * 2**20
@@ -68,7 +68,7 @@ def select_files(folder: Path, project: Path, scratch: Path, left_out: Collectio
         f"{path.parent}/" for path in listed if path.name == APPLICATION_MARKER and path.parent != folder
     )
     _take(selection, [*listed, *(parent / name for parent in above for name in _GIT_RULES)], folder, stand_in)
-    if ignored := _packed_although_ignored(project, listed, stand_in):
+    if ignored := _packed_although_ignored(project, selection.top, listed, stand_in):
         _take(selection, ignored, folder, stand_in)
         selection.notes.append(
             f"The snapshot has {counted(len(ignored), 'file')} that git ignores and the build uses:"
@@ -157,13 +157,27 @@ def _listed(folder: Path, stand_in: Path, is_repository: bool) -> Iterator[Path]
             )
 
 
-def _packed_although_ignored(project: Path, listed: Collection[Path], stand_in: Path) -> list[Path]:
+def _packed_although_ignored(
+    project: Path, top: Path, listed: Collection[Path], stand_in: Path
+) -> list[Path]:
     """Such as generated modules: `pip wheel` works in the folder itself, and most backends don't ask git."""
-    rules = read_packing_rules(project)
+    rules, packages = read_packing_rules(project), package_folders(project, listed)
+    named = set(build_scripts.named_by_meson_or_cmake([path for path in listed if project in path.parents]))
+    for script in build_scripts.parse_scripts(project):
+        rules.included += build_scripts.patterns_in(script)
+        named.update(build_scripts.folders_read_by(script, project, packages))
     found = set(rules.named_files(project))
-    for package in package_folders(project, listed):
-        files = _untracked(package, stand_in)
-        found.update(path for path in files if rules.packs(str(path.relative_to(project))))
+    for path in named:
+        found.update(_untracked(path, stand_in) if path.is_dir() and not path.is_symlink() else [path])
+    for package in packages:
+        is_importable = package.name == "src" or (package / "__init__.py").exists()
+        for path in _untracked(package, stand_in):
+            if rules.packs(str(path.relative_to(project)), is_importable=is_importable):
+                found.add(path)
+        if rules.reads_one_gitignore and is_importable:
+            files = (each / ".gitignore" for each in (project, *project.parents) if each.is_relative_to(top))
+            nearest = next(filter(Path.is_file, files), os.devnull)
+            found.update(_untracked(project, stand_in, f"--exclude-from={nearest}", "--", package.name))
     named_logins = [pattern for pattern in rules.included if matches(pattern, _LOGINS)]
     ignored = []
     for path in sorted(found.difference(listed)):
@@ -174,7 +188,7 @@ def _packed_although_ignored(project: Path, listed: Collection[Path], stand_in: 
             )
         # Cython would take its old output for new, since all files of a snapshot have one time.
         is_stale = path.suffix in (".c", ".cpp") and path.with_suffix(".pyx").exists()
-        if not is_stale and not _holds_logins(path):
+        if not is_stale and not _holds_logins(path) and not path.is_dir():
             ignored.append(path)
     return ignored
 

@@ -153,6 +153,32 @@ IGNORED = [
         ),
         ({"setup.cfg": "[options.package_data]\ndriver = *.js, *.css"}, [*MODULES, "driver/web/app.js"]),
         (STATIC | {"MANIFEST.in": "graft driver\nglobal-exclude *.json"}, [*MODULES, "driver/web/app.js"]),
+        (
+            {"setup.py": "def below(top): return os.walk(top)\nNAME = 'driver'\nbelow(HERE / NAME / 'web')"},
+            [*MODULES, "driver/web/app.js"],
+        ),
+        (
+            {"setup.py": "os.listdir(os.path.join(HERE, 'driver'))"},
+            [*MODULES, "driver/keys.json", "driver/web/app.js"],
+        ),
+        ({"setup.py": "glob('driver/web/*'), rmtree('data')"}, [*MODULES, "driver/web/app.js"]),
+        (
+            backend("mesonpy") | {"driver/meson.build": "install_subdir('web', install_dir: 'driver')"},
+            [*MODULES, "driver/web/app.js"],
+        ),
+        (
+            backend("scikit_build_core.build")
+            | {"CMakeLists.txt": "file(GLOB C ${A}/gen/*.c) install(DIRECTORY driver/web TYPE DATA)"},
+            ["driver/web/app.js", "gen/parser.c"],
+        ),
+        (
+            backend("hatchling.build") | {"hatch_build.py": "data['artifacts'].append('driver/web/*.js')"},
+            ["driver/web/app.js"],
+        ),
+        (
+            backend("hatchling.build") | {"hatch.toml": "build.ignore-vcs = true", "data/fetch.py": ""},
+            [*MODULES, "driver/keys.json", "driver/web/app.js"],
+        ),
         (backend("flit_core.buildapi"), [*MODULES, "driver/keys.json", "driver/web/app.js"]),
         (backend("hatchling.build", '[tool.hatch.build]\ninclude = ["driver"]'), []),
         (backend("hatchling.build", '[tool.hatch.build]\nartifacts = ["*_pb2.py"]'), ["driver/api_pb2.py"]),
@@ -170,6 +196,13 @@ def test_an_ignored_file_is_taken_only_if_the_backend_would_pack_it(take, tmp_pa
     commit(tmp_path / "driver", settings | tracked | {".gitignore": "\n".join(IGNORED)})
     taken = take(write_files(tmp_path / "driver", dict.fromkeys(IGNORED, "")))
     assert set(names(taken)) & set(IGNORED) == set(packed)
+
+
+def test_hatchling_gets_a_file_that_only_an_inner_gitignore_names(take, tmp_path):
+    rules = {".gitignore": "/driver/local.py", "driver/gen/.gitignore": "*.py", "driver/__init__.py": ""}
+    commit(tmp_path / "driver", backend("hatchling.build") | rules)
+    taken = take(write_files(tmp_path / "driver", {"driver/gen/api.py": "", "driver/local.py": ""}))
+    assert set(names(taken)) == {*rules, "pyproject.toml", "driver/gen/api.py"}
 
 
 @pytest.mark.parametrize("is_repository", [True, False])
@@ -270,7 +303,8 @@ def test_a_clean_commit_stays_clean_whatever_gits_settings(take, tmp_path, monke
 
 
 def test_a_file_in_lfs_is_taken_whole_or_named(take, tmp_path):
-    commit(top := tmp_path / "driver", COMPUTED)
+    # git-lfs can't fetch from there, as it can't from another user's repository.
+    commit(top := tmp_path / "driver", COMPUTED | {".lfsconfig": f"[lfs]\nurl = file://{tmp_path}/absent"})
     with_lfs(top)
     cloned = unpacked(take(f"git+file://{top}"))
     assert (cloned / "model.bin").read_text() == "weights" and not git(cloned, "status", "--porcelain")
