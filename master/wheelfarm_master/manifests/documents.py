@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.system.user_files import read_text
+from wheelfarm_master.manifests.locations import Location, git_location, location_in, other_version_control
 from wheelfarm_master.manifests.requirements import MAX_REQUIREMENTS
 
 Table = dict[str, Any]
@@ -85,6 +86,18 @@ class Document:
                 line += self._text.count("\n", counted, header.start())
                 counted = header.start()
             yield table, f"{self.path}:{line}" if header else self.origin_of(self.get(table, "name", str))
+
+    def location(self, table: Table) -> Location | None:
+        """A dependency's own source, as uv, Poetry, PDM and pipenv write it. Raises ValueError."""
+        subdirectory = self.get(table, "subdirectory", str)
+        if system := next((key for key in ("hg", "svn", "bzr") if key in table), None):
+            raise other_version_control(system)
+        if url := self.get(table, "git", str):
+            return git_location(
+                url, self.first(table, "revision", "rev", "ref", "tag", "branch"), subdirectory
+            )
+        address = self.first(table, "path", "file", "url")
+        return location_in(self.folder, address, subdirectory) if address else None
 
     def origin_of(self, word: str) -> str:
         """The file and line of a key or a string. One with quotes inside is found by what precedes them."""

@@ -382,7 +382,7 @@ def read_pdm_lock(document: Document, manifest: ManifestDraft) -> None:
     index = tool_tables.default_index(project, manifest, has_hashes=True) if project else ""
     if project:
         tool_tables.bind_pdm_sources(project, manifest)
-    lock = _Lock(document, manifest, lambda *entry: _pdm_location(*entry) or index, _file_hashes)
+    lock = _Lock(document, manifest, lambda _, table: document.location(table) or index, _file_hashes)
     entries = lock.entries("package")
     if any("groups" in entry.table for entry in entries):
         chosen = {"default", *manifest.extras, *manifest.groups}
@@ -397,16 +397,6 @@ def read_pdm_lock(document: Document, manifest: ManifestDraft) -> None:
         lock.walk_from_project(graph, lambda: [replace(e, extras=every_extra) for e in _unreferenced(graph)])
     if project:
         tool_tables.read_overrides(project, manifest)
-
-
-def _pdm_location(document: Document, table: Table) -> Location | None:
-    subdirectory = document.get(table, "subdirectory", str)
-    if system := next((key for key in ("hg", "svn", "bzr") if key in table), None):
-        raise other_version_control(system)
-    if url := document.get(table, "git", str):
-        return git_location(url, document.first(table, "revision", "ref"), subdirectory)
-    address = document.first(table, "path", "url")
-    return location_in(document.folder, address, subdirectory) if address else None
 
 
 def _pdm_graph(document: Document, entries: Sequence[_Locked], manifest: ManifestDraft) -> list[_Locked]:

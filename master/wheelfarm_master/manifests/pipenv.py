@@ -6,7 +6,6 @@ from packaging.utils import canonicalize_name
 
 from wheelfarm_master.manifests.documents import Document, Table
 from wheelfarm_master.manifests.draft import ManifestDraft
-from wheelfarm_master.manifests.locations import Location, git_location, location_in, other_version_control
 from wheelfarm_master.manifests.requirements import Entry, Hashes, normalised, parse_requirement
 
 _NOT_CATEGORIES = ("source", "requires", "scripts", "pipenv", "pipfile", "_meta")
@@ -38,7 +37,7 @@ def _entry(document: Document, name: str, table: Table, manifest: ManifestDraft)
     # A marker may also be written as a key: sys_platform = "== 'linux'".
     for key in manifest.targets[0].markers.keys() & table.keys():
         entry = entry.also_if(f"{key} {document.get(table, key, str)}")
-    location = _location(document, table) or entry.location
+    location = document.location(table) or entry.location
     digests = frozenset(digest.lower() for digest in document.each(table, "hashes", str))
     return replace(
         entry.also_if(document.get(table, "markers", str)),
@@ -52,16 +51,6 @@ def _entry(document: Document, name: str, table: Table, manifest: ManifestDraft)
 
 def _is_made_up(name: str) -> bool:
     return len(name) == 7 and set(name) <= set("0123456789abcdef")
-
-
-def _location(document: Document, table: Table) -> Location | None:
-    subdirectory = document.get(table, "subdirectory", str)
-    if system := next((key for key in ("hg", "svn", "bzr") if key in table), None):
-        raise other_version_control(system)
-    if url := document.get(table, "git", str):
-        return git_location(url, document.get(table, "ref", str), subdirectory)
-    address = document.first(table, "path", "file")
-    return location_in(document.folder, address, subdirectory) if address else None
 
 
 def _index(document: Document, table: Table, sources: list[Table]) -> str:

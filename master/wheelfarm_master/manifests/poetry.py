@@ -8,7 +8,6 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from wheelfarm_master.manifests.documents import Document, Table
-from wheelfarm_master.manifests.locations import Location, git_location, location_in
 from wheelfarm_master.manifests.requirements import (
     Alternatives,
     Entry,
@@ -46,7 +45,7 @@ def as_entry(document: Document, name: str, table: Table) -> Entry:
         specifier=intersection([_specifier(dependency.constraint)], bool(table.get("allow-prereleases"))),
         extras=normalised(document.each(table, "extras", str)),
         marker=with_all_extras(marker),
-        location=_location(document, table),
+        location=document.location(table),
         index=_index(document, document.get(table, "source", str)),
     )
 
@@ -62,14 +61,6 @@ def _specifier(constraint: "VersionConstraint") -> SpecifierSet:
     if isinstance(constraint, Version):
         return SpecifierSet(f"=={constraint}")
     return SpecifierSet("" if constraint.is_any() else str(constraint))
-
-
-def _location(document: Document, table: Table) -> Location | None:
-    subdirectory = document.get(table, "subdirectory", str)
-    if url := document.get(table, "git", str):
-        return git_location(url, document.first(table, "rev", "tag", "branch"), subdirectory)
-    address = document.first(table, "path", "file", "url")
-    return location_in(document.folder, address, subdirectory) if address else None
 
 
 def _index(document: Document, source: str) -> str:

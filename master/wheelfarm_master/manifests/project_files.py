@@ -17,7 +17,14 @@ from wheelfarm_common.system.user_files import suggestion
 from wheelfarm_master.manifests import poetry, tool_tables
 from wheelfarm_master.manifests.documents import Document, Table
 from wheelfarm_master.manifests.draft import ManifestDraft
-from wheelfarm_master.manifests.requirements import Device, Entry, applies, normalised, parse_requirement
+from wheelfarm_master.manifests.requirements import (
+    Device,
+    Entry,
+    applies,
+    names_in,
+    normalised,
+    parse_requirement,
+)
 from wheelfarm_master.manifests.requirements_txt import (
     RequirementsReader,
     logical_lines,
@@ -55,8 +62,7 @@ def read_pyproject(document: Document, manifest: ManifestDraft) -> None:
     name, version = (document.get(document.table("project"), key, str) for key in ("name", "version"))
     shared = manifest.overrides
     manifest.overrides, _ = shared.within(canonicalize_name(name), read_version(version))
-    for (entry, origin), devices in declared_dependencies(document, manifest).items():
-        manifest.take(replace(entry, index=entry.index or index), origin, devices, extras=manifest.extras)
+    _take_declared(document, manifest, index)
     manifest.overrides = shared
     for text in document.each(document.table("tool", "uv"), "constraint-dependencies", str):
         manifest.add(text, document.origin_of(text), folders=[document.folder], constraint=True)
@@ -66,11 +72,17 @@ def read_pyproject(document: Document, manifest: ManifestDraft) -> None:
         requirements = RequirementsReader(manifest)
         for path in _dynamic_files(document, document.table("tool", "setuptools", "dynamic", "dependencies")):
             requirements.read(path, read_requirements_text(path))
-        requirements.finish(index)
+        sources = tool_tables.UvSources(document, manifest)
+        requirements.finish(index, lambda entry: sources.apply(entry, manifest.devices[0]))
 
 
-def read_sources(document: Document, manifest: ManifestDraft, *, with_dependencies: bool) -> None:
-    """For a project that is itself to be built, take the entries that say where its needs come from."""
+def read_sources(
+    document: Document, manifest: ManifestDraft, *, with_dependencies: bool, index: str = ""
+) -> None:
+    """For a project that is itself to be built, take the entries that say where its needs come from.
+
+    `index` is for the dependencies that name none.
+    """
     sources = tool_tables.UvSources(document, manifest)
     for text in document.each(document.table("build-system"), "requires", str):
         with contextlib.suppress(ValueError):  # The build reports a malformed one.
@@ -79,9 +91,19 @@ def read_sources(document: Document, manifest: ManifestDraft, *, with_dependenci
             )
     if with_dependencies:
         tool_tables.bind_pdm_sources(document, manifest)
-        index = tool_tables.default_index(document, manifest)
-        for (entry, origin), devices in declared_dependencies(document, manifest).items():
-            manifest.take(replace(entry, index=entry.index or index), origin, devices, extras=manifest.extras)
+        _take_declared(document, manifest, index)
+    if with_dependencies and ("dependencies" in _dynamic(document) or _has_only_code(document)):
+        # Only its backend lists them, so a source counts unless a group or an extra accounts for it.
+        lists = document.table("dependency-groups") | document.table("project", "optional-dependencies")
+        optional = names_in(str(item) for name in lists for item in document.get(lists, name, list))
+        for name in sorted(document.by_name("tool", "uv", "sources").keys() - optional):
+            with manifest.reporting(origin := document.origin_of(name)):
+                manifest.take(sources.apply(parse_requirement(name), manifest.devices[0]), origin)
+
+
+def _take_declared(document: Document, manifest: ManifestDraft, index: str) -> None:
+    for (entry, origin), devices in declared_dependencies(document, manifest).items():
+        manifest.take(replace(entry, index=entry.index or index), origin, devices, extras=manifest.extras)
 
 
 def read_setup_cfg(path: Path, text: str, manifest: ManifestDraft) -> None:

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from wheelfarm_common.system.user_files import read_text, suggestion
 from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.find_links import NO_INDEX
 from wheelfarm_master.manifests.locations import expand_variables, is_location, is_piwheels
+from wheelfarm_master.manifests.manifest import COMMAND_LINE
 from wheelfarm_master.manifests.requirements import MAX_REQUIREMENTS, Entry, Hashes
 
 MAX_NESTING = 50
@@ -63,7 +64,7 @@ class RequirementsReader:
         self._extra_indexes: list[str] = []
         self._link_pages: list[str] = []
 
-    def finish(self, default_index: str = "") -> None:
+    def finish(self, default_index: str = "", locate: Callable[[Entry], Entry] = replace) -> None:
         """Take the requirements. As in pip, an index on any line of any file is searched for them all."""
         manifest, links = self._manifest, self._manifest.links
         indexes = [self._main_index or default_index, *self._extra_indexes]
@@ -72,11 +73,15 @@ class RequirementsReader:
         if links.is_exclusive and not urls:
             private = NO_INDEX
         if private:
-            # Dependencies come from there too. A folder's own files are dealt with once they are chosen.
+            # So do dependencies and the command's specs. A folder's own files are dealt with once chosen.
             manifest.overrides.indexes += [*((name, "") for name in links.files), ("*", private)]
+            for want in [each for wants in manifest.wants.values() for each in wants]:
+                if want.origin == COMMAND_LINE and want.name not in links.files:
+                    manifest.take(Entry(want.name, index=private), COMMAND_LINE, constraint=True)
         index = next(filter(is_piwheels, urls), "")
         for entry, origin, constraint in self._entries:
-            manifest.take(replace(entry, index=index), origin, constraint=constraint)
+            with manifest.reporting(origin, entry.name):
+                manifest.take(locate(replace(entry, index=index)), origin, constraint=constraint)
 
     def read(self, path: Path, text: str, *, constraint: bool = False, depth: int = 0) -> None:
         self._seen.add((Path(os.path.realpath(path)), constraint))

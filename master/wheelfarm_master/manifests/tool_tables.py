@@ -13,7 +13,7 @@ from wheelfarm_common.model.errors import UsageError
 from wheelfarm_master.manifests import poetry
 from wheelfarm_master.manifests.documents import Document, Table
 from wheelfarm_master.manifests.draft import ManifestDraft
-from wheelfarm_master.manifests.locations import Location, git_location, is_piwheels, location_in
+from wheelfarm_master.manifests.locations import Location, is_piwheels
 from wheelfarm_master.manifests.requirements import Device, Entry, applies, normalised
 
 
@@ -39,12 +39,8 @@ class UvSources:
         return is_chosen and applies(document.get(table, "marker", str), device)
 
     def _with_source(self, entry: Entry, document: Document, table: Table) -> Entry:
-        subdirectory = document.get(table, "subdirectory", str)
-        if url := document.get(table, "git", str):
-            ref = document.first(table, "rev", "tag", "branch")
-            return replace(entry, location=git_location(url, ref, subdirectory))
-        if address := document.first(table, "path", "url"):
-            return replace(entry, location=location_in(document.folder, address, subdirectory))
+        if location := document.location(table):
+            return replace(entry, location=location)
         if table.get("workspace"):
             return replace(entry, location=Location("path", str(self._member(entry.name or ""))))
         name = document.get(table, "index", str)
@@ -151,15 +147,17 @@ def default_index(document: Document, manifest: ManifestDraft, *, has_hashes: bo
 
 
 def _uv_indexes(document: Document) -> list[str]:
-    uv = document.table("tool", "uv")
-    indexes = [each for each in document.each(uv, "index", dict) if not each.get("explicit")]
-    default = next((document.get(each, "url", str) for each in indexes if each.get("default")), "")
-    others = [document.get(each, "url", str) for each in indexes if not each.get("default")]
-    return [
-        *others,
-        *document.each(uv, "extra-index-url", str),
-        default or document.get(uv, "index-url", str),
-    ]
+    """Those of the project, its workspace, their uv.toml, and the tables for `uv pip`."""
+    projects = dict.fromkeys([document, _workspace_root(document) or document])
+    tables = [project.table("tool", "uv") for project in projects]
+    tables += [file.top for project in projects if (file := project.beside("uv.toml"))]
+    urls = [""]
+    for uv in (*tables, *(document.get(table, "pip", dict) for table in tables)):
+        indexes = [each for each in document.each(uv, "index", dict) if not each.get("explicit")]
+        urls += [document.get(each, "url", str) for each in indexes]
+        urls += [document.get(uv, "index-url", str), *document.each(uv, "extra-index-url", str)]
+        urls += document.each(uv, "find-links", str)
+    return urls
 
 
 def _pdm_indexes(document: Document) -> list[str]:

@@ -10,6 +10,7 @@ from wheelfarm_master.manifests.locations import Location
 from wheelfarm_master.manifests.manifest import Placed
 from wheelfarm_master.manifests.project_files import read_sources
 from wheelfarm_master.manifests.requirements import applies
+from wheelfarm_master.manifests.tool_tables import default_index
 from wheelfarm_master.own_sources.taking import Taken
 
 
@@ -24,7 +25,8 @@ def further_sources(
     targets = list(dict.fromkeys(device.target for device in placed.devices))
     needs = ManifestDraft(targets, placed.entry.extras, indexes=manifest.indexes)
     if document := taken.declaration.project_file:
-        read_sources(document, needs, with_dependencies=with_deps)
+        index = default_index(document, needs) if with_deps else ""
+        read_sources(document, needs, with_dependencies=with_deps, index=index)
     origin = f"{metadata.name} {metadata.version}"
     declared = {each.entry.name for each in needs.own_sources}
     for text in metadata.requirements if with_deps else ():

@@ -10,7 +10,6 @@ from wheelfarm_master.manifests.locations import KnownIndexes
 from wheelfarm_master.manifests.manifest import Placed
 from wheelfarm_master.manifests.project_files import read_sources
 from wheelfarm_master.manifests.requirements import name_before_location, normalised
-from wheelfarm_master.manifests.tool_tables import default_index
 from wheelfarm_master.own_sources.metadata import Declaration
 
 
@@ -30,13 +29,11 @@ def _from_elsewhere(document: Document, targets: Sequence[Target], indexes: Know
     draft = ManifestDraft(
         targets, normalised([*extras, *document.table("tool", "poetry", "extras")]), indexes=indexes
     )
+    # An index that is searched for every dependency is left out, since it is mostly a mirror of upstream.
     read_sources(document, draft, with_dependencies=True)
     texts = document.each(document.table("project"), "dependencies", str)
     texts += [text for extra in extras for text in document.each(extras, extra, str)]
     # The wheel repeats `name @ URL`, so no installer would ask an index for that name.
     given_by_url = {name_before_location(text) for text in texts}
-    # An index that replaces the public one for every dependency is mostly a mirror of it.
-    default = default_index(document, draft)
-    indexed = [each for refusal in draft.refusals for each in refusal.from_private_index]
-    found = [*draft.own_sources, *(each for each in indexed if each.entry.index not in ("", default))]
+    found = [*draft.own_sources, *(each for refusal in draft.refusals for each in refusal.from_private_index)]
     return [each for each in found if each.entry.name and each.entry.name not in given_by_url]

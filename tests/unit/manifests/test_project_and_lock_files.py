@@ -6,6 +6,7 @@ import pytest
 from packaging.version import Version
 
 from tests.support.offers import Index
+from tests.support.repositories import pyproject, write_files
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
@@ -139,6 +140,8 @@ def test_upstream_the_public_indexes_and_the_farm_are_not_private(tmp_path, name
         ('[[tool.poetry.source]]\nname = "team"\nurl = "URL"', True),
         ('[[tool.pdm.source]]\nname = "pypi"\nurl = "URL"', True),
         ('[[tool.uv.index]]\nurl = "URL"', True),
+        ('[tool.uv]\nfind-links = ["../wheels"]', True),
+        ('[tool.uv.pip]\nextra-index-url = ["URL"]', True),
         ('[[tool.poetry.source]]\nname = "team"\nurl = "URL"\npriority = "supplemental"', False),
         ('[[tool.pdm.source]]\nname = "team"\nurl = "URL"', True),
     ],
@@ -293,3 +296,27 @@ def test_an_override_keeps_a_requirement_on_its_private_index(tmp_path):
     )
     manifest = read(tmp_path / "pyproject.toml")
     assert (specs(manifest), [each.name for each in manifest.refusals]) == ([], ["ours"])
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"uv.toml": 'index = [{ url = "https://team.example/simple" }]'},
+        {"app/uv.toml": 'pip.index-url = "https://team.example/simple"'},
+        {"pyproject.toml": '[tool.uv]\nworkspace.members = ["app"]\nindex-url = "https://team.example"'},
+    ],
+)
+def test_uvs_private_index_counts_in_a_workspaces_root_and_in_uv_toml(tmp_path, files):
+    workspace = {"pyproject.toml": 'tool.uv.workspace.members = ["app"]'}
+    write_files(tmp_path, workspace | {"app/pyproject.toml": pyproject("app", "1.0", "ours")} | files)
+    assert [each.name for each in read(tmp_path / "app/pyproject.toml").refusals] == ["ours"]
+
+
+def test_uvs_sources_apply_to_dependencies_in_a_file_of_their_own(tmp_path):
+    text = """project = { name = "app", dynamic = ["dependencies"] }
+tool.setuptools.dynamic.dependencies.file = "needs.txt"
+tool.uv.sources.units.path = "units"
+"""
+    write_files(tmp_path, {"pyproject.toml": text, "needs.txt": "units\nsix"})
+    manifest = read(tmp_path / "pyproject.toml")
+    assert (specs(manifest), [each.entry.name for each in manifest.own_sources]) == (["six"], ["units"])

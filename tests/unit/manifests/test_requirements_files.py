@@ -99,6 +99,14 @@ def test_a_private_index_on_any_line_keeps_every_name_off_upstream(read, line):
     assert "Can't build helper" in resolution.problems[0]
 
 
+def test_a_files_private_index_holds_for_the_commands_specs_too(tmp_path):
+    manifest = ManifestDraft([PI])
+    manifest.add("ours", COMMAND_LINE)
+    (tmp_path / "index.txt").write_text("--index-url https://team.example/simple")
+    read_files(manifest, [], [tmp_path / "index.txt"])
+    assert specs(manifest) == [] and "the private index" in manifest.problems[0]
+
+
 def test_without_an_index_only_a_folders_projects_are_taken(read):
     manifest = read(
         "--no-index -f wheels\nour-lib\nsix", {"wheels/our-lib-1.0.tar.gz": "", "wheels/README": ""}
