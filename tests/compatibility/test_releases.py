@@ -93,6 +93,17 @@ def test_a_slave_with_an_earlier_protocol_stops_and_says_to_upgrade_it(release, 
 
 
 @pytest.mark.parametrize("release", [RELEASES / "d738889"], ids=["d738889"])
+def test_a_password_that_the_history_kept_is_cut(upgraded):
+    engine = create_engine(upgraded.environment["WHEELFARM_DATABASE_URL"], isolation_level="AUTOCOMMIT")
+    with engine.connect() as connection:
+        connection.exec_driver_sql("UPDATE actions SET subject = 'git+https://me:se/cret@code.example/a@v1'")
+        upgraded.run("history")
+        subjects = connection.exec_driver_sql("SELECT DISTINCT subject FROM actions").scalars().all()
+    engine.dispose()
+    assert subjects == ["git+https://code.example/a@v1"]
+
+
+@pytest.mark.parametrize("release", [RELEASES / "d738889"], ids=["d738889"])
 def test_a_token_still_admits_its_client(upgraded, tmp_path):
     upgraded.environment["WHEELFARM_REQUIRE_TOKEN"] = "true"
     with upgraded.serving() as site:

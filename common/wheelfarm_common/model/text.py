@@ -13,7 +13,9 @@ _ESCAPE_SEQUENCE = re.compile(
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # People paste passwords with a "/" unescaped, so a login may run past what looks like the host's end.
 URL_LOGIN = re.compile(
-    r"""(?<=://)(?:
+    r"""
+    # A URL that was given in the place of a file has lost a slash.
+    (?: (?<=://) | (?:(?<=http:/)|(?<=https:/))(?!/) ) (?:
         # A user, and any password that stands before what is clearly a host.
         [^/\s:\[]{0,256} : (?:(?!://)[^\s"<>]){0,2048}?
             @(?= (?: [\w.-]+\.[a-zA-Z]{2,} | \d+(?:\.\d+){3} | localhost | [\w-]+(?=:\d) ) [:/] )

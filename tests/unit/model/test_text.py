@@ -1,6 +1,7 @@
 """Strangers' text stays text."""
 
 import unicodedata
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -52,3 +53,7 @@ def test_a_password_with_a_slash_is_cut_before_a_host_without_a_domain():
 )
 def test_a_port_and_a_ref_are_no_login(url):
     assert without_credentials(url) == url
+
+
+def test_a_password_is_cut_from_a_url_that_was_taken_for_a_path():
+    assert without_credentials(str(Path("https://me:se/cret@nas/a.txt"))) == "https:/nas/a.txt"
