@@ -1,5 +1,6 @@
 """What a source's files say of its name, version and dependencies. A slave asks its backend for the rest."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +11,11 @@ from packaging.utils import canonicalize_name
 from wheelfarm_common.model.builds import SourceMetadata
 from wheelfarm_common.system.user_files import read_text
 from wheelfarm_master.manifests.documents import Document
+from wheelfarm_master.manifests.locations import Location
 
 _USES_VERSION_CONTROL = re.compile(r"scm|vcs|git", re.IGNORECASE)
+_LIST_NAME = re.compile(r"\w[\w./-]{0,200}\.(?:txt|in|lock)\b")
+_NOT_FOR_BACKENDS = re.compile(r"#[^\n]*|^\[tool\.(?!setuptools|hatch\.metadata).*?(?=^\[|\Z)", re.M | re.S)
 
 
 @dataclass(frozen=True)
@@ -63,3 +67,14 @@ def read_declaration(project: Path, *, is_sdist: bool = False) -> Declaration:
     # Such a plug-in also asks git which files belong to the package.
     has_plug_in = any(map(_USES_VERSION_CONTROL.search, document.each(system, "requires", str)))
     return Declaration(document, name, version, None if is_computed else (), has_plug_in or not version)
+
+
+def files_read(location: Location) -> list[Path]:
+    """An archive on this machine, or the lists of requirements that a folder's backend may read."""
+    if location.kind != "path":
+        return []
+    project = Path(location.address, location.subdirectory)
+    paths = (project / name for name in ("pyproject.toml", "setup.cfg", "setup.py"))
+    texts = (read_text(path, errors="replace") for path in paths if os.access(path, os.R_OK))
+    names = [name for text in texts for name in _LIST_NAME.findall(_NOT_FOR_BACKENDS.sub("", text))]
+    return [Path(location.address), *(project / name for name in names)]

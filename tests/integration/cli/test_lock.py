@@ -106,9 +106,9 @@ def test_a_wheel_that_upstream_lists_with_md5_is_pinned_with_sha256(workshop, tm
 def test_a_failure_leaves_the_last_lock_in_place(workshop, tmp_path):
     workshop.wheel("app", "1.0", "broken")
     workshop.sdist("broken", fails=Reason.COMPILE_ERROR)
-    (lock := tmp_path / "requirements.lock").write_text("earlier")
+    (lock := tmp_path / "requirements.lock").write_text("app==1.0")
     run = workshop.run("build", "app", "--lock", lock)
-    assert (run.status, lock.read_text()) == (1, "earlier") and "was not written" in run.stderr
+    assert (run.status, lock.read_text()) == (1, "app==1.0") and "was not written" in run.stderr
 
 
 def test_targets_that_no_marker_tells_apart_must_agree(workshop, tmp_path):

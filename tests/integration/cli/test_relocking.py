@@ -234,15 +234,24 @@ def test_a_failed_strict_writes_no_lock_and_a_yanked_pin_fails_it(workshop, tmp_
     )
 
 
-@pytest.mark.parametrize("lock", ["constraints.txt", "included.txt", "link", "uv.lock"])
+@pytest.mark.parametrize(
+    "lock",
+    ["constraints.txt", "included.txt", "link", "uv.lock", "a-1.0.zip", "own/needs.txt", "own/code.py"],
+)
 def test_a_lock_overwrites_no_input(idle_workshop, tmp_path, lock):
     files = {
         "top.txt": "-r included.txt",
         "included.txt": "lib",
         "constraints.txt": "lib<2",
         "uv.lock": "version = 1",
+        "a-1.0.zip": "",
+        "own/setup.cfg": "[options]\ninstall_requires = file: needs.txt",
+        "own/needs.txt": "lib==1.0",
+        "own/code.py": "import lib",
     }
     write_files(tmp_path, files)
     (tmp_path / "link").symlink_to("constraints.txt")
     with pytest.raises(UsageError, match="would overwrite"):
-        idle_workshop.run("build", "-r", "top.txt", "-c", "constraints.txt", "--lock", lock)
+        idle_workshop.run(
+            "build", "./own", "a-1.0.zip", "-r", "top.txt", "-c", "constraints.txt", "--lock", lock
+        )

@@ -1,13 +1,18 @@
 """A command gets the wheel of its own source, a trial publishes none, and a name's origin is remembered."""
 
+import tarfile
 import zipfile
 
 import pytest
 
-from tests.support.repositories import pyproject, write_files
+from tests.support.repositories import commit, pyproject, write_files
 from tests.support.slaves import answering_slave, running_master
+from tests.support.slots import NATIVE
 from tests.support.wheels import make_wheel
 from wheelfarm_master.cli import progress, try_on_device
+from wheelfarm_master.manifests.locations import KnownIndexes
+from wheelfarm_master.own_sources.metadata import read_declaration
+from wheelfarm_master.own_sources.origins import taken_from_elsewhere
 from wheelfarm_master.storage.blobs import hash_file
 
 pytest_plugins = ["tests.support.workshop"]
@@ -113,6 +118,31 @@ indexed = { index = "team" }
     assert run.states == ["app 1.0 built", "base 1.0 built", "six 99.0 upstream", "units 1.0 built"]
     run = workshop.run("build", "cloned", "indexed", "direct", "--json")
     assert run.states == ["cloned None no-sdist", "indexed None no-sdist", "direct 99.0 upstream"]
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        # As `uv add units --index team=URL` writes it.
+        'dependencies = ["units"]\n[tool.uv]\nsources.units.index = "team"\n'
+        'index = [{ name = "team", url = "https://team.example/simple" }]',
+        'dynamic = ["dependencies"]\n[dependency-groups]\ndev = ["linter"]\n'
+        '[tool.uv.sources]\nunits.path = "../units"\nlinter.path = "../linter"',
+    ],
+)
+def test_a_source_is_remembered_beside_a_searched_index_and_for_computed_dependencies(tmp_path, tables):
+    folder = write_files(tmp_path, {"pyproject.toml": f'[project]\nname = "app"\n{tables}'})
+    found = taken_from_elsewhere(read_declaration(folder), [NATIVE], KnownIndexes())
+    assert [each.entry.name for each in found] == ["units"]
+
+
+def test_only_the_wheels_in_the_folder_of_out_are_left_out_of_a_source(workshop, farm, tmp_path):
+    folder = write_files(project(tmp_path / "driver", "driver"), {"dist/start.py": ""})
+    commit(folder, {"dist/old-1.0-py3-none-any.whl": ""})
+    workshop.plan("driver")
+    assert workshop.run("build", folder, "--out", folder / "dist").status == 0
+    with tarfile.open(farm.files.local_file(workshop.orders[0].sdist.snapshot.sha256)) as snapshot:
+        assert [name for name in snapshot.getnames() if "dist" in name] == ["source/dist/start.py"]
 
 
 def test_an_own_build_requirement_goes_with_the_project_that_needs_it(workshop, tried, tmp_path):

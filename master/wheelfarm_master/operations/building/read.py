@@ -18,12 +18,16 @@ from wheelfarm_master.manifests.file_formats import read_files
 from wheelfarm_master.manifests.locations import KnownIndexes
 from wheelfarm_master.manifests.manifest import COMMAND_LINE, Manifest, Refusal
 from wheelfarm_master.manifests.requirements import normalised, parse_requirement
+from wheelfarm_master.manifests.requirements_txt import logical_lines, read_requirements_text
 from wheelfarm_master.operations.building.application import Application, find_application
 from wheelfarm_master.operations.building.lock_file import Lock, pins_for
-from wheelfarm_master.operations.building.lock_formats import read_farm_facts, read_lock
+from wheelfarm_master.operations.building.lock_formats import is_pylock, read_farm_facts, read_lock
 from wheelfarm_master.operations.building.own_sources import NamedSource, Origins, SourceReader
+from wheelfarm_master.own_sources.metadata import files_read
+from wheelfarm_master.own_sources.selection import LOCK_HEADING
 
 _STREAMS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
+_ANOTHER_LOCK = "Give --lock another file."
 _OTHER_TOOLS_FILES = (
     "pyproject.toml",
     "setup.py",
@@ -152,8 +156,11 @@ def read_request(settings: Settings, request: BuildRequest) -> ReadFiles:
         if not draft.wants[target.name] and not draft.problems and not draft.own_sources:
             draft.notes.append(f"No requirement applies to {target.name}.")
     upgraded = _take_upgrades(draft, request.upgrade_packages)
-    _check_destinations(request, draft.files)
+    locations = [each.entry.location for each in draft.own_sources if each.entry.location]
+    _check_destinations(request, {*draft.files, *(path for each in locations for path in files_read(each))})
     earlier = read_lock(request.lock) if request.lock and request.lock.exists() else None
+    if request.lock and earlier and not earlier.pins and _has_other_text(request.lock):
+        raise UsageError(f"--lock would overwrite {request.lock}, which pins nothing", _ANOTHER_LOCK)
     return ReadFiles(request, draft, is_malformed, application, given, earlier, upgraded)
 
 
@@ -233,7 +240,7 @@ def _check_destinations(request: BuildRequest, inputs: Collection[Path]) -> None
     """Find out before hours of building."""
     if request.out and not request.dry_run:
         _check_writable(request.out, "Give --out another folder.")
-    lock, remedy = request.lock, "Give --lock another file."
+    lock, remedy = request.lock, _ANOTHER_LOCK
     if lock is None:
         return
     # /dev/stdout may stand for an ordinary file, such as a log, which writing the lock would replace.
@@ -245,6 +252,11 @@ def _check_destinations(request: BuildRequest, inputs: Collection[Path]) -> None
         raise UsageError(f"--lock would overwrite {lock}, which is another tool's", remedy)
     if not request.dry_run and not request.locked:
         _check_writable(lock.resolve().parent, remedy)
+
+
+def _has_other_text(lock: Path) -> bool:
+    text = read_requirements_text(lock)
+    return not is_pylock(lock) and LOCK_HEADING not in text and any(logical_lines(text))
 
 
 def _check_writable(folder: Path, remedy: str) -> None:

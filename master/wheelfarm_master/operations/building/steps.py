@@ -1,11 +1,14 @@
 """The five steps in their order. This is the entry point of `build`, `add` and `try`."""
 
 import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Protocol
 
 from sqlalchemy import Engine
 
 from wheelfarm_common.model.states import State
+from wheelfarm_common.model.targets import Target
 from wheelfarm_master.db.history import record_action
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.manifests.locations import without_secrets
@@ -18,6 +21,7 @@ from wheelfarm_master.operations.building.read import BuildRequest, ReadFiles, R
 from wheelfarm_master.operations.building.submit import BackendAsker, Submitter
 from wheelfarm_master.operations.building.testing import run_tests
 from wheelfarm_master.operations.building.wait import Waiting
+from wheelfarm_master.operations.building.wheelhouse import folder_of
 from wheelfarm_master.operations.refresh import preview_project, refresh_project
 from wheelfarm_master.own_sources.linked_files import take_linked_files
 from wheelfarm_master.queue.results import JobResult
@@ -38,7 +42,7 @@ def run_steps(
     """Unless it `waits`, the command waits only for an own source's name and version."""
     request, database, store, settings = files.request, farm.database, farm.files, farm.settings
     with store.scratch("request") as scratch:
-        left_out = [settings.home, settings.cache, *filter(None, (request.out, request.lock))]
+        left_out = [settings.home, settings.cache, *_outputs(request, files.draft.targets)]
         asker = BackendAsker(database, store, farm.logs, settings, waiting, progress.say)
         reader = SourceReader(database, store, scratch, left_out, asker.ask, progress.say)
         take_linked_files(files.draft, database, settings)
@@ -71,6 +75,15 @@ def run_steps(
             plan = run_tests(database, plan, results, waiting)
         deliverer = Deliverer(database, store, settings, lookups.downloads, reading, has_waited)
         return deliverer.deliver(plan, results)
+
+
+def _outputs(request: BuildRequest, targets: Sequence[Target]) -> Iterator[Path]:
+    """Only the wheels in the folder of --out, since its other files may be part of a source."""
+    if request.lock:
+        yield request.lock
+    if request.out:
+        for target in targets:
+            yield from folder_of(target, request.out, targets).glob("*.whl")
 
 
 def _record(database: Engine, request: BuildRequest) -> None:
