@@ -6,16 +6,13 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from wheelfarm_common.model.errors import UsageError
-from wheelfarm_common.model.targets import Target
+from wheelfarm_common.model.targets import Tarball, Target
 from wheelfarm_common.protocol.enrolment import SlaveConfig
 from wheelfarm_slave.building.device_environment import device_root
-from wheelfarm_slave.building.downloads import Downloads
-from wheelfarm_slave.building.environments import CERTIFICATES
-from wheelfarm_slave.building.python_archive import fetch_python
+from wheelfarm_slave.building.wheel_layers import CERTIFICATES
 from wheelfarm_slave.roots.cache import Cache
 from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox import machine, runner
@@ -56,17 +53,11 @@ def run_on_device(
         command = ["python3", "-I", _START.destination, *imports, "--", *command]
     with (
         Cache(cache, SlaveConfig.cache_limit_mb) as held,
-        closing(Downloads(upstream="")) as downloads,
         tempfile.TemporaryDirectory() as empty,
     ):
         if device.folder:
             mounts += shared_folder(device.folder, [*device.hidden, cache], Path(empty))
-        roots = Roots(
-            device.target,
-            held,
-            lambda text: print(text, file=sys.stderr),
-            partial(fetch_python, downloads, None),
-        )
+        roots = Roots(device.target, held, lambda text: print(text, file=sys.stderr), _fetch_tarball)
         return runner.run(
             device_root(roots, device.debian_packages, device.wheels),
             command,
@@ -77,6 +68,15 @@ def run_on_device(
             network=not device.offline,
             changes_mb=_CHANGES_MB,
         ).exit_status
+
+
+def _fetch_tarball(tarball: Tarball, destination: Path) -> None:
+    # Few runs get here, and importing an HTTP client would take a third of the others' time.
+    from wheelfarm_slave.building.downloads import Downloads
+    from wheelfarm_slave.building.python_archive import fetch_python
+
+    with closing(Downloads(upstream="")) as downloads:
+        fetch_python(downloads, None, tarball, destination)
 
 
 def shared_folder(folder: Path, hidden: Sequence[Path], empty: Path) -> list[Mount]:

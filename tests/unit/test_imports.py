@@ -54,3 +54,8 @@ def test_status_starts_without_the_libraries_that_it_does_not_use():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     slow = {"alembic", "boto3", "cattrs", "jinja2", "requests", "rich", "starlette", "zmq"}
     assert slow.isdisjoint(loaded)
+
+
+def test_a_device_starts_without_an_http_client():
+    code = "import sys, wheelfarm_slave.device; print(*sys.modules)"
+    assert "requests" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()

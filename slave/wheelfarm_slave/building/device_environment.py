@@ -9,8 +9,8 @@ from pathlib import Path
 from packaging.version import Version
 
 from wheelfarm_common.system import host
-from wheelfarm_slave.building.environments import install_wheels, venv_seed
 from wheelfarm_slave.building.locked_wheels import LockedWheel, choose_wheels
+from wheelfarm_slave.building.wheel_layers import install_wheels, venv_seed
 from wheelfarm_slave.roots.cache import cache_key
 from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox.root import ENVIRONMENT, Root

@@ -1,7 +1,6 @@
 """Build environments. A wheel is installed and byte-compiled once, as a layer, and layers are stacked."""
 
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,13 +8,12 @@ from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.model.text import without_credentials
 from wheelfarm_slave.building.candidates import Candidate, WheelCatalogue, wheel_key
 from wheelfarm_slave.building.downloads import Downloads
-from wheelfarm_slave.building.installation import install_wheel, site_packages
 from wheelfarm_slave.building.resolution import BuildRequirements, resolve
 from wheelfarm_slave.building.slot import Farm
-from wheelfarm_slave.roots import other_python
+from wheelfarm_slave.building.wheel_layers import install_wheels, venv_seed
 from wheelfarm_slave.roots.cache import cache_key
 from wheelfarm_slave.roots.target_roots import Roots
-from wheelfarm_slave.sandbox.root import ENVIRONMENT, Root
+from wheelfarm_slave.sandbox.root import ENVIRONMENT
 
 RESOLUTION_SECONDS = 600
 """For this long, the same requirements get the same wheels without a question to upstream."""
@@ -25,7 +23,6 @@ PIP_VERSION = "26.3.1"
 _PIP_SHA256 = "5a08f47025d7d2502ca1434017098ba9ad26ab253cbfde8065aa4accc0d22afb"
 # By Python, the last pip that runs on it. For 3.9 that is 26.0.1.post1.
 _OLDER_PIP_SHA256 = {"3.9": "656ce990e20e410ea2311d8a1ca96c12bba641766c749c7d96d7d3ac77e63a49"}
-CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 
 
 @dataclass(frozen=True)
@@ -122,49 +119,3 @@ class Environments:
             key,
             lambda layer: install_wheels(self._roots, [self._catalogue.download(wheel)], layer, prefix),
         )
-
-
-@dataclass(frozen=True)
-class Seed:
-    """A project that `python3 -m venv` installs, such as pip."""
-
-    wheel: Path
-    layer: Path
-
-
-def venv_seed(roots: Roots, project: str, prefix: str) -> Seed:
-    """In the version that comes with the target's Python, or else with its distribution."""
-    root, pattern = roots.runtime(), f"{project}-*.whl"
-    bundled = root.locate(f"{other_python.standard_library(roots.target)}/ensurepip/_bundled")
-    if bundled and (wheel := max(bundled.glob(pattern), default=None)):
-        version = wheel.name
-    else:
-        # bullseye's pip is not whole without twenty other wheels.
-        supplier = roots.tools if roots.target.suite == "bullseye" else roots
-        root = supplier.runtime([package := f"python3-{project}-whl"])
-        wheel, version = max(_files_in(root, f"usr/share/python-wheels/{pattern}")), root.packages[package]
-
-    def make(layer: Path) -> None:
-        install_wheels(roots, [wheel], layer, prefix)
-        _write_certificates(root, layer)
-
-    key = cache_key("seed", project, version, prefix, roots.python_key)
-    return Seed(wheel, roots.cache.entry("installed", key, make))
-
-
-def _files_in(root: Root, pattern: str) -> list[Path]:
-    return sorted(file for layer in root.folders for file in layer.glob(pattern))
-
-
-def _write_certificates(root: Root, layer: Path) -> None:
-    """trixie's pip does not start without the bundle that installing ca-certificates would have written."""
-    if certificates := _files_in(root, "usr/share/ca-certificates/mozilla/*.crt"):
-        bundle = layer / CERTIFICATES[1:]
-        bundle.parent.mkdir(parents=True)
-        bundle.write_bytes(b"\n".join(file.read_bytes() for file in certificates))
-
-
-def install_wheels(roots: Roots, wheels: Iterable[Path], layer: Path, prefix: str) -> None:
-    for wheel in wheels:
-        install_wheel(wheel, layer, prefix, roots.target)
-    roots.byte_compile(layer, site_packages(prefix, roots.target))

@@ -9,11 +9,12 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfarm_common.model.text import one_line
-from wheelfarm_slave.building.environments import Environment, venv_seed
+from wheelfarm_slave.building.environments import Environment
 from wheelfarm_slave.building.errors import BuildError, NoWheelError, UnsatisfiableError
 from wheelfarm_slave.building.installation import site_packages
 from wheelfarm_slave.building.resolution import BuildRequirements
 from wheelfarm_slave.building.source import applicable_requirement
+from wheelfarm_slave.building.wheel_layers import venv_seed
 from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox.root import ENVIRONMENT, Root
 
