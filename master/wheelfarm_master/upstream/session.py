@@ -3,6 +3,7 @@
 import functools
 import os
 import ssl
+import threading
 from http.cookiejar import DefaultCookiePolicy
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
@@ -12,7 +13,7 @@ from requests.adapters import HTTPAdapter
 from requests.auth import HTTPBasicAuth
 from requests.utils import get_environ_proxies, get_netrc_auth
 from urllib3 import BaseHTTPResponse, HTTPConnectionPool
-from urllib3.util import Retry
+from urllib3.util import Retry, create_urllib3_context
 
 from wheelfarm_common import __version__
 
@@ -46,6 +47,28 @@ def _certificates() -> str | bool:
     """The system's bundle, where private authorities are added, rather than the one inside requests."""
     chosen = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
     return chosen or ssl.get_default_verify_paths().cafile or True
+
+
+@functools.cache
+def _tls_context(bundle: str) -> ssl.SSLContext:
+    context = create_urllib3_context()
+    context.load_verify_locations(bundle)
+    return context
+
+
+class _Adapter(HTTPAdapter):
+    """Reads the bundle of certificates once, and not for each connection. That takes 50 ms."""
+
+    _turn = threading.Lock()
+
+    def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
+        with self._turn:
+            if "ssl_context" in conn.conn_kw:
+                return
+            super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
+            # A proxy's own certificate is checked against the file, whatever context there is.
+            if conn.ca_certs and not conn.proxy:
+                conn.conn_kw["ssl_context"], conn.ca_certs = _tls_context(conn.ca_certs), None
 
 
 def _skip_redirect_body(response: requests.Response, **_: object) -> None:
@@ -102,7 +125,7 @@ class IndexConnections:
     @functools.cached_property
     def _pool(self) -> HTTPConnectionPool:
         # The redirects go through another adapter, which may close pools to make room for other hosts.
-        adapter: Any = HTTPAdapter(pool_maxsize=_CONNECTIONS)
+        adapter: Any = _Adapter(pool_maxsize=_CONNECTIONS)
         verify, proxies = self._session.verify, get_environ_proxies(self._origin)
         pool: HTTPConnectionPool = adapter.get_connection_with_tls_context(self._template, verify, proxies)
         adapter.cert_verify(pool, self._origin, verify, None)
@@ -137,7 +160,7 @@ def make_session(upstream: str, retries: int = 4) -> requests.Session:
     retry = _BoundedRetry(
         retries, backoff_factor=0.25, status_forcelist=PASSING_STATUSES, raise_on_status=False
     )
-    adapter = HTTPAdapter(pool_maxsize=_CONNECTIONS, max_retries=retry if retries else 0)
+    adapter = _Adapter(pool_maxsize=_CONNECTIONS, max_retries=retry if retries else 0)
     session.mount("http://", adapter)
     session.mount("https://", adapter)
     return session

@@ -1,11 +1,13 @@
 """Talking to an upstream that is slow, broken or private. No database is involved."""
 
 import gzip
+import ssl
 import threading
 
 import pytest
 from urllib3.connection import HTTPConnection
 
+from tests.support.certificates import make_certificates
 from tests.support.commands import free_port
 from tests.support.upstream import MockUpstream, Reply
 from tests.support.wheels import make_wheel
@@ -141,3 +143,23 @@ def test_one_connection_serves_page_after_page(index, monkeypatch):
     for name in ("demo", "absent", "demo"):
         fetch_listing(index.url, name)
     assert len(opened) == 1
+
+
+def test_https_is_checked_against_a_bundle_that_is_read_once(tmp_path, monkeypatch):
+    for name in ("own", "other"):
+        make_certificates(tmp_path / name)
+    server, mock = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), MockUpstream()
+    server.load_cert_chain(tmp_path / "own/farm.crt", tmp_path / "own/farm.key")
+    mock._server.socket = server.wrap_socket(mock._server.socket, server_side=True)
+    mock.add("demo-1.0.tar.gz")
+    url = mock.url.replace("http:", "https:")
+    with mock:
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "own/authority.crt"))
+        assert Client(url).has(f"{url}demo/", 30)
+        (tmp_path / "own/authority.crt").write_text("It is not read again.")
+        assert make_session(url).get(f"{url}demo/").ok
+        with pytest.raises(UpstreamError, match="ismatch"):
+            fetch_listing(url.replace("127.0.0.1", "localhost"), "demo")
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "other/authority.crt"))
+        with pytest.raises(UpstreamError, match="certificate verify failed"):
+            fetch_listing(url, "demo")
