@@ -24,11 +24,12 @@ from tests.support.commands import PROGRAMS, wheelfarm
 from wheelfarm_master.config.settings import configured_index
 
 MOONRAKER = (
-    *("apprise==1.9.3", "dbus-fast==2.44.1", "distro==1.9.0", "importlib-metadata==8.4.0"),
+    *("apprise==1.9.8", "dbus-fast==3.1.2", "distro==1.9.0", "importlib-metadata==8.7.1"),
     *("inotify-simple==2.0.1", "jinja2==3.1.6", "ldap3==2.9.1", "libnacl==2.1.0", "paho-mqtt==2.1.0"),
-    *("pillow==11.2.1", "preprocess-cancellation==0.2.1", "pyserial==3.4", "python-periphery==2.4.1"),
-    *("streaming-form-data==1.19.1", "tornado==6.5.1", "zeroconf==0.147.0"),
+    *("pillow==12.2.0", "preprocess-cancellation==0.2.1", "pyserial==3.4", "python-periphery==2.4.1"),
+    *("streaming-form-data==1.19.1", "tornado==6.5.6", "ifaddr==0.2.0"),
 )
+"""The newest that its file allowed in June 2026. It ships its own wheel of zeroconf, which needs ifaddr."""
 REPEATS = 5
 
 PART = """
