@@ -114,7 +114,9 @@ def test_a_backend_that_asks_what_cannot_be_posed_starts_again_emulated(bench, c
 @pytest.mark.parametrize(("first", "restarts"), [("pass", 0), ("print('once')", 2)])
 def test_a_script_is_started_again_alone_only_if_it_has_done_nothing_yet(bench, first, restarts):
     script = f"{first}; import ctypes; print('size:', ctypes.sizeof(ctypes.c_long))"
-    code = f"import subprocess; subprocess.run(['python', '-c', {script!r}], check=True)"
+    # What the process wrote before it became Python is not written again.
+    command = ["sh", "-c", 'echo >/dev/null; exec python -c "$0"', script]
+    code = f"import subprocess; subprocess.run({command!r}, check=True)"
     log = bench.build(bench.order(code=code, target=ARMV7)).log
     assert (re.findall(r"size: (\d)", log), log.count("starting again")) == (["4"], restarts)
 

@@ -93,10 +93,21 @@ def _has_used_streams() -> bool:
     try:
         sys.stdout.flush()
         has_no_input = os.path.samestat(os.fstat(0), os.stat(os.devnull))  # noqa: PTH116
-        with _open("/proc/self/io") as counts:
-            return "\nwchar: 0\n" not in counts.read() or not has_no_input
+        return _written_before is None or _written() != _written_before or not has_no_input
     except (OSError, ValueError, AttributeError):
         return True
+
+
+def _written() -> bytes | None:
+    try:
+        with _open("/proc/self/io", "rb") as counts:
+            return counts.read().partition(b"wchar:")[2].partition(b"\n")[0] or None
+    except OSError:
+        return None
+
+
+# CMake's process has written a byte before it becomes Python, as for OpenCV's question about numpy.version.
+_written_before = _written()
 
 
 def _watch(event: str, details: tuple[Any, ...], is_narrow: bool) -> None:
