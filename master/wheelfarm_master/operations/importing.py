@@ -117,8 +117,10 @@ def is_of_upstreams_project(path: Path, version: Version, listing: Listing) -> b
         file.hashes and matches(path, file.hashes) for file in release.files if file.filename == path.name
     ):
         return True
-    is_in_an_index = canonicalize_name(path.absolute().parent.name) == listing.name
-    return is_in_an_index and (release is not None or path.name in _files(path.absolute().parent))
+    folder = path.absolute().parent
+    # `pip wheel .` also leaves a wheel in a folder of the project's name.
+    is_in_an_index = folder.parent.name == "simple" and canonicalize_name(folder.name) == listing.name
+    return (is_in_an_index and release is not None) or path.name in _files(folder)
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,15 @@ def test_a_wheel_that_is_not_upstreams_needs_a_choice_under_a_name_that_upstream
     assert query(farm, "SELECT filename FROM wheels") == []
 
 
+@pytest.mark.parametrize(("folder", "outcome"), [("simple/ours", "imported"), ("code/ours", "refused")])
+def test_a_folder_of_the_projects_name_spares_the_choice_only_in_an_index(
+    farm, upstream, tmp_path, folder, outcome
+):
+    upstream.add("ours-1.0.tar.gz")
+    [result] = Importer(farm).import_all([make_wheel(tmp_path / folder, "ours")], [farm.settings.target()])
+    assert result.outcome == outcome
+
+
 def test_upstreams_own_file_needs_no_choice(farm, upstream, import_ours, tmp_path):
     upstream.add(make_wheel(tmp_path, "ours"))
     assert ([each.outcome for each in import_ours()], private(farm)) == (["imported"], {})
