@@ -19,7 +19,6 @@ from wheelfarm_master.manifests.requirements import (
     MAX_REQUIREMENT_LENGTH,
     Device,
     Entry,
-    Hashes,
     applies,
     devices_of,
     intersection,
@@ -68,23 +67,16 @@ class ManifestDraft:
         return list(dict.fromkeys(message for message, _ in self._refusals))
 
     def add(
-        self,
-        text: str,
-        origin: str,
-        *,
-        folders: Sequence[Path] = (Path(),),
-        extras: Collection[str] = (),
-        constraint: bool = False,
-        hashes: Hashes | None = None,
+        self, text: str, origin: str, *, folders: Sequence[Path] = (Path(),), constraint: bool = False
     ) -> None:
         """Take a requirement for the devices on which its marker holds, or record why it can't be taken."""
-        if entry := self.parse(text, origin, folders, extras):
-            entry = replace(entry, hashes=hashes) if hashes else entry
-            self.take(entry, origin, extras=extras, constraint=constraint)
+        if entry := self.parse(text, origin, folders):
+            self.take(entry, origin, constraint=constraint)
 
     def add_dependency(self, text: str, origin: str, extras: Collection[str]) -> None:
         """Take a line of a wheel's metadata. The operator did not write it, so no location is fetched."""
-        self.add(text, origin, extras=extras)
+        if entry := self.parse(text, origin, [Path()], extras):
+            self.take(entry, origin, extras=extras)
         while self.own_sources:
             placed = self.own_sources.pop()
             if placed.entry.name in self.own_names:
@@ -132,11 +124,8 @@ class ManifestDraft:
             pin = Entry(name, SpecifierSet(f"=={version}"), entry.extras)
             self.refuse(placed.origin, cause, name, placed.devices, if_private=[replace(placed, entry=pin)])
         elif entry.location:
-            if (
-                placed.origin == COMMAND_LINE
-                and entry.location.kind == "path"
-                and not os.path.lexists(entry.location.address)
-            ):
+            is_absent = entry.location.kind == "path" and not os.path.lexists(entry.location.address)
+            if is_absent and placed.origin == COMMAND_LINE:
                 raise ValueError(f"There is no file or folder {entry.location.address}. Check the path.")
             self.own_sources.append(placed)
         elif entry.name in self.private_names or not entry.index:

@@ -82,10 +82,10 @@ class _Lock:
             entry = parse_requirement(f"{locked.name}=={locked.version}" if locked.version else locked.name)
             source = self.source_of(self.document, locked.table)
             entry = replace(entry, hashes=self.hashes_of(self.document, locked.table))
-            entry = (
-                replace(entry, index=source) if isinstance(source, str) else replace(entry, location=source)
-            )
-            self.manifest.take(entry, locked.origin, devices)
+            if isinstance(source, str):
+                self.manifest.take(replace(entry, index=source), locked.origin, devices)
+            else:
+                self.manifest.take(replace(entry, location=source), locked.origin, devices)
 
     def reached(
         self,
@@ -161,10 +161,8 @@ def _file_hashes(document: Document, table: Table) -> Hashes | None:
 
 
 def read_pylock(document: Document, manifest: ManifestDraft) -> None:
-    top, lock = (
-        document.top,
-        _Lock(document, manifest, partial(_pylock_source, manifest.indexes), _pylock_hashes),
-    )
+    top = document.top
+    lock = _Lock(document, manifest, partial(_pylock_source, manifest.indexes), _pylock_hashes)
     if not (version := str(top.get("lock-version", "1.0"))).startswith("1."):
         raise UsageError(f"{document.path} has lock-version {version[:20]}", "Export it as version 1.")
     manifest.offer("extra", document.each(top, "extras", str))
@@ -254,10 +252,8 @@ def read_uv_lock(document: Document, manifest: ManifestDraft) -> None:
             rules = manifest.overrides.scoped.setdefault(tool_tables.scope_of(document, table), {})
             edges = _uv_edges(document, table, "dependencies")
         else:
-            rules, edges = (
-                manifest.overrides.replaced,
-                _uv_edges(document, {"overrides": [table]}, "overrides"),
-            )
+            rules = manifest.overrides.replaced
+            edges = _uv_edges(document, {"overrides": [table]}, "overrides")
         for edge in edges:
             if rules.get(name := canonicalize_name(edge.name or "")) != []:
                 rules.setdefault(name, []).append(edge)

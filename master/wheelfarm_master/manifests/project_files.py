@@ -13,6 +13,7 @@ from packaging.utils import NormalizedName, canonicalize_name
 
 from wheelfarm_common.index_pages.listing import read_version
 from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.model.text import one_line
 from wheelfarm_common.system.user_files import suggestion
 from wheelfarm_master.manifests import poetry, tool_tables
 from wheelfarm_master.manifests.documents import Document, Table
@@ -37,9 +38,8 @@ class Declared(NamedTuple):
     origin: str
 
 
-class _Line(NamedTuple):
-    text: str
-    origin: str
+_Line = tuple[str, str]
+"""A requirement's text and origin."""
 
 
 @dataclass
@@ -151,12 +151,12 @@ def _dynamic_files(document: Document, directive: Table) -> list[Path]:
 
 def _lines_of(document: Document, texts: Iterable[str]) -> list[_Line]:
     # PDM marks an editable dependency as pip does.
-    return [_Line(re.sub(r"^-e\s+", "", text), document.origin_of(text)) for text in texts]
+    return [(re.sub(r"^-e\s+", "", text), document.origin_of(text)) for text in texts]
 
 
 def _lines_in(paths: Iterable[Path]) -> list[_Line]:
     numbered = ((path, *each) for path in paths for each in logical_lines(read_requirements_text(path)))
-    return [_Line(line, f"{path}:{number}") for path, number, line in numbered]
+    return [(line, f"{path}:{number}") for path, number, line in numbered]
 
 
 def _standard_lists(document: Document) -> _Lists:
@@ -195,20 +195,13 @@ def _has_only_code(document: Document) -> bool:
     return has_code and _leaves_dependencies_out(document) and _setup_cfg_behind(document) is None
 
 
-def parse_setup_cfg(path: Path, text: str) -> configparser.RawConfigParser:
+def _setup_cfg_lists(path: Path, text: str) -> _Lists | None:
+    """None when the requirements are not this file's to say."""
     parser = configparser.RawConfigParser()
     try:
         parser.read_string(text, path.name)
     except configparser.Error as error:
-        raise UsageError(
-            f"{path} is not valid: {' '.join(str(error).split())}", "Correct that line."
-        ) from None
-    return parser
-
-
-def _setup_cfg_lists(path: Path, text: str) -> _Lists | None:
-    """None when the requirements are not this file's to say."""
-    parser = parse_setup_cfg(path, text)
+        raise UsageError(f"{path} is not valid: {one_line(str(error))}", "Correct that line.") from None
     numbers = {line.strip(): number for number, line in reversed(list(enumerate(text.split("\n"), start=1)))}
 
     def lines(value: str) -> list[_Line]:
@@ -219,7 +212,7 @@ def _setup_cfg_lists(path: Path, text: str) -> _Lists | None:
         # On one line, setuptools takes a semicolon for the end of a requirement. A marker after it is plain.
         parts = value.split("\n") if "\n" in value else re.split(r";(?![^;]*[\"'])", value)
         return [
-            _Line(line, f"{path}:{numbers[part]}" if part in numbers else str(path))
+            (line, f"{path}:{numbers[part]}" if part in numbers else str(path))
             for part in parts
             for _, line in logical_lines(part)
         ]

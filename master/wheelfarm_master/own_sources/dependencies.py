@@ -31,11 +31,8 @@ def further_sources(
     declared = {each.entry.name for each in needs.own_sources}
     for text in metadata.requirements if with_deps else ():
         # A backend writes a path dependency as the path that it had in the sandbox.
-        if (
-            (entry := needs.parse(text, origin, [Path("/")]))
-            and entry.location
-            and entry.name not in declared
-        ):
+        entry = needs.parse(text, origin, [Path("/")])
+        if entry and entry.location and entry.name not in declared:
             needs.take(entry, origin, extras=placed.entry.extras)
     for text in taken.declaration.requirements or () if with_deps else ():
         entry = needs.parse(text, origin, [Path("/")])

@@ -63,12 +63,8 @@ def copy_history(selection: Selection, destination: Path, folder: str = "") -> N
 
 def _changed_files(repository: Path) -> list[str]:
     """Those that differ from git's index. No filter is run, since a repository names its own."""
-    settings = {}
-    for key in git.answer(repository, "config", "-z", "--name-only", "--get-regexp", r"^filter\.").split(
-        "\0"
-    ):
-        if key:
-            settings[key] = "false" if key.endswith(".required") else ""
+    keys = git.answer(repository, "config", "-z", "--name-only", "--get-regexp", r"^filter\.").split("\0")
+    settings = {key: "false" if key.endswith(".required") else "" for key in keys if key}
     options = ["--porcelain", "-z", "--no-renames", "--untracked-files=no", "--ignore-submodules=dirty"]
     records = git.records(git.read(repository, "status", *options, settings=settings))
     paths = [record[3:] for record in records if record[1] != " "]

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.metadata import parse_email
-from packaging.utils import canonicalize_name
 
 from wheelfarm_common.model.builds import SourceMetadata
 from wheelfarm_common.system.user_files import read_text
 from wheelfarm_master.manifests.documents import Document
 from wheelfarm_master.manifests.locations import Location
+from wheelfarm_master.manifests.requirements import names_in
 
 _USES_VERSION_CONTROL = re.compile(r"scm|vcs|git", re.IGNORECASE)
 _LIST_NAME = re.compile(r"\w[\w./-]{0,200}\.(?:txt|in|lock)\b")
@@ -30,11 +30,11 @@ class Declaration:
     needs_history: bool = True
 
     @property
-    def build_requirements(self) -> set[str]:
+    def build_requirements(self) -> frozenset[str]:
         """Their normalised names."""
         file = self.project_file
         texts = file.each(file.table("build-system"), "requires", str) if file else ()
-        return {canonicalize_name(name[0]) for text in texts if (name := re.match(r"[\w.-]+", text.strip()))}
+        return names_in(map(str.strip, texts))
 
     @property
     def metadata(self) -> SourceMetadata | None:
