@@ -36,6 +36,8 @@ class PackingRules:
     defaults: tuple[str, ...] = _MODULES
     included: list[str] = field(default_factory=list)
     excluded: list[str] = field(default_factory=list)
+    scripts: list[str] = field(default_factory=list)
+    """Poetry's build script, which has no fixed name."""
     reads_one_gitignore: bool = False
     """Hatchling packs a file that git ignores for any other reason than the project's .gitignore."""
 
@@ -67,6 +69,7 @@ def read_packing_rules(project: Path) -> PackingRules:
         rules.defaults = _DEFAULTS.get(backend, _MODULES)
         for tool, keys in _FILE_KEYS.items():
             rules.included += _listed_in_toml(document.table("tool").get(tool), keys)
+        rules.scripts += _listed_in_toml(document.table("tool", "poetry").get("build"), (), True)
         if backend == "hatchling":
             rules.reads_one_gitignore = True
             hatch = document.beside("hatch.toml")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wheelfarm_common.system.user_files import read_text
 
-_PYTHON_SCRIPTS = ("setup.py", "build.py", "hatch_build.py", "pdm_build.py")
+_PYTHON_SCRIPTS = ("setup.py", "hatch_build.py", "pdm_build.py")
 _LISTING_KEYWORDS = ("package_data", "data_files", "scripts", "py_modules", "sources", "depends")
 _FOLDER_READERS = ("walk", "listdir", "scandir", "iterdir", "glob", "iglob", "rglob", "copytree")
 _FILE_NAME = re.compile(r"[\w*/.-]+\.\w+|[\w*/.-]+/\*+")
@@ -18,8 +18,8 @@ _INSTALLED_FOLDERS = re.compile(
 )
 
 
-def parse_scripts(project: Path) -> Iterator[ast.AST]:
-    for name in _PYTHON_SCRIPTS:
+def parse_scripts(project: Path, more: Collection[str]) -> Iterator[ast.AST]:
+    for name in (*_PYTHON_SCRIPTS, *more):
         with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
             if (project / name).is_file():
                 yield ast.parse((project / name).read_bytes())

@@ -1,5 +1,6 @@
 """Choosing the files of a folder's snapshot. One that would give an incomplete wheel is refused."""
 
+import contextlib
 import os
 import stat
 from collections import Counter
@@ -163,9 +164,10 @@ def _packed_although_ignored(
     """Such as generated modules: `pip wheel` works in the folder itself, and most backends don't ask git."""
     rules, packages = read_packing_rules(project), package_folders(project, listed)
     named = set(build_scripts.named_by_meson_or_cmake([path for path in listed if project in path.parents]))
-    for script in build_scripts.parse_scripts(project):
-        rules.included += build_scripts.patterns_in(script)
-        named.update(build_scripts.folders_read_by(script, project, packages))
+    for script in build_scripts.parse_scripts(project, rules.scripts):
+        with contextlib.suppress(RecursionError):
+            rules.included += build_scripts.patterns_in(script)
+            named.update(build_scripts.folders_read_by(script, project, packages))
     found = set(rules.named_files(project))
     for path in named:
         found.update(_untracked(path, stand_in) if path.is_dir() and not path.is_symlink() else [path])

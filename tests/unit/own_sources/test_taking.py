@@ -179,6 +179,12 @@ IGNORED = [
             backend("hatchling.build") | {"hatch.toml": "build.ignore-vcs = true", "data/fetch.py": ""},
             [*MODULES, "driver/keys.json", "driver/web/app.js"],
         ),
+        (STATIC | {"build.py": "open('driver/keys.json')"}, MODULES),
+        (
+            backend("poetry.core.masonry.api", '[tool.poetry.build]\nscript = "b.py"')
+            | {"b.py": "'gen/*.c'"},
+            ["gen/parser.c"],
+        ),
         (backend("flit_core.buildapi"), [*MODULES, "driver/keys.json", "driver/web/app.js"]),
         (backend("hatchling.build", '[tool.hatch.build]\ninclude = ["driver"]'), []),
         (backend("hatchling.build", '[tool.hatch.build]\nartifacts = ["*_pb2.py"]'), ["driver/api_pb2.py"]),
