@@ -18,7 +18,7 @@ from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.records import RecordError, from_json
 from wheelfarm_common.model.states import Reason
 from wheelfarm_slave.debian.suppliers import Suppliers, Supply
-from wheelfarm_slave.repair.changes import with_change, without_packages
+from wheelfarm_slave.repair.changes import TOOLS_FROM_DEBIAN, with_change, without_packages
 from wheelfarm_slave.repair.hints import Hints
 from wheelfarm_slave.repair.history import Kind
 from wheelfarm_slave.repair.outcomes import Outcome
@@ -44,6 +44,9 @@ class Repair:
 def propose(outcome: Outcome, suppliers: Suppliers, hints: Hints, base: Collection[str]) -> Iterator[Repair]:
     """`base` has the Debian packages of every build. A repair that adds nothing to the try is left out."""
     present = {*base, *(pin.partition("=")[0] for pin in outcome.debian_packages)}
+    # A message that only names CMake is no reason to exchange its wheel for Debian's package.
+    tools = (pin.partition("=")[0] for pin in outcome.build_requirements)
+    present |= {TOOLS_FROM_DEBIAN[name] for name in tools if name in TOOLS_FROM_DEBIAN}
     repairs = itertools.chain(
         _newer_library(outcome),
         _remedies(outcome, suppliers, hints),
