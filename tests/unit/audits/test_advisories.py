@@ -191,3 +191,10 @@ def test_a_bad_feed_is_refused_and_never_an_all_clear(tmp_path, content, words):
         (tmp_path / "feed").write_bytes(content)
     with pytest.raises(UsageError, match=words):
         identifiers(tmp_path / "feed", tmp_path)
+
+
+@pytest.mark.parametrize(("kind", "applies"), [("ECOSYSTEM", True), ("Ecosystem ", True), ("GIT", False)])
+def test_every_range_but_one_of_commits_counts(kind, applies):
+    document = fixed_in("X-1", "sample", "2")
+    document["affected"][0]["ranges"][0]["type"] = kind
+    assert msgspec.convert(document, Advisory).affected[0].includes("1") is applies
