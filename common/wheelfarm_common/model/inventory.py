@@ -56,6 +56,8 @@ class Inventory:
     """The version of every package in the build root. Empty for a wheel with no compiled code."""
     recipe: Recipe | None = None
     """All that the last try ran with, repairs included, but for the text of its patches and its check."""
+    image_digest: str = ""
+    """Of the target's container image, as sha256:HEX."""
 
 
 def original_name(bundled: str) -> str:

@@ -127,7 +127,7 @@ class Affected(msgspec.Struct, frozen=True):
         return next((fix for fix in fixes if self.order(fix) > self.order(version)), None)
 
     def _version_ranges(self) -> Iterator[Range]:
-        """A range of type GIT has commits in place of versions. A misspelt type must not give an all-clear."""
+        """Type GIT has commits in place of versions. A misspelt type must not give an all-clear."""
         return (each for each in self.ranges or () if each.type != "GIT")
 
     def _parsed(self, version: str) -> Any:

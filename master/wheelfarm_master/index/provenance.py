@@ -84,6 +84,8 @@ def _dependencies(report: BuildReport) -> Iterator[dict[str, object]]:
             *inventory.patches.items(),
         ]:
             yield {"name": name, "digest": {"sha256": sha256}}
+        if inventory.image_digest:
+            yield {"name": "image", "digest": {"sha256": inventory.image_digest.removeprefix("sha256:")}}
         for crate in inventory.crates:
             name, _, version = crate.partition("@")
             yield {"uri": PackageURL("cargo", None, name, version).to_string()}

@@ -108,5 +108,7 @@ def _inputs(report: BuildReport) -> Mapping[str, str]:
     inputs = dict(each.partition("==")[::2] for each in report.build_requirements)
     if report.inventory:
         debian |= report.inventory.debian_packages
+        if report.inventory.image_digest:
+            inputs["the image"] = report.inventory.image_digest
         inputs |= {f"the patch {name}": sha256[:12] for name, sha256 in report.inventory.patches.items()}
     return inputs | {f"Debian's {name}": version for name, version in debian.items()}

@@ -95,6 +95,7 @@ def _inventory(wheels: Sequence[WheelFile], recipe: Recipe, attempt: Attempt) ->
         compiled_crates(attempt.log.read(0, attempt.log.position)) if has_rust else (),
         dict(attempt.roots.build(recipe.debian_packages).packages) if is_compiled else {},
         replace(recipe, patches=(), check=""),
+        image.digest if (image := attempt.order.target.image) else "",
     )
 
 

@@ -29,7 +29,12 @@ def wheel(farm):
     stored, records = publish(farm), Records(farm)
     recipe = Recipe(debian_packages=("libfrob-dev",), environment={"LICENCE": "open sesame"})
     inventory = Inventory(
-        "sample-1.0.tar.gz", "a" * 64, {"fix.patch": "b" * 64}, debian_packages={"g++": "4:12"}, recipe=recipe
+        "sample-1.0.tar.gz",
+        "a" * 64,
+        {"fix.patch": "b" * 64},
+        debian_packages={"g++": "4:12"},
+        recipe=recipe,
+        image_digest=f"sha256:{'c' * 64}",
     )
     made = (WheelFile(FILENAME, stored.name, 1),)
     report = BuildReport(State.BUILT, made, build_requirements=("Cython==3.0",), inventory=inventory)
@@ -52,6 +57,7 @@ def test_cosign_verifies_the_exported_provenance_offline(environment, farm, whee
     assert build["resolvedDependencies"] == [
         {"name": "sample-1.0.tar.gz", "digest": {"sha256": "a" * 64}},
         {"name": "fix.patch", "digest": {"sha256": "b" * 64}},
+        {"name": "image", "digest": {"sha256": "c" * 64}},
         {"uri": "pkg:pypi/cython@3.0"},
         {"uri": "pkg:deb/debian/g%2B%2B@4:12"},
     ]
