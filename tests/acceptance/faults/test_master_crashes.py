@@ -78,7 +78,7 @@ def test_master_killed_during_an_upload(rig, network, link):
 def test_master_killed_between_store_and_commit(rig):
     master, slave = rig.start_master(), rig.start_slave()
     rig.queue()
-    with killed_when_blocked(rig, master, "LOCK TABLE wheels IN EXCLUSIVE MODE"):
+    with killed_when_blocked(rig, master, "LOCK TABLE wheels IN SHARE MODE"):
         open_gate(slave)
     assert (len(list(rig.farm.files)), rig.outcomes()) == (1, ["running"])
     rig.start_master()
