@@ -33,7 +33,7 @@ def test_a_package_that_another_brings_is_dropped_without_building_again(builder
 
 def test_features_that_a_build_left_out_are_named(builder):
     assert builder("absent-features").warnings == (
-        "It was built without MIXER, WEBP, OPENJPEG. A recipe can add their packages.",
+        "It was built without MIXER, WEBP, OPENJPEG: if you need that, add its Debian package in a recipe.",
     )
 
 
