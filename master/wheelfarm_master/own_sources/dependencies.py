@@ -9,7 +9,7 @@ from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.locations import Location
 from wheelfarm_master.manifests.manifest import Placed
 from wheelfarm_master.manifests.project_files import read_sources
-from wheelfarm_master.manifests.requirements import applies
+from wheelfarm_master.manifests.requirements import Entry, devices_of
 from wheelfarm_master.manifests.tool_tables import default_index
 from wheelfarm_master.own_sources.taking import Taken
 
@@ -36,9 +36,13 @@ def further_sources(
             needs.take(entry, origin, extras=placed.entry.extras)
     for text in taken.declaration.requirements or () if with_deps else ():
         entry = needs.parse(text, origin, [Path("/")])
-        if entry and entry.name in manifest.links.files and entry.name not in manifest.own_names:
-            devices = [on for on in placed.devices if applies(entry.marker, on, placed.entry.extras)]
-            yield from manifest.linked_sources(entry, origin, devices)
+        if entry and not entry.location:
+            needs.take(entry, origin, extras=placed.entry.extras)
+    for target in targets:
+        for want in needs.wants[target.name]:
+            if want.name in manifest.links.files and want.name not in manifest.own_names:
+                entry = Entry(want.name, want.specifier, want.extras)
+                yield from manifest.linked_sources(entry, origin, devices_of(target))
     for refusal in needs.refusals:
         if refusal.name and refusal.name not in manifest.own_names:
             cause = refusal.message.partition(": ")[2]

@@ -249,3 +249,14 @@ def test_a_find_links_folder_gives_its_own_files_and_leaves_public_copies_public
     shutil.make_archive(folder / "helper-1.0", "gztar", write_files(tmp_path / "helper", {"code.py": "new"}))
     workshop.run("build", "-r", tmp_path / "app.txt", "--with-deps")
     assert workshop.built[2:] == ["helper 1.0"]
+
+
+def test_a_folders_dependency_is_taken_from_a_find_links_folder(workshop, tmp_path):
+    make_wheel(tmp_path / "vendor", "helper")
+    project(tmp_path / "app", "app", "1.0", "helper")
+    workshop.wheel("helper", "99.0")
+    workshop.plan("app", "1.0", "helper")
+    workshop.plan("helper")
+    write_files(tmp_path, {"app.txt": "--find-links vendor\n./app"})
+    run = workshop.run("build", "-r", tmp_path / "app.txt", "--with-deps", "--json")
+    assert (run.status, run.states) == (0, ["app 1.0 built", "helper 1.0 built"])
