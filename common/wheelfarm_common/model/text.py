@@ -22,6 +22,8 @@ URL_LOGIN = re.compile(
         # Before any other host, unless this is host:port/path@ref.
         | [^/\s:@\[]{0,256} : (?!\d+/) [^/\s@]{0,2048} / (?:(?!://)[^\s"<>@]){0,2048} @
         | [^/\s]{1,2048} @
+        # A password with spaces, unless this is host:port and more words.
+        | [^/\s:@\[]{1,256} : (?!\s|\d+\b) [^/@\n"<>]{1,256} @
     )""",
     re.VERBOSE,
 )

@@ -33,10 +33,10 @@ def read_feed(locations: Sequence[str], wanted: Container[Package], scratch: Pat
             raise UsageError("The path of the advisories is empty", _REMEDY)
         before = feed.count
         with _local_copy(location, scratch) as path:
-            for advisory in _advisories_in(path, without_credentials(location)):
+            for advisory in _advisories_in(path, _shown(location)):
                 feed.add(advisory, wanted)
         if feed.count == before:
-            raise UsageError(f"{without_credentials(location)} holds no advisory", _REMEDY)
+            raise UsageError(f"{_shown(location)} holds no advisory", _REMEDY)
     return feed
 
 
@@ -60,9 +60,14 @@ def _local_copy(location: str, scratch: Path) -> Iterator[Path]:
         yield Path(file.name)
 
 
+def _shown(location: str) -> str:
+    """A signed URL has its secret in the query."""
+    return without_credentials(location).partition("?")[0]
+
+
 def _unreachable(url: str, problem: str) -> UsageError:
     return UsageError(
-        f"Can't read the advisories at {without_credentials(url)}: {problem}",
+        f"Can't read the advisories at {_shown(url)}: {problem}",
         "Check the network, or download the file and give its path to --advisories.",
     )
 

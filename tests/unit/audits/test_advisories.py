@@ -12,6 +12,7 @@ import msgspec
 import pytest
 
 from tests.support.advisories import advisory, fixed_in, write_feed
+from tests.support.commands import free_port
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.inventory import Inventory, Library, Linkage
 from wheelfarm_master.audits.feeds import read_feed
@@ -191,6 +192,11 @@ def test_a_bad_feed_is_refused_and_never_an_all_clear(tmp_path, content, words):
         (tmp_path / "feed").write_bytes(content)
     with pytest.raises(UsageError, match=words):
         identifiers(tmp_path / "feed", tmp_path)
+
+
+def test_a_feeds_login_and_query_are_in_no_message(tmp_path):
+    with pytest.raises(UsageError, match=r"at http://127\.0\.0\.1:\d+/all\.zip: "):
+        identifiers(f"http://me:secret@127.0.0.1:{free_port()}/all.zip?key=secret", tmp_path)
 
 
 @pytest.mark.parametrize(("kind", "applies"), [("ECOSYSTEM", True), ("Ecosystem ", True), ("GIT", False)])

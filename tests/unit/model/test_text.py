@@ -37,7 +37,9 @@ def test_credentials_are_cut_from_every_url():
     assert without_credentials(text) == "https://index.example/a@b and postgresql://host/db"
 
 
-@pytest.mark.parametrize("password", ["se/cret", "/secret", "s@e/c#r?t", "123/secret", "a:b/c=="])
+@pytest.mark.parametrize(
+    "password", ["se/cret", "/secret", "s@e/c#r?t", "123/secret", "a:b/c==", "two words"]
+)
 @pytest.mark.parametrize("rest", ["code.example/all.git@release/1", "192.0.2.1/a.zip", "nas:8080/a.zip"])
 def test_a_password_with_a_slash_is_cut_whole(password, rest):
     assert without_credentials(f"see https://me:{password}@{rest} now") == f"see https://{rest} now"
@@ -49,7 +51,12 @@ def test_a_password_with_a_slash_is_cut_before_a_host_without_a_domain():
 
 @pytest.mark.parametrize(
     "url",
-    ["https://nas:8443/all.git@v1.0", "https://[::1]:80/a@release/1.x", "file:///home/me@corp.example/a"],
+    [
+        "https://nas:8443/all.git@v1.0",
+        "https://[::1]:80/a@release/1.x",
+        "file:///home/me@corp.example/a",
+        "http://nas:80, says me@nas",
+    ],
 )
 def test_a_port_and_a_ref_are_no_login(url):
     assert without_credentials(url) == url
