@@ -10,7 +10,7 @@ from pathlib import Path
 from wheelfarm_common.model.build_options import BuildOptions
 from wheelfarm_common.model.text import one_line
 from wheelfarm_slave.building.errors import NewerLibraryError
-from wheelfarm_slave.building.wrappers import SCRIPTS, write_wrappers
+from wheelfarm_slave.building.wrappers import SCRIPTS, compiler_script, write_wrappers
 from wheelfarm_slave.debian.later_releases import LaterRelease, SourcePackage, later_suites
 from wheelfarm_slave.debian.names import library_name
 from wheelfarm_slave.debian.relations import development_packages_in_use, installed_sources
@@ -26,6 +26,8 @@ from wheelfarm_slave.sandbox.runner import capture
 _SCRIPT = "build_library.py"
 _FAILURE_SECONDS = 86400
 _LAST_LINES = 30
+# Debug information would be most of the wheel, and holds the paths of the build.
+_OPTIONS = BuildOptions(last_flags=("-g0",))
 # Of a source's build dependencies besides libraries. The others make its documentation, or its packages.
 _TOOLS = ("cmake", "meson", "bison", "flex", "gettext", "gperf", "nasm", "yasm", "xxd")
 _AUTOTOOLS = ("autoconf", "automake", "libtool")
@@ -85,7 +87,7 @@ class NewerLibraries:
         if "cmake" not in tools and "meson" not in tools:
             tools += _AUTOTOOLS
         packages = ["dpkg-dev", *tools, *present]
-        script = (SCRIPTS.source / _SCRIPT).read_text()
+        script = (SCRIPTS.source / _SCRIPT).read_text() + compiler_script(roots.target, _OPTIONS)
         versions = dict(roots.build(packages).packages)
         system = [archive_key(roots.target), roots.target.architecture]
         system += [image.tarball.sha256] if (image := roots.target.image) else []
@@ -115,19 +117,24 @@ class NewerLibraries:
         roots.progress(f"building {source.name} {source.version} of {source.suite} for {roots.target.name}")
         toolbox = with_native_tools(roots, roots.build(packages))
         with tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
-            downloads, build = Path(scratch, "downloads"), Path(scratch, "build")
-            downloads.mkdir()
+            downloads, build, compiled = (Path(scratch, x) for x in ("downloads", "build", "compiled"))
+            # The compiler's wrapper writes to the last two.
+            for folder in (downloads, build / "farm", compiled):
+                folder.mkdir(parents=True)
             release.download_source(source, downloads)
-            # Debug information would be most of the wheel, and holds the paths of the build.
-            options = BuildOptions(last_flags=("-g0",))
-            write_wrappers(build / "bin", toolbox.root, options, self._jobs)
+            write_wrappers(build / "bin", toolbox.root, _OPTIONS, self._jobs)
             variables = {"PATH": f"/build/bin:{SEARCH_PATH}", "MAKEFLAGS": f"-j{self._jobs}"}
             # The same source is to give the same bytes on every slave.
             variables |= {"CCACHE_DISABLE": "1", "SOURCE_DATE_EPOCH": "315619200"}
             ending, output = capture(
                 toolbox.root,
                 [toolbox.python, "-IS", f"{SCRIPTS.destination}/{_SCRIPT}", triplet, *absent],
-                mounts=[SCRIPTS, Mount(downloads, "/downloads"), Mount(build, "/build", writable=True)],
+                mounts=[
+                    SCRIPTS,
+                    Mount(downloads, "/downloads"),
+                    Mount(build, "/build", writable=True),
+                    Mount(compiled, "/compiled", writable=True),
+                ],
                 environment=toolbox.variables | variables,
                 limits=self._limits,
                 scratch=Path(scratch),

@@ -9,7 +9,9 @@ from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
+from wheelfarm_slave.debian.names import library_name
 from wheelfarm_slave.repair.changes import describe
+from wheelfarm_slave.repair.gaps import gap_warnings
 from wheelfarm_slave.repair.history import (
     Kind,
     Start,
@@ -56,22 +58,26 @@ def _quality(tried: Try, features: Sequence[str]) -> tuple[int, ...]:
 
 
 def _warn_of_lost_features(tried: Try, start: Start, history: Sequence[Try]) -> Try:
-    """Say why, if a library was left out because the build failed with it, or because it is too old."""
-    outcome = tried.outcome
-    had = {*tried.step.change.debian_packages, *(pin.partition("=")[0] for pin in outcome.debian_packages)}
-    sentences = []
+    """One warning for each cause: a build that failed with a library, a library that is too old, or a gap."""
+    outcome, change = tried.outcome, tried.step.change
+    had = {*change.debian_packages, *(pin.partition("=")[0] for pin in outcome.debian_packages)}
+    sentences, gaps = [], outcome.gaps
     if (lost := [package for package in start.features if package not in had]) and full_builds(history):
         failure = furthest(full_builds(history)).outcome
         if failure.diagnosis and not failure.old_library:
-            sentences.append(
-                f"It was built without {', '.join(lost)}, which a full build has, and so may lack features. "
-                f"The full build failed: {failure.diagnosis.summary}"
-            )
+            sentences.append(_without(", ".join(lost), failure.diagnosis.summary, "try another release"))
     for old in dict.fromkeys(filter(None, (each.outcome.old_library for each in history))):
-        if old.package not in tried.step.change.options.newer_libraries:
-            sentences.append(f"It was built without {old.name}. {old.summary} {_advice_on(old, history)}")
-    warnings = tuple(WheelWarning(WarningCode.ABSENT_FEATURE, one_line(each)) for each in sentences)
-    return replace(tried, outcome=replace(outcome, warnings=(*warnings, *outcome.warnings)))
+        if old.package not in change.options.newer_libraries:
+            remedy = f"use a target of {old.newer.suite}" if old.newer else "use an older release"
+            sentences.append(_without(old.name, old.summary, remedy))
+            gaps = tuple(gap for gap in gaps if library_name(old.package) not in (gap.subject or "").lower())
+    warnings = [WheelWarning(WarningCode.ABSENT_FEATURE, each) for each in sentences]
+    warnings += [*gap_warnings(gaps), *outcome.warnings]
+    return replace(tried, outcome=replace(outcome, warnings=tuple(warnings)))
+
+
+def _without(what: str, cause: str, remedy: str) -> str:
+    return one_line(f"It was built without {what} ({cause.rstrip('.')}): if you need that, {remedy}.")
 
 
 def _with_remaining_advice(tried: Try, history: Sequence[Try]) -> Try:

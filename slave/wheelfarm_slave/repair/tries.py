@@ -22,7 +22,7 @@ from wheelfarm_slave.building.attempt import Attempt, Inputs, PipResult
 from wheelfarm_slave.building.errors import BuildError, CorruptArchiveError, DownloadError, NoWheelError
 from wheelfarm_slave.repair.changes import TOOLS_FROM_DEBIAN, whole_recipe
 from wheelfarm_slave.repair.crates import crate_mounts
-from wheelfarm_slave.repair.gaps import fallback_findings, gap_warnings
+from wheelfarm_slave.repair.gaps import fallback_findings
 from wheelfarm_slave.repair.history import Step
 from wheelfarm_slave.repair.outcomes import (
     INT_LENGTHS,
@@ -206,7 +206,7 @@ class Tries:
             self._attempt.log.note(unusable.summary)
             return Outcome(diagnosis=unusable, findings=findings, gaps=gaps)
         warnings = tuple(warning for each in verified for warning in each.verdict.warnings)
-        warnings = (*gap_warnings(gaps), *warnings, *self._plan.warnings)
+        warnings = (*warnings, *self._plan.warnings)
         if findings:
             self._attempt.log.note("The build passed, but left out an extension that did not compile.")
             diagnosis = explain(findings)

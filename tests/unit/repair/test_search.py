@@ -163,13 +163,13 @@ def test_only_the_feature_that_breaks_the_build_is_dropped_and_a_warning_names_i
     step, _ = search(build, features=("libwebp-dev", "libavif-dev"))
     assert step.change == Recipe(("libwebp-dev",))
     (warning,) = step.outcome.warnings
-    assert "without libavif-dev, which" in warning and "does not compile" in warning
+    assert "without libavif-dev (" in warning and "does not compile" in warning
 
 
 def test_all_features_are_dropped_if_the_failure_names_none():
     step, _ = search(lambda packages: SYNTAX if packages else "", features=("libwebp-dev", "libavif-dev"))
     assert step.change == Recipe()
-    assert "without libwebp-dev, libavif-dev, which" in step.outcome.warnings[0]
+    assert "without libwebp-dev, libavif-dev (" in step.outcome.warnings[0]
 
 
 @pytest.mark.parametrize("known", [{}, {"features": ("libwebp-dev",)}, {"learned": ("a-first",)}])
@@ -197,7 +197,7 @@ def test_a_wheel_with_a_gap_is_kept_unless_a_repair_gives_a_better_one(repaired,
 def test_a_guess_that_gives_a_wheel_with_a_gap_has_helped():
     results = iter([SYNTAX, WITH_GAPS, WITH_GAPS])
     step, _ = search(lambda packages: next(results))
-    assert (step.change, step.outcome) == (Recipe(period_tools=True), WITH_GAPS)
+    assert (step.change, step.outcome.gaps) == (Recipe(period_tools=True), GAPS)
 
 
 def test_a_gap_is_no_reason_to_build_again_with_less():
@@ -277,5 +277,12 @@ def test_speculative_tries_stop_at_half_the_time_of_a_long_build(first, later, e
 def test_a_feature_that_is_left_out_for_its_old_library_is_warned_of_with_that_cause():
     old = OldLibrary("libavif-dev", "0.11", "It needs libavif 1.", "Use trixie.", ("avif.c: error",))
     too_old = Outcome(diagnosis=old.finding.diagnosis, findings=(old.finding,), old_library=old)
-    step, _ = search(lambda packages: too_old if packages else "", features=("libavif-dev",))
-    assert step.outcome.warnings == ("It was built without libavif. It needs libavif 1. Use trixie.",)
+    gaps = (noticed("absent-library", "", "avif"), noticed("absent-extension", "", "a._avif"), *GAPS)
+    step, _ = search(
+        lambda x: too_old if "libavif-dev" in x else Outcome(WHEELS, gaps=gaps), features=("libavif-dev",)
+    )
+    cause, other = step.outcome.warnings
+    assert (
+        cause == "It was built without libavif (It needs libavif 1): if you need that, use an older release."
+    )
+    assert "has the compiled a._fast, and" in other
