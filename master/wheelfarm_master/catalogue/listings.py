@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -12,7 +13,7 @@ from packaging.version import Version
 from sqlalchemy import Connection, Interval, bindparam, func, select
 from sqlalchemy.dialects.postgresql import insert
 
-from wheelfarm_common.index_pages.listing import ListedFile, Listing, parse_filename, read_version
+from wheelfarm_common.index_pages.listing import ListedFile, Listing, parse_filename
 from wheelfarm_master.catalogue.releases import read_releases
 from wheelfarm_master.catalogue.snapshots import own_releases
 from wheelfarm_master.db.batches import among, array_like
@@ -68,18 +69,30 @@ def unpack_wheels(content: bytes | None, version: str) -> tuple[ListedFile, ...]
     """The wheels of one release, without the cost of parsing every other filename."""
     if content is None:
         return ()
-    lines = map(json.decode, _lines(content))
-    name, wanted = next(lines)[0], Version(version)
+    return tuple(file for file in unpack_releases(content, [Version(version)]).files if file.tags)
+
+
+def unpack_releases(content: bytes, versions: Collection[Version]) -> Listing:
+    """A listing of only these releases. Most other files are passed over by the look of their names."""
+    pattern = "|".join(map(_start_of_version, versions))
+    in_line, in_name = re.compile(pattern.encode()).search, re.compile(pattern).search
+    lines = _lines(content)
+    name, status, status_reason = json.decode(next(lines))
     files = (
         ListedFile._make((*row, *parse_filename(row[0], name)))
-        for row in itertools.chain.from_iterable(lines)
-        if row[0].endswith(".whl") and _wheel_version(row[0]) == wanted
+        for line in filter(in_line, lines)
+        for row in json.decode(line)
+        if in_name(row[0])
     )
-    return tuple(file for file in files if file.tags)
+    return Listing(name, tuple(file for file in files if file.version in versions), status, status_reason)
 
 
-def _wheel_version(filename: str) -> Version | None:
-    return read_version(f"{filename}-".split("-")[1].replace("_", "-"))
+def _start_of_version(version: Version) -> str:
+    """A pattern for what every spelling of it has in a filename. 1.2 may be written v01.02.0."""
+    numbers = list(version.release)
+    while len(numbers) > 1 and numbers[-1] == 0:
+        numbers.pop()
+    return "- *[vV]?(?:[0-9]+!)?" + r"\.".join(f"0*{number}" for number in numbers)
 
 
 def _lines(content: bytes) -> Iterator[bytes]:
@@ -122,16 +135,7 @@ def recent_releases(
 ) -> Listing | None:
     """A listing of only these releases, if that upstream has confirmed the project within `age`."""
     content = connection.scalar(_RECENT, {"name": name, "source": source, "age": age})
-    if content is None:
-        return None
-    lines = map(json.decode, _lines(content))
-    _, status, status_reason = next(lines)
-    files = (
-        ListedFile._make((*row, *parse_filename(row[0], name)))
-        for row in itertools.chain.from_iterable(lines)
-        if not row[0].endswith(".whl") or _wheel_version(row[0]) in versions
-    )
-    return Listing(name, tuple(file for file in files if file.version in versions), status, status_reason)
+    return None if content is None else unpack_releases(content, versions)
 
 
 @dataclass(frozen=True)

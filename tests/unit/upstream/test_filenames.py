@@ -1,11 +1,20 @@
 """Names, versions and tags in upstream's filenames."""
 
+import itertools
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
 
-from wheelfarm_common.index_pages.listing import is_distribution, parse_filename, project_name
+from wheelfarm_common.index_pages.listing import (
+    ListedFile,
+    Listing,
+    is_distribution,
+    parse_filename,
+    project_name,
+)
+from wheelfarm_master.catalogue.listings import pack, unpack_releases
 
 
 @pytest.mark.parametrize(
@@ -70,3 +79,12 @@ def test_only_valid_project_names_are_normalised():
 def test_no_filename_has_tags_without_a_version(middle, ending):
     version, tags = parse_filename(f"demo-{middle}{ending}", "demo")
     assert version is not None or tags is None
+
+
+def test_one_release_is_found_in_a_stored_listing_however_its_version_is_spelt():
+    numbers = ["0", "0.0", "1", "1.0", "01.00", "1.2", "1.02.0", "1.20", "0.1", "10"]
+    spellings = map("".join, itertools.product(["", "v", "V", "1!"], numbers, ["", "rc1", "_1", "+x"]))
+    names = [f"demo-{each}{ending}" for each in spellings for ending in (".tar.gz", "-py3-none-any.whl")]
+    files = tuple(ListedFile(name, "", {}, *[None] * 6, *parse_filename(name, "demo")) for name in names)
+    for version, release in (listing := Listing("demo", files)).releases.items():
+        assert unpack_releases(pack(listing), [version]).files == release.files
