@@ -31,7 +31,7 @@ quick: lint
 
 test:
 	@$(MAKE) --no-print-directory -j 2 lint test-roots
-	$(BIN)/pytest -n 3 --dist worksteal --durations 10 -q
+	$(BIN)/pytest -n 4 --dist worksteal --durations 10 -q
 
 bench:
 	@scripts/install bench
