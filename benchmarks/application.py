@@ -10,7 +10,6 @@ import argparse
 import json
 import os
 import re
-import resource
 import statistics
 import subprocess
 import sys
@@ -53,9 +52,9 @@ def median(work, *arguments):
     return statistics.median(seconds(work, *arguments) for _ in range(REPEATS))
 
 
-def used_by_children():
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+def idle_seconds():
+    """Of this machine's average core, since it started."""
+    return float(Path("/proc/uptime").read_text().split()[1]) / os.cpu_count()
 
 
 def at_most(what, taken, baseline, name, goal):
@@ -132,9 +131,9 @@ def time_application(farm, folder):
     requirements, lock = folder / "requirements.txt", folder / "requirements.lock"
     locking = ["build", "-r", requirements, "--lock", lock]
     farm.run("status")
-    before = used_by_children()
+    before = idle_seconds()
     first_lock = seconds(farm.run, *locking)
-    busy = (used_by_children() - before) / os.cpu_count()
+    idle = (idle_seconds() - before) / first_lock
     ideal = farm.processor_seconds(requirements) / os.cpu_count()
     status, lock_again = median(farm.run, "status"), median(farm.run, *locking)
     # A device's Debian packages and its pip are there, and none of the lock's wheels.
@@ -149,7 +148,7 @@ def time_application(farm, folder):
     print(f"{len(re.findall(r'^[a-z0-9]', lock.read_text(), re.MULTILINE))} releases for {farm.target}")
     show("wheelfarm status", f"{status:.2f} s", f"{status / python:.0f}x Python's own start")
     at_most("the first lock", first_lock, ideal, "its builds' processor time over the cores", 1.2)
-    show("  against all its processor time over the cores", f"{first_lock / busy:.2f}x", f"{busy:.2f} s")
+    show("  the share of it for which a core was idle", f"{idle:.0%}", "")
     at_most("build --lock, with nothing to do", lock_again, status, "status", 2)
     show("  against uv pip compile", f"{lock_again / uv_lock:.1f}x", f"uv: {uv_lock:.2f} s")
     at_most("try -r LOCK -- true, the first time", first_try, farm.pip_on_a_device(lock), "pip there", 1 / 3)
