@@ -145,7 +145,7 @@ def print_share(run, spec):
 
 
 def print_figures(target, ratios):
-    mean_goal, worst_goal = (1.2, 1.5) if target == "bookworm-armv7l" else (1.5, 2)
+    mean_goal, worst_goal = (1.15, 1.3) if target == "bookworm-armv7l" else (1.5, 2)
     for what, values in zip(("wall", "processor"), zip(*ratios, strict=True), strict=True):
         mean, worst = statistics.geometric_mean(values), max(values)
         show(
