@@ -118,7 +118,7 @@ def try_command(
             tell_failures(outcome, in_full=True)
             return 1
         for result in outcome.results:
-            if result.warnings:
+            if not all(read.application.accepts(result.name, code) for code in result.warning_codes):
                 tell("\n".join(describe(result)))
         statuses = []
         for target in outcome.manifest.targets:

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
@@ -28,7 +29,8 @@ _UNRECORDED = (
 
 def sbom_of(wheel: WheelRecord, target: Target | None) -> dict[str, Any]:
     """`target` is None when the farm no longer has the wheel's."""
-    subject, required = _wheel(wheel), _required(wheel, target)
+    subject = _wheel(wheel)
+    required = [*(_library(each, target) for each in wheel.libraries), *_crates(wheel)]
     tools = [*_build_requirements(wheel), *_build_packages(wheel, target)]
     document = _document(
         subject, [*_patches(wheel), *required, *tools], target, {subject["bom-ref"]: required}
@@ -47,7 +49,11 @@ def application_sbom(
     parts = [_wheel(wheel) for wheel in wheels]
     needs = {subject["bom-ref"]: [*parts, *(_library(each, target) for each in own_libraries)]}
     for wheel, part in zip(wheels, parts, strict=True):
-        needs[part["bom-ref"]] = _required(wheel, target)
+        # One component for a package, whichever of its files the wheels load. Scanners report each apart.
+        used = [
+            each if each.is_inside or not each.package else replace(each, name="") for each in wheel.libraries
+        ]
+        needs[part["bom-ref"]] = [*(_library(each, target) for each in used), *_crates(wheel)]
     return _document(subject, [each for needed in needs.values() for each in needed], target, needs)
 
 
@@ -74,10 +80,6 @@ def _document(
             for reference, needed in needs.items()
         ],
     }
-
-
-def _required(wheel: WheelContents, target: Target | None) -> list[Component]:
-    return [*(_library(each, target) for each in wheel.libraries), *_crates(wheel)]
 
 
 def _wheel(wheel: WheelContents) -> Component:

@@ -64,12 +64,12 @@ def test_a_bare_build_follows_the_table_and_leaves_other_applications_alone(
 def test_a_trial_of_a_lock_has_only_that_locks_debian_packages(workshop, checkout, monkeypatch):
     trials = []
     monkeypatch.setattr(try_on_device, "run_trial", lambda _settings, trial, _command: trials.append(trial))
-    workshop.sdist("lib", packages=("libogg0",))
+    workshop.sdist("lib", packages=("libogg0",), report=WARNED)
     workshop.sdist("tool", packages=("libffi8",))
     workshop.run("build", "--lock", "app.lock")
     lock = checkout / "app.lock"
     lock.write_text(lock.read_text().replace("gstreamer1.0-tools libogg0", "libyaml-0-2"))
-    workshop.run("try")
+    assert "No WebP" not in workshop.run("try").stderr, "the application has accepted that warning"
     assert "The lock lacks Debian's libogg0" in workshop.run("try", "-r", lock, "tool").stderr
     assert [sorted(trial.debian_packages) for trial in trials] == [
         ["gstreamer1.0-tools", "libogg0"],

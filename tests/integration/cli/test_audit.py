@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import pytest
 from cyclonedx.schema import SchemaVersion
@@ -51,7 +52,8 @@ def records(farm):
     static = Library("libssl.a", Linkage.STATIC, **SSL, development_package="libssl-dev")
     facts = {"patches": {"my fix.patch": "c" * 64}, "crates": ("openssl-src@300.1.0+3.1.0",)}
     built(records, "linked", Library("libcrypto.so.3", Linkage.DYNAMIC, **SSL))
-    built(records, "other", Library("libz.so.1", Linkage.DYNAMIC, "zlib1g", "1:1.2.13", "zlib"))
+    zlib = Library("libz.so.1", Linkage.DYNAMIC, "zlib1g", "1:1.2.13", "zlib")
+    built(records, "other", zlib, replace(zlib, name="libz2.so.1"))
     built(records, "fast", static, **facts, debian_packages={"g++": "4:12.2.0-3"})
     for name, member, names in (
         ("old", "old.so", b"\0libcrypto.so.3\0libc.so.6\0"),
@@ -256,6 +258,7 @@ def test_an_applications_sbom_has_what_scanners_need_to_match_its_debian_package
         "dpkg",
         "debian",
     }
+    assert len(parts) == len(document["components"])
     assert (parts["debian"]["type"], parts["debian"]["version"]) == ("operating-system", "12")
     assert parts["nacl"]["hashes"] == [{"alg": "SHA-256", "content": "d" * 64}]
     qualifiers = PackageURL.from_string(parts["zlib1g"]["purl"]).qualifiers
