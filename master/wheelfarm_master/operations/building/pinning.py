@@ -188,6 +188,6 @@ def _why_it_differs(note: BuildNote | None, build: PlannedBuild, result: JobResu
     if had := sorted(set(map(str.lower, note.tools)) - set(map(str.lower, result.build_requirements))):
         return f"That one was built with {', '.join(had)}."
     return (
-        "The recipe and the build requirements are the same, so a Debian package such as the compiler has"
-        " been updated since, or the project's build gives other bytes each time."
+        "The recipe and the build requirements are the same, so wheelfarm or a Debian package such as the"
+        " compiler has been updated since, or the project's build gives other bytes each time."
     )
