@@ -67,7 +67,7 @@ class Installation:
         """The wheels of its dependencies, once they were asked for."""
         self.requirements: list[str] = []
         self._environment = environment
-        self._seeds: list[Path] = []
+        self.seeds: list[Path] = []
         optional, absent = set(), set()
         for text in declared:
             try:
@@ -118,9 +118,9 @@ class Installation:
 
     def add_setuptools(self) -> bool:
         """`python3 -m venv` installs it, up to Python 3.11. Returns whether it is new here."""
-        if self._seeds or Version(self.roots.target.python) >= Version("3.12"):
+        if self.seeds or Version(self.roots.target.python) >= Version("3.12"):
             return False
-        self._seeds = [venv_seed(self.roots, "setuptools", ENVIRONMENT).layer]
+        self.seeds = [venv_seed(self.roots, "setuptools", ENVIRONMENT).layer]
         return True
 
     def libraries_in_dependencies(self) -> set[str]:
@@ -130,7 +130,7 @@ class Installation:
     def root(self, packages: Sequence[str]) -> Root:
         installed = self.installed or _NO_WHEELS
         root = self.roots.runtime([*packages, *installed.runtime_packages])
-        return root.with_layers(self.layer, *installed.layers, *self._seeds)
+        return root.with_layers(self.layer, *installed.layers, *self.seeds)
 
     def _prepare(self, left_out: Sequence[str], max_bytes: int | None) -> Environment:
         provided = (self.project, *left_out)

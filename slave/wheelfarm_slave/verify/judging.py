@@ -133,7 +133,7 @@ def _with_pcs_answer(
     steps = [step for step in evidence.seen if step.is_import]
     try:
         with pc_attempt(order, attempt.slot, pc, wheel.installation.scratch / "pc") as there:
-            answer = ask_pc(upstreams or wheel.path, steps, packages, there, as_pi=pc != order.target)
+            answer = ask_pc(upstreams or wheel.path, steps, wheel.installation, packages, there)
     except NoAnswerError as error:
         return evidence, error.cause
     return replace(evidence, on_pc=answer), answer.dependencies.error

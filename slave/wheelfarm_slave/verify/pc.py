@@ -66,9 +66,13 @@ def pc_attempt(order: BuildOrder, slot: Slot, pc: Target, workspace: Path) -> It
 
 
 def ask_pc(
-    wheel: Path | GivenWheel, steps: Sequence[Step], packages: Sequence[str], attempt: Attempt, *, as_pi: bool
+    wheel: Path | GivenWheel,
+    steps: Sequence[Step],
+    device: Installation,
+    packages: Sequence[str],
+    attempt: Attempt,
 ) -> Evidence:
-    """`attempt` is a `pc_attempt`, and `packages` are those that the device had."""
+    """`attempt` is a `pc_attempt`, and gets the `packages` that the device had, and no more."""
     scratch, roots = attempt.slot.workspace, attempt.roots
     path = wheel if isinstance(wheel, Path) else attempt.fetch_wheel(wheel, scratch)
     installed = Installation(
@@ -76,7 +80,9 @@ def ask_pc(
     )
     unpack(path, installed.folder, limit_mb=attempt.order.limits.disk_mb)
     installed.install_dependencies()
-    installed.add_setuptools()
+    if device.seeds:
+        installed.add_setuptools()
+    as_pi = device.roots.target.architecture != PC
     observer = Observer(installed.site, attempt.limits, scratch, as_pi=as_pi, watches=False)
     root = installed.root([name for name in packages if roots.has_package(name)])
     return Evidence(

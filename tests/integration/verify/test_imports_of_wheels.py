@@ -232,7 +232,7 @@ def test_a_program_that_a_command_cannot_start_without_is_named(prebuilt):
 
 
 def test_what_works_in_upstreams_wheel_is_a_gap_in_ours(prebuilt):
-    files = {INIT: "ANSWER = 42", "gadget/plot.py": "import matplotlib"}
+    files = {INIT: "ANSWER = 42", "gadget/plot.py": "import matplotlib", "gadget/b.py": "import setuptools"}
     theirs = prebuilt.pc_wheel(files | {"gadget/plot.py": ""})
     (warning,) = prebuilt.judge(files, pc_wheel=theirs).warnings
     assert warning.startswith("gadget.plot loads on a PC, and not on this device")
