@@ -21,7 +21,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.db.tables import attempts, jobs, projects, releases
-from wheelfarm_master.queue.job_types import Priority
+from wheelfarm_master.queue.job_types import Audience, Priority
 from wheelfarm_master.queue.results import last_build_seconds
 from wheelfarm_master.reports.activity import HAS_RESULT
 
@@ -115,7 +115,8 @@ def _last_ended() -> Select[*tuple[Any, ...]]:
     )
     is_wanted = (recent.c.outcome == "failed") | ~bindparam("only_failed", type_=Boolean)
     ended = select(recent.c.job_id).where(is_wanted).limit(_LIMIT).subquery()
-    return select(jobs).join_from(ended, jobs, jobs.c.id == ended.c.job_id)
+    lasting = select(jobs).where(jobs.c.audience != Audience.COMMAND.value)
+    return lasting.join_from(ended, jobs, jobs.c.id == ended.c.job_id)
 
 
 @functools.cache
@@ -145,7 +146,7 @@ def next_jobs(connection: Connection, targets: Collection[str], limit: int) -> l
 
 
 def recent_builds(connection: Connection, limit: int, *, only_failed: bool = False) -> list[JobLine]:
-    """Newest first. Failures are sought among the last 2,000 builds."""
+    """Newest first, without trials. Failures are sought among the last 2,000 builds."""
     return _lines(connection, _query("recent"), limit=limit, only_failed=only_failed)
 
 

@@ -13,6 +13,7 @@ from wheelfarm_master.cli import progress, try_on_device
 from wheelfarm_master.manifests.locations import KnownIndexes
 from wheelfarm_master.own_sources.metadata import read_declaration
 from wheelfarm_master.own_sources.origins import taken_from_elsewhere
+from wheelfarm_master.reports.job_lists import recent_builds
 from wheelfarm_master.storage.blobs import hash_file
 
 pytest_plugins = ["tests.support.workshop"]
@@ -62,7 +63,7 @@ def test_two_checkouts_of_one_version_each_get_their_own_wheel(idle_workshop, fa
     assert code_in(tmp_path / "again") == "the folder a"
 
 
-def test_a_trial_of_a_fork_changes_nothing_that_a_device_can_see(workshop, tried, tmp_path):
+def test_a_trial_of_a_fork_changes_nothing_that_a_device_can_see(workshop, farm, tried, tmp_path):
     workshop.sdist("lib")
     before = workshop.run("build", "lib", "--json").results
     workshop.wheel("units", "99.0")
@@ -75,6 +76,8 @@ def test_a_trial_of_a_fork_changes_nothing_that_a_device_can_see(workshop, tried
     assert workshop.run("try", fork).status == 0
     assert tried == [["lib-1.0-py3-none-any.whl", "units-1.0-py3-none-any.whl"]]
     assert workshop.run("private").stdout == ""
+    with farm.database.connect() as connection:
+        assert [job.name for job in recent_builds(connection, 10)] == ["lib"]
     assert workshop.run("build", "lib", "--json").results == before
     assert workshop.run("build", "units", "--json").states == ["units 99.0 upstream"]
     assert workshop.run("build", fork, "--with-deps").status == 0 and len(workshop.built) == 3
