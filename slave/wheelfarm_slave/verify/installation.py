@@ -20,7 +20,8 @@ from wheelfarm_slave.sandbox.root import ENVIRONMENT, Root
 
 MAX_DEPENDENCY_BYTES = 64 * 2**20
 """A larger wheel is not fetched only to try an import."""
-MAX_DEPENDENCIES = 60
+MAX_DEPENDENCIES = 200
+"""Each is a layer of an overlay, which has at most 500. OctoPrint has over 60."""
 
 _PROJECT = re.compile(r"[A-Za-z0-9._-]*")
 _FOR_DEVELOPERS = re.compile(r"""extra *== *['"][\w.-]*?(?:test|dev|doc|lint|typ(?:e|ing)|bench)""")
@@ -96,7 +97,9 @@ class Installation:
                 why = one_line(error.cause)
                 break
             else:
-                self.installed = found if len(found.layers) <= MAX_DEPENDENCIES else _NO_WHEELS
+                if len(found.layers) > MAX_DEPENDENCIES:
+                    found, why = _NO_WHEELS, f"it has more than {MAX_DEPENDENCIES} dependencies"
+                self.installed = found
                 break
         absent |= self.dependencies.direct - self.installed.versions.keys()
         self.dependencies = replace(self.dependencies, absent=frozenset(absent), error=why)

@@ -61,11 +61,12 @@ def judge(wheel: UnpackedWheel, attempt: Attempt) -> Verdict:
     )
     supplier, evidence = _gather_evidence(wheel, survey, binaries, observer, order.recipe.runtime_packages)
     packages = [*supplier.packages, *supplier.for_dependencies]
-    verdict, unchecked = decide(evidence, binaries, is_ours=wheel.is_ours), [supplier.error]
+    verdict = decide(evidence, binaries, is_ours=wheel.is_ours)
+    unchecked = [supplier.error, installation.dependencies.error]
     if not verdict.is_unusable and has_question(evidence.seen):
         evidence, why_not = _with_pcs_answer(evidence, wheel, packages, attempt)
         verdict = decide(evidence, binaries, is_ours=wheel.is_ours)
-        unchecked += [installation.dependencies.error, why_not]
+        unchecked.append(why_not)
     attempt.log.note(_account(evidence, binaries))
     for cause in filter(None, unchecked):
         verdict = verdict.with_warning(

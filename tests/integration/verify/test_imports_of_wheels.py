@@ -6,7 +6,7 @@ from wheelfarm_common.model.builds import Sdist
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_slave.building.errors import NoWheelError
-from wheelfarm_slave.verify import observe
+from wheelfarm_slave.verify import installation, observe
 from wheelfarm_slave.verify.verdict import Verdict
 
 INIT = "gadget/__init__.py"
@@ -223,6 +223,14 @@ def test_modules_beyond_the_time_budget_are_a_warning(prebuilt, monkeypatch):
     monkeypatch.setattr(observe, "EXPLORING_SECONDS", 0)
     (warning,) = prebuilt.judge({INIT: "ANSWER = 42", "gadget/a.py": "", "gadget/b.py": ""}).warnings
     assert (warning.code, warning.startswith("gadget.a (with 1 other part)")) == ("not-checked", True)
+
+
+def test_too_many_dependencies_to_install_are_a_warning(prebuilt, monkeypatch):
+    monkeypatch.setattr(installation, "MAX_DEPENDENCIES", 1)
+    required = [prebuilt.dependency({f"{name}.py": "pass"}) for name in ("wires", "plugs")]
+    assert [each.code for each in prebuilt.judge({INIT: "import wires"}, *required).warnings] == [
+        "not-checked"
+    ]
 
 
 def test_a_program_that_a_command_cannot_start_without_is_named(prebuilt):
