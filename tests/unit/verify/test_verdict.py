@@ -132,6 +132,8 @@ CASES = [
     (MAIN, NO_LIBRARY, {}, "no-library", "missing-library"),
     (INNER, OWN_REQUEST, {}, "no-library", "missing-library"),
     (INNER, NO_LIBRARY, {}, "optional-library", ""),
+    (INNER, raised("ValueError", "Namespace Gtk not available"), {}, "optional-typelib", ""),
+    (MAIN, raised("ValueError", "Namespace Gtk not available"), {}, "unexplained", "import-fails"),
     (BESIDE, REFUSAL, {}, "declines", ""),
     (MAIN, REFUSAL, {}, "unexplained", "import-fails"),
     (INNER, raised("RuntimeError", is_deliberate=True), {}, "unexplained", "import-fails"),
