@@ -60,6 +60,7 @@ CASES = [
     (INNER, Observation(Ending.NOT_REACHED), {}, "out-of-time", "not-checked"),
     (MAIN, lacks("numpy"), {"absent": ["numpy"]}, "unbuilt-dependency", ""),
     (MAIN, lacks("wires"), {"absent": ["cable-kit"]}, "unbuilt-dependency", ""),
+    (MAIN, lacks("distutils"), {"absent": ["setuptools"]}, "unbuilt-dependency", ""),
     (MAIN, lacks("gadget.sip"), {"absent": ["gadget-sip"]}, "unbuilt-dependency", ""),
     (MAIN, raised("TypeError", beside_stand_ins=True), {}, "beside-stand-ins", ""),
     (MAIN, lacks("numpy"), {"absent": ["numpy"], "pc": {MAIN: OUTDATED}}, "unexplained", "import-fails"),
