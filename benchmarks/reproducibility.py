@@ -23,26 +23,26 @@ GOAL = 0.98
 OTHER_VARIABLES = {"TZ": "Pacific/Auckland", "LANG": "de_DE.UTF-8"}
 
 
-def build(folder, cache, spec, target, variables=None, **options):
-    """The release's wheel, which the farm at `folder` builds with no recipe. None if that fails."""
+def build(folder, cache, specs, target, variables=None, **options):
+    """Each release's wheel, which the farm at `folder` builds with no recipe. None where that fails."""
     environment = {"WHEELFARM_HOME": str(folder / "home"), "WHEELFARM_CACHE": str(cache), **(variables or {})}
-    arguments = ["build", spec, "--force", "--target", target, "--out", folder / "wheels", "--json"]
-    [result] = json.loads(wheelfarm(environment, *arguments, status=None, timeout=None, **options).stdout)
-    return folder / "wheels" / result["wheels"][0] if result["state"] == "built" else None
+    arguments = ["build", *specs, "--force", "--target", target, "--out", folder / "wheels", "--json"]
+    results = json.loads(wheelfarm(environment, *arguments, status=None, timeout=None, **options).stdout)
+    return {
+        f"{each['name']}=={each['version']}": folder / "wheels" / each["wheels"][0]
+        if each["wheels"]
+        else None
+        for each in results
+    }
 
 
-def compare(folder, caches, spec, target):
+def compare(release, first, second):
     """Print the release's line. Gives whether its wheels are the same, or None if neither farm built it."""
-    first = build(folder / "first", caches[0], spec, target)
-    one_core = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))]
-    second = build(
-        folder / "the-second", caches[1], spec, target, OTHER_VARIABLES, prefix=one_core, umask=0o077
-    )
     if first is None or second is None:
-        print(f"{spec:28} did not build in {'one farm' if first or second else 'either farm'}", flush=True)
+        print(f"{release:28} did not build in {'one farm' if first or second else 'either farm'}")
         return False if first or second else None
     is_same = first.read_bytes() == second.read_bytes()
-    print(f"{spec:28} {'same' if is_same else '; '.join(differences(first, second)[:5])}", flush=True)
+    print(f"{release:28} {'same' if is_same else '; '.join(differences(first, second)[:5])}")
     return is_same
 
 
@@ -57,7 +57,13 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         caches = arguments.caches or [load_settings().cache, Path(scratch, "cache")]
         folder = arguments.keep or Path(scratch)
-        verdicts = [compare(folder, caches, spec, arguments.target) for spec in arguments.releases]
+        wanted = (arguments.releases, arguments.target)
+        first = build(folder / "first", caches[0], *wanted)
+        one_core = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))]
+        second = build(
+            folder / "the-second", caches[1], *wanted, OTHER_VARIABLES, prefix=one_core, umask=0o077
+        )
+        verdicts = [compare(release, first[release], second.get(release)) for release in first]
     same, built = verdicts.count(True), len(verdicts) - verdicts.count(None)
     share = same / max(built, 1)
     show(f"the same bytes: {same} of {built} releases", f"{share:.0%}", f"at least {GOAL:.0%}", share >= GOAL)
