@@ -134,6 +134,9 @@ def _repairs(history: Sequence[Try], propose: Propose) -> Iterator[Step]:
             if answered and repair.cause not in answered:
                 continue
             is_useless = repair.cause and (repair.cause.key, repair.change) in useless
+            # A build that fails without a library asks for it again, as python-gammu's does.
+            if lead.step.kind is Kind.WITHOUT_FEATURES and repair.kind is Kind.GUESS:
+                is_useless = bool(repair.change.debian_packages)
             if not is_useless and (may_guess or repair.kind is not Kind.GUESS):
                 yield _step_from(lead, repair)
 

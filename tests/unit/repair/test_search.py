@@ -274,6 +274,18 @@ def test_speculative_tries_stop_at_half_the_time_of_a_long_build(first, later, e
     assert [names.get(each.step.kind, each.step.sentence[0]) for each in history[1:]] == expected
 
 
+def test_no_package_is_guessed_for_a_build_that_fails_without_its_library():
+    def guess(outcome):
+        if outcome.reason is Reason.UNKNOWN:
+            yield Repair(Kind.GUESS, Recipe(("phone",)), "It names a package")
+            yield Repair(Kind.GUESS, Recipe(environment={"USE_BUNDLED": "1"}), "It offers a switch")
+
+    start, history = Start(features=("libphone-dev",), period_tools_allowed=False), []
+    while step := next_try(start, history, guess):
+        history.append(Try(step, failure(SYNTAX if step.change.debian_packages else "OSError: no phone")))
+    assert [each.step.change for each in history[1:]] == [Recipe(), Recipe(environment={"USE_BUNDLED": "1"})]
+
+
 def test_a_feature_that_is_left_out_for_its_old_library_is_warned_of_with_that_cause():
     old = OldLibrary("libavif-dev", "0.11", "It needs libavif 1.", "Use trixie.", ("avif.c: error",))
     too_old = Outcome(diagnosis=old.finding.diagnosis, findings=(old.finding,), old_library=old)
