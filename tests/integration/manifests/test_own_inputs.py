@@ -94,7 +94,7 @@ def test_a_name_that_is_made_public_and_private_again_keeps_its_source(workshop,
     assert [order.sdist.filename for order in workshop.orders] == ["the folder ours"] * 2
 
 
-def test_where_an_own_projects_dependencies_come_from_is_remembered(workshop, tmp_path):
+def test_where_an_own_projects_dependencies_come_from_is_remembered(workshop, tried, tmp_path):
     tables = """
 optional-dependencies.more = ["cloned", "indexed", "direct @ https://files.example/direct.zip"]
 [tool.uv]
@@ -116,6 +116,9 @@ indexed = { index = "team" }
         == 0
     )
     assert workshop.built == ["app 1.0"]
+    before = workshop.run("list").stdout
+    assert workshop.run("try", "app").status == 0 and len(tried[0]) == 4
+    assert workshop.run("list").stdout == before
 
     run = workshop.run("build", "app", "--lock", tmp_path / "lock", "--json")
     assert run.states == ["app 1.0 built", "base 1.0 built", "six 99.0 upstream", "units 1.0 built"]

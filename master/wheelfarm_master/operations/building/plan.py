@@ -145,10 +145,11 @@ class _Planner:
         place = (self._settings, name, str(version), self.target.name)
         applications = self._reading.application.recipe(*place)
         recipe = applications or operator_recipe(*place)
-        if name in self._reading.manifest.own_names:
-            audience = Audience.COMMAND if self._reading.request.is_trial else Audience.EVERYONE
-        else:
-            audience = Audience.LOCKS if applications else Audience.EVERYONE
+        audience = Audience.EVERYONE
+        if listing.is_private and self._reading.request.is_trial:
+            audience = Audience.COMMAND
+        elif applications and name not in self._reading.manifest.own_names:
+            audience = Audience.LOCKS
         warnings = _yank_warnings(release or self.offers.release(name, version), self.target)
         build = PlannedBuild(
             name,
