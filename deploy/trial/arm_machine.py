@@ -54,14 +54,13 @@ exec busybox switch_root /disk /lib/systemd/systemd
 _NETWORK = "[Match]\nType=ether\n[Network]\nDHCP=ipv4\nLinkLocalAddressing=no\nIPv6AcceptRA=no\n"
 
 
-def arm_userland(**contents):
-    """A 32-bit bookworm that dpkg has installed under emulation, as a tar in the cache."""
+def _userland():
     with user_namespace() as holder:
         enter = ["nsenter", f"--target={holder}", "--user", "unshare", "--pid", "--fork", "--mount-proc"]
         return debian_image(
             *("bookworm", "--architectures=armhf", "--mode=root", "--skip=check/qemu"),
+            packages=_PACKAGES,
             prefix=[*enter, "sh", "-c", _REGISTER, binfmt_rule("armv7l")],
-            **contents,
         )
 
 
@@ -83,9 +82,7 @@ class ArmMachine(Shell):
     def assemble(self):
         folder, root = self._folder, self._folder / "root"
         root.mkdir()
-        subprocess.run(
-            ["tar", "-xf", arm_userland(packages=_PACKAGES), "-C", root, "--numeric-owner"], check=True
-        )
+        subprocess.run(["tar", "-xf", _userland(), "-C", root, "--numeric-owner"], check=True)
         _unpack_package(self.kernel.machine, self.kernel.package, "linux-image-[0-9]*", folder / "kernel")
         (modules,) = (folder / "kernel/lib/modules").iterdir()
         shutil.move(modules, root / "usr/lib/modules" / modules.name)

@@ -10,10 +10,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from deploy.trial.arm_machine import arm_userland
 from deploy.trial.machines import CACHE, background
 from tests.support.commands import free_port, wait_for
-from tests.support.images import write_image
+from tests.support.images import layers_without_python, write_image
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_slave.debian.later_releases import LaterRelease
 from wheelfarm_slave.roots.cache import Cache
@@ -24,13 +23,18 @@ from wheelfarm_slave.sandbox.isolation import Mount
 
 _LIBRARIES = ("libbz2-1.0", "libffi8", "liblzma5", "libssl3", "zlib1g")
 _HEADERS = ("libbz2-dev", "libffi-dev", "liblzma-dev", "libssl-dev", "zlib1g-dev")
-# It goes on where an interrupted run stopped. Unlike the official build, it has no profile-guided
-# optimisation, which would take hours, and it passes on Debian's -O2, so that build times compare.
+# It goes on where an interrupted run stopped. To save time it is not optimised, and lacks some modules.
+# Extensions get Debian's -O2 from it, so that their build times compare.
 _SCRIPT = r"""
 [ -d Python ] || { mkdir -p new; tar -xf *.orig.tar.xz -C new --strip-components=1; mv new Python; }
 cd Python
 [ -e Makefile ] || ./configure -q --enable-shared --disable-test-modules --with-ensurepip=no \
     --without-static-libpython OPT='-DNDEBUG -g -O2 -Wall' CFLAGS_NODIST=-g0
+echo "*disabled*
+_asyncio _codecs_cn _codecs_hk _codecs_iso2022 _codecs_jp _codecs_kr _codecs_tw _decimal _elementtree _lsprof
+_interpchannels _interpqueues _interpreters _multibytecodec _pickle _sha3 _zoneinfo cmath" > local
+cmp -s local Modules/Setup.local || { cp local Modules/Setup.local; make -s Makefile; }
+export CFLAGS_NODIST='-O0 -w'
 make -s -j2 LDFLAGS="-Wl,--strip-all,-rpath='\$\$ORIGIN/../lib'"
 make -s install DESTDIR=/mnt/installed COMPILEALL_OPTS=--help >/dev/null
 ln -sf python3 /mnt/installed/usr/local/bin/python
@@ -43,8 +47,10 @@ def python_image():
     """Its OCI folder."""
     folder = CACHE / "trial/python-image"
     if not (folder / "oci-layout").exists():
-        layers = [_compiled_python(CACHE / "trial/compiled-python"), arm_userland(system=_LIBRARIES)]
-        write_image(folder, {"armv7l": [layer.read_bytes() for layer in reversed(layers)]})
+        python = _compiled_python(CACHE / "trial/compiled-python").read_bytes()
+        with Cache(CACHE) as cache:
+            bookworm = Roots(BUILT_IN_TARGETS["bookworm-armv7l"], cache, print).runtime(_LIBRARIES)
+            write_image(folder, {"armv7l": [*layers_without_python(bookworm), python]})
     return folder
 
 

@@ -79,6 +79,12 @@ def write_image(folder, variants, path="/usr/local/bin:/usr/bin:/bin"):
 
 def official_layers(root, python_files):
     """As in python:3-slim: Debian's root without its Python, and another Python in /usr/local."""
+    own = next(name for name in python_files if name.startswith("bin/python3.")).removeprefix("bin/")
+    python = {f"usr/local/{name}": content for name, content in python_files.items()}
+    return [*layers_without_python(root), python | {"usr/local/bin/python3": link(own)}]
+
+
+def layers_without_python(root):
     base = {}
     for folder in reversed(root.folders):
         for path in sorted(folder.rglob("*")):
@@ -95,12 +101,9 @@ def official_layers(root, python_files):
     debians = f"python{root.target.python_minor}"
     stanzas = base[STATUS].decode().split("\n\n")
     python_packages = ("Package: python3", "Package: libpython3")
-    own = next(name for name in python_files if name.startswith("bin/python3.")).removeprefix("bin/")
     top = {
         STATUS: "\n\n".join(each for each in stanzas if not each.startswith(python_packages)),
         **dict.fromkeys(("usr/bin/.wh.python3", f"usr/bin/.wh.{debians}", f"usr/lib/.wh.{debians}"), ""),
-        **{f"usr/local/{name}": content for name, content in python_files.items()},
-        "usr/local/bin/python3": link(own),
     }
     return [base, top]
 

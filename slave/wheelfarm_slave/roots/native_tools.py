@@ -121,7 +121,7 @@ def with_native_tools(roots: Roots, root: Root, without: Collection[str] = ()) -
 def _source_digest(make: Callable[..., None]) -> str:
     """Of the code and scripts that make a layer. Another version of wheelfarm may share the cache."""
     code = Path(inspect.getfile(make.func if isinstance(make, partial) else make)).read_text()
-    scripts = [path.read_text() for path in sorted(SCRIPTS.iterdir()) if f'"{path.name}"' in code]
+    scripts = [path.read_text() for path in sorted(SCRIPTS.iterdir()) if path.name in code]
     return cache_key(code, scripts, Path(host_binaries.__file__).read_text())
 
 

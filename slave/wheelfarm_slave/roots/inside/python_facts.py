@@ -29,7 +29,9 @@ if __name__ == "__main__":
         *(header, sys.executable, sys.prefix, sys.base_prefix, sys.base_exec_prefix, sys.path),
         *(sys.byteorder, sys.float_info, tuple(sys.implementation.version)),
         *(platform.machine(), platform.architecture(), platform.libc_ver(), platform.python_build()),
-        *(sysconfig.get_platform(), sysconfig.get_paths(), sorted(sysconfig.get_config_vars().items())),
+        *(sysconfig.get_platform(), sysconfig.get_paths()),
+        # Before Python 3.11 that one is the program's folder, and it only tells of a build of Python itself.
+        *sorted(each for each in sysconfig.get_config_vars().items() if each[0] != "projectbase"),
         [struct.calcsize(f"c{code}") for code in "?hilqnfdP"],
     ]
     print(posed, *following, sep="\n")
