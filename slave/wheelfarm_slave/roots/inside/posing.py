@@ -64,6 +64,9 @@ def pose(facts: dict[str, Any]) -> None:
     vars(sys.implementation)["_multiarch"] = facts["multiarch"]
     machine = os.uname_result((*os.uname()[:4], facts["machine"]))
     vars(os)["uname"] = vars(sys.modules["posix"])["uname"] = lambda: machine
+    # The Python that stands in for an image's may come from another release, with another glibc.
+    confstr = os.confstr
+    vars(os)["confstr"] = lambda name: facts["libc"] if name == "CS_GNU_LIBC_VERSION" else confstr(name)
     _pose_extension_modules(facts["suffixes"])
     sys.meta_path.insert(0, _StandIns())
     if is_narrow:

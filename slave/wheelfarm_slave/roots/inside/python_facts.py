@@ -19,6 +19,7 @@ if __name__ == "__main__":
         "maxsize": sys.maxsize,
         "multiarch": sys.implementation._multiarch,
         "suffixes": importlib.machinery.EXTENSION_SUFFIXES,
+        "libc": os.confstr("CS_GNU_LIBC_VERSION"),
         "version": sys.version,
         "version_info": dict(zip(VERSION_FIELDS, sys.version_info)),
         "int_info": dict(zip(INT_FIELDS, sys.int_info)),
