@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
-  name: wheelfarm-home
+  name: wheelfarm-master-home
 spec:
   accessModes: [ReadWriteOnce]
   resources:
@@ -59,7 +59,7 @@ spec:
       volumes:
         - name: home
           persistentVolumeClaim:
-            claimName: wheelfarm-home
+            claimName: wheelfarm-master-home
 ---
 apiVersion: v1
 kind: Service

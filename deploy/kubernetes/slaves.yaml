@@ -51,3 +51,5 @@ spec:
         - name: pool
           secret:
             secretName: wheelfarm-pool
+            # The default, but Podman 4.3 crashes without it.
+            optional: false

@@ -14,7 +14,7 @@ from tests.support.manual import commands_in
 pytestmark = pytest.mark.timeout(1800)
 
 PAGE = "containers.md"
-SLOW_SETUP = "import time, setuptools; time.sleep(5); setuptools.setup()"
+SLOW_SETUP = "import sys, time, setuptools; time.sleep(40 * ('bdist_wheel' in sys.argv)); setuptools.setup()"
 SLOW_PROJECT = "[project]\nname = 'slow'\nversion = '1.0'\n[tool.setuptools]\npy-modules = ['slow']\n"
 
 
@@ -30,6 +30,9 @@ def podman():
 @pytest.fixture(autouse=True)
 def no_containers_left(podman):
     yield
+    print(
+        podman.output("podman ps -a; podman ps -aq | xargs -rn1 podman logs -n --tail 30 2>&1", check=False)
+    )
     podman.run("podman pod rm -af -t 5; podman rm -af -t 5")
 
 
@@ -62,14 +65,18 @@ def test_one_line_builds_a_requirements_file_and_the_demo_runs(podman):
 def test_compose_starts_a_master_with_two_slaves(podman):
     podman.run(commands_in(PAGE, "Compose").replace("docker compose", "podman-compose"))
     wait_for(lambda: len(connected_slaves(podman, "deploy_master_1")) == 2, timeout=180, interval=2)
-    assert "ok" in podman.output("curl -fsS http://127.0.0.1:8080/healthz")
+    wait_for(lambda: "ok" in podman.output("curl -fs http://127.0.0.1:8080/healthz", check=False), interval=1)
+
+
+def is_old(podman):
+    """Debian 12's knows no procMount, and mounts a secret without decoding it."""
+    return podman.output("podman --version").startswith("podman version 4.3.")
 
 
 def play(podman, manifest, *options):
-    """Podman has no services, and before 4.7 no procMount. An alias and a privileged pod stand in."""
+    """An alias stands in for the service, and a privileged pod for a missing procMount."""
     text = (CHECKOUT / "deploy/kubernetes" / manifest).read_text()
-    version = tuple(map(int, re.findall(r"\d+", podman.output("podman --version"))[:2]))
-    if version < (4, 7):
+    if is_old(podman):
         text = text.replace("procMount: Unmasked", "privileged: true")
     # Its own user namespace would need a range of subordinate ids on the host.
     text = text.replace("hostUsers: false", "hostUsers: true")
@@ -81,15 +88,17 @@ def play(podman, manifest, *options):
 
 
 def test_a_job_outlives_a_pod_that_is_killed_in_the_middle_of_it(podman):
-    podman.run("podman network create --ignore farm || podman network create farm")
+    podman.run("podman network create farm")
     play(podman, "master.yaml", "farm:alias=wheelfarm")
     master = podman.output("podman ps --format '{{.Names}}' --filter name=-master")
     wait_for(lambda: "Serving" in podman.output(f"podman logs {master} 2>&1"), timeout=120, interval=1)
     enrol = re.search(r"sh -c .*?' ", commands_in(PAGE, "Kubernetes"), re.DOTALL)[0]
-    config = base64.b64encode(podman.run(f"podman exec {master} {enrol}").stdout.encode()).decode()
+    config = podman.output(f"podman exec {master} {enrol}")
+    if not is_old(podman):
+        config = base64.b64encode(config.encode()).decode()
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "wheelfarm-pool"}}
     (podman.folder / "secret.yaml").write_text(json.dumps(secret | {"data": {"pool.toml": config}}))
-    podman.run(f"podman kube play {podman.folder}/secret.yaml")
+    podman.run(f"podman secret create wheelfarm-pool {podman.folder}/secret.yaml")
     play(podman, "slaves.yaml", "farm", "farm")
     wait_for(lambda: len(connected_slaves(podman, master)) == 2, timeout=180, interval=2)
 
@@ -101,13 +110,13 @@ def test_a_job_outlives_a_pod_that_is_killed_in_the_middle_of_it(podman):
     wheelfarm = f"podman exec {master} wheelfarm"
     podman.run(f"{wheelfarm} add ./slow --target bookworm-x86_64")
     wait_for(
-        lambda: "running: pip" in podman.output(f"{wheelfarm} log slow", check=False), timeout=600, interval=2
+        lambda: "running: pip" in podman.output(f"{wheelfarm} log slow", check=False), timeout=600, interval=5
     )
     [victim] = [each["name"] for each in connected_slaves(podman, master) if each["jobs"]]
-    podman.run(f"podman pod rm -f -t 0 {victim.removeprefix('pods/').rpartition('-')[0]}")
+    podman.run(f"podman pod kill {victim.removeprefix('pods/').rpartition('-')[0]}")
 
-    [result] = json.loads(podman.output(f"{wheelfarm} add slow --target bookworm-x86_64 --wait --json"))
+    [result] = json.loads(podman.output(f"{wheelfarm} add ./slow --target bookworm-x86_64 --wait --json"))
     assert (result["state"], result["slave"] == victim) == ("built", False)
     assert [each["name"] for each in connected_slaves(podman, master)] == [result["slave"]]
     podman.run(f"{wheelfarm} revoke pods")
-    assert connected_slaves(podman, master) == []
+    wait_for(lambda: connected_slaves(podman, master) == [], interval=1)
