@@ -8,6 +8,7 @@ ALL = (
     "application",
     "builds",
     "near-native",
+    "new-slave",
     "scale",
     "dispatch",
     "upstream",
