@@ -30,7 +30,8 @@ from wheelfarm_slave.verify.verdict import Outcome, Verdict, decide, rule_on_fai
 from wheelfarm_slave.wheel_edit.binaries import Binary, is_for_another_python
 
 _PI_5_PAGE_BYTES = 16384
-_FEW_MODULES = 20
+_LITTLE_SOURCE_BYTES = 50_000
+"""Compiling this much under emulation takes about as long as starting a native Python for it."""
 _MAX_LOGGED = 60
 
 
@@ -106,7 +107,8 @@ def _gather_evidence(
     # If Debian's maintainer needed no library, as for Django, only those of the outermost modules count.
     are_optional = packaging is not None and not packaging.runtime_libraries
     steps = plan_steps(survey, binaries, wheel.borrowed, [] if are_optional else survey.opening_modules)
-    if machine.is_emulated(roots.target.architecture) and len(survey.public_modules) > _FEW_MODULES:
+    source_bytes = sum(path.stat().st_size for path in installation.folder.rglob("*.py"))
+    if machine.is_emulated(roots.target.architecture) and source_bytes > _LITTLE_SOURCE_BYTES:
         roots.byte_compile(installation.layer, installation.site)
     if wheel.borrowed:
         installation.install_dependencies()
