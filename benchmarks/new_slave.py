@@ -6,6 +6,7 @@ The baseline is a slave that makes its roots and lists itself. The target is thi
 """
 
 import resource
+import sys
 import tempfile
 from pathlib import Path
 
@@ -16,6 +17,18 @@ from tests.support.slaves import enrol
 from tests.support.slots import NATIVE
 from wheelfarm_common.protocol.enrolment import SlaveConfig
 from wheelfarm_master.config.settings import configured_index
+
+# bubblewrap does not wait for a sandbox's first process, whose time would then count for nobody.
+_ADOPT_ORPHANS = """
+import contextlib, ctypes, os, signal, subprocess, sys
+PR_SET_CHILD_SUBREAPER = 36
+ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
+slave = subprocess.Popen(sys.argv[1:])
+signal.signal(signal.SIGTERM, lambda *_: slave.terminate())
+with contextlib.suppress(ChildProcessError):
+    while True:
+        os.wait()
+"""
 
 
 def _seconds_of_ended_children() -> float:
@@ -28,7 +41,8 @@ def _slaves_seconds(environment: dict[str, str], config: SlaveConfig, folder: Pa
     file = folder / "slave.toml"
     file.write_text(config.as_toml())
     cache = {"WHEELFARM_CACHE": str(folder / "cache")}
-    with running(cache, "--config", file, program="wheelfarm-slave", echo=False):
+    prefix = [sys.executable, "-c", _ADOPT_ORPHANS]
+    with running(cache, "--config", file, program="wheelfarm-slave", prefix=prefix, echo=False):
         wheelfarm(environment, "add", "--force", "--wait", "--target", NATIVE.name, spec, timeout=3600)
         before = _seconds_of_ended_children()
     return _seconds_of_ended_children() - before
