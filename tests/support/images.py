@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
+from wheelfarm_slave.roots.apt import base_mirror
 from wheelfarm_slave.roots.unpacking import STATUS
 from wheelfarm_slave.sandbox.root import MANIFEST
 
@@ -96,7 +97,7 @@ def layers_without_python(root):
         if (folder / MANIFEST).exists():
             for package, files in json.loads((folder / MANIFEST).read_text()).items():
                 base[f"var/lib/dpkg/info/{package}.list"] = "\n".join(files)
-    base["etc/apt/sources.list"] = f"deb http://ftp.debian.org/debian {root.target.suite} main\n"
+    base["etc/apt/sources.list"] = f"deb {base_mirror(root.target)} {root.target.suite} main\n"
     base["etc/apt/trusted.gpg"] = b"\x99key"
     debians = f"python{root.target.python_minor}"
     stanzas = base[STATUS].decode().split("\n\n")

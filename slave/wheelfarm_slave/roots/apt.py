@@ -101,6 +101,10 @@ def _source_line(archive: Archive) -> str:
     return f"deb {archive.mirror.replace(' ', '%20')} {archive.suite} {' '.join(archive.components)}"
 
 
+def base_mirror(target: Target) -> str:
+    return _base_sources(target).split()[1]
+
+
 def _base_sources(target: Target) -> str:
     if target.mirror is not None:
         return _source_line(Archive(target.mirror, target.suite, target.components))

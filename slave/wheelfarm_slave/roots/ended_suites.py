@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 from wheelfarm_common.model.text import without_credentials
 
-DEBIAN_MIRROR = "http://ftp.debian.org/debian"
 DEBIAN_ARCHIVE = "http://archive.debian.org/debian"
-_DEBIAN_SECURITY = re.compile(r"https?://(security|deb)\.debian\.org(/debian-security)?/?")
+_DEBIANS_MIRROR = re.compile(
+    r"https?://(?!archive\.)[\w.-]+\.debian\.org(?P<path>/debian|/debian-security|)/?"
+)
 # apt prints "Err:7 MIRROR SUITE/main armhf Packages", and the reason on the next line.
 _FAILURE = re.compile(r"^Err:\d+ (\S+) ([^\s/]+).*\n +(.*)", re.MULTILINE)
 _NOT_THERE = ("404 ", "410 ", "File not found")
@@ -30,7 +31,7 @@ def without_ended_suites(sources: str, release: str, apt_output: str) -> Changed
     if not failures or not all(reason.startswith(_NOT_THERE) for _, _, reason in failures):
         return None
     gone = {(_address(mirror), suite) for mirror, suite, _ in failures}
-    if (_address(DEBIAN_MIRROR), release) in gone:
+    if any(suite == release and _DEBIANS_MIRROR.fullmatch(mirror) for mirror, suite, _ in failures):
         notice = f"{release} has left Debian's mirrors, so its packages come from {DEBIAN_ARCHIVE}"
         return ChangedSources("".join(f"{_archived(line)}\n" for line in sources.splitlines()), [notice])
     kept, notices = "", []
@@ -51,11 +52,9 @@ def _address(mirror: str) -> str:
 
 def _archived(line: str) -> str:
     source = _SOURCE.fullmatch(line)
-    if source and _address(source["mirror"]) == _address(DEBIAN_MIRROR):
-        mirror = DEBIAN_ARCHIVE
-    elif source and _DEBIAN_SECURITY.fullmatch(source["mirror"]):
-        mirror = f"{DEBIAN_ARCHIVE}-security"
-    else:
+    debians = source and _DEBIANS_MIRROR.fullmatch(source["mirror"])
+    if not source or not debians:
         return line
+    mirror = DEBIAN_ARCHIVE if debians["path"] == "/debian" else f"{DEBIAN_ARCHIVE}-security"
     # Nobody signs an archived release again, so its lists are past their date.
     return f"deb [check-valid-until=no] {mirror} {source['suite']} {source['components']}"

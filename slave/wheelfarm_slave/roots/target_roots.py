@@ -14,9 +14,8 @@ from wheelfarm_common.model.errors import TargetError
 from wheelfarm_common.model.targets import SUITES, Image, Tarball, Target, debian_target
 from wheelfarm_common.wheels.elf import read_elf
 from wheelfarm_slave.roots import finishing, other_python
-from wheelfarm_slave.roots.apt import Apt, UnknownPackageError, archive_key
+from wheelfarm_slave.roots.apt import Apt, UnknownPackageError, archive_key, base_mirror
 from wheelfarm_slave.roots.cache import Cache, cache_key, generation_key
-from wheelfarm_slave.roots.ended_suites import DEBIAN_MIRROR
 from wheelfarm_slave.roots.image_root import image_root, make_image_layers
 from wheelfarm_slave.roots.unpacking import STATUS, installed_versions, unpack
 from wheelfarm_slave.sandbox import machine
@@ -104,12 +103,12 @@ class Roots:
         twins = (Roots(each, self.cache, self.progress) for each in choices)
         return next((each for each in twins if each._has_python()), None)
 
-    @property
+    @functools.cached_property
     def without_updates(self) -> "Roots | None":
         """For a target on Debian's archives: the release's own suite alone."""
         if self.target.mirror:
             return None
-        roots = Roots(replace(self.target, mirror=DEBIAN_MIRROR), self.cache, self.progress)
+        roots = Roots(replace(self.target, mirror=base_mirror(self.target)), self.cache, self.progress)
         roots._debian = None  # Not even for Rust.
         return roots
 

@@ -40,7 +40,7 @@ def slim(architecture="armv7l", python="3.13.1"):
         "etc/os-release": link("../usr/lib/os-release"),
         "var/lib/dpkg/status": status(libc6="2.36-9+deb12u9"),
         "etc/apt/sources.list.d/debian.sources": (
-            "Types: deb\nURIs: http://ftp.debian.org/debian\nSuites: bookworm bookworm-updates\n"
+            "Types: deb\nURIs: http://ftp.xx.debian.org/debian\nSuites: bookworm bookworm-updates\n"
             "Components: main\nSigned-By: /usr/share/keyrings/debian.gpg\n"
         ),
         "usr/share/keyrings/debian.gpg": b"\x99debian",

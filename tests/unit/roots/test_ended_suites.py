@@ -2,15 +2,15 @@ import pytest
 
 from wheelfarm_slave.roots.ended_suites import without_ended_suites
 
-MAIN = "deb http://ftp.debian.org/debian bullseye main\n"
-UPDATES = "deb http://ftp.debian.org/debian bullseye-updates main\n"
-SECURITY = "deb http://security.debian.org/debian-security bullseye-security main\n"
+MAIN = "deb http://ftp.xx.debian.org/debian bullseye main\n"
+UPDATES = "deb http://ftp.xx.debian.org/debian bullseye-updates main\n"
+SECURITY = "deb http://ftp.xx.debian.org/debian-security bullseye-security main\n"
 OWN = "deb http://user:secret@mirror.example/own/ bullseye main\n"
 NO_SECURITY = (
-    "Err:7 http://security.debian.org/debian-security bullseye-security/main armhf Packages\n"
+    "Err:7 http://ftp.xx.debian.org/debian-security bullseye-security/main armhf Packages\n"
     "  404  Not Found [IP: 192.0.2.1 80]\n"
 )
-NO_RELEASE = "Err:4 http://ftp.debian.org/debian bullseye Release\n  404  Not Found\n"
+NO_RELEASE = "Err:4 http://ftp.xx.debian.org/debian bullseye Release\n  404  Not Found\n"
 
 
 def test_a_security_suite_that_has_ended_is_left_out_with_a_notice():
@@ -26,7 +26,7 @@ def test_a_release_that_left_the_mirrors_comes_from_debians_archive():
         f"deb [check-valid-until=no] http://archive.debian.org/debian-security bullseye-security main\n{OWN}"
     )
     assert "has left Debian's mirrors" in change.notices[0]
-    lacking = NO_SECURITY.replace("security.debian", "archive.debian")
+    lacking = NO_SECURITY.replace("ftp.xx", "archive")
     assert "security" not in without_ended_suites(change.sources, "bullseye", lacking).sources
 
 
