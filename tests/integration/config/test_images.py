@@ -12,9 +12,11 @@ import pytest
 
 from tests.support.images import Special, link, registry, write_image
 from wheelfarm_common.model.errors import UsageError
-from wheelfarm_common.model.targets import Archive
+from wheelfarm_common.model.targets import BUILT_IN_TARGETS, Archive
 from wheelfarm_master.config.loading import load_settings
+from wheelfarm_slave.roots.apt import base_mirror
 
+DEBIAN = base_mirror(BUILT_IN_TARGETS["bookworm-armv7l"])
 UBUNTU = "http://ports.ubuntu.com/ubuntu-ports/"
 
 
@@ -40,7 +42,7 @@ def slim(architecture="armv7l", python="3.13.1"):
         "etc/os-release": link("../usr/lib/os-release"),
         "var/lib/dpkg/status": status(libc6="2.36-9+deb12u9"),
         "etc/apt/sources.list.d/debian.sources": (
-            "Types: deb\nURIs: http://ftp.xx.debian.org/debian\nSuites: bookworm bookworm-updates\n"
+            f"Types: deb\nURIs: {DEBIAN}\nSuites: bookworm bookworm-updates\n"
             "Components: main\nSigned-By: /usr/share/keyrings/debian.gpg\n"
         ),
         "usr/share/keyrings/debian.gpg": b"\x99debian",
