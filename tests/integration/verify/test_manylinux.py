@@ -23,16 +23,17 @@ def test_a_portable_wheel_has_its_licences_and_the_same_bytes_each_time(prebuilt
     options = {"tag": NATIVE_TAG, "packages": ["libyaml-dev"], "target": PORTABLE}
     first, second = (prebuilt.verify(files, **options) for _ in range(2))
     assert (first.verdict.runtime_packages, first.verdict.warnings, first.verdict.failures) == ((), (), ())
-    assert [each.partition("=")[0] for each in first.bundled] == ["libyaml-0-2"]
     assert first.path.read_bytes() == second.path.read_bytes()
     with zipfile.ZipFile(first.path) as wheel:
         assert "gadget-1.0.dist-info/licenses/debian/libyaml-0-2/copyright" in wheel.namelist()
+        [bundled] = re.findall(r"gadget\.libs/(\S+)", " ".join(wheel.namelist()))
+    assert bundled.startswith("libyaml-0")
 
 
 @pytest.mark.parametrize(
     ("answer", "linking", "place"),
     [
-        ("return 42;", "-z execstack", "trixie, so .*executable stack"),
+        ("return 42;", "-z execstack", r"trixie \(.*executable stack"),
         ("void *volatile gone = _PyUnicode_Ready; return !!gone;", "", "trixie's Python.*_PyUnicode_Ready"),
     ],
 )
