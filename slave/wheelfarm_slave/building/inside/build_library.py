@@ -24,15 +24,13 @@ _UNWANTED = (
     r"plugins?|docs?|documentation|doxygen|man|tests?|testing|examples?|apps|tools|introspection|vapi"
     r"|python|bindings?|pixbuf|werror"
 )
-# The new files must cover the old ones. trixie's libheif has its headers in another folder than bookworm's.
-_PLACE = re.compile(r"-DCMAKE_INSTALL_|--(?:lib|include)dir=")
 _STAND_IN = '#!/bin/sh\n[ -e "$0.arguments" ] || printf "%s\\n" "$@" > "$0.arguments"\n'
 
 
 def main(triplet: str, absent: list[str]) -> None:
     _run("dpkg-source", "--no-check", "--no-copy", "-x", str(next(DOWNLOADS.glob("*.dsc"))), str(SOURCE))
     os.chdir(SOURCE)
-    options = [without_unwanted(each, absent) for each in _debians_options() if not _PLACE.match(each)]
+    options = [without_unwanted(each, absent) for each in _debians_options()]
     try:
         _configure(triplet, options)
     except subprocess.CalledProcessError:
