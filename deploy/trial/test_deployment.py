@@ -199,7 +199,7 @@ def test_the_manuals_backup_restores_an_installed_master(master):
     master.run("cd /; sudo -u postgres dropdb wheelfarm")
     master.run("cd /; sudo -u postgres createdb -O wheelfarm -T template0 -E UTF8 wheelfarm")
     as_the_farm("Restore")
-    assert ask(master, "SELECT count(*) FROM wheels") == "2"
+    assert ask(master, "SELECT count(*) FROM wheels") == "3"
 
 
 def test_all_comes_back_after_a_reboot(master, pi):
