@@ -19,6 +19,8 @@ URL_LOGIN = re.compile(
         # A user, and any password that stands before what is clearly a host.
         [^/\s:\[]{0,256} : (?:(?!://)[^\s"<>]){0,2048}?
             @(?= (?: [\w.-]+\.[a-zA-Z]{2,} | \d+(?:\.\d+){3} | localhost | [\w-]+(?=:\d) ) [:/] )
+        # A token with a slash. Its start could be a host only if that had no domain and no port.
+        | [\w+=%-]{1,256} / [\w+=%/-]{0,2048} @(?= [\w.-]+\.[a-zA-Z]{2,} [:/] )
         # Before any other host, unless this is host:port/path@ref.
         | [^/\s:@\[]{0,256} : (?!\d+/) [^/\s@]{0,2048} / (?:(?!://)[^\s"<>@]){0,2048} @
         | [^/\s]{1,2048} @

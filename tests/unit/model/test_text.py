@@ -45,6 +45,12 @@ def test_a_password_with_a_slash_is_cut_whole(password, rest):
     assert without_credentials(f"see https://me:{password}@{rest} now") == f"see https://{rest} now"
 
 
+def test_a_token_with_a_slash_is_cut_whole():
+    assert (
+        without_credentials("https://dG9r/ZW4+Cg==@index.example/simple/") == "https://index.example/simple/"
+    )
+
+
 def test_a_password_with_a_slash_is_cut_before_a_host_without_a_domain():
     assert without_credentials("https://me:se/cret@nas/a.zip") == "https://nas/a.zip"
 
@@ -53,6 +59,8 @@ def test_a_password_with_a_slash_is_cut_before_a_host_without_a_domain():
     "url",
     [
         "https://nas:8443/all.git@v1.0",
+        "https://nas/all.git@release.next/a",
+        "https://nas/all@v1.0",
         "https://[::1]:80/a@release/1.x",
         "file:///home/me@corp.example/a",
         "http://nas:80, says me@nas",
