@@ -23,7 +23,13 @@ from wheelfarm_master.config.recipe_files import (
 from wheelfarm_master.index.page import QUARANTINED
 from wheelfarm_master.index.stored_wheels import verify_project
 from wheelfarm_master.queue.learned_recipes import learned_recipes, recipe_for
-from wheelfarm_master.queue.results import JobResult, MatchedJob, matching_jobs, results_of
+from wheelfarm_master.queue.results import (
+    JobResult,
+    MatchedJob,
+    UnofferedBuildError,
+    matching_jobs,
+    results_of,
+)
 from wheelfarm_master.reports.projects import find_project, releases_of
 
 _LISTED_VERSIONS = 6
@@ -104,7 +110,7 @@ def show(spec: str, targets: tuple[str, ...], as_json: bool) -> int:
             verify_project(farm.database, farm.files, wanted.name)
         try:
             jobs = matching_jobs(connection, wanted, targets)
-        except NoMatchError:
+        except (NoMatchError, UnofferedBuildError):
             if as_json:
                 say_json([])
             raise

@@ -25,6 +25,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import aggregate_order_by
 
 from wheelfarm_common.model.builds import BuildReport, Diagnosis, SourceMetadata, WheelFile
+from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason, State
@@ -274,6 +275,14 @@ def _result(row: Row[*tuple[Any, ...]]) -> JobResult:
     )
 
 
+class UnofferedBuildError(FarmError):
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(
+            f"The farm has built {spec} only for a trial or with an application's recipe, not for the index",
+            f"`wheelfarm log '{spec}'` prints its log, and `wheelfarm add '{spec}'` builds it for all.",
+        )
+
+
 @dataclass(frozen=True)
 class MatchedJob:
     job_id: int
@@ -317,6 +326,8 @@ def matching_jobs(
         for row in connection.execute(query.order_by(jobs.c.target, jobs.c.id))
     ]
     matched = [each for each in found if spec.specifier.contains(each.version, prereleases=True)]
+    if not matched and newest_only and matching_jobs(connection, spec, targets, newest_only=False):
+        raise UnofferedBuildError(spec)
     if not matched:
         raise NoMatchError(spec, "job", targets)
     return sorted(matched, key=lambda each: each.version, reverse=True)

@@ -13,6 +13,7 @@ from tests.support.repositories import pyproject, write_files
 from tests.support.site import rebuild, serving
 from wheelfarm_common.model.states import Reason
 from wheelfarm_master.cli import try_on_device
+from wheelfarm_master.queue.results import UnofferedBuildError
 
 pytest_plugins = ["tests.support.workshop"]
 
@@ -23,6 +24,7 @@ debian-packages = ["gstreamer1.0-tools"]
 recipes = "recipes"
 accept-warnings = { Lib = ["absent-feature"] }
 """
+
 WARNED = {"warnings": ("No WebP.",), "warning_codes": ("absent-feature",)}
 
 
@@ -47,6 +49,8 @@ def test_a_bare_build_follows_the_table_and_leaves_other_applications_alone(
         in (checkout / "app.lock").read_text()
     )
     assert workshop.run("build", "--strict", "--lock", "app.lock", "--locked").status == 0
+    with pytest.raises(UnofferedBuildError, match="with an application's recipe, not for the index"):
+        workshop.run("show", "lib")
 
     monkeypatch.chdir(tmp_path)
     workshop.plan("lib", report=WARNED)
