@@ -13,7 +13,7 @@ from wheelfarm_master.config.recipe_files import WrittenRecipe, operator_recipe
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.queue.attempts import after_attempt, end_attempt
-from wheelfarm_master.queue.build_orders import unusable_recipe, write_order
+from wheelfarm_master.queue.build_orders import unusable_recipe, write_task
 from wheelfarm_master.queue.claims import Capacity, Claim, Job, claim_jobs, next_job
 from wheelfarm_master.queue.jobs import NO_SDIST, record_recipe
 from wheelfarm_master.queue.results import results_of
@@ -96,7 +96,7 @@ class Assigner:
         return job.recipe or operator_recipe(self._settings, job.project, job.version, job.target)
 
     def _task(self, connection: Connection, job: Job, recipe: WrittenRecipe) -> Task:
-        task = write_order(self._settings, job, recipe, self._updated_to)
+        task = write_task(self._settings, job, recipe, self._updated_to)
         if not job.companions:
             return task
         own_wheels = {each.name: each.wheels for each in results_of(connection, job.companions)}

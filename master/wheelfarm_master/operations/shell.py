@@ -17,7 +17,7 @@ from wheelfarm_master.config.recipe_files import NO_RECIPE
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.index.reading import usable_wheels
 from wheelfarm_master.operations.building.device_trial import json_file, run_slave
-from wheelfarm_master.queue.build_orders import write_order
+from wheelfarm_master.queue.build_orders import write_task
 from wheelfarm_master.queue.claims import Job, job_by_id
 from wheelfarm_master.queue.results import matching_jobs, results_of
 from wheelfarm_master.storage.blobs import BlobStore
@@ -37,7 +37,7 @@ def find_try(connection: Connection, settings: Settings, spec: Spec, targets: Se
 
 
 def _finished_try(connection: Connection, settings: Settings, job: Job, report: BuildReport) -> FinishedTry:
-    order = write_order(settings, replace(job, learned=report.learned), job.recipe or NO_RECIPE, 0).order
+    order = write_task(settings, replace(job, learned=report.learned), job.recipe or NO_RECIPE, 0).order
     own = {each.name: each.wheels for each in results_of(connection, job.companions)}
     farm_wheels = {}
     for name, _, version in (pin.partition("==") for pin in report.build_requirements):

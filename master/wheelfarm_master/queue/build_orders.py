@@ -22,7 +22,7 @@ def unusable_recipe(whose: str, error: UsageError) -> Diagnosis:
     return Diagnosis(Reason.UNKNOWN, summary, f"{error.remedy} Then build again.", subject=UNUSABLE_RECIPE)
 
 
-def write_order(settings: Settings, job: Job, operators: WrittenRecipe, updated_to: int) -> Task:
+def write_task(settings: Settings, job: Job, operators: WrittenRecipe, updated_to: int) -> Task:
     target, sdist = settings.target(job.target), job.sdist or Sdist("", "")
     tools = ("git",) if sdist.snapshot and sdist.snapshot.has_history else ()
     for_pcs = pc_wheel(job.upstream_wheels, target)

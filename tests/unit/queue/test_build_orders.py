@@ -9,7 +9,7 @@ from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_master.config import recipe_files
 from wheelfarm_master.config.recipe_files import WrittenRecipe, operator_recipe
 from wheelfarm_master.config.settings import Settings
-from wheelfarm_master.queue.build_orders import with_recipes, write_order
+from wheelfarm_master.queue.build_orders import with_recipes, write_task
 from wheelfarm_master.queue.claims import Job
 from wheelfarm_master.queue.job_types import Audience
 from wheelfarm_master.queue.transitions import Standing
@@ -102,4 +102,4 @@ def test_the_setting_bundles_for_every_project(tmp_path):
     settings = Settings(tmp_path, bundle_libraries=True)
     place = (1, 1, 1, "a", "1.0", settings.default_target, Standing(State.BUILDING), Audience.EVERYONE)
     job = Job(*place, 0, ORDER.sdist, None, None, Recipe(), {})
-    assert write_order(settings, job, WrittenRecipe(), 0).order.recipe.bundle_libraries
+    assert write_task(settings, job, WrittenRecipe(), 0).order.recipe.bundle_libraries
