@@ -80,7 +80,8 @@ class _Source(WheelSource):
 
     def get_contents(self) -> Iterator[Any]:
         for info in self._archive.infolist():
-            if not info.is_dir():
+            # Newer versions of installer leave out byte code too, but print a warning.
+            if not info.is_dir() and "__pycache__" not in info.filename.split("/")[:-1]:
                 _check_inside(info.filename)
                 # installer would look for this member's scheme for ever.
                 if info.filename.startswith(self.data_dir) and not info.filename.startswith(

@@ -33,6 +33,12 @@ def test_a_sloppy_wheel_is_installed_with_its_scripts(tmp_path):
         assert os.access(home / "bin" / name, os.X_OK)
 
 
+@pytest.mark.filterwarnings("error")
+def test_byte_code_is_left_out_in_silence(tmp_path):
+    home = install(tmp_path, {"tool/__init__.py": "", "tool/__pycache__/__init__.cpython-313.pyc": ""})
+    assert [path.name for path in home.rglob("*.py*")] == ["__init__.py"]
+
+
 @pytest.mark.parametrize(
     "files",
     [
