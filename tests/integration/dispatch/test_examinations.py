@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.commands import wait_for
-from tests.support.slaves import write_recipe
+from tests.support.slaves import FakeSlave, enrol, running_master, write_recipe
 from tests.support.wheels import make_elf, make_wheel
 from tests.support.workshop import Workshop
 from wheelfarm_common.model.builds import BuildReport
@@ -105,6 +105,15 @@ def test_force_turns_a_waiting_examination_into_a_build(idle, farm):
     with idle.running(farm):
         assert idle.run("build", "wrapper", "--json").states == ["wrapper 1.0 built"]
     assert [task.kind for task in idle.tasks] == ["build"]
+
+
+def test_a_wheel_that_a_slave_examines_is_not_shown_as_building(idle, farm):
+    idle.wheel("wrapper", files=WRAPPER)
+    idle.run("add", "wrapper")
+    with running_master(farm) as master, FakeSlave(enrol(farm, "pi", master.address)).connect() as slave:
+        slave.take()
+        shown = idle.run("show", "wrapper").stdout
+    assert "examining" in shown and "building" not in shown
 
 
 def test_a_watched_project_is_not_examined(shop):
