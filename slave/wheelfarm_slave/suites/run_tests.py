@@ -155,7 +155,9 @@ def main(plan_file: str) -> None:
     sys.path[:] = [str(project), *sys.path, *plan["last_on_path"]]
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     paths = [f"./{path}" for path in plan["paths"]]
-    status = __import__("pytest").main([*_OPTIONS, f"--rootdir={project}", *paths], plugins=[Plugin(plan)])
+    # Rewriting every assert is slow on a device, and only adds detail to the failures that are run again.
+    options = [*_OPTIONS, f"--rootdir={project}", "--assert=rewrite" if plan["only"] else "--assert=plain"]
+    status = __import__("pytest").main([*options, *paths], plugins=[Plugin(plan)])
     sys.stdout.flush()
     os._exit(status)
 

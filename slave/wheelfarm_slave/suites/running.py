@@ -1,6 +1,7 @@
 """Installing a wheel with what its tests need, and running those in the sandbox."""
 
 import json
+import math
 import secrets
 import sys
 from collections.abc import Collection, Iterable, Sequence
@@ -21,7 +22,8 @@ from wheelfarm_slave.verify.facts import comes_from
 from wheelfarm_slave.verify.installation import Installation
 from wheelfarm_slave.verify.observe import LinesWith
 
-_SECONDS_EACH = 120
+_SHARE_OF_ONE_TEST = 0.2
+"""Of the time limit. So a slow first test, as in tinyalign 0.2.2, leaves time for the others."""
 _PLAN = "/opt/tests.json"
 _SCRIPT = Mount(Path(__file__).with_name("run_tests.py"), "/opt/run_tests.py")
 _DEBIANS_MODULES = "/usr/lib/python3/dist-packages"
@@ -78,7 +80,7 @@ def run_suite(
         "paths": suite.paths,
         "only": only,
         "last_on_path": [_DEBIANS_MODULES] if bed.debian_packages else [],
-        "seconds_each": _SECONDS_EACH,
+        "seconds_each": (limits.seconds or math.inf) * _SHARE_OF_ONE_TEST,
     }
     plan.write_text(json.dumps(fields))
     results, errors = LinesWith(marker.encode()), LinesWith(b"Error", b"ERROR", b"error")

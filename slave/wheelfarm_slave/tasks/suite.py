@@ -74,8 +74,10 @@ def _test(given: GivenWheel, attempt: Attempt) -> tuple[SuiteResult, list[WheelW
             why_no_pc = f"they could not be run on a PC ({error.cause})"
     if doubted := gaps(device, pc):
         # A test of timing may fail once by chance.
-        again = _run(suite, source, bed, attempt, only=doubted).named(Outcome.PASSED)
-        device = replace(device, outcomes={**device.outcomes, **dict.fromkeys(again, Outcome.PASSED)})
+        again = _run(suite, source, bed, attempt, only=doubted)
+        passed = dict.fromkeys(again.named(Outcome.PASSED), Outcome.PASSED)
+        details = {name: again.details[name] for name in again.named(Outcome.FAILED)}
+        device = Run({**device.outcomes, **passed}, {**device.details, **details}, device.last_words)
     attempt.log.note(_account_of_failures(device, pc))
     return conclude(one_line(", ".join(suite.paths), 100), device, pc, why_no_pc)
 

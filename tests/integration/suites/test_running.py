@@ -7,7 +7,7 @@ from tests.support.projects import order_for, project_files, write_sdist
 from tests.support.slots import NATIVE, LocalFarm, make_slot
 from tests.support.upstream import MockUpstream
 from tests.support.wheels import make_wheel
-from wheelfarm_common.model.builds import GivenWheel
+from wheelfarm_common.model.builds import GivenWheel, Limits
 from wheelfarm_common.model.suites import Counts
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_common.protocol.tasks import BuildTask, SuiteTask
@@ -44,7 +44,7 @@ def test_a_wrong_sign_and_a_crash_count_because_a_build_for_a_pc_has_neither(ups
 
 
 def test_they_see_the_wheel_and_no_network_and_a_hang_costs_one_test(upstream, tmp_path, monkeypatch):
-    monkeypatch.setattr(running, "_SECONDS_EACH", 5)
+    monkeypatch.setattr(running, "_SHARE_OF_ONE_TEST", 5 / Limits().test_seconds)
     code = """
 import socket, time, gadget, wires
 def test_hang(): time.sleep(600)
