@@ -29,7 +29,7 @@ _LINKED = {
 }
 # These differ from one run to the next, or by design from one version to the next.
 _CHANGING = {"disk_free_mb", "last_hour", "poll", "remedy", "file_url", "pypi_url", "piwheels_url"}
-_CHANGING |= {"upload-time"}
+_CHANGING |= {"upload-time", "warnings"}
 
 
 def fill_upstream(upstream, folder):

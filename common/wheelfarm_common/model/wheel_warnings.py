@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from wheelfarm_common.model.text import one_line
+
 
 class WarningCode(StrEnum):
     """Users list these in their projects, so none is ever renamed. docs/reference/warnings.md has each."""
@@ -43,3 +45,9 @@ class WheelWarning(str):
 
     def __reduce__(self) -> tuple[object, ...]:
         return WheelWarning, (self.code, str(self))
+
+
+def yanked_warning(reason: str | None) -> WheelWarning:
+    why = one_line(reason or "", 200).rstrip(".") or "no reason was given"
+    sentence = f"This release is yanked ({why}), so it installs only on an exact pin: move to another."
+    return WheelWarning(WarningCode.YANKED, sentence)

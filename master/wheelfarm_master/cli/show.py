@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from wheelfarm_common.model.records import to_json
 from wheelfarm_common.model.specs import Spec
-from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
+from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning, yanked_warning
 from wheelfarm_master.catalogue.releases import NoMatchError
 from wheelfarm_master.cli.options import current_farm, json_option, target_option
 from wheelfarm_master.cli.output import exit_status, print_results, say, say_json
@@ -33,6 +33,8 @@ from wheelfarm_master.queue.results import (
 from wheelfarm_master.reports.projects import find_project, releases_of
 
 _LISTED_VERSIONS = 6
+_QUARANTINED = "Upstream has quarantined this project as possibly harmful: remove it from your devices."
+_DELETED = "Upstream has deleted this release, so it is not served: move to another, or set keep_deleted."
 
 
 def _with_standing(
@@ -46,17 +48,14 @@ def _with_standing(
     def warned(result: JobResult) -> JobResult:
         release = releases[Version(str(result.version))]
         if project.status == QUARANTINED:
-            code = WarningCode.WITHDRAWN
-            sentence = "Upstream has quarantined this project, so none of its wheels is served."
+            warning = WheelWarning(WarningCode.WITHDRAWN, _QUARANTINED)
         elif release.is_withdrawn:
-            code = WarningCode.WITHDRAWN
-            sentence = "Upstream has deleted this release, so its wheels are not served. See keep_deleted."
+            warning = WheelWarning(WarningCode.WITHDRAWN, _DELETED)
         elif release.yank is not None:
-            code = WarningCode.YANKED
-            sentence = f"Yanked, so it installs only on an exact pin. {release.yank}".strip()
+            warning = yanked_warning(release.yank)
         else:
             return result
-        return replace(result, warnings=(*result.warnings, WheelWarning(code, sentence)))
+        return replace(result, warnings=(*result.warnings, warning))
 
     return list(map(warned, results))
 

@@ -54,8 +54,8 @@ def record_wheel(
 
 
 def unexamined_warning(why: str) -> WheelWarning:
-    sentence = f"The wheel was not examined ({why.rstrip('.')}), so it may need Debian packages: try again."
-    return WheelWarning(WarningCode.NOT_CHECKED, sentence)
+    sentence = f"The wheel was not examined ({why.rstrip('.')}), so it may need Debian packages"
+    return WheelWarning(WarningCode.NOT_CHECKED, f"{sentence}: run `wheelfarm build` for it again later.")
 
 
 def has_slave_for(connection: Connection, target: str) -> bool:

@@ -230,7 +230,7 @@ def results_of(connection: Connection, job_ids: Sequence[int], *, offered: bool 
     return [found[job_id] for job_id in job_ids if job_id in found]
 
 
-_DAMAGED = "The stored {} is missing or damaged, so it is not served. Run `wheelfarm check --repair`."
+_DAMAGED = "The stored {} is missing or damaged, so it is not served: run `wheelfarm check --repair`."
 
 
 def _result(row: Row[*tuple[Any, ...]]) -> JobResult:

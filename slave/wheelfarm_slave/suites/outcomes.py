@@ -60,7 +60,7 @@ def conclude(what: str, device: Run, pc: Run, why_no_pc: str = "") -> tuple[Suit
         sentence = (
             f"{counted(len(failed), 'test')} of the project failed on this device and passed on a PC, such "
             f"as {one_line(failed[0], 150)} ({one_line(detail, 150)}): "
-            "check what you use, or tell the project."
+            "check that you don't rely on what that tests, or use another release."
         )
         warnings.append(WheelWarning(WarningCode.TESTS_FAIL, sentence))
     if uncompared and why_no_pc:
@@ -85,4 +85,5 @@ def not_run(why: str) -> tuple[SuiteResult, list[WheelWarning]]:
 
 
 def unchecked(sentence: str) -> WheelWarning:
-    return WheelWarning(WarningCode.NOT_CHECKED, one_line(f"{sentence}: see the log of its tests.", 600))
+    advice = "check what you need of it with `wheelfarm try`"
+    return WheelWarning(WarningCode.NOT_CHECKED, f"{one_line(sentence, 550)}: {advice}.")

@@ -225,7 +225,7 @@ def test_a_failed_strict_writes_no_lock_and_a_yanked_pin_fails_it(workshop, tmp_
     workshop.upstream.yank("lib", "2.0", "It eats data")
     assert workshop.run("build", "-r", "lock", "--strict").status == 1
     run = workshop.run("build", "lib==2.0", "--strict", "--lock", "new.lock")
-    assert run.status == 1 and "yanked: It eats data" in run.stdout and not (tmp_path / "new.lock").exists()
+    assert run.status == 1 and "yanked (It eats data)" in run.stdout and not (tmp_path / "new.lock").exists()
     kept = workshop.run("build", "lib", "--lock", "lock", "--json")
     assert (kept.status, kept.states, kept.results[0]["warning_codes"]) == (
         0,

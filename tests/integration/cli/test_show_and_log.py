@@ -45,7 +45,8 @@ def test_show_warns_of_what_installers_pass_over(environment, records):
         records.build("pkg", version)
     records.execute(update(releases).where(releases.c.version == "2.0").values(operator_yank="Hangs"))
     yanked, standing = (each["warnings"] for each in wheelfarm_json(environment, "show", "pkg"))
-    assert (yanked, standing) == (["Yanked, so it installs only on an exact pin. Hangs"], [])
+    assert yanked == ["This release is yanked (Hangs), so it installs only on an exact pin: move to another."]
+    assert standing == []
     records.execute(update(projects).values(status="quarantined"))
     assert wheelfarm(environment, "show", "pkg").stdout.count("Warning: Upstream has quarantined") == 2
 

@@ -16,8 +16,7 @@ from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import Target
-from wheelfarm_common.model.text import one_line
-from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
+from wheelfarm_common.model.wheel_warnings import WheelWarning, yanked_warning
 from wheelfarm_master.catalogue.choice import best_wheel, choose_release, is_pin, is_yanked_for
 from wheelfarm_master.config.recipe_files import operator_recipe
 from wheelfarm_master.config.settings import Settings
@@ -210,13 +209,9 @@ class _Planner:
 def _yank_warnings(release: ListedRelease, target: Target) -> tuple[WheelWarning, ...]:
     if not is_yanked_for(release, target):
         return ()
-    if release.yank:
-        sentence = f"This release is yanked: {one_line(release.yank, 200).rstrip('.')}."
-    elif any(file.url or file.is_sdist for file in release.files):
-        sentence = "This release is yanked."
-    else:
-        sentence = "This release is yanked, or upstream has deleted it."
-    return (WheelWarning(WarningCode.YANKED, f"{sentence} Move to another one."),)
+    if release.yank or any(file.url or file.is_sdist for file in release.files):
+        return (yanked_warning(release.yank),)
+    return (yanked_warning("or upstream has deleted it"),)
 
 
 def _not_private_here(name: str) -> Diagnosis:

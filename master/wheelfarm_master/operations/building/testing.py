@@ -49,7 +49,7 @@ def _with_tests(result: JobResult, job: JobResult | None) -> JobResult:
         return result
     if job is None or job.tests is None:
         why = job.note if job else "The farm has not examined this wheel."
-        sentence = f"Its tests were not run ({str(why).rstrip('.')}): try again later."
+        sentence = f"Its tests were not run ({str(why).rstrip('.')}): run this command again later."
         return replace(result, warnings=(*result.warnings, WheelWarning(WarningCode.NOT_CHECKED, sentence)))
     # A result that was tested before has some of these already.
     warnings = tuple(dict.fromkeys([*result.warnings, *job.warnings]))
