@@ -10,8 +10,8 @@ from wheelfarm_master.db.connections import OUTAGES
 from wheelfarm_master.queue.requests import awaited_results
 from wheelfarm_master.queue.results import JobResult, any_has_ended
 
-_POLL_SECONDS = 0.04
-_LOOK_SECONDS = 0.15
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.04, 0.5
+_LOOK_SECONDS = 0.3
 
 
 class Waiting(Protocol):
@@ -37,11 +37,11 @@ class Watcher(Protocol):
 
 def wait_for_jobs(database: Engine, results: Sequence[JobResult], watcher: Watcher) -> list[JobResult]:
     jobs = {job.job_id: job for job in results if job.job_id is not None and not job.state.is_final}
-    next_look = 0.0
+    start, next_look = time.monotonic(), 0.0
     while open_ids := [job_id for job_id, job in jobs.items() if not job.state.is_final]:
         began = time.monotonic()
         try:
-            # A build takes hours and its end must be seen at once, so the frequent question is a cheap one.
+            # A short build's end must be seen at once, so the frequent question is a cheap one.
             if began >= next_look or _any_has_ended(database, open_ids):
                 jobs.update(zip(open_ids, awaited_results(database, open_ids), strict=True))
                 next_look = time.monotonic() + _LOOK_SECONDS
@@ -49,8 +49,10 @@ def wait_for_jobs(database: Engine, results: Sequence[JobResult], watcher: Watch
         except OUTAGES:
             watcher.note_outage()
         if not all(job.state.is_final for job in jobs.values()):
-            # Watching thousands of jobs must leave the database to the farm.
-            pause = max(_POLL_SECONDS, min(3 * (time.monotonic() - began), 1))
+            # Asking takes processor time from the builds. So pause for 1% of the wait so far, and for
+            # three times as long as the question took, which matters with thousands of jobs.
+            now = time.monotonic()
+            pause = max(_SHORTEST_PAUSE, min((now - start) / 100, _LONGEST_PAUSE), min(3 * (now - began), 1))
             watcher.check_farm()
             time.sleep(pause)
     return [job if job.job_id is None else jobs.get(job.job_id, job) for job in results]
