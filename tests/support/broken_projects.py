@@ -20,6 +20,7 @@ from tests.support.upstream import MockUpstream
 from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.protocol.tasks import BuildTask
+from wheelfarm_slave.building.attempt import Inputs
 from wheelfarm_slave.pipeline import run_task
 from wheelfarm_slave.repair.changes import describe
 from wheelfarm_slave.repair.outcomes import BuiltWheel, Outcome
@@ -122,8 +123,9 @@ class _ReplayedTries:
         if ending.startswith("not run"):
             return Outcome(diagnosis=Diagnosis(Reason(ending.split()[-1]), ending), has_run=False)
         failures = _after(_CANNOT_LOAD, log)
-        outcome = failure_to_load(failures) if failures else failure_in(log, attempt.order.project)
-        return replace(outcome, debian_packages=tuple(" ".join(_after(_PACKAGES, log)).split()))
+        members = attempt.sdist().members
+        outcome = failure_to_load(failures) if failures else failure_in(log, attempt.order.project, members)
+        return replace(outcome, inputs=Inputs(dict.fromkeys(" ".join(_after(_PACKAGES, log)).split(), "")))
 
 
 def replay(builder, project):

@@ -5,7 +5,7 @@ import shlex
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -46,11 +46,13 @@ MAX_REQUIREMENT_ROUNDS = 5
 class Inputs:
     """All that can differ between two tries of one source, as the sandbox gets it."""
 
-    debian_packages: dict[str, str]
-    build_requirements: dict[str, str]
-    native_tools: tuple[str, ...]
-    variables: dict[str, str]
-    options: BuildOptions
+    debian_packages: dict[str, str] = field(default_factory=dict)
+    """The version of each that the root has beyond every build's."""
+    build_requirements: dict[str, str] = field(default_factory=dict)
+    """The version of each, by its normalised name."""
+    native_tools: tuple[str, ...] = ()
+    variables: dict[str, str] = field(default_factory=dict)
+    options: BuildOptions = field(default_factory=BuildOptions)
 
     @property
     def pins(self) -> tuple[str, ...]:
@@ -73,14 +75,6 @@ class PipResult:
     exceeded: Exceeded | None
     inputs: Inputs
     seconds: float
-
-    @property
-    def build_requirements(self) -> tuple[str, ...]:
-        return self.inputs.pins
-
-    @property
-    def debian_packages(self) -> tuple[str, ...]:
-        return self.inputs.added
 
 
 @dataclass(frozen=True)
@@ -150,7 +144,7 @@ class Attempt:
 
     def sdist(self) -> Source:
         if self._source is None:
-            with self._stage("download", is_charged=False):
+            with self.stage("download", is_charged=False):
                 self.slot.farm.progress("downloading the sdist")
                 folder, snapshot = self.slot.workspace / "sdist", self.order.sdist.snapshot
                 if snapshot:
@@ -170,7 +164,7 @@ class Attempt:
 
     def fetch_wheel(self, wheel: GivenWheel, folder: Path) -> Path:
         path = folder / Path(wheel.filename).name
-        with self._stage("download", is_charged=False):
+        with self.stage("download", is_charged=False):
             self.slot.farm.progress("downloading the wheel")
             if wheel.imported:
                 self.slot.farm.fetch(wheel.imported, path)
@@ -180,11 +174,11 @@ class Attempt:
 
     def environment(self, needed: BuildRequirements) -> Environment:
         """Wheels as layers for any root's environment."""
-        with self._stage("environment", is_charged=False):
+        with self.stage("environment", is_charged=False):
             return self.environments.prepare(needed)
 
     def newer_libraries(self, recipe: Recipe) -> list[NewerLibrary]:
-        with self._stage("root", is_charged=False):
+        with self.stage("root", is_charged=False):
             return self._newer_libraries.of(recipe.options.newer_libraries)
 
     def debian_packages(self, recipe: Recipe) -> tuple[str, ...]:
@@ -206,12 +200,12 @@ class Attempt:
         needed = BuildRequirements(
             tuple(dict.fromkeys(requirements)), recipe.constraints, tuple(sorted(provided)), before
         )
-        with self._stage("environment", is_charged=False):
+        with self.stage("environment", is_charged=False):
             environment = self.environments.prepare(needed)
             pip = self.environments.pip()
         packages = self.debian_packages(recipe)
         on_top = [pip, *(each.layer for each in self.newer_libraries(recipe))]
-        with self._stage("root", is_charged=False):
+        with self.stage("root", is_charged=False):
             root = self.roots.build([*packages, *environment.runtime_packages])
             toolbox = self.native.toolbox(root, environment, recipe.options)
         options = replace(recipe.options, jobs=job_count(self.slot, recipe.options), native_tools=None)
@@ -298,7 +292,7 @@ class Attempt:
         self.slot.farm.progress("building")
         own = self.mounts_for(run, prepared)
         counter = StepCounter(self.log.write, self.slot.farm.progress)
-        with self._stage("build", is_charged=True):
+        with self.stage("build", is_charged=True):
             ending = runner.run(
                 prepared.toolbox.root,
                 run.command(prepared.toolbox.python),
@@ -321,7 +315,8 @@ class Attempt:
         self.log.note(text)
 
     @contextmanager
-    def _stage(self, name: str, *, is_charged: bool) -> Iterator[None]:
+    def stage(self, name: str, *, is_charged: bool) -> Iterator[None]:
+        """Time a part of the attempt. Only one that is charged counts towards the timeout."""
         started = time.monotonic()
         try:
             yield

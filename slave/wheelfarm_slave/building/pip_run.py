@@ -122,6 +122,7 @@ class PipRun:
             or None,
             "jobs": self.jobs,
             "links": self.recipe.options.links,
+            "regenerate_cython": options.regenerate_cython,
             "tree": SOURCE_FOLDER,
             "depth": len(subdirectory.parts),
             "source": str(SOURCE_FOLDER / subdirectory),

@@ -14,7 +14,13 @@ from packaging.utils import canonicalize_name
 from wheelfarm_common.model.builds import BuildOrder
 from wheelfarm_common.model.specs import read_requirement
 from wheelfarm_common.model.text import one_line, without_credentials
-from wheelfarm_common.wheels.source_archives import ARCHIVE_ERRORS, archive_suffix, members_of, read_contents
+from wheelfarm_common.wheels.source_archives import (
+    ARCHIVE_ERRORS,
+    MAX_READ_BYTES,
+    archive_suffix,
+    members_of,
+    read_contents,
+)
 from wheelfarm_slave.building.downloads import Downloads
 from wheelfarm_slave.building.errors import CorruptArchiveError, InvalidBuildSystemError, UrlRequirementError
 from wheelfarm_slave.roots.cache import Cache, cache_key
@@ -88,16 +94,17 @@ class Source:
     modified: int
     """When its newest file was changed, in Unix time."""
 
-    @property
-    def external(self) -> Mapping[str, Any]:
-        return self.build_system.external
-
     def read(self, member: str) -> bytes | None:
         """A file's first `MAX_READ_BYTES`, or None if there is no such file."""
         if member not in self.members:
             return None
         with closing(members_of(self.path)) as members:
             return next(each.read() for each in members if each.name == self.top + member)
+
+    def read_texts(self, wanted: Collection[str], size: int = MAX_READ_BYTES) -> dict[str, str]:
+        """The start of several files as text, which is empty for one that is not there."""
+        found = self.read_each(set(wanted).intersection(self.members), size)
+        return {name: found.get(name, b"").decode("utf-8-sig", errors="replace") for name in wanted}
 
     def read_each(self, wanted: Collection[str], size: int) -> dict[str, bytes]:
         """The first bytes of several files, in one pass through the archive."""

@@ -1,7 +1,10 @@
 """A change to a build is a small recipe. These functions add changes up, and put them into words."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from wheelfarm_common.model.build_options import as_variables
 from wheelfarm_common.model.builds import BuildOrder
@@ -23,10 +26,24 @@ TOOLS_FROM_DEBIAN = {"cmake": "cmake", "ninja": "ninja-build", "patchelf": "patc
 """Build requirements that only wrap a program. Where one has no wheel, Debian's package takes its place."""
 
 
+def project_of(requirement: str) -> str:
+    return canonicalize_name(Requirement(requirement).name)
+
+
+def stand_ins(requirements: Iterable[str]) -> tuple[str, ...]:
+    """The Debian packages that can take the place of some of these build requirements."""
+    return tuple(TOOLS_FROM_DEBIAN[x] for x in map(project_of, requirements) if x in TOOLS_FROM_DEBIAN)
+
+
+def tools_from_debian(recipe: Recipe) -> set[str]:
+    """The build requirements that the recipe's Debian packages stand in for."""
+    tools = {name for name, package in TOOLS_FROM_DEBIAN.items() if package in recipe.debian_packages}
+    return tools - set(map(project_of, recipe.build_requirements))
+
+
 def with_change(recipe: Recipe, change: Recipe) -> Recipe:
     """Both together, where a tool's wheel replaces Debian's package of it."""
-    replaced = [TOOLS_FROM_DEBIAN[name] for name in change.build_requirements if name in TOOLS_FROM_DEBIAN]
-    return without_packages(recipe, replaced) | change
+    return without_packages(recipe, stand_ins(change.build_requirements)) | change
 
 
 def without_packages(recipe: Recipe, names: Collection[str]) -> Recipe:

@@ -12,21 +12,11 @@ from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_slave.debian.names import library_name
 from wheelfarm_slave.repair.changes import describe
 from wheelfarm_slave.repair.gaps import gap_warnings
-from wheelfarm_slave.repair.history import (
-    Kind,
-    Start,
-    Try,
-    ends_search,
-    full_builds,
-    furthest,
-    last_success,
-    leads,
-)
+from wheelfarm_slave.repair.history import Start, Try, full_builds, furthest, last_success, leads
 from wheelfarm_slave.repair.old_libraries import OldLibrary
-from wheelfarm_slave.repair.propose import remedies_for
+from wheelfarm_slave.repair.propose import remedies
 
 _LOOKED_UP = (Lack.HEADER, Lack.LIBRARY, Lack.PKG_CONFIG, Lack.CMAKE_PACKAGE, Lack.PROGRAM, Lack.SOFTWARE)
-_SPECULATIVE = (Kind.GUESS, Kind.OLDER_TOOLS, Kind.WITHOUT_LEARNED, Kind.WITHOUT_FEATURES)
 _NAMED_CHANGES = 4
 
 
@@ -35,15 +25,15 @@ def best_try(start: Start, history: Sequence[Try]) -> Try:
     last = history[-1]
     if success := last_success(history):
         return _warn_of_lost_features(success, start, history)
-    if ends_search(last) and last.outcome.needs:
+    if last.ends_search and last.outcome.needs:
         return last
     if usable := [each for each in leads(history) if each.outcome.wheels]:
         fullest = max(usable, key=lambda each: _quality(each, start.features))
         return _warn_of_lost_features(fullest, start, history)
-    if not ends_search(last):
+    if not last.ends_search:
         return _with_remaining_advice(furthest(leads(history)), history)
     # Report the earlier failure if a speculative try times out.
-    if last.step.kind in _SPECULATIVE and last.outcome.reason is Reason.TIMEOUT:
+    if last.step.kind.is_speculative and last.outcome.reason is Reason.TIMEOUT:
         failure = furthest(leads(history))
         if diagnosis := failure.outcome.diagnosis:
             unfinished = f"A further try, with {describe(last.step.change) or 'less'}, ran out of time."
@@ -60,7 +50,7 @@ def _quality(tried: Try, features: Sequence[str]) -> tuple[int, ...]:
 def _warn_of_lost_features(tried: Try, start: Start, history: Sequence[Try]) -> Try:
     """One warning for each cause: a build that failed with a library, a library that is too old, or a gap."""
     outcome, change = tried.outcome, tried.step.change
-    had = {*change.debian_packages, *(pin.partition("=")[0] for pin in outcome.debian_packages)}
+    had = {*change.debian_packages, *outcome.inputs.debian_packages}
     sentences, gaps = [], outcome.gaps
     if (lost := [package for package in start.features if package not in had]) and full_builds(history):
         failure = furthest(full_builds(history)).outcome
@@ -70,7 +60,7 @@ def _warn_of_lost_features(tried: Try, start: Start, history: Sequence[Try]) -> 
         if old.package not in change.options.newer_libraries:
             remedy = f"use a target of {old.newer.suite}" if old.newer else "use an older release"
             sentences.append(_without(old.name, old.summary, remedy))
-            gaps = tuple(gap for gap in gaps if library_name(old.package) not in (gap.subject or "").lower())
+            gaps = tuple(gap for gap in gaps if library_name(old.package) not in gap.name.lower())
     warnings = [WheelWarning(WarningCode.ABSENT_FEATURE, each) for each in sentences]
     warnings += [*gap_warnings(gaps), *outcome.warnings]
     return replace(tried, outcome=replace(outcome, warnings=tuple(warnings)))
@@ -114,8 +104,8 @@ def _changes_tried_for(finding: Finding, history: Sequence[Try]) -> list[Recipe]
     steps = [each.step for each in history]
     answers = [step.added for step in steps if step.cause and step.cause.key == finding.key]
     # A remedy may also have come with a learned recipe, for another finding, or as the last resort.
-    advised = list(remedies_for(finding))
-    if finding.rule.reason is Reason.INCOMPATIBLE_BUILD_TOOL or finding.rule.reason is Reason.INVALID_WHEEL:
+    advised = list(remedies(finding.rule.name))
+    if finding.rule.reason in (Reason.INCOMPATIBLE_BUILD_TOOL, Reason.INVALID_WHEEL):
         advised.append(Recipe(period_tools=True))
     return answers + [change for change in advised if any(s.change | change == s.change for s in steps)]
 

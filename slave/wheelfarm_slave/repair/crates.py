@@ -13,12 +13,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.text import one_line, without_credentials
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.errors import DownloadError
 from wheelfarm_slave.building.source import Source
 from wheelfarm_slave.roots.cache import cache_key
-from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.machine import certificate_bundle
 from wheelfarm_slave.sandbox.root import Root
@@ -82,12 +82,9 @@ def lock_for(crates: Iterable[Crate]) -> str:
     return "\n".join(["version = 3\n", *entries]) if entries else ""
 
 
-def crate_mounts(attempt: Attempt, root: Root) -> list[Mount]:
-    """Mounts that give an offline build its crates. `root` has cargo."""
-    source = attempt.sdist()
-    locks = sorted(_members(source, "Cargo.lock"), key=len)[:1]
-    manifests, pyproject = _texts(source, _members(source, "Cargo.toml")), _texts(source, ["pyproject.toml"])
-    crates = wanted_crates(_texts(source, locks), manifests, next(pyproject))
+def crate_mounts(attempt: Attempt, recipe: Recipe) -> list[Mount]:
+    """Mounts that give an offline build its crates, if its recipe asks for them."""
+    crates = _crates_of(attempt.sdist()) if recipe.options.fetch_crates else []
     if not crates:
         return []
     manifest, lock, index = manifest_for(crates), lock_for(crates), os.environ.get(INDEX_VARIABLE)
@@ -95,18 +92,19 @@ def crate_mounts(attempt: Attempt, root: Root) -> list[Mount]:
     def fetch(folder: Path) -> None:
         attempt.slot.farm.progress("fetching Rust crates")
         attempt.log.note(f"fetching {len(crates)} Rust crates")
-        trusted = _debians_cargo(attempt.roots.official) if attempt.order.target.image else root
-        _vendor(folder, manifest, lock, index, trusted, attempt)
+        _vendor(folder, manifest, lock, index, _root_with_cargo(attempt, recipe), attempt)
 
-    folder = attempt.roots.cache.entry(
-        "crates", cache_key(attempt.order.project, manifest, lock, index), fetch
-    )
+    key = cache_key(attempt.order.project, manifest, lock, index)
+    folder = attempt.roots.cache.entry("crates", key, fetch)
     # Cargo reads the configuration of every folder above the one that it builds in.
     return [Mount(folder / "vendor", "/opt/crates"), Mount(folder / "offline", "/.cargo")]
 
 
-def _debians_cargo(roots: Roots) -> Root:
-    """An image's programs must not get the network, nor choose the crates that other targets get."""
+def _root_with_cargo(attempt: Attempt, recipe: Recipe) -> Root:
+    if not attempt.order.target.image:
+        return attempt.native.without_wheels(attempt.roots.build(recipe.debian_packages), recipe.options).root
+    # An image's programs must not get the network, nor choose the crates that other targets get.
+    roots = attempt.roots.official
     return roots.runtime(["cargo-web", "rustc-web"] if roots.has_package("cargo-web") else ["cargo", "rustc"])
 
 
@@ -147,12 +145,12 @@ def _vendor(folder: Path, manifest: str, lock: str, index: str | None, root: Roo
         )
 
 
-def _members(source: Source, name: str) -> list[str]:
-    return [member for member in source.members if member.rpartition("/")[2] == name][:MAX_MANIFESTS]
-
-
-def _texts(source: Source, members: list[str]) -> Iterator[str]:
-    return ((source.read(member) or b"").decode(errors="replace") for member in members)
+def _crates_of(source: Source) -> list[Crate]:
+    """By its topmost lock file, or else by all of its manifests."""
+    locks = sorted((name for name in source.members if Path(name).name == "Cargo.lock"), key=len)[:1]
+    manifests = [name for name in source.members if Path(name).name == "Cargo.toml"][:MAX_MANIFESTS]
+    texts = source.read_texts([*locks, *manifests, "pyproject.toml"])
+    return wanted_crates([texts[x] for x in locks], [texts[x] for x in manifests], texts["pyproject.toml"])
 
 
 def _parse(text: str) -> dict[str, Any]:

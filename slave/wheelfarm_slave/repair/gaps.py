@@ -4,17 +4,18 @@ import functools
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
 
 from wheelfarm_common.diagnosis.findings import Finding, find
 from wheelfarm_common.diagnosis.rulebook import Lack
+from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_slave.debian.names import library_name
 from wheelfarm_slave.debian.suppliers import Suppliers
 from wheelfarm_slave.repair.hints import Hints
-from wheelfarm_slave.repair.outcomes import noticed
 from wheelfarm_slave.repair.pc_wheel import PcWheel, extensions_in
 from wheelfarm_slave.sandbox.root import Root
 from wheelfarm_slave.wheel_edit.binaries import find_library, read_binary
@@ -36,114 +37,94 @@ _ABSENT_IN_PROSE = re.compile(
 )
 _MAX_NAMED = 12
 
-# For each kind of gap, the warning that a wheel gets if no repair closes it.
-_WARNINGS = {
-    "absent-extension": (
-        WarningCode.ABSENT_EXTENSION,
+
+class GapKind(Enum):
+    """What is absent. The value is the warning that a wheel gets if no repair closes the gap."""
+
+    EXTENSION = (
         "Upstream's wheel for PCs has the compiled {}, and this one does not: "
-        "if you need that, add what its build wants in a recipe.",
-    ),
-    "uncompiled-cython": (
-        WarningCode.ABSENT_EXTENSION,
-        "Its Cython code ({}) is not compiled, so it may be slow unless a recipe adds Cython to the build.",
-    ),
-    "absent-library": (
-        WarningCode.ABSENT_FEATURE,
+        "if you need that, add what its build wants in a recipe."
+    )
+    CYTHON = (
+        "Its Cython code ({}) is not compiled, so it may be slow unless a recipe adds Cython to the build."
+    )
+    LIBRARY = (
         "Upstream's wheel for PCs bundles {}, which this one does not use: "
-        "if you need that feature, the build's log shows why it was left out.",
-    ),
-    "absent-feature": (
-        WarningCode.ABSENT_FEATURE,
-        "It was built without {}: if you need that, add its Debian package in a recipe.",
-    ),
-}
+        "if you need that feature, the build's log shows why it was left out."
+    )
+    FEATURE = "It was built without {}: if you need that, add its Debian package in a recipe."
+
+    @property
+    def lack(self) -> Lack | None:
+        """How Debian's packages are searched for it. None for the project's own code."""
+        return {GapKind.LIBRARY: Lack.LIBRARY, GapKind.FEATURE: Lack.SOFTWARE}.get(self)
 
 
 @dataclass(frozen=True)
-class Contents:
-    """What a try made, as far as gaps are concerned."""
-
-    binaries: Sequence[str]
-    """The wheels' ELF files."""
-    libraries: Collection[str]
-    """The files of the system that the wheels load, directly or not."""
-    build_requirements: Sequence[str]
-    log: str
+class Gap:
+    kind: GapKind
+    name: str
 
 
-def find_gaps(made: Contents, pc: PcWheel | None, hints: Hints, suppliers: Suppliers) -> tuple[Finding, ...]:
-    def gap(name: str, subject: str, lack: Lack | None = None) -> Finding:
-        return noticed(name, "The wheel lacks {subject}", subject, lack)
-
-    gaps = [gap("absent-extension", name) for name in _absent_extensions(made, pc)]
-    has_cython = any(pin.lower().startswith("cython==") for pin in made.build_requirements)
-    if not gaps and not made.binaries and not has_cython:
-        gaps += [gap("uncompiled-cython", name) for name in hints.cython_sources]
-    if pc and pc.libraries:
-        gaps += [
-            gap("absent-library", x, Lack.LIBRARY) for x in _absent_libraries(made, pc, hints, suppliers)
-        ]
-    else:
-        # Some builds print a table of their features. It says less than a wheel that PCs really get.
-        names = dict.fromkeys(_ABSENT_FEATURE.findall(made.log) + _ABSENT_IN_PROSE.findall(made.log))
-        gaps += [gap("absent-feature", name, Lack.SOFTWARE) for name in names]
-    return tuple(gaps)
-
-
-def gap_warnings(gaps: Sequence[Finding]) -> Iterator[WheelWarning]:
-    for kind, (code, sentence) in _WARNINGS.items():
-        if names := [gap.subject or "" for gap in gaps if gap.rule.name == kind]:
+def gap_warnings(gaps: Sequence[Gap]) -> Iterator[WheelWarning]:
+    for kind in GapKind:
+        if names := [gap.name for gap in gaps if gap.kind is kind]:
+            code = WarningCode.ABSENT_FEATURE if kind.lack else WarningCode.ABSENT_EXTENSION
             more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-            yield WheelWarning(code, sentence.format(one_line(", ".join(names[:_MAX_NAMED]), 300) + more))
+            yield WheelWarning(code, kind.value.format(one_line(", ".join(names[:_MAX_NAMED]), 300) + more))
 
 
-def _absent_extensions(made: Contents, pc: PcWheel | None) -> list[str]:
-    ours = extensions_in(made.binaries)
-    # maturin wraps a module in a package of the same name, and other backends do not.
-    ours |= {f"{name}.{name}" for name in ours}
-    return sorted(pc.extensions - ours) if pc else []
+@dataclass(frozen=True)
+class Expected:
+    """What a whole wheel has, by upstream's wheel for PCs and by the sdist."""
 
+    pc: PcWheel
+    hints: Hints
+    suppliers: Suppliers
 
-def _absent_libraries(made: Contents, pc: PcWheel, hints: Hints, suppliers: Suppliers) -> list[str]:
-    """Upstream also bundles all that its libraries need, and Debian's builds of them need other things.
+    def gaps(
+        self, binaries: Sequence[str], loaded: Collection[str], tools: Collection[str], log: str
+    ) -> list[Gap]:
+        """Of wheels with those ELF files, which load those libraries, and had those build requirements."""
+        ours = extensions_in(binaries)
+        # maturin wraps a module in a package of the same name, and other backends do not.
+        ours |= {f"{name}.{name}" for name in ours}
+        gaps = [Gap(GapKind.EXTENSION, name) for name in sorted(self.pc.extensions - ours)]
+        if not gaps and not binaries and "cython" not in tools:
+            gaps += [Gap(GapKind.CYTHON, name) for name in self.hints.cython_sources]
+        if self.pc.libraries:
+            return gaps + [Gap(GapKind.LIBRARY, x) for x in self._absent_libraries((*loaded, *binaries))]
+        # Some builds print a table of their features. It says less than a wheel that PCs really get.
+        names = dict.fromkeys(_ABSENT_FEATURE.findall(log) + _ABSENT_IN_PROSE.findall(log))
+        return gaps + [Gap(GapKind.FEATURE, name) for name in names]
 
-    A list of files can't tell the two apart, so the project's build scripts must name the library.
-    """
-    absent = _bundled_besides((*made.libraries, *made.binaries), pc, hints)
-    if len(absent) == len(pc.libraries):
-        return [name for name in absent if hints.mentions(name)] or absent
-    return [name for name in absent if _is_used_directly(name, hints, suppliers)]
+    def packages_besides(self, planned: Sequence[str]) -> Iterator[str]:
+        """For the libraries whose absence would be a gap. To find that gap first takes a whole build."""
+        for name in filter(self._is_used_directly, self._bundled_besides(planned)):
+            yield from self.suppliers.of(Lack.LIBRARY, name)[0].debian_packages
 
+    def _absent_libraries(self, present: Iterable[str]) -> list[str]:
+        """Upstream also bundles all that its libraries need, and Debian's builds of them need other things.
 
-def packages_against_gaps(
-    pc: PcWheel, planned: Sequence[str], hints: Hints, suppliers: Suppliers
-) -> list[str]:
-    """Those for the libraries whose absence would be a gap. To find that gap first takes a whole build."""
-    used = [
-        name for name in _bundled_besides(planned, pc, hints) if _is_used_directly(name, hints, suppliers)
-    ]
-    return [package for name in used for package in suppliers.of(Lack.LIBRARY, name)[0].debian_packages]
+        A list of files can't tell the two apart, so the project's build scripts must name the library.
+        """
+        absent = self._bundled_besides(present)
+        if len(absent) == len(self.pc.libraries):
+            return [name for name in absent if self.hints.mentions(name)] or absent
+        return [name for name in absent if self._is_used_directly(name)]
 
+    def _bundled_besides(self, present: Iterable[str]) -> list[str]:
+        """The PC wheel's libraries that are neither present, in any spelling, nor copied into the sdist."""
+        others = self.pc.libraries.keys() - set(map(library_name, present))
+        return sorted(self.pc.libraries[name] for name in others if not self.hints.has_folder_for(name))
 
-def _bundled_besides(present: Iterable[str], pc: PcWheel, hints: Hints) -> list[str]:
-    """The PC wheel's libraries that are neither present, in any spelling, nor copied into the sdist."""
-    ours = set(map(library_name, present))
-    return sorted(
-        spelled
-        for name, spelled in pc.libraries.items()
-        if name not in ours and not hints.has_folder_for(name)
-    )
-
-
-def _is_used_directly(library: str, hints: Hints, suppliers: Suppliers) -> bool:
-    """A script also names what a static build needs besides, but the code includes only what it calls."""
-    if not hints.mentions(library):
-        return False
-    # One that Debian does not have by itself is mostly a part of another, split off in a later release.
-    if not (found := suppliers.of(Lack.LIBRARY, library)):
-        return False
-    headers = suppliers.headers_of(found[0].debian_packages)
-    return not headers or hints.includes_any(headers)
+    def _is_used_directly(self, library: str) -> bool:
+        """A script also names what a static build needs besides, but the code includes only what it calls."""
+        # One that Debian does not have by itself is mostly a part of another, split off in a later release.
+        if not self.hints.mentions(library) or not (found := self.suppliers.of(Lack.LIBRARY, library)):
+            return False
+        headers = self.suppliers.headers_of(found[0].debian_packages)
+        return not headers or self.hints.includes_any(headers)
 
 
 def loaded_libraries(linked: Iterable[str], root: Root) -> set[str]:
@@ -183,6 +164,12 @@ def fallback_findings(log: str, binaries: Sequence[str]) -> tuple[Finding, ...]:
         return ()
     findings = find(log)
     has_failed = any(
-        each.rule.reason is Reason.COMPILE_ERROR or each.rule.name in _COMPILER_RULES for each in findings
+        x.rule.reason is Reason.COMPILE_ERROR or x.rule.name in _COMPILER_RULES for x in findings
     )
     return findings if has_failed else ()
+
+
+def fallback_warning(failure: Diagnosis) -> WheelWarning:
+    cause = failure.summary.rstrip(".")
+    sentence = f"An optional extension did not compile ({cause}): if you need it, try another release."
+    return WheelWarning(WarningCode.ABSENT_EXTENSION, sentence)

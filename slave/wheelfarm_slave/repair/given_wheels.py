@@ -10,8 +10,8 @@ from wheelfarm_common.model.text import one_line
 from wheelfarm_common.model.wheel_warnings import WarningCode
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.errors import BuildError, NoWheelError
-from wheelfarm_slave.repair.outcomes import diagnose_error
-from wheelfarm_slave.repair.tries import failure_to_load, lacking_wheels
+from wheelfarm_slave.repair.outcomes import diagnose_error, diagnose_refusal
+from wheelfarm_slave.repair.tries import failure_to_load
 from wheelfarm_slave.roots.apt import UnknownPackageError
 from wheelfarm_slave.verify.examination import Examination, examine
 
@@ -23,7 +23,7 @@ def examine_first(
     try:
         examination = examine(wheel, attempt)
     except NoWheelError as error:
-        refusal = lacking_wheels(error.requirements, attempt.order.refused_requirements).diagnosis
+        refusal = diagnose_refusal(error.requirements, attempt.order)
         return _failed(refusal, attempt) if refusal else BuildReport(State.WAITING, needs=error.requirements)
     except (BuildError, UnknownPackageError) as error:
         return _failed(diagnose_error(error), attempt)

@@ -2,16 +2,14 @@
 
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from wheelfarm_common.diagnosis.findings import Finding
-from wheelfarm_common.diagnosis.rulebook import Lack
+from wheelfarm_common.model.build_options import BuildOptions
+from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.wheels.survey import is_sample
 from wheelfarm_slave.building.source import Source
 from wheelfarm_slave.debian.names import library_name
-from wheelfarm_slave.debian.suppliers import Suppliers
-from wheelfarm_slave.repair.outcomes import noticed
 
 _MAX_FILES = 10
 _MAX_BUILD_SCRIPTS = 30
@@ -21,7 +19,6 @@ _MAX_SOURCES = 2000
 _SOURCE_HEAD_BYTES = 2**14
 _MAX_SWITCHES = 8
 _MAX_LIBRARIES = 3
-_MAX_PACKAGES = 12
 _INSTRUCTIONS = re.compile(
     r"(?:README|INSTALL|BUILD)[\w.]*|PKG-INFO|setup\.py|\w+/(?:__init__|core|_?(?:lib|ffi)\w*)\.py",
     re.IGNORECASE,
@@ -29,7 +26,7 @@ _INSTRUCTIONS = re.compile(
 _BUILD_SCRIPT = re.compile(
     r"(?:[^/]+/){0,3}(?:meson\.build|CMakeLists\.txt)|(?:[^/]+/)?\w*(?:setup|build)\w*\.(?:py|cfg|rs)"
 )
-_SETTINGS = ("pyproject.toml", "meson.options", "meson_options.txt")
+_MESON_OPTIONS = ("meson.options", "meson_options.txt")
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".pyx", ".f", ".f90", ".i", ".rs")
 _INCLUDING = re.compile(r".*\.(?:[ch](?:pp|xx)?|cc|pyx|px[di]|i)|.*(?:build|ffi)[^/]*\.py")
 _INCLUDE = re.compile(rb"""(?:[#%] *include|extern from) *['"<]+([\w./+-]+)""")
@@ -37,9 +34,10 @@ _BOARD_TEST = re.compile(
     r"/proc/device-tree|/sys/firmware/devicetree|/etc/rpi-issue|^(?=.*/proc/cpuinfo).*(?:Raspberry|BCM2)",
     re.DOTALL,
 )
-# Modules without which a build script may leave its extensions out, and the projects that provide them.
-_COMPILING_TOOLS = {"Cython": "Cython", "cffi": "cffi", "pybind11": "pybind11", "numpy": "numpy"}
-_COMPILE_SWITCH = re.compile(
+_IMPORT = re.compile(r"""(?:\bimport|\bfrom|find_spec\(|import_module\()[ '"]+(\w+)""")
+# Without these, a build script may leave its extensions out.
+_COMPILING_TOOLS = ("Cython", "cffi", "pybind11", "numpy")
+_COMPILE_SWITCH = (
     r"(?!.*(?:NO_|WITHOUT|DISABLE|SKIP|PURE|DEBUG|TRAC|COVERAGE|PROFIL))(?:\w+_)?(?:CYTHONIZE|MYPYC"
     r"|(?:USE|WITH|ENABLE|BUILD|COMPILE)_(?:WITH_)?(?:CYTHON|MYPYC|SPEEDUPS|(?:C_?)?EXT(?:ENSIONS?)?))"
 )
@@ -108,7 +106,7 @@ class Hints:
 
     def external(self) -> Iterator[tuple[str, str]]:
         """The names in the [external] table, optional ones too, each after its list's key or "debian"."""
-        table = self._source.external
+        table = self._source.build_system.external
         for key in ("build-requires", "host-requires"):
             optional = table.get(f"optional-{key}")
             lists = [table.get(key), *(optional.values() if isinstance(optional, dict) else ())]
@@ -117,60 +115,56 @@ class Hints:
                 if isinstance(entry, str) and (found := _EXTERNAL_NAME.fullmatch(entry.strip())):
                     yield from _external_need(key, found[1], found[2].lower(), entry)
 
-    def ways_to_compile(self, build_requirements: Sequence[str]) -> Iterator[Finding]:
-        """For a build that left extensions out: the tools that it imports and lacks, and its switches."""
-        present = {pin.partition("==")[0] for pin in build_requirements}
-        if tools := [each for each in self._imported_tools if each.lower() not in present]:
-            yield noticed("undeclared-tool", "The build script can use a tool that it lacks", " ".join(tools))
-        quoted = _QUOTED_VARIABLE.findall("\n".join(self._texts[name] for name in self._python_scripts))
-        settings = [f"{name}=1" for name in dict.fromkeys(quoted) if _COMPILE_SWITCH.fullmatch(name)]
-        if re.search(r"enable-by-default *= *false", self._texts.get("pyproject.toml", "")):
-            settings.append("HATCH_BUILD_HOOKS_ENABLE=1")
-        if settings:
-            yield noticed("offers-switch", "The sdist offers a switch", " ".join(settings[:_MAX_SWITCHES]))
+    def ways_to_compile(self, tools: Collection[str]) -> Iterator[Recipe]:
+        """For a build that left extensions out: what it imports besides those tools, and its switches."""
+        yield Recipe(build_requirements=tuple(x for x in self._imported_tools if x.lower() not in tools))
+        names = _quoted(_COMPILE_SWITCH, self._python_scripts)
+        if re.search(r"enable-by-default *= *false", self._texts["pyproject.toml"]):
+            names.append("HATCH_BUILD_HOOKS_ENABLE")
+        yield Recipe(environment=dict.fromkeys(names, "1"))
 
-    def other_spellings(self, finding: Finding) -> Iterator[Finding]:
-        """A release that was tested on macOS or Windows may spell a name in another case than its file."""
-        if finding.rule.name not in ("missing-source-file", "missing-header", "missing-generated-source"):
-            return
-        path = (finding.subject or "").removeprefix("/build/source/").removeprefix("./")
+    def other_spellings(self, name: str) -> Recipe:
+        """Links for a missing name. A release that was tested on macOS may spell it in another case."""
+        path, links = name.removeprefix("/build/source/").removeprefix("./"), {}
         if path in self._source.members or not re.fullmatch(r"[\w.+/-]+", path):
-            return
-        tail, links = f"/{path.lower()}", {}
+            return Recipe()
         for member in self._source.members:
             # A name may also be a folder's, or be relative to a folder of the sdist.
-            start = f"/{member.lower()}/".find(f"{tail}/")
+            start = f"/{member.lower()}/".find(f"/{path.lower()}/")
             existing = member[: start + len(path)]
-            if start >= 0 and not existing.endswith(path) and not re.search(r"[\s=]", existing):
+            if start >= 0 and not existing.endswith(path):
                 links[member[:start] + path] = existing
-        if links:
-            pairs = " ".join(f"{name}={existing}" for name, existing in list(links.items())[:_MAX_SWITCHES])
-            yield noticed("other-spelling", f"The sdist spells {path} in another case", pairs)
+        return Recipe(options=BuildOptions(links=dict(list(links.items())[:_MAX_SWITCHES])))
 
-    def switches(self, reason: Reason) -> Iterator[Finding]:
-        """The variables that the sdist's code quotes, and whose names promise a way round the reason."""
-        if pattern := _SWITCHES.get(reason):
-            quoted = _QUOTED_VARIABLE.findall(self._instructions)
-            if names := [name for name in quoted if re.fullmatch(pattern, name)][:_MAX_SWITCHES]:
-                settings = " ".join(f"{name}=1" for name in names)
-                yield noticed("offers-switch", "The sdist offers a switch", settings)
+    def switches(self, reason: Reason | None) -> Iterator[Recipe]:
+        """The sdist's own variables and options whose names promise a way round the reason."""
+        if reason in _SWITCHES:
+            yield Recipe(environment=dict.fromkeys(_quoted(_SWITCHES[reason], self._instructions), "1"))
         if reason is Reason.NEEDS_NETWORK:
-            declared = "".join(self._texts.get(name, "") for name in _SETTINGS[1:])
-            if options := [f"-D{name}=true" for name in _MESON_SYSTEM_OPTION.findall(declared)]:
-                summary = "The sdist can use the system's libraries instead of downloading them"
-                yield noticed("offers-meson-option", summary, " ".join(options[:_MAX_SWITCHES]))
+            names = _MESON_SYSTEM_OPTION.findall("".join(self._texts[name] for name in _MESON_OPTIONS))
+            options = tuple(f"-D{name}=true" for name in names[:_MAX_SWITCHES])
+            yield Recipe(options=BuildOptions(meson_options=options))
+        if reason is Reason.METADATA_MISMATCH:
+            project = re.escape(self._source.path.name.partition("-")[0].upper())
+            names = _quoted(rf"(?:(?:{project}|PACKAGE|BUILD|RELEASE)_)?VERSION", self._python_scripts)
+            # pacparser 1.4.5 takes its version from such a variable. py-radix 1.1.0 wants its git tag there.
+            yield Recipe(environment=dict.fromkeys(names, "{version}"))
+            yield Recipe(environment=dict.fromkeys(names, "v{version}"))
 
-    def needs(self, suppliers: Suppliers) -> Iterator[Finding]:
-        """What the sdist's code looks for, and what its README says to install."""
-        text = self._instructions
-        if _HARDWARE_FILE.search(text):
-            yield noticed("reads-hardware", "The sdist's code looks at the hardware")
-        for name in dict.fromkeys(_FIND_LIBRARY.findall(text)[:_MAX_LIBRARIES]):
-            yield noticed("seeks-library", "The sdist's code looks for a library", name, Lack.LIBRARY)
-        named = dict.fromkeys(word for words in _APT_COMMAND.findall(text) for word in words.split())
-        if packages := [name for name in named if name.endswith("-dev") and suppliers.has_package(name)]:
-            summary = "The sdist's instructions name Debian packages"
-            yield noticed("names-packages", summary, " ".join(packages[:_MAX_PACKAGES]))
+    @property
+    def reads_hardware(self) -> bool:
+        return bool(_HARDWARE_FILE.search(self._instructions))
+
+    @property
+    def sought_libraries(self) -> list[str]:
+        """Those that the sdist's code looks for with ctypes."""
+        return list(dict.fromkeys(_FIND_LIBRARY.findall(self._instructions)))[:_MAX_LIBRARIES]
+
+    @property
+    def named_packages(self) -> list[str]:
+        """The -dev packages that its instructions say to install."""
+        words = " ".join(_APT_COMMAND.findall(self._instructions)).split()
+        return [word for word in dict.fromkeys(words) if word.endswith("-dev")]
 
     @functools.cached_property
     def _instructions(self) -> str:
@@ -185,16 +179,14 @@ class Hints:
     def _build_scripts(self) -> list[str]:
         return self._nearest(_BUILD_SCRIPT, _MAX_BUILD_SCRIPTS)
 
-    @property
-    def _python_scripts(self) -> list[str]:
-        return [name for name in self._build_scripts if name.endswith(".py")]
+    @functools.cached_property
+    def _python_scripts(self) -> str:
+        return "\n".join(self._texts[name] for name in self._build_scripts if name.endswith(".py"))
 
     @functools.cached_property
     def _imported_tools(self) -> list[str]:
-        code = "\n".join(self._texts[name] for name in self._python_scripts)
-        imported = set(re.findall(r"(?:\bimport|\bfrom|find_spec\(|import_module\()[ '\"]+(\w+)", code))
-        imported |= {"Cython"} if "cython" in imported else set()
-        return [project for module, project in _COMPILING_TOOLS.items() if module in imported]
+        imported = {name.lower() for name in _IMPORT.findall(self._python_scripts)}
+        return [project for project in _COMPILING_TOOLS if project.lower() in imported]
 
     @functools.cached_property
     def _included(self) -> set[str]:
@@ -204,14 +196,18 @@ class Hints:
     @functools.cached_property
     def _texts(self) -> dict[str, str]:
         """The instructions, build scripts and settings, read in one pass through the archive."""
-        names = {*self._nearest(_INSTRUCTIONS, _MAX_FILES), *self._build_scripts}
-        names |= {"setup.py", *_SETTINGS}.intersection(self._source.members)
-        found = self._source.read_each(names, _MAX_TEXT_BYTES)
-        return {name: found.get(name, b"").decode(errors="replace") for name in names}
+        names = [*self._nearest(_INSTRUCTIONS, _MAX_FILES), *self._build_scripts, *_MESON_OPTIONS]
+        return self._source.read_texts([*names, "setup.py", "pyproject.toml"], _MAX_TEXT_BYTES)
 
     def _nearest(self, pattern: re.Pattern[str], count: int) -> list[str]:
         members = (name for name in self._source.members if pattern.fullmatch(name) and not is_sample(name))
         return sorted(members, key=lambda member: member.count("/"))[:count]
+
+
+def _quoted(pattern: str, code: str) -> list[str]:
+    """The names of variables that the code quotes, and that match."""
+    names = dict.fromkeys(_QUOTED_VARIABLE.findall(code))
+    return [name for name in names if re.fullmatch(pattern, name)][:_MAX_SWITCHES]
 
 
 def _external_need(key: str, kind: str | None, name: str, entry: str) -> Iterator[tuple[str, str]]:

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from wheelfarm_common.diagnosis.findings import Finding
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason
+from wheelfarm_slave.repair.changes import stand_ins
 from wheelfarm_slave.repair.outcomes import Outcome
 
 
@@ -26,6 +27,10 @@ class Kind(Enum):
     WITHOUT_FEATURES = auto()
     WITHOUT_DOUBTFUL = auto()
     """After a success, to learn whether a Debian package was needed."""
+
+    @property
+    def is_speculative(self) -> bool:
+        return self not in (Kind.FIRST, Kind.REMEDY, Kind.FOR_GAPS, Kind.WITHOUT_DOUBTFUL)
 
 
 @dataclass(frozen=True)
@@ -68,55 +73,57 @@ class Try:
         """How many repairs led here."""
         return self.step.parent.depth + 1 if self.step.parent else 0
 
+    @property
+    def has_helped(self) -> bool:
+        """Whether it got further than its parent, so that more repairs may build on it."""
+        step, after = self.step, self.outcome
+        if step.parent is None:
+            return True
+        before = step.parent.outcome
+        if step.kind is Kind.WITHOUT_DOUBTFUL:
+            return after.is_success and after.binaries >= before.binaries
+        if step.kind is Kind.FOR_GAPS:
+            has_found_cause = after.old_library not in (None, before.old_library)
+            return (
+                not (before.wheels and after.wheels) or len(after.gaps) < len(before.gaps) or has_found_cause
+            )
+        if step.kind is Kind.EMULATED:
+            # A limit that is reached only under emulation says nothing about the build.
+            return not after.is_final and bool(after.wheels or after.needs or self.has_new_findings)
+        if after.needs:
+            # Building an old release of a tool, perhaps for hours, is too much to stake on a last resort.
+            return step.kind is not Kind.OLDER_TOOLS
+        if after.has_passed or after.is_final:
+            return True
+        if not after.has_run:
+            return False
+        if after.reason is Reason.OUT_OF_MEMORY:
+            return True  # It got far enough to need a larger slave, and the report has to say so.
+        if step.kind is Kind.REMEDY and step.cause:
+            return step.cause.key not in _keys(after)
+        return not before.has_run or self.has_new_findings
 
-def has_helped(tried: Try) -> bool:
-    """Whether it got further than its parent, so that more repairs may build on it."""
-    step, after = tried.step, tried.outcome
-    if step.parent is None:
-        return True
-    before = step.parent.outcome
-    if step.kind is Kind.WITHOUT_DOUBTFUL:
-        return after.is_success and after.binaries >= before.binaries
-    if step.kind is Kind.FOR_GAPS:
-        has_found_cause = after.old_library not in (None, before.old_library)
-        return not (before.wheels and after.wheels) or len(after.gaps) < len(before.gaps) or has_found_cause
-    if step.kind is Kind.EMULATED:
-        # A limit that is reached only under emulation says nothing about the build.
-        return not after.is_final and bool(after.wheels or after.needs or has_new_findings(tried))
-    if after.needs:
-        # Building an old release of a tool, perhaps for hours, is too much to stake on a last resort.
-        return step.kind is not Kind.OLDER_TOOLS
-    if after.has_passed or after.is_final:
-        return True
-    if not after.has_run:
-        return False
-    if after.reason is Reason.OUT_OF_MEMORY:
-        return True  # It got far enough to need a larger slave, and the report has to say so.
-    if step.kind is Kind.REMEDY and step.cause:
-        return step.cause.key not in _keys(after)
-    return not before.has_run or has_new_findings(tried)
+    @property
+    def has_new_findings(self) -> bool:
+        parent = self.step.parent
+        return parent is None or bool(_keys(self.outcome) - _keys(parent.outcome))
 
-
-def has_new_findings(tried: Try) -> bool:
-    parent = tried.step.parent
-    return parent is None or bool(_keys(tried.outcome) - _keys(parent.outcome))
-
-
-def ends_search(tried: Try) -> bool:
-    """Whether it passed, or can't be repaired, or has to wait for the farm to build a requirement."""
-    outcome = tried.outcome
-    must_wait = bool(outcome.needs) and outcome.diagnosis is None and not outcome.findings
-    return has_helped(tried) and (outcome.is_success or outcome.is_final or must_wait)
+    @property
+    def ends_search(self) -> bool:
+        """Whether it passed, or can't be repaired, or has to wait for the farm to build a requirement."""
+        outcome = self.outcome
+        must_wait = bool(outcome.needs) and outcome.diagnosis is None and not stand_ins(outcome.needs)
+        return self.has_helped and (outcome.is_success or outcome.is_final or must_wait)
 
 
 def leads(history: Sequence[Try]) -> list[Try]:
     """The tries that helped and still fell short, oldest first."""
     found: list[Try] = []
     for tried in history:
-        if tried.step.kind is Kind.WITHOUT_LEARNED and not ends_search(tried):
+        if tried.step.kind is Kind.WITHOUT_LEARNED and not tried.ends_search:
             # What a stale recipe led to says little about this release, unless it is a wheel.
             found = [each for each in found if each.outcome.wheels]
-        if has_helped(tried) and not ends_search(tried):
+        if tried.has_helped and not tried.ends_search:
             found.append(tried)
     return found
 
@@ -141,7 +148,7 @@ def full_builds(history: Sequence[Try]) -> list[Try]:
 
 
 def last_success(history: Sequence[Try]) -> Try | None:
-    return next((each for each in reversed(history) if each.outcome.is_success and has_helped(each)), None)
+    return next((each for each in reversed(history) if each.outcome.is_success and each.has_helped), None)
 
 
 def _keys(outcome: Outcome) -> set[tuple[str, str]]:

@@ -13,19 +13,7 @@ from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason
 from wheelfarm_slave.debian.names import library_name
 from wheelfarm_slave.repair.changes import describe, with_change, without_packages
-from wheelfarm_slave.repair.history import (
-    Kind,
-    Start,
-    Step,
-    Try,
-    ends_search,
-    full_builds,
-    furthest,
-    has_helped,
-    has_new_findings,
-    last_success,
-    leads,
-)
+from wheelfarm_slave.repair.history import Kind, Start, Step, Try, full_builds, furthest, last_success, leads
 from wheelfarm_slave.repair.outcomes import Outcome
 from wheelfarm_slave.repair.propose import Repair
 
@@ -33,18 +21,13 @@ MAX_TRIES = 20
 MAX_GUESSES = 6
 _LONGEST_TRY_TO_REPEAT = 600
 """Seconds. A longer build is not run again only to learn whether a package can go."""
-_SPECULATIVE = (Kind.GUESS, Kind.OLDER_TOOLS, Kind.EMULATED)
 _LEAST_ALLOWANCE = 60
 """Seconds for speculative tries. The first try may have stopped at once, for want of a library."""
 _EMULATION_SLOWDOWN = 4
 
 _UNEXPLAINED = (Reason.COMPILE_ERROR, Reason.IMPORT_ERROR, Reason.UNKNOWN)
 _MAY_BE_THE_WRONG_CANDIDATE = (*_UNEXPLAINED, Reason.INCOMPATIBLE_BUILD_TOOL)
-_OLDER_TOOLS_MAY_HELP = (
-    *_MAY_BE_THE_WRONG_CANDIDATE,
-    *(Reason.MISSING_BUILD_REQUIREMENT, Reason.METADATA_MISMATCH),
-    *(Reason.INCOMPLETE_SDIST, Reason.INVALID_WHEEL),
-)
+_OLDER_TOOLS_MAY_HELP = (*_MAY_BE_THE_WRONG_CANDIDATE, Reason.METADATA_MISMATCH, Reason.INVALID_WHEEL)
 # A native tool that gives its own machine away makes a build choose code for a PC.
 _EMULATION_MAY_HELP = (*_UNEXPLAINED, Reason.UNSUPPORTED_ARCHITECTURE, Reason.INVALID_WHEEL)
 _FEWER_FEATURES_MAY_HELP = (
@@ -54,6 +37,7 @@ _FEWER_FEATURES_MAY_HELP = (
 )
 # Build requirements that write C code, or bring headers.
 _CODE_GENERATORS = ("cython", "cffi", "swig", "numpy", "pybind11", "nanobind", "pythran", "sip", "mypy")
+_GENERATED = re.compile("|".join((*_CODE_GENERATORS, "__pyx", "npy_")), re.IGNORECASE)
 _PLACE_IN_SOURCE = re.compile(r"\S+\.(?:[ch](?:pp|xx)?|cc):\d+:")
 
 Propose = Callable[[Outcome], Iterable[Repair]]
@@ -68,7 +52,7 @@ def next_try(start: Start, history: Sequence[Try], propose: Propose) -> Step | N
     steps: Iterable[Step]
     if success := last_success(history):
         steps = _without_doubtful_packages(success, history)
-    elif ends_search(history[-1]):
+    elif history[-1].ends_search:
         return None
     else:
         steps = itertools.chain(
@@ -83,9 +67,9 @@ def next_try(start: Start, history: Sequence[Try], propose: Propose) -> Step | N
 
 def _is_affordable(step: Step, history: Sequence[Try]) -> bool:
     """Speculative tries that lead nowhere may together take half as long as the longest of the others."""
-    if step.kind not in _SPECULATIVE or step.parent is None:
+    if not step.kind.is_speculative or step.parent is None:
         return True
-    wasted = [each for each in history if each.step.kind in _SPECULATIVE and not has_helped(each)]
+    wasted = [each for each in history if each.step.kind.is_speculative and not each.has_helped]
     longest = max(each.outcome.seconds for each in history if each not in wasted)
     seconds = sum(each.outcome.seconds for each in wasted)
     # The compiler cache makes a repeated try short, unless it has other compilers.
@@ -98,9 +82,8 @@ def first_step(start: Start) -> Step:
     """With all that is known."""
     change = with_change(_full_build(start), start.learned)
     if start.learned:
-        return Step(
-            Kind.FIRST, change, f"An earlier build needed {describe(start.learned)}. Trying that first."
-        )
+        sentence = f"An earlier build needed {describe(start.learned)}. Trying that first."
+        return Step(Kind.FIRST, change, sentence)
     return Step(Kind.FIRST, change)
 
 
@@ -120,15 +103,13 @@ def _repairs(history: Sequence[Try], propose: Propose) -> Iterator[Step]:
     useless = [
         (each.step.cause.key, each.step.added)
         for each in history
-        if each.step.kind is Kind.REMEDY and each.step.cause and not has_helped(each)
+        if each.step.kind is Kind.REMEDY and each.step.cause and not each.has_helped
     ]
     for lead in reversed(leads(history)):
         children = [each for each in history if each.step.parent is lead]
         if any(map(_settles_parent, children)):
             continue
-        answered = [
-            each.step.cause for each in children if each.step.kind is Kind.REMEDY and has_helped(each)
-        ]
+        answered = [each.step.cause for each in children if each.step.kind is Kind.REMEDY and each.has_helped]
         for repair in propose(lead.outcome):
             # After a dead end, only another answer to the same finding can lead somewhere new.
             if answered and repair.cause not in answered:
@@ -145,7 +126,7 @@ def _settles_parent(tried: Try) -> bool:
     """Whether it was so plainly the right step that its parent's other repairs are not worth a try."""
     if tried.step.kind is Kind.FOR_GAPS:
         return bool(tried.outcome.wheels)
-    is_followed = tried.step.kind is Kind.REMEDY and has_helped(tried)
+    is_followed = tried.step.kind is Kind.REMEDY and tried.has_helped
     return is_followed and tried.outcome.reason not in _MAY_BE_THE_WRONG_CANDIDATE
 
 
@@ -154,12 +135,21 @@ def _with_older_tools(start: Start, history: Sequence[Try]) -> Iterator[Step]:
     if not start.period_tools_allowed or any(each.step.kind is Kind.OLDER_TOOLS for each in history):
         return
     lead = furthest(leads(history))
-    outcome = lead.outcome
-    if outcome.wheels or outcome.reason not in _OLDER_TOOLS_MAY_HELP or _misses_a_librarys_name(outcome):
-        return
-    has_generator = any(pin.partition("==")[0] in _CODE_GENERATORS for pin in outcome.build_requirements)
-    if outcome.reason is not Reason.COMPILE_ERROR or has_generator:
+    if not lead.outcome.wheels and _older_tools_may_help(lead.outcome):
         yield _step_from(lead, Repair(Kind.OLDER_TOOLS, Recipe(period_tools=True), "No other repair is left"))
+
+
+def _older_tools_may_help(outcome: Outcome) -> bool:
+    if outcome.reason is Reason.MISSING_BUILD_REQUIREMENT:
+        # They can settle a conflict among the requirements, but supply nothing that a script asks for.
+        return not outcome.has_run
+    lack = outcome.findings[0].rule.lack if outcome.findings else None
+    # An undeclared name is a library's, unless the error points at a generator of code.
+    if lack is Lack.DECLARATION and not _GENERATED.search(" ".join(outcome.findings[0].evidence)):
+        return False
+    if outcome.reason is Reason.COMPILE_ERROR or lack is Lack.SYMBOL:
+        return any(name in _CODE_GENERATORS for name in outcome.inputs.build_requirements)
+    return outcome.reason in _OLDER_TOOLS_MAY_HELP
 
 
 def _emulated(history: Sequence[Try]) -> Iterator[Step]:
@@ -169,7 +159,7 @@ def _emulated(history: Sequence[Try]) -> Iterator[Step]:
     # With a wheel at hand, so slow a try is worth it only for an extension that failed inexplicably.
     lead = furthest([each for each in leads(history) if each.outcome.wheels] or leads(history))
     outcome = lead.outcome
-    if outcome.used_native_tools and outcome.reason in _EMULATION_MAY_HELP and not _is_the_codes(outcome):
+    if outcome.inputs.native_tools and outcome.reason in _EMULATION_MAY_HELP and not _is_the_codes(outcome):
         change = Recipe(options=BuildOptions(native_tools=False))
         yield _step_from(lead, Repair(Kind.EMULATED, change, "The native tools may be at fault"))
 
@@ -185,14 +175,6 @@ def _is_the_codes(outcome: Outcome) -> bool:
     return first.rule.name != "abandoned-extension"
 
 
-def _misses_a_librarys_name(outcome: Outcome) -> bool:
-    """Whether the code uses a name that is not declared, and that no generator of code is behind."""
-    if not outcome.findings or outcome.findings[0].rule.lack is not Lack.DECLARATION:
-        return False
-    evidence = " ".join(outcome.findings[0].evidence).lower()
-    return not any(sign in evidence for sign in (*_CODE_GENERATORS, "__pyx", "npy_"))
-
-
 def _fresh_starts(start: Start, history: Sequence[Try]) -> Iterator[Step]:
     """Without what was learned, then without the features that the failure names, and then without any."""
     # Keep a wheel that loads but lacks features. Removing Debian packages could not add them.
@@ -201,8 +183,10 @@ def _fresh_starts(start: Start, history: Sequence[Try]) -> Iterator[Step]:
     full = _full_build(start)
     yield Step(Kind.WITHOUT_LEARNED, full, "What the earlier build needed does not help. Trying without it.")
     failure = furthest(full_builds(history)).outcome
+    if failure.reason not in _FEWER_FEATURES_MAY_HELP:
+        return
     choices = [_blamed(start.features, failure)]
-    if failure.reason in _FEWER_FEATURES_MAY_HELP and not failure.old_library:
+    if not failure.old_library:
         choices.append(sorted(start.features))
     for dropped in choices:
         sentence = f"The full build fails. Trying without {', '.join(dropped)}."
@@ -232,9 +216,8 @@ def _doubtful_packages(tried: Try) -> tuple[str, ...]:
     if step.parent is None:
         return ()
     earlier, added = _doubtful_packages(step.parent), step.added.debian_packages
-    went_further = (
-        after.has_passed or not after.has_run or not step.parent.outcome.has_run or has_new_findings(tried)
-    )
+    have_run = after.has_run and step.parent.outcome.has_run
+    went_further = after.has_passed or tried.has_new_findings or not have_run
     is_one_of_many = step.kind is Kind.GUESS and len(added) > 1
     if step.kind is Kind.FOR_GAPS or (went_further and not is_one_of_many):
         return earlier

@@ -1,6 +1,5 @@
 """Whether a try fell short because a Debian library is too old, and which later release would do."""
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,16 +8,12 @@ from wheelfarm_common.diagnosis.rulebook import Lack, Rule
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_slave.building.newer_libraries import is_part_of_the_system
-from wheelfarm_slave.debian.later_releases import (
-    LaterRelease,
-    SourcePackage,
-    identifiers_in,
-    later_suites,
-)
+from wheelfarm_slave.debian.later_releases import LaterRelease, SourcePackage, identifiers_in, later_suites
 from wheelfarm_slave.debian.names import bare_name, interface_number, library_name
 from wheelfarm_slave.debian.packaging import debian_packaging
 from wheelfarm_slave.debian.relations import upstream_version, version_order
 from wheelfarm_slave.debian.suppliers import Suppliers
+from wheelfarm_slave.repair.gaps import Gap, GapKind
 from wheelfarm_slave.repair.pc_wheel import PcWheel
 from wheelfarm_slave.roots.apt import ArchiveError
 from wheelfarm_slave.roots.target_roots import Roots
@@ -65,16 +60,18 @@ class _Suspect:
 
 
 class OldLibraries:
-    def __init__(self, roots: Roots, suppliers: Suppliers, project: str, pc: PcWheel | None) -> None:
+    def __init__(self, roots: Roots, suppliers: Suppliers, project: str, pc: PcWheel) -> None:
         self._roots = roots
         self._suppliers = suppliers
         self._project = project
-        self._pc = pc or PcWheel()
+        self._pc = pc
+        suites = later_suites(roots.target.suite)
+        self._later = [LaterRelease(suite, roots.target, roots.cache, roots.progress) for suite in suites]
 
     def find(
         self,
         findings: Sequence[Finding],
-        gaps: Sequence[Finding],
+        gaps: Sequence[Gap],
         root: Root,
         in_use: Mapping[str, SourcePackage],
     ) -> OldLibrary | None:
@@ -116,10 +113,8 @@ class OldLibraries:
             self._roots.progress(f"later releases were not asked for {suspect.package}. {unknown}")
         if newer is None and not suspect.is_certain:
             return None
-        name, where = (
-            suspect.package.removesuffix("-dev"),
-            in_use.suite if in_use else self._roots.target.suite,
-        )
+        name = suspect.package.removesuffix("-dev")
+        where = in_use.suite if in_use else self._roots.target.suite
         if suspect.wanted:
             summary = f"The release needs {name} {suspect.wanted} or later, and {where} has {version}."
         elif declared:
@@ -129,7 +124,7 @@ class OldLibraries:
         advice = self._advice(name, newer, unknown)
         is_linked = suspect.package in root.packages
         can_be_bundled = (
-            newer is not None and is_linked and not is_part_of_the_system(newer.name, self._roots)
+            is_linked and newer is not None and not is_part_of_the_system(newer.name, self._roots)
         )
         return OldLibrary(suspect.package, version, summary, advice, suspect.evidence, newer, can_be_bundled)
 
@@ -186,14 +181,6 @@ class OldLibraries:
         place = f"the target {later}" if later in BUILT_IN_TARGETS else f"a target of {newer.suite}"
         return f"Use {place}, which has {name} {newer.upstream_version}. Or use {older}."
 
-    @functools.cached_property
-    def _later(self) -> list[LaterRelease]:
-        roots = self._roots
-        return [
-            LaterRelease(x, roots.target, roots.cache, roots.progress)
-            for x in later_suites(roots.target.suite)
-        ]
-
 
 def _by_declarations(findings: Sequence[Finding], root: Root) -> Iterator[_Suspect]:
     """Each library that the errors about undeclared names mention, with the names that its headers lack."""
@@ -206,12 +193,12 @@ def _by_declarations(findings: Sequence[Finding], root: Root) -> Iterator[_Suspe
             yield _Suspect(package, evidence, declarations=frozenset(names))
 
 
-def _by_gaps(gaps: Sequence[Finding], root: Root, pc: PcWheel) -> Iterator[_Suspect]:
+def _by_gaps(gaps: Sequence[Gap], root: Root, pc: PcWheel) -> Iterator[_Suspect]:
     """A build may pass over a library that is too old without a word, as Pillow's does with libavif 0.11.
 
     Upstream's copy must have a later interface. OpenCV passes over OpenBLAS for another reason.
     """
-    unused = {library_name(gap.subject or "") for gap in gaps if gap.rule.lack is Lack.LIBRARY}
+    unused = {library_name(gap.name) for gap in gaps if gap.kind is GapKind.LIBRARY}
     for package in _development_packages(root):
         if (name := library_name(package)) in unused:
             links = (root.locate(path) for path in root.files_of(package) if path.endswith(".so"))

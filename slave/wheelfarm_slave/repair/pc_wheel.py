@@ -73,11 +73,11 @@ def summarise(files: Iterable[str]) -> PcWheel:
     )
 
 
-def fetch_pc_wheel(attempt: Attempt) -> PcWheel | None:
-    """None if there is none. Raises DownloadError."""
+def fetch_pc_wheel(attempt: Attempt) -> PcWheel:
+    """An empty one if there is none. Raises DownloadError."""
     wheel, cache = attempt.order.pc_wheel, attempt.roots.cache
     if wheel is None:
-        return None
+        return PcWheel()
     key = cache_key("binaries of a wheel", wheel.url, wheel.hashes)
     if (listed := cache.recall(key, _REMEMBERED_SECONDS)) is None:
         with closing(Downloads(attempt.order.upstream)) as downloads:

@@ -1,9 +1,8 @@
 """What an attempt knows before its first try: what the project wants, and where repairs can come from."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
-from wheelfarm_common.diagnosis.findings import Finding
 from wheelfarm_common.diagnosis.rulebook import Lack
 from wheelfarm_common.model.build_options import BuildOptions
 from wheelfarm_common.model.errors import FarmError
@@ -17,19 +16,13 @@ from wheelfarm_slave.debian.contents import FileIndex
 from wheelfarm_slave.debian.names import library_name
 from wheelfarm_slave.debian.packaging import Library, debian_packaging
 from wheelfarm_slave.debian.suppliers import Suppliers, Supply, preferred
-from wheelfarm_slave.repair.gaps import (
-    Contents,
-    find_gaps,
-    loaded_libraries,
-    opened_libraries,
-    packages_against_gaps,
-)
+from wheelfarm_slave.repair.gaps import Expected, Gap, loaded_libraries, opened_libraries
 from wheelfarm_slave.repair.hints import Hints
 from wheelfarm_slave.repair.history import Start
 from wheelfarm_slave.repair.old_libraries import OldLibraries
 from wheelfarm_slave.repair.outcomes import Outcome
 from wheelfarm_slave.repair.pc_wheel import PcWheel, fetch_pc_wheel
-from wheelfarm_slave.repair.propose import Repair, propose, remedies
+from wheelfarm_slave.repair.propose import Proposer, Repair, remedies
 from wheelfarm_slave.roots.apt import ArchiveError
 from wheelfarm_slave.verify.verification import Verification
 
@@ -44,14 +37,13 @@ class Plan:
         self._suppliers = Suppliers(self._index, attempt.order.target.machine.triplet)
         self.warnings: list[WheelWarning] = []
         """For any wheel of this attempt: the checks that could not be made."""
-        self._pc_wheel = None
+        self._pc = PcWheel()
         try:
-            self._pc_wheel = fetch_pc_wheel(attempt)
+            self._pc = fetch_pc_wheel(attempt)
         except DownloadError as error:
             self._note_unchecked("It was not compared with upstream's wheel for PCs", error)
-        self.old_libraries = OldLibraries(
-            attempt.roots, self._suppliers, attempt.order.project, self._pc_wheel
-        )
+        self._expected = Expected(self._pc, self._hints, self._suppliers)
+        self.old_libraries = OldLibraries(attempt.roots, self._suppliers, attempt.order.project, self._pc)
 
     def _note_unchecked(self, what: str, error: FarmError) -> None:
         sentence = one_line(f"{what} ({without_credentials(error.cause)}): build it again later.")
@@ -67,17 +59,17 @@ class Plan:
         return Start(self._needs(), features, order.learned, order.period_tools_allowed)
 
     def gaps(
-        self, verified: Sequence[Verification], packages: Sequence[str], requirements: Sequence[str], log: str
-    ) -> tuple[Finding, ...]:
+        self, verified: Sequence[Verification], packages: Sequence[str], tools: Collection[str], log: str
+    ) -> tuple[Gap, ...]:
         """What the wheels lack, that were built with those Debian packages and build requirements."""
         libraries = {library for each in verified for library in each.linked}
-        if self._pc_wheel and self._pc_wheel.libraries:
+        if self._pc.libraries:
             libraries = loaded_libraries(libraries, self._attempt.roots.build(packages))
             for each in verified:
                 needed = each.verdict.runtime_packages
                 libraries |= opened_libraries(needed, each.linked, self._attempt.roots.runtime(needed))
-        made = Contents([x for each in verified for x in each.checked.binaries], libraries, requirements, log)
-        return find_gaps(made, self._pc_wheel, self._hints, self._suppliers)
+        binaries = [path for each in verified for path in each.checked.binaries]
+        return tuple(self._expected.gaps(binaries, libraries, tools, log))
 
     @property
     def caveat(self) -> str:
@@ -88,7 +80,7 @@ class Plan:
         return f"The lists of {own}'s files could not be had, so packages were looked up in {other}'s."
 
     def repairs(self, outcome: Outcome) -> Iterator[Repair]:
-        return propose(outcome, self._suppliers, self._hints, self._attempt.roots.build().packages)
+        return Proposer(outcome, self._suppliers, self._hints, self._attempt.roots.build().packages).repairs()
 
     def _needs(self) -> Recipe:
         """What the sdist plainly needs."""
@@ -106,8 +98,7 @@ class Plan:
         """The Debian packages of a full build, by the [external] table, by Debian and by the PC wheel."""
         try:
             wanted = [*self._declared(), *self._as_in_debian()]
-            if self._pc_wheel:
-                wanted += packages_against_gaps(self._pc_wheel, wanted, self._hints, self._suppliers)
+            wanted += self._expected.packages_besides(tuple(wanted))
         except ArchiveError as error:
             self._note_unchecked("The project's optional libraries were not looked up", error)
             return ()
@@ -125,21 +116,21 @@ class Plan:
                 self._attempt.log.note(f"No Debian package is known for {name}, which [external] names.")
 
     def _as_in_debian(self) -> Iterator[str]:
-        if not self._hints.has_code_to_compile and not self._pc_wheel:
+        if not self._hints.has_code_to_compile and not self._attempt.order.pc_wheel:
             return
         packaging = debian_packaging(self._attempt.roots, self._attempt.order.project)
         for library in packaging.libraries if packaging else ():
-            if is_feature(library, self._hints, self._pc_wheel, self._index.files_of):
+            if is_feature(library, self._hints, self._pc, self._index.files_of):
                 yield preferred(library.development, self._suppliers)
         yield from packaging.tools if packaging else ()
 
 
-def is_feature(library: Library, hints: Hints, pc: PcWheel | None, files: Callable[[str], list[str]]) -> bool:
+def is_feature(library: Library, hints: Hints, pc: PcWheel, files: Callable[[str], list[str]]) -> bool:
     """False for a library that the sdist has its own copy of, which Debian replaces only by policy."""
 
     def is_in_pc_wheel(packages: Sequence[str]) -> bool:
         names = {library_name(path) for package in packages for path in files(package) if ".so" in path}
-        return pc is not None and not names.isdisjoint(pc.libraries)
+        return not names.isdisjoint(pc.libraries)
 
     if library.is_split_off:
         return hints.mentions(library_name(library.development))

@@ -1,50 +1,48 @@
 """The two halves of a try: build with a change, and verify what came out."""
 
 import itertools
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelfarm_common.diagnosis.findings import Finding, explain, find
-from wheelfarm_common.model.builds import MAX_WHEELS_PER_BUILD, Diagnosis
+from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.errors import InvalidWheelError
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import one_line
-from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
+from wheelfarm_common.model.wheel_warnings import WheelWarning
 from wheelfarm_common.wheels.checks import NewerProcessorError
 from wheelfarm_slave.building import fake_pi
-from wheelfarm_slave.building.attempt import Attempt, Inputs, PipResult
+from wheelfarm_slave.building.attempt import Attempt, PipResult
 from wheelfarm_slave.building.errors import BuildError, CorruptArchiveError, DownloadError, NoWheelError
-from wheelfarm_slave.repair.changes import TOOLS_FROM_DEBIAN, whole_recipe
+from wheelfarm_slave.repair.changes import tools_from_debian, whole_recipe
 from wheelfarm_slave.repair.crates import crate_mounts
-from wheelfarm_slave.repair.gaps import fallback_findings
+from wheelfarm_slave.repair.gaps import fallback_findings, fallback_warning
 from wheelfarm_slave.repair.history import Step
 from wheelfarm_slave.repair.outcomes import (
-    INT_LENGTHS,
-    LIMITS,
     BuiltWheel,
     Outcome,
-    diagnose_disk_limit,
     diagnose_error,
-    diagnose_full_root,
+    diagnose_limit,
     diagnose_refusal,
     noticed,
 )
 from wheelfarm_slave.repair.planning import Plan
 from wheelfarm_slave.roots.apt import UnknownPackageError
-from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.limits import Exceeded, LimitError
-from wheelfarm_slave.verify.verification import Verification, await_dependencies, verify
+from wheelfarm_slave.sandbox.runner import CHANGES_MB
+from wheelfarm_slave.verify.verification import await_dependencies, verify
 from wheelfarm_slave.wheel_edit.newer_libraries import Bundled, bundle_newer_libraries
 
 _MAY_BE_AN_OLD_LIBRARY = (
     *(Reason.LIBRARY_TOO_OLD, Reason.MISSING_SYSTEM_PACKAGE, Reason.NEEDS_NETWORK),
     *(Reason.COMPILE_ERROR, Reason.IMPORT_ERROR, Reason.UNKNOWN),
+)
+_INT_LENGTHS = noticed(
+    "int-lengths", "The extension passes lengths in a way that Python refuses.", Reason.UNSUPPORTED_PYTHON
 )
 
 
@@ -62,7 +60,7 @@ class Tries:
         self._attempt = attempt
         self._plan = plan
         self._announce = announce
-        self._made: list[tuple[Inputs, Outcome]] = []
+        self._made: list[Outcome] = []
         self._numbers = itertools.count(1)
 
     def build(self, step: Step) -> Unverified | Outcome:
@@ -72,7 +70,7 @@ class Tries:
             self._announce(step.sentence)
         recipe = whole_recipe(attempt.order, step.change)
         if attempt.remaining() <= 0:
-            return Outcome(diagnosis=LIMITS[Exceeded.TIME], is_final=True)
+            return self._stopped(Exceeded.TIME)
         try:
             if recipe.check:
                 await_dependencies(attempt)
@@ -80,25 +78,31 @@ class Tries:
                 attempt.log.note("That changes nothing for the build, so an earlier try's result stands.")
                 return replace(earlier, seconds=0)
             attempt.log.note(f"Try {next(self._numbers)}")
-            mounts = try_mounts(attempt, recipe)
+            mounts = crate_mounts(attempt, recipe)
             result = attempt.try_build(recipe, provided=tools_from_debian(recipe), mounts=mounts)
         except InvalidWheelError as error:
             return Outcome(diagnosis=diagnose_error(error))
         except (BuildError, UnknownPackageError) as error:
             return self._not_run(error)
+        # With several cores, one compiler at a time may still fit.
+        if result.exceeded is Exceeded.MEMORY and attempt.slot.cores > 1:
+            findings = (noticed("out-of-memory", "The build ran out of memory."),)
+            outcome = replace(self._stopped(result.exceeded), findings=findings, is_final=False)
+            return self._concluded(outcome, recipe, result)
         if result.exceeded:
             return self._concluded(self._stopped(result.exceeded), recipe, result)
         log = attempt.log.read(result.log_start, result.log_end)
         if result.wheels:
             return Unverified(recipe, result, log)
-        return self._concluded(failure_in(log, attempt.order.project), recipe, result)
+        outcome = failure_in(log, attempt.order.project, attempt.sdist().members)
+        return self._concluded(outcome, recipe, result)
 
     def verify(self, built: Unverified) -> Outcome:
+        self._attempt.slot.farm.progress("verifying")
         try:
-            bundled = [self._bundle_newer_libraries(wheel, built.recipe) for wheel in built.result.wheels]
-            outcome = _with_bundled(self._judge(built, self._verify_wheels(built)), bundled)
+            outcome = self._judge(built)
         except LimitError as error:
-            outcome = Outcome(diagnosis=LIMITS[error.exceeded], is_final=True)
+            outcome = self._stopped(error.exceeded)
         except InvalidWheelError as error:
             outcome = _refused_wheel(error, built.log)
             self._attempt.log.note(diagnose_error(error).summary)
@@ -113,17 +117,12 @@ class Tries:
         if not self._made:
             return None
         inputs = self._attempt.prepare(recipe, tools_from_debian(recipe)).inputs
-        return next((outcome for earlier, outcome in self._made if earlier == inputs), None)
+        return next((outcome for outcome in self._made if outcome.inputs == inputs), None)
 
     def _concluded(self, outcome: Outcome, recipe: Recipe, result: PipResult) -> Outcome:
-        outcome = replace(
-            self._with_old_library(outcome, recipe),
-            build_requirements=result.build_requirements,
-            debian_packages=result.debian_packages,
-            seconds=result.seconds,
-            used_native_tools=bool(result.inputs.native_tools),
-        )
-        self._made.append((result.inputs, outcome))
+        outcome = replace(outcome, inputs=result.inputs, seconds=result.seconds)
+        outcome = self._with_old_library(outcome, recipe)
+        self._made.append(outcome)
         return outcome
 
     def _with_old_library(self, outcome: Outcome, recipe: Recipe) -> Outcome:
@@ -140,9 +139,8 @@ class Tries:
             return replace(outcome, old_library=old)
         # The compiler's other errors follow from this one. Flags that silence them would give a broken wheel.
         others = [each for each in findings if each.rule.reason not in (Reason.COMPILE_ERROR, Reason.UNKNOWN)]
-        return replace(
-            outcome, diagnosis=old.finding.diagnosis, findings=(old.finding, *others), old_library=old
-        )
+        findings = (old.finding, *others)
+        return replace(outcome, diagnosis=explain(findings), findings=findings, old_library=old)
 
     def _bundle_newer_libraries(self, wheel: Path, recipe: Recipe) -> Bundled:
         attempt = self._attempt
@@ -150,94 +148,79 @@ class Tries:
             return Bundled()
         root, disk_mb = attempt.roots.build(attempt.debian_packages(recipe)), attempt.order.limits.disk_mb
         bundled = bundle_newer_libraries(wheel, newer, root, attempt.roots, attempt.limits(), disk_mb)
-        for library in bundled.libraries:
-            attempt.log.note(
-                f"bundling {library.name}, from {library.suite}'s {library.source} {library.version}"
-            )
+        for each in bundled.libraries:
+            attempt.log.note(f"bundling {each.name}, from {each.suite}'s {each.source} {each.version}")
         return bundled
 
     def _not_run(self, error: BuildError | UnknownPackageError) -> Outcome:
-        if isinstance(error, NoWheelError):
-            outcome = lacking_wheels(error.requirements, self._attempt.order.refused_requirements)
-        else:
-            is_final = isinstance(error, DownloadError | CorruptArchiveError)
-            outcome = Outcome(diagnosis=diagnose_error(error), has_run=False, is_final=is_final)
-        if outcome.diagnosis:
-            self._attempt.log.note(outcome.diagnosis.summary)
-        return outcome
+        needs = error.requirements if isinstance(error, NoWheelError) else ()
+        diagnosis = diagnose_refusal(needs, self._attempt.order) if needs else diagnose_error(error)
+        if diagnosis:
+            self._attempt.log.note(diagnosis.summary)
+        is_final = isinstance(error, DownloadError | CorruptArchiveError)
+        return Outcome(diagnosis=diagnosis, needs=needs, has_run=False, is_final=is_final)
 
     def _stopped(self, limit: Exceeded) -> Outcome:
-        disk_mb = self._attempt.order.limits.disk_mb
-        diagnosis = diagnose_disk_limit(disk_mb) if limit is Exceeded.DISK else LIMITS[limit]
-        if limit is Exceeded.MEMORY and self._attempt.slot.cores > 1:
-            return Outcome(diagnosis=diagnosis, findings=(noticed("memory-limit", diagnosis.summary),))
-        return Outcome(diagnosis=diagnosis, is_final=True)
+        return Outcome(diagnosis=diagnose_limit(limit, self._attempt.order.limits.disk_mb), is_final=True)
 
-    def _verify_wheels(self, built: Unverified) -> list[Verification]:
-        attempt, started, result = self._attempt, time.monotonic(), built.result
-        if len(result.wheels) > MAX_WHEELS_PER_BUILD:
-            raise InvalidWheelError(f"The build made more than {MAX_WHEELS_PER_BUILD} wheels")
-        attempt.slot.farm.progress("verifying")
+    def _judge(self, built: Unverified) -> Outcome:
+        """Finish and load each wheel, and see what they lack."""
+        attempt, inputs = self._attempt, built.result.inputs
         packages = attempt.debian_packages(built.recipe)
-        try:
-            return [verify(wheel, attempt, packages, result.build_requirements) for wheel in result.wheels]
-        finally:
-            attempt.timings["verify"] = attempt.timings.get("verify", 0) + time.monotonic() - started
-
-    def _judge(self, built: Unverified, verified: list[Verification]) -> Outcome:
+        bundled = [self._bundle_newer_libraries(path, built.recipe) for path in built.result.wheels]
+        with attempt.stage("verify", is_charged=True):
+            verified = tuple(verify(path, attempt, packages, inputs.pins) for path in built.result.wheels)
         if failures := [one_line(line) for each in verified for line in each.verdict.failures]:
-            self._attempt.log.note("\n".join(f"cannot load {line}" for line in failures[:10]))
+            attempt.log.note("\n".join(f"cannot load {line}" for line in failures[:10]))
             return failure_to_load(failures)
-        wheels = tuple(
-            BuiltWheel(
-                each.path,
-                each.verdict.runtime_packages,
-                each.checked.requires_python,
-                len(each.checked.binaries),
-            )
-            for each in verified
-        )
         findings = fallback_findings(built.log, [path for each in verified for path in each.checked.binaries])
-        gaps = self._plan.gaps(
-            verified, self._attempt.debian_packages(built.recipe), built.result.build_requirements, built.log
-        )
+        gaps = self._plan.gaps(verified, packages, inputs.build_requirements, built.log)
         if unusable := next(filter(None, (each.verdict.diagnosis for each in verified)), None):
             # The part that is missing may be an extension that failed quietly.
-            self._attempt.log.note(unusable.summary)
+            attempt.log.note(unusable.summary)
             return Outcome(diagnosis=unusable, findings=findings, gaps=gaps)
-        warnings = tuple(warning for each in verified for warning in each.verdict.warnings)
-        warnings = (*warnings, *self._plan.warnings)
+        wheels, warnings = [], list[WheelWarning]()
+        for each, newer in zip(verified, bundled, strict=True):
+            needed, python = each.verdict.runtime_packages, each.checked.requires_python
+            wheels.append(BuiltWheel(each.path, needed, python, len(each.checked.binaries), newer.libraries))
+            warnings += [*newer.warnings, *each.verdict.warnings]
+        warnings += self._plan.warnings
+        is_32_bit = attempt.order.target.machine.debian == "armhf"
         if findings:
-            self._attempt.log.note("The build passed, but left out an extension that did not compile.")
-            diagnosis = explain(findings)
-            cause = diagnosis.summary.rstrip(".")
-            sentence = (
-                f"An optional extension did not compile ({cause}): if you need it, try another release."
-            )
-            warnings = (WheelWarning(WarningCode.ABSENT_EXTENSION, sentence), *warnings)
-            return Outcome(wheels, diagnosis, findings, warnings=warnings, gaps=gaps)
-        # Only where an int is as wide as a Py_ssize_t can the macro be defined behind the code's back.
-        is_32_bit = self._attempt.order.target.machine.debian == "armhf"
-        if is_32_bit and any(each.has_int_lengths for each in verified):
-            findings = (noticed("int-lengths", INT_LENGTHS.summary),)
-            return Outcome(wheels, INT_LENGTHS, findings, warnings=warnings, gaps=gaps)
-        return Outcome(wheels, warnings=warnings, gaps=gaps)
+            attempt.log.note("The build passed, but left out an extension that did not compile.")
+            warnings.insert(0, fallback_warning(explain(findings)))
+        elif is_32_bit and any(each.has_int_lengths for each in verified):
+            # Only where an int is as wide as a Py_ssize_t can the macro be defined behind the code's back.
+            findings = (_INT_LENGTHS,)
+        diagnosis = explain(findings) if findings else None
+        return Outcome(tuple(wheels), diagnosis, findings, warnings=tuple(warnings), gaps=gaps)
 
 
-def try_mounts(attempt: Attempt, recipe: Recipe) -> list[Mount]:
-    """What a try needs beside its root and its source."""
-    if not recipe.options.fetch_crates:
-        return []
-    root = attempt.roots.build(recipe.debian_packages)
-    return crate_mounts(attempt, attempt.native.without_wheels(root, recipe.options).root)
+def failure_in(log: str, project: str, members: Sequence[str]) -> Outcome:
+    """The outcome of a try in which pip made no wheel. `members` are the sdist's files."""
+    credible = [finding for finding in find(log) if _is_credible(finding, project, members)]
+    symptoms = {name for finding in credible for name in finding.rule.explains}
+    findings = tuple(finding for finding in credible if finding.rule.name not in symptoms)
+    diagnosis = explain(findings)
+    if diagnosis.reason is not Reason.OUT_OF_DISK:
+        return Outcome(diagnosis=diagnosis, findings=findings)
+    # A full disk of the slave's is a MachineError, so what a log calls full is the sandbox's root.
+    summary = f"The build passed the sandbox's limit of {CHANGES_MB} MiB for files outside its own folders."
+    advice = "Have it write to its source folder, $TMPDIR or /tmp, with a variable or a patch in a recipe."
+    return Outcome(diagnosis=replace(diagnosis, summary=summary, advice=advice), is_final=True)
 
 
-def failure_in(log: str, project: str) -> Outcome:
-    """The outcome of a try in which pip made no wheel."""
-    findings = tuple(finding for finding in find(log) if _is_credible(finding, project))
-    if findings and findings[0].rule.reason is Reason.OUT_OF_DISK:
-        return Outcome(diagnosis=diagnose_full_root(findings[0].evidence), is_final=True)
-    return Outcome(diagnosis=explain(findings), findings=findings)
+def _is_credible(finding: Finding, project: str, members: Sequence[str]) -> bool:
+    """False where the slave knows better than the log."""
+    subject = finding.subject or ""
+    if finding.rule.name == "unsatisfied-requirement":
+        # Once pip discards the sdist, it misses the project itself.
+        return canonicalize_name(subject) != canonicalize_name(project)
+    if finding.rule.name == "missing-cython-file":
+        # Cython 3 no longer looks beside the file that imports it.
+        return not any(f"/{member}".endswith(f"/{subject}") for member in members)
+    # pip downloads nothing in a build.
+    return finding.rule.reason is not Reason.DOWNLOAD_FAILED
 
 
 def failure_to_load(failures: list[str]) -> Outcome:
@@ -257,41 +240,6 @@ def _refused_wheel(error: InvalidWheelError, log: str) -> Outcome:
     # An extension that fails quietly can leave the wheel with nothing in it.
     findings = fallback_findings(log, ())
     if isinstance(error, NewerProcessorError):
+        diagnosis = replace(diagnosis, subject="newer-processor")
         findings = (noticed("newer-processor", diagnosis.summary), *findings)
     return Outcome(diagnosis=diagnosis, findings=findings)
-
-
-def lacking_wheels(needs: tuple[str, ...], refused_requirements: dict[str, str]) -> Outcome:
-    """The outcome of a try whose build requirements have no wheel for the target."""
-    projects = [_project_of(need) for need in needs]
-    refused = {_project_of(text): why for text, why in refused_requirements.items()}
-    diagnosis = next((diagnose_refusal(name, refused[name]) for name in projects if name in refused), None)
-    packages = " ".join(TOOLS_FROM_DEBIAN[name] for name in projects if name in TOOLS_FROM_DEBIAN)
-    finding = noticed("tool-without-wheel", "A build tool has no wheel for the target", packages)
-    return Outcome(diagnosis=diagnosis, findings=(finding,) if packages else (), needs=needs, has_run=False)
-
-
-def _is_credible(finding: Finding, project: str) -> bool:
-    """A build downloads nothing. And once pip discards the sdist, it misses the project itself."""
-    is_itself = canonicalize_name(finding.subject or "") == canonicalize_name(project)
-    is_discarded = is_itself and finding.rule.name == "unsatisfied-requirement"
-    return finding.rule.reason is not Reason.DOWNLOAD_FAILED and not is_discarded
-
-
-def _with_bundled(outcome: Outcome, bundled: list[Bundled]) -> Outcome:
-    if not outcome.wheels:
-        return outcome
-    pairs = zip(outcome.wheels, bundled, strict=True)
-    wheels = tuple(replace(wheel, newer_libraries=each.libraries) for wheel, each in pairs)
-    warnings = tuple(warning for each in bundled for warning in each.warnings)
-    return replace(outcome, wheels=wheels, warnings=(*warnings, *outcome.warnings))
-
-
-def tools_from_debian(recipe: Recipe) -> set[str]:
-    """The build requirements that the recipe's Debian packages stand in for."""
-    tools = {name for name, package in TOOLS_FROM_DEBIAN.items() if package in recipe.debian_packages}
-    return tools - set(map(_project_of, recipe.build_requirements))
-
-
-def _project_of(requirement: str) -> str:
-    return canonicalize_name(Requirement(requirement).name)

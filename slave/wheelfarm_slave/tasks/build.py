@@ -54,8 +54,8 @@ def _report(best: Try, attempt: Attempt) -> BuildReport:
     report = functools.partial(
         BuildReport,
         learned=best.step.change,
-        build_requirements=outcome.build_requirements,
-        debian_packages=outcome.debian_packages,
+        build_requirements=outcome.inputs.pins,
+        debian_packages=outcome.inputs.added,
     )
     if outcome.wheels:
         wheels = tuple(_deliver(wheel, attempt.slot) for wheel in outcome.wheels)

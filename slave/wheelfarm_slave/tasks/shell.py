@@ -21,8 +21,8 @@ from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.pip_run import PLAN, WRAPPERS, PipRun, job_count
 from wheelfarm_slave.building.slot import Slot
 from wheelfarm_slave.building.wrappers import SCRIPTS
-from wheelfarm_slave.repair.changes import whole_recipe
-from wheelfarm_slave.repair.tries import tools_from_debian, try_mounts
+from wheelfarm_slave.repair.changes import tools_from_debian, whole_recipe
+from wheelfarm_slave.repair.crates import crate_mounts
 from wheelfarm_slave.sandbox import runner
 from wheelfarm_slave.sandbox.host_programs import remove_tree
 
@@ -74,7 +74,7 @@ def _run(attempt: Attempt, pins: tuple[str, ...], command: Sequence[str]) -> int
     if source.path.suffix == ".whl":
         raise FarmError(f"{source.path.name} was given as a wheel, so there is no source to enter")
     run = PipRun(workspace / "try", order, source, recipe, job_count(attempt.slot, recipe.options), False)
-    mounts = [*attempt.mounts_for(run, prepared), *try_mounts(attempt, recipe)]
+    mounts = [*attempt.mounts_for(run, prepared), *crate_mounts(attempt, recipe)]
 
     script = run.folder / WRAPPERS[1:] / PIP_COMMAND
     script.write_text(f'#!/bin/sh\nexec {shlex.join(run.command(prepared.toolbox.python))} "$@"\n')

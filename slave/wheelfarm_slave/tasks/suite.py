@@ -16,8 +16,7 @@ from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.errors import BuildError, DownloadError, NoWheelError
 from wheelfarm_slave.building.installation import read_metadata
 from wheelfarm_slave.building.source import Source
-from wheelfarm_slave.repair.outcomes import diagnose_error
-from wheelfarm_slave.repair.tries import lacking_wheels
+from wheelfarm_slave.repair.outcomes import diagnose_error, diagnose_refusal
 from wheelfarm_slave.roots.apt import UnknownPackageError
 from wheelfarm_slave.suites.finding import Suite, describe_suite, files_to_read, find_test_files
 from wheelfarm_slave.suites.outcomes import Outcome, Run, conclude, gaps, not_run
@@ -34,7 +33,7 @@ def run_project_tests(given: GivenWheel, attempt: Attempt) -> BuildReport:
     try:
         result, warnings = _test(given, attempt)
     except NoWheelError as error:
-        if not (refusal := lacking_wheels(error.requirements, attempt.order.refused_requirements).diagnosis):
+        if not (refusal := diagnose_refusal(error.requirements, attempt.order)):
             return BuildReport(State.WAITING, needs=error.requirements)
         result, warnings = not_run(f"its dependency {refusal.subject} has no wheel")
     except DownloadError as error:

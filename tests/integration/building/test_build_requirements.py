@@ -46,7 +46,7 @@ def test_a_requirement_is_installed_whole_from_an_upstream_with_a_login(bench, t
     bench.build(bench.order())
     login = bench.upstream.require_login("farm", "hunter2")
     result = bench.build(bench.order(code=code, requires=[tool], upstream=login))
-    assert result.trial.build_requirements == (f"{tool}==1.0",)
+    assert result.trial.inputs.pins == (f"{tool}==1.0",)
     for words in ("the script ran", "the pth ran", "the data script ran", "compiled: True"):
         assert words in result.log
     assert "hunter2" not in result.log
@@ -71,20 +71,20 @@ def test_a_requirement_without_a_wheel_is_taken_from_the_farm_with_its_libraries
     farm.publish(make_wheel(tmp_path, tool), runtime_packages=["libyaml-0-2"])
     trial = bench.build(order, slot=bench.slot(farm=farm)).trial
     assert trial.wheels
-    assert [name.partition("=")[0] for name in trial.debian_packages] == ["libyaml-0-2"]
+    assert list(trial.inputs.debian_packages) == ["libyaml-0-2"]
 
     farm.publish(make_wheel(tmp_path, tool, "1.1"))
-    assert bench.build(order, slot=bench.slot(farm=farm)).trial.build_requirements == (f"{tool}==1.1",)
+    assert bench.build(order, slot=bench.slot(farm=farm)).trial.inputs.pins == (f"{tool}==1.1",)
 
 
 def test_a_private_requirement_never_comes_from_upstream(bench, tmp_path, tool):
     bench.upstream.add(make_wheel(tmp_path, tool, "99.0"))
     farm, order = LocalFarm(), bench.order(requires=[tool])
     farm.publish(make_wheel(tmp_path, tool))
-    assert bench.build(order, slot=bench.slot(farm=farm)).trial.build_requirements == (f"{tool}==99.0",)
+    assert bench.build(order, slot=bench.slot(farm=farm)).trial.inputs.pins == (f"{tool}==99.0",)
     farm.private_names.add(tool)
     bench.upstream.requests.clear()
-    assert bench.build(order, slot=bench.slot(farm=farm)).trial.build_requirements == (f"{tool}==1.0",)
+    assert bench.build(order, slot=bench.slot(farm=farm)).trial.inputs.pins == (f"{tool}==1.0",)
     assert tool not in bench.upstream.page_requests()
 
 
@@ -92,7 +92,7 @@ def test_period_tools_are_those_of_the_releases_date(bench, tmp_path, tool):
     for version, year in (("1.0", 2015), ("2.0", 2018), ("3.0", 2024)):
         bench.upstream.add(make_wheel(tmp_path, tool, version), uploaded=datetime(year, 1, 1, tzinfo=UTC))
     order = bench.order(requires=[tool], released=int(datetime(2020, 1, 1, tzinfo=UTC).timestamp()))
-    assert bench.build(order, Recipe(period_tools=True)).trial.build_requirements == (f"{tool}==2.0",)
+    assert bench.build(order, Recipe(period_tools=True)).trial.inputs.pins == (f"{tool}==2.0",)
 
 
 def test_a_url_that_the_backend_asks_for_is_refused_and_never_fetched(bench, tool):

@@ -34,7 +34,7 @@ def test_a_patch_can_change_the_build_requirements(bench, tmp_path):
     before = project_files("in-tree-backend")["pyproject.toml"].decode()
     change = patch("pyproject.toml", before, before.replace("[]", '["patched-in"]'))
     trial = bench.build(bench.order(recipe=Recipe(patches=(change,)))).trial
-    assert (len(trial.wheels), trial.build_requirements) == (1, ("patched-in==1.0",))
+    assert (len(trial.wheels), trial.inputs.pins) == (1, ("patched-in==1.0",))
 
 
 @pytest.mark.parametrize("path", [MODULE, "missing.py"])

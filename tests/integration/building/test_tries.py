@@ -49,7 +49,7 @@ def test_the_log_is_pips_verbose_log_with_times_after_a_header(bench):
     result = bench.build(order)
     assert all(re.match(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d,\d{3} ", line) for line in result.log.splitlines())
     header, pips = result.log[: result.trial.log_start], result.log[result.trial.log_start :]
-    for fact in ("test-slave", NATIVE.name, order.sdist.hashes["sha256"], *result.trial.build_requirements):
+    for fact in ("test-slave", NATIVE.name, order.sdist.hashes["sha256"], *result.trial.inputs.pins):
         assert fact in header
     assert "pip wheel -v --no-deps" in header
     assert all(words in pips for words in ("Found link", "running bdist_wheel", "Successfully built"))
@@ -67,7 +67,7 @@ def test_a_line_is_in_the_log_while_the_build_runs(bench, tmp_path):
 
 def test_what_the_backend_asks_for_is_fetched(bench):
     result = bench.build(bench.order("dynamic-requirements"))
-    assert any(pin.startswith("iniconfig==") for pin in result.trial.build_requirements)
+    assert any(pin.startswith("iniconfig==") for pin in result.trial.inputs.pins)
     assert "building with iniconfig" in result.log
     assert "ERROR" not in result.log
 

@@ -12,6 +12,8 @@ import pytest
 
 from tests.support.projects import order_for, write_sdist
 from tests.support.slots import make_slot
+from wheelfarm_common.model.build_options import BuildOptions
+from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.repair.crates import INDEX_VARIABLE, crate_mounts
 from wheelfarm_slave.sandbox.isolation import Mount
@@ -71,8 +73,9 @@ def resolved(tmp_path, upstream):
         upstream.add(sdist)
         order = order_for(sdist, f"{upstream.origin}/files/{sdist.name}", upstream.url)
         with Attempt(order, make_slot(tmp_path)) as attempt:
-            root = attempt.roots.build(["cargo-web", "rustc-web"])
-            mounts = [*crate_mounts(attempt, root), Mount(attempt.sdist().path, "/opt/sdist")]
+            recipe = Recipe(("cargo-web", "rustc-web"), options=BuildOptions(fetch_crates=True))
+            root = attempt.roots.build(recipe.debian_packages)
+            mounts = [*crate_mounts(attempt, recipe), Mount(attempt.sdist().path, "/opt/sdist")]
             script = "tar xf /opt/sdist; cd gadget*; cargo tree -q --offline --all-features --prefix none"
             ended, output = capture(root, ["sh", "-ec", script], mounts=mounts, directory="/tmp")
         assert ended.exit_status == 0, output

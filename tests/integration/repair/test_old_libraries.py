@@ -6,15 +6,14 @@ import pytest
 
 from tests.support.slots import NATIVE, shared_cache
 from wheelfarm_common.diagnosis.findings import find
-from wheelfarm_common.diagnosis.rulebook import Lack
 from wheelfarm_common.model.build_options import BuildOptions
 from wheelfarm_common.model.inventory import Linkage
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_slave.debian.contents import FileIndex
 from wheelfarm_slave.debian.suppliers import Suppliers
+from wheelfarm_slave.repair.gaps import Gap, GapKind
 from wheelfarm_slave.repair.old_libraries import OldLibraries
-from wheelfarm_slave.repair.outcomes import noticed
 from wheelfarm_slave.repair.pc_wheel import summarise
 from wheelfarm_slave.roots.cache import Cache
 from wheelfarm_slave.roots.target_roots import Roots
@@ -64,7 +63,7 @@ def test_an_old_library_is_named_with_a_target_and_a_release_that_would_do(
 
 
 def test_a_library_that_the_build_passed_over_is_too_old_only_if_upstreams_has_a_later_interface(old_library):
-    gap = noticed("absent-library", "", "raqm", Lack.LIBRARY)
+    gap = Gap(GapKind.LIBRARY, "raqm")
     assert old_library("", gap, upstreams=["a.libs/libraqm-0123abcd.so.1.0"]).newer.name == "raqm"
     assert old_library("", gap, upstreams=["a.libs/libraqm-0123abcd.so.0.9"]) is None
 

@@ -93,7 +93,7 @@ def test_a_project_in_a_subdirectory_has_its_own_external_table(tmp_path):
     }
     whole = inspect_sdist(pack(tmp_path / "sdist", "gz", files), LIMIT)
     project = project_in(whole, Snapshot("all", "0" * 64, 1, "", subdirectory="driver"))
-    assert project.external == {"host-requires": ["dep:generic/zlib"]}
+    assert project.build_system.external == {"host-requires": ["dep:generic/zlib"]}
 
 
 def test_setuptools_is_the_backend_unless_another_is_named():

@@ -17,8 +17,8 @@ from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_slave.repair.changes import whole_recipe
 from wheelfarm_slave.repair.crates import Crate, manifest_for, wanted_crates
 from wheelfarm_slave.repair.gaps import fallback_findings
-from wheelfarm_slave.repair.outcomes import noticed
-from wheelfarm_slave.repair.propose import changes_for, load_table, remedies
+from wheelfarm_slave.repair.propose import load_table, remedies
+from wheelfarm_slave.repair.tries import failure_in
 
 SLAVE = Path(wheelfarm_slave.__file__).parent
 ERROR = "a.c:1:1: fatal error: a.h: No such file or directory\n"
@@ -37,8 +37,7 @@ def test_every_remedy_answers_a_finding():
 
 def test_every_change_in_the_table_is_a_recipe_with_known_keys():
     for name, row in load_table("remedies").items():
-        words = ["ab"] if "['{subject}']" in repr(row) else ["A=b"]
-        assert len([change for change in remedies(name, words) if change]) == len(row), name
+        assert all(remedies(name)), name
         for change in row:
             assert change.keys() <= {field.name for field in dataclasses.fields(Recipe)}
             assert change.get("options", {}).keys() <= vars(BuildOptions()).keys()
@@ -97,8 +96,22 @@ def test_a_fallback_is_an_error_and_a_missing_extension(log, binaries, fell_back
     assert bool(fallback_findings(log, binaries)) is fell_back
 
 
+@pytest.mark.parametrize(
+    ("missing", "members", "rules"),
+    [
+        ("shapes.pxd", ["a.pyx"], ["missing-cython-file"]),
+        ("shapes.pxd", ["a/a.pyx", "a/shapes.pxd"], ["cython-3"]),
+        ("python_string.pxd", ["a.pyx"], ["cython-3"]),
+    ],
+)
+def test_a_cython_file_that_the_sdist_lacks_is_not_blamed_on_cythons_version(missing, members, rules):
+    log = f"Error compiling Cython file:\na.pyx:4:8: '{missing}' not found"
+    names = [finding.rule.name for finding in failure_in(log, "a", members).findings]
+    assert [name for name in names if "cython" in name] == rules
+
+
 def test_int_lengths_are_answered_with_the_macro():
-    (change,) = changes_for(noticed("int-lengths", ""), None)
+    (change,) = remedies("int-lengths")
     assert change.options.c_flags == ("-DPY_SSIZE_T_CLEAN=",)
 
 

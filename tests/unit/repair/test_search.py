@@ -9,19 +9,21 @@ from wheelfarm_common.diagnosis.findings import explain, find
 from wheelfarm_common.model.build_options import BuildOptions
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason
+from wheelfarm_slave.building.attempt import Inputs
 from wheelfarm_slave.repair.conclusion import best_try
+from wheelfarm_slave.repair.gaps import Gap, GapKind
 from wheelfarm_slave.repair.history import Kind, Start, Try
 from wheelfarm_slave.repair.next_try import MAX_TRIES, next_try
 from wheelfarm_slave.repair.old_libraries import OldLibrary
-from wheelfarm_slave.repair.outcomes import LIMITS, BuiltWheel, Outcome, noticed
+from wheelfarm_slave.repair.outcomes import BuiltWheel, Outcome, diagnose_limit
 from wheelfarm_slave.repair.propose import Repair, remedies
 from wheelfarm_slave.sandbox.limits import Exceeded
 
 WHEELS = (BuiltWheel(Path("a.whl"), binaries=1),)
 SYNTAX = "a.c:1:1: error: expected ';'"
 UNLINKED = "ld: a.o: undefined reference to `b'"
-TIMED_OUT = Outcome(diagnosis=LIMITS[Exceeded.TIME], is_final=True)
-GAPS = (noticed("absent-extension", "", "a._fast"),)
+TIMED_OUT = Outcome(diagnosis=diagnose_limit(Exceeded.TIME, 0), is_final=True)
+GAPS = (Gap(GapKind.EXTENSION, "a._fast"),)
 WITH_GAPS = Outcome(WHEELS, gaps=GAPS)
 
 
@@ -29,8 +31,9 @@ def lacking(*headers):
     return "\n".join(f"a.c:1:1: fatal error: {header}.h: No such file or directory" for header in headers)
 
 
-def failure(log, **fields):
-    return Outcome(diagnosis=explain(find(log)), findings=find(log), **fields)
+def failure(log, tool="setuptools", native_tools=(), **fields):
+    inputs = Inputs(build_requirements={tool: "1"}, native_tools=native_tools)
+    return Outcome(diagnosis=explain(find(log)), findings=find(log), inputs=inputs, **fields)
 
 
 def propose(outcome):
@@ -59,7 +62,7 @@ def search(build, learned=(), **known):
         result = build(set(change.debian_packages))
         if isinstance(result, Outcome):
             return result
-        return failure(result, build_requirements=("cython==3.1",)) if result else Outcome(WHEELS)
+        return failure(result, tool="cython") if result else Outcome(WHEELS)
 
     return run_search(Start(learned=Recipe(learned), **known), outcome_of)
 
@@ -125,7 +128,7 @@ def search_with_native_tools(emulated):
     def outcome_of(change):
         if change.options.native_tools is False:
             return emulated or failure(UNLINKED)
-        return failure(UNLINKED, used_native_tools=True)
+        return failure(UNLINKED, native_tools=("gcc",))
 
     step, tried = run_search(Start(), outcome_of)
     return step, sum(change.options.native_tools is False for change in tried)
@@ -140,7 +143,7 @@ def test_a_build_that_passes_only_without_native_tools_remembers_that():
     )
 
 
-@pytest.mark.parametrize("emulated", [None, Outcome(diagnosis=LIMITS[Exceeded.TIME], is_final=True)])
+@pytest.mark.parametrize("emulated", [None, TIMED_OUT])
 def test_an_emulated_try_that_does_no_better_is_made_once_and_changes_nothing(emulated):
     step, emulated_tries = search_with_native_tools(emulated)
     assert (step.change, step.outcome.diagnosis.reason, emulated_tries) == (Recipe(), Reason.COMPILE_ERROR, 1)
@@ -221,7 +224,7 @@ def test_the_advice_says_when_debian_was_searched_in_vain():
 def test_a_rules_advice_stays_until_some_try_has_followed_it():
     outcome = failure("ld: b.o:(.bss+0x0): multiple definition of `count'; a.o: first defined here")
     assert "Add -fcommon" in run_search(Start(), lambda _: outcome)[0].outcome.diagnosis.advice
-    learned = next(remedies("common-symbols")) | Recipe(("other",))
+    learned = remedies("common-symbols")[0] | Recipe(("other",))
     advice = run_search(Start(learned=learned), lambda _: outcome)[0].outcome.diagnosis.advice
     assert advice.startswith("The farm already tried CFLAGS=-fcommon")
 
@@ -231,26 +234,30 @@ def test_a_rules_advice_stays_until_some_try_has_followed_it():
     [
         "urllib.error.URLError: <urlopen error [Errno -3] Temporary failure in name resolution>",
         "SyntaxError: Missing parentheses in call to 'print'",
+        "FileNotFoundError: [Errno 2] No such file or directory: 'docs/webp.md'",
+        "ModuleNotFoundError: No module named 'stranger'",
         "RuntimeError: this package is deprecated, use other instead",
     ],
 )
 def test_a_failure_that_no_tool_and_no_library_can_cause_takes_one_try(log):
-    outcome = failure(log, used_native_tools=True, build_requirements=("cython==3.1",))
+    outcome = failure(log, native_tools=("gcc",), tool="cython")
     assert len(run_search(Start(features=("libwebp-dev",)), lambda _: outcome)[1]) == 1
 
 
 @pytest.mark.parametrize(
     ("log", "requirement", "tries"),
     [
-        ("a.cpp:7:9: error: 'class cam::Camera' has no member named 'focus'", "pybind11==3.0", 1),
-        ("a.cpp:7:9: error: 'module_local' is not a member of 'pybind11'", "pybind11==3.0", 2),
-        (SYNTAX, "setuptools==80", 1),
-        (SYNTAX, "cython==3.1", 2),
-        (UNLINKED, "cython==3.1", 3),
+        ("a.cpp:7:9: error: 'class cam::Camera' has no member named 'focus'", "pybind11", 1),
+        ("a.cpp:7:9: error: 'module_local' is not a member of 'pybind11'", "pybind11", 2),
+        (SYNTAX, "setuptools", 1),
+        (SYNTAX, "cython", 2),
+        (UNLINKED, "cython", 3),
+        ("ImportError: a.so: undefined symbol: cam_focus", "setuptools", 1),
+        ("ImportError: a.so: undefined symbol: cam_focus", "cython", 2),
     ],
 )
 def test_older_tools_and_emulation_are_tried_only_where_they_have_a_chance(log, requirement, tries):
-    outcome = failure(log, used_native_tools=True, build_requirements=(requirement,))
+    outcome = failure(log, native_tools=("gcc",), tool=requirement)
     assert len(run_search(Start(), lambda _: outcome)[1]) == tries
 
 
@@ -268,7 +275,7 @@ def test_speculative_tries_stop_at_half_the_time_of_a_long_build(first, later, e
 
     history = []
     while step := next_try(Start(), history, guess):
-        outcome = failure("OSError: broken", used_native_tools=True, seconds=later if history else first)
+        outcome = failure("OSError: broken", native_tools=("gcc",), seconds=later if history else first)
         history.append(Try(step, outcome))
     names = {Kind.OLDER_TOOLS: "older", Kind.EMULATED: "emulated"}
     assert [names.get(each.step.kind, each.step.sentence[0]) for each in history[1:]] == expected
@@ -289,7 +296,7 @@ def test_no_package_is_guessed_for_a_build_that_fails_without_its_library():
 def test_a_feature_that_is_left_out_for_its_old_library_is_warned_of_with_that_cause():
     old = OldLibrary("libavif-dev", "0.11", "It needs libavif 1.", "Use trixie.", ("avif.c: error",))
     too_old = Outcome(diagnosis=old.finding.diagnosis, findings=(old.finding,), old_library=old)
-    gaps = (noticed("absent-library", "", "avif"), noticed("absent-extension", "", "a._avif"), *GAPS)
+    gaps = (Gap(GapKind.LIBRARY, "avif"), Gap(GapKind.EXTENSION, "a._avif"), *GAPS)
     step, _ = search(
         lambda x: too_old if "libavif-dev" in x else Outcome(WHEELS, gaps=gaps), features=("libavif-dev",)
     )

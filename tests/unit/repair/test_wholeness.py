@@ -5,12 +5,13 @@ import pytest
 from tests.support.projects import write_sdist
 from tests.unit.debian.test_suppliers import Index
 from wheelfarm_common.diagnosis.findings import find
+from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason
 from wheelfarm_slave.building.source import inspect_sdist
 from wheelfarm_slave.debian.names import library_name
 from wheelfarm_slave.debian.packaging import Archive, Library
 from wheelfarm_slave.debian.suppliers import Suppliers
-from wheelfarm_slave.repair.gaps import Contents, find_gaps, packages_against_gaps
+from wheelfarm_slave.repair.gaps import Expected
 from wheelfarm_slave.repair.hints import Hints
 from wheelfarm_slave.repair.pc_wheel import summarise
 from wheelfarm_slave.repair.planning import is_feature
@@ -98,9 +99,8 @@ def test_a_bundled_library_is_recognised_in_debians(upstreams, debians):
 
 
 def gaps(hints, upstreams, binaries=(), libraries=(), requirements=(), log=""):
-    made = Contents(binaries, libraries, requirements, log)
-    pc = None if upstreams is None else summarise(upstreams)
-    return [gap.subject for gap in find_gaps(made, pc, hints, Suppliers(Index(), "arm"))]
+    expected = Expected(summarise(upstreams or ()), hints, Suppliers(Index(), "arm"))
+    return [gap.name for gap in expected.gaps(binaries, libraries, requirements, log)]
 
 
 def test_an_extension_that_pcs_get_is_a_gap_unless_it_is_for_their_processor_or_for_tests(hints):
@@ -144,7 +144,7 @@ def test_a_bundled_library_is_a_gap_unless_only_another_library_needs_it(hints, 
 )
 def test_a_library_whose_absence_would_be_a_gap_is_in_the_first_try(hints, files, planned, expected):
     pc = summarise(f"a.libs/lib{name}-0123abcd.so.1" for name in ("asound", "gadget", "splinter"))
-    assert packages_against_gaps(pc, planned, hints(files), Suppliers(Index(), "arm")) == expected
+    assert list(Expected(pc, hints(files), Suppliers(Index(), "arm")).packages_besides(planned)) == expected
 
 
 def test_a_feature_that_pcs_lack_too_is_no_gap(hints):
@@ -157,7 +157,7 @@ def test_a_feature_that_pcs_lack_too_is_no_gap(hints):
     ("source", "script", "requirements", "expected"),
     [
         ("a/fast.pyx", "from Cython.Build import cythonize", [], ["a/fast.pyx"]),
-        ("a/fast.pyx", "from Cython.Build import cythonize", ["cython==3.0"], []),
+        ("a/fast.pyx", "from Cython.Build import cythonize", ["cython"], []),
         ("a/fast.pyx", "import setuptools", [], []),
         ("tests/aid.pyx", "from Cython.Build import cythonize", [], []),
     ],
@@ -168,14 +168,20 @@ def test_cython_code_in_a_pure_wheel_is_a_gap(hints, source, script, requirement
 
 def test_the_ways_to_compile_are_absent_tools_and_switches_that_turn_it_on(hints):
     script = "import cffi, os\nfrom Cython import x\nos.getenv('A_USE_MYPYC'), os.getenv('A_NO_BUILD_EXT')"
-    ways = hints({"setup.py": script}).ways_to_compile(["cffi==1"])
-    assert [each.subject for each in ways] == ["Cython", "A_USE_MYPYC=1"]
+    ways = hints({"setup.py": script}).ways_to_compile(["cffi"])
+    assert list(ways) == [Recipe(build_requirements=("Cython",)), Recipe(environment={"A_USE_MYPYC": "1"})]
 
 
 def test_a_meson_project_that_downloads_is_told_to_use_the_system(hints):
     options = "option('system-qhull', type: 'boolean', value: false)\noption('docs', type: 'boolean')"
-    (way,) = hints({"meson.options": options}).switches(Reason.NEEDS_NETWORK)
-    assert way.subject == "-Dsystem-qhull=true"
+    (way,) = filter(None, hints({"meson.options": options}).switches(Reason.NEEDS_NETWORK))
+    assert way.options.meson_options == ("-Dsystem-qhull=true",)
+
+
+def test_a_wrong_version_is_answered_in_the_projects_own_variable_and_not_a_librarys(hints):
+    script = "os.getenv('A_VERSION', '1.0.0'), os.getenv('ZLIB_VERSION')"
+    ways = hints({"setup.py": script}).switches(Reason.METADATA_MISMATCH)
+    assert [way.environment for way in ways] == [{"A_VERSION": "{version}"}, {"A_VERSION": "v{version}"}]
 
 
 def test_the_external_table_is_read_in_both_spellings_and_its_faults_are_passed_over(hints):
@@ -218,8 +224,8 @@ def test_a_script_that_asks_for_the_board_is_told_from_one_that_counts_cores(hin
     ],
 )
 def test_a_name_in_another_case_gets_a_link(hints, line, expected):
-    ways = hints({"README.md": "", "src/gpio.h": ""}).other_spellings(find(line)[0])
-    assert [each.subject for each in ways] == expected
+    change = hints({"README.md": "", "src/gpio.h": ""}).other_spellings(find(line)[0].subject)
+    assert [f"{name}={existing}" for name, existing in change.options.links.items()] == expected
 
 
 def test_the_drivers_of_a_library_inside_the_pc_wheel_are_no_extensions():
@@ -256,5 +262,5 @@ def test_the_library_of_a_part_that_debian_packages_apart_is_a_feature_if_the_bu
     archive = Archive(binaries, [{"Package": "bind", "Build-Depends": "libcairo2-dev"}])
     (library,) = archive.projects([("Bind", "python/python3-gi")])["bind"].libraries
     assert library.development == "libcairo2-dev"
-    assert is_feature(library, hints({"meson.build": "dependency('cairo')"}), None, list)
-    assert not is_feature(library, hints({"meson.build": ""}), None, list)
+    assert is_feature(library, hints({"meson.build": "dependency('cairo')"}), summarise(()), list)
+    assert not is_feature(library, hints({"meson.build": ""}), summarise(()), list)

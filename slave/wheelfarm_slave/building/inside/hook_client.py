@@ -23,15 +23,18 @@ def main(plan_file: str) -> None:
         # pip unpacks to a random path, which would end up in debug information and defeat the compiler cache.
         unpacked.rename(source)
         unpacked.symlink_to(source)
-        add_links(source, plan["links"])
+        adapt_source(source, plan)
         _check_cmake_files(plan)
         _ask_for_requirements(plan)
     sys.exit(_call(plan, sys.argv[1:]))
 
 
-def add_links(source: Path, links: dict[str, str]) -> None:
-    """A repair may ask for further names of the sdist's files."""
-    for name, existing in links.items():
+def adapt_source(source: Path, plan: dict[str, Any]) -> None:
+    """A repair may ask for further names of the sdist's files, or for its Cython code to look new."""
+    # Build scripts such as Py3ODE's and msgpack 0.6's run Cython only for a file that is newer than its C.
+    for path in source.rglob("*.pyx") if plan["regenerate_cython"] else ():
+        os.utime(path, follow_symlinks=False)
+    for name, existing in plan["links"].items():
         link = source / name
         link.parent.mkdir(parents=True, exist_ok=True)
         if not os.path.lexists(link):

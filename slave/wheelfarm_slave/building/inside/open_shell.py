@@ -16,7 +16,7 @@ def main() -> None:
     plan_file, sdist, *command = sys.argv[1:]
     plan = json.loads(Path(plan_file).read_text())
     importlib.import_module("run_pip").load_unpacking(plan).unpack_file(sdist, plan["tree"])
-    importlib.import_module("hook_client").add_links(Path(plan["tree"]), plan["links"])
+    importlib.import_module("hook_client").adapt_source(Path(plan["tree"]), plan)
     os.chdir(plan["source"])
     # A shell gives the usual message and status for a command that is not there.
     command = ["/bin/sh", "-c", 'exec "$@"', "shell", *command]
