@@ -17,8 +17,8 @@ from wheelfarm_common.model.builds import BuildReport, WheelFile
 from wheelfarm_common.model.states import State
 from wheelfarm_common.protocol import messages
 from wheelfarm_common.protocol.enrolment import SlaveConfig
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_common.system.systemd import start_logging
-from wheelfarm_master.storage.blobs import hash_file
 from wheelfarm_slave.service import held_attempts
 from wheelfarm_slave.service.loop import Slave
 from wheelfarm_slave.service.workers import PREFETCH, Pipe, Worker, WorkerPool

@@ -15,10 +15,10 @@ from tests.support.refreshing import request_release
 from tests.support.slaves import enrol, result_of, wait_for_state
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import State
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.db.tables import attempts
 from wheelfarm_master.farm import open_farm
-from wheelfarm_master.storage.blobs import hash_file
 
 SHORT_LEASE = 10
 """For the tests that wait one out. A loaded machine can keep a healthy slave silent for some seconds."""

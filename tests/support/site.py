@@ -17,12 +17,12 @@ from tests.support.commands import running, wait_for
 from tests.support.threads import in_background
 from tests.support.wheels import make_wheel
 from wheelfarm_common.model.addresses import Address
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_common.wheels.checks import check_wheel
 from wheelfarm_master.db.tokens import add_token
 from wheelfarm_master.index.publishing import Build, Candidate, Destination, publish_builds
 from wheelfarm_master.operations.importing import Importer
 from wheelfarm_master.runtime.live_export import keep_export_current
-from wheelfarm_master.storage.blobs import hash_file
 from wheelfarm_master.web.app import open_site
 from wheelfarm_master.web.server import BoundedProtocol, bind
 

@@ -9,6 +9,7 @@ from packaging.utils import parse_wheel_filename
 from sqlalchemy import Engine
 
 from wheelfarm_common.index_pages.listing import ListedFile
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_common.wheels.archive import open_wheel
 from wheelfarm_common.wheels.checks import MAX_METADATA_BYTES
 from wheelfarm_master.config.settings import Settings
@@ -17,7 +18,7 @@ from wheelfarm_master.index.export import PAGE_FILES, claim_folder, compare_page
 from wheelfarm_master.index.export_folder import APPLICATION_MARKER, Difference, ExportFolder
 from wheelfarm_master.index.page import FarmWheel, ProjectPage, file_path
 from wheelfarm_master.index.render import Form, render_project, render_root
-from wheelfarm_master.storage.blobs import BlobStore, hash_file
+from wheelfarm_master.storage.blobs import BlobStore
 
 
 class ApplicationExport:

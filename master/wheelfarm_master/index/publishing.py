@@ -14,6 +14,7 @@ from sqlalchemy import Connection, select, update
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_common.wheels.checks import CheckedWheel
 from wheelfarm_common.wheels.retag import retag
 from wheelfarm_master.catalogue.listings import unpack_wheels
@@ -23,7 +24,7 @@ from wheelfarm_master.db.prepared import Prepared
 from wheelfarm_master.db.tables import wheels
 from wheelfarm_master.index.page import may_be_preferred
 from wheelfarm_master.index.stored_wheels import mark
-from wheelfarm_master.storage.blobs import BlobStore, hash_file
+from wheelfarm_master.storage.blobs import BlobStore
 
 
 @dataclass(frozen=True)

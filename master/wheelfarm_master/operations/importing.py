@@ -20,6 +20,7 @@ from wheelfarm_common.model.errors import FarmError, InvalidWheelError, MachineE
 from wheelfarm_common.model.recipes import check_debian_packages
 from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.targets import Target
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_common.wheels.checks import check_wheel
 from wheelfarm_master.catalogue.listings import recorded_project
 from wheelfarm_master.catalogue.private_names import is_private, upstream_knows
@@ -36,7 +37,6 @@ from wheelfarm_master.queue.job_types import Priority
 from wheelfarm_master.queue.jobs import NewJob
 from wheelfarm_master.queue.requests import place_job
 from wheelfarm_master.queue.results import JobResult, results_of
-from wheelfarm_master.storage.blobs import hash_file
 from wheelfarm_master.upstream.client import UnknownProjectError, UpstreamError
 from wheelfarm_master.upstream.fetching import fetch_listing
 from wheelfarm_master.upstream.wheel_downloads import matches

@@ -9,9 +9,9 @@ import re
 import shutil
 from pathlib import Path
 
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_master.own_sources import git
 from wheelfarm_master.own_sources.selection import LFS_POINTER, Selection
-from wheelfarm_master.storage.blobs import hash_file
 
 _MAX_POINTER_BYTES = 1024
 

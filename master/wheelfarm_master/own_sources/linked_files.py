@@ -5,6 +5,7 @@ from packaging.utils import NormalizedName
 from sqlalchemy import Engine
 
 from wheelfarm_common.index_pages.listing import Listing
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_master.catalogue.private_names import is_private
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.index.contents import wheel_records
@@ -12,7 +13,6 @@ from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.find_links import UNCHOSEN
 from wheelfarm_master.manifests.manifest import by_name
 from wheelfarm_master.manifests.requirements import Alternatives, Entry, devices_of, intersection
-from wheelfarm_master.storage.blobs import hash_file
 from wheelfarm_master.upstream.fetching import fetch_listing
 
 

@@ -13,6 +13,7 @@ import urllib3
 from wheelfarm_common.model.builds import Snapshot
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.text import one_line, size
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_common.wheels.archive import open_wheel
 from wheelfarm_common.wheels.checks import MAX_METADATA_BYTES
 from wheelfarm_common.wheels.source_archives import ARCHIVE_ERRORS, members_of, read_contents
@@ -21,7 +22,6 @@ from wheelfarm_master.own_sources import git
 from wheelfarm_master.own_sources.metadata import Declaration, read_declaration
 from wheelfarm_master.own_sources.packing import pack
 from wheelfarm_master.own_sources.selection import MAX_SNAPSHOT_BYTES, check_size, select_files
-from wheelfarm_master.storage.blobs import hash_file
 from wheelfarm_master.upstream.session import make_session
 
 _DESCRIBING_FILES = ("pyproject.toml", "setup.cfg", "setup.py", "PKG-INFO")

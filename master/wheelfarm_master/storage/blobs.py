@@ -14,6 +14,7 @@ from io import BufferedReader
 from pathlib import Path
 
 from wheelfarm_common.system.durable_files import make_folder, sync, sync_all, write_private
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_master.storage.spool import scratch_folder
 
 FOLDER = "folder"
@@ -24,11 +25,6 @@ OWNER_FILE = "owner"
 
 SHA256 = re.compile(r"[0-9a-f]{64}")
 _NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EXDEV)
-
-
-def hash_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class _UnlessUnreadable:

@@ -16,9 +16,9 @@ from wheelfarm_common.index_pages.listing import is_distribution
 from wheelfarm_common.model.errors import FarmError, MachineError
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line, size
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_master.db.tokens import USER, TokenRecord, find_token, record_use
 from wheelfarm_master.farm import Farm
-from wheelfarm_master.storage.blobs import hash_file
 from wheelfarm_master.web.authentication import CHALLENGE, hash_in
 from wheelfarm_master.web.background_tasks import DATABASE_AWAY, DATABASE_OUTAGES
 

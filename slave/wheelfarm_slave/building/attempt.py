@@ -1,6 +1,5 @@
 """One attempt at a job: its log, its sdist and its deadline, and as many tries as the repair loop wants."""
 
-import hashlib
 import shlex
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -15,6 +14,7 @@ from wheelfarm_common.model.builds import BuildOrder, GivenWheel
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.records import to_json
 from wheelfarm_common.model.text import one_line
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_slave.building.build_log import BuildLog
 from wheelfarm_slave.building.downloads import Downloads
 from wheelfarm_slave.building.environments import Environment, Environments
@@ -152,8 +152,7 @@ class Attempt:
                 else:
                     path = fetch_sdist(self.order, self._downloads, self.roots.cache, folder)
                 if not self.source_sha256:
-                    with path.open("rb") as file:
-                        self.source_sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+                    self.source_sha256 = hash_file(path)
                     self.log.note(f"sdist: sha256={self.source_sha256}")
                 source = inspect_sdist(path, self.order.limits.disk_mb * 2**20)
                 if patches := self.order.recipe.patches:

@@ -1,6 +1,5 @@
 """Choosing a device's wheels from a folder by its hashed requirements.txt, with the checks that pip makes."""
 
-import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from wheelfarm_common.model.errors import FarmError, UsageError
 from wheelfarm_common.model.specs import read_requirement
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_common.system.user_files import read_text
 from wheelfarm_slave.building.installation import read_metadata
 
@@ -32,8 +32,7 @@ class LockedWheel:
     @classmethod
     def of_file(cls, path: Path) -> "LockedWheel":
         project, version, _, _ = parse_wheel_filename(path.name)
-        with path.open("rb") as file:
-            return cls(project, version, path, hashlib.file_digest(file, "sha256").hexdigest())
+        return cls(project, version, path, hash_file(path))
 
 
 def choose_wheels(folder: Path, target: Target, present: Sequence[LockedWheel]) -> list[LockedWheel]:

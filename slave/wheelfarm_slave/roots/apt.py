@@ -14,6 +14,7 @@ from pathlib import Path
 from wheelfarm_common.model.errors import FarmError, TargetError
 from wheelfarm_common.model.targets import Archive, Target
 from wheelfarm_common.model.text import one_line, without_credentials
+from wheelfarm_common.system.durable_files import write_private
 from wheelfarm_slave.roots.cache import Cache, cache_key
 from wheelfarm_slave.roots.ended_suites import without_ended_suites
 from wheelfarm_slave.sandbox import machine
@@ -63,7 +64,8 @@ def write_apt_state(target: Target, state: Path, *, with_updates: bool = True) -
     first, *updates = _base_sources(target).splitlines()
     further = [_source_line(each) for each in target.archives if with_updates or each.suite == target.suite]
     sources = "\n".join([first, *(updates if with_updates else ()), *further])
-    _write_private(state / "etc/apt/sources.list", sources)
+    # A mirror's or a proxy's URL may hold a password.
+    write_private(state / "etc/apt/sources.list", f"{sources}\n".encode())
     write_apt_settings(target, state)
 
 
@@ -74,13 +76,8 @@ def write_apt_settings(target: Target, state: Path) -> None:
     ]
     architecture = target.machine.debian
     settings = f'{_SETTINGS}APT::Architecture "{architecture}";\nAPT::Architectures "{architecture}";\n'
-    _write_private(state / "etc/apt/apt.conf", settings + "\n".join(host_settings))
-
-
-def _write_private(file: Path, text: str) -> None:
-    """A mirror's or a proxy's URL may hold a password."""
-    file.touch(mode=0o600)
-    file.write_text(text + "\n")
+    settings += "".join(f"{line}\n" for line in host_settings)
+    write_private(state / "etc/apt/apt.conf", settings.encode())
 
 
 def _keyrings(target: Target) -> Iterator[bytes]:

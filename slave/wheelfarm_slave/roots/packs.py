@@ -1,6 +1,5 @@
 """Moving an entry from one machine's cache to another's. Its key means the same on both."""
 
-import hashlib
 import json
 import tempfile
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from wheelfarm_common.model.errors import MachineError
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.protocol.packs import APT_KINDS, LAYER_KINDS, Pack
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_slave.roots.apt import write_apt_settings
 from wheelfarm_slave.roots.cache import Cache, cache_key
 from wheelfarm_slave.roots.unpacking import write_guard
@@ -34,8 +34,7 @@ def pack_entry(cache: Cache, content: Path) -> tuple[Path, Pack]:
         result = run_program(["tar", "--create", _ZSTD, "-f", archive, "-C", content, *left_out, "."])
         if result.returncode:
             raise MachineError(f"Cannot pack {content}: {complaint(result, folder)}")
-        with archive.open("rb") as file:
-            pack = Pack(kind, key, hashlib.file_digest(file, "sha256").hexdigest(), archive.stat().st_size)
+        pack = Pack(kind, key, hash_file(archive), archive.stat().st_size)
         (folder / _RECORD).write_text(json.dumps(to_json(pack)))
 
     # An entry that was evicted and made again may have other packages under the same key.

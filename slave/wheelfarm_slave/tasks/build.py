@@ -1,7 +1,6 @@
 """Building a source: fetch, build, verify, repair, repeat."""
 
 import functools
-import hashlib
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,6 +10,7 @@ from wheelfarm_common.diagnosis.logs import verdict_note
 from wheelfarm_common.model.builds import BuildReport, WheelFile
 from wheelfarm_common.model.inventory import Inventory
 from wheelfarm_common.model.states import Reason, State
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.errors import BuildError
 from wheelfarm_slave.building.slot import Slot
@@ -94,7 +94,6 @@ def _deliver(wheel: BuiltWheel, slot: Slot) -> WheelFile:
     destination = slot.output / wheel.path.name
     with writing_to(slot.output):
         shutil.move(wheel.path, destination)
-    with destination.open("rb") as file:
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    sha256 = hash_file(destination)
     size = destination.stat().st_size
     return WheelFile(destination.name, sha256, size, wheel.runtime_packages, wheel.requires_python)

@@ -1,6 +1,5 @@
 """Copying Debian's libraries into an unpacked wheel, with their licences."""
 
-import hashlib
 import io
 import re
 import shutil
@@ -11,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_common.wheels.archive import refusal
 from wheelfarm_slave.debian.relations import brought_by_python, installed_dependencies
 from wheelfarm_slave.roots.apt import archive_key
@@ -82,8 +82,7 @@ def add_licences_and_data(bundle: Bundle, folder: Path, root: Root, roots: Roots
 
 def copy_library(source: Path, folder: Path, home: PurePosixPath) -> list[Binary]:
     """Its name gets a hash, since the loader takes any loaded library of the same name for this one."""
-    with source.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()[:8]
+    digest = hash_file(source)[:8]
     stem, dot, version = source.name.partition(".so")
     path = home / f"{stem}-{digest}{dot}{version}"
     (folder / home).mkdir(exist_ok=True)

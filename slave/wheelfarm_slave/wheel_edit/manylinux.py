@@ -5,7 +5,6 @@ wheel needs.
 """
 
 import calendar
-import hashlib
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_common.wheels.archive import open_wheel, refusal
 from wheelfarm_slave.sandbox.isolation import SEARCH_PATH, Mount
 from wheelfarm_slave.sandbox.limits import LimitError, SandboxLimits
@@ -124,8 +124,7 @@ def _date_of(wheel: Path) -> int:
 
 def _copy_name(soname: str, file: Path) -> str:
     """The name that auditwheel gives its copy of a library."""
-    with file.open("rb") as stream:
-        digest = hashlib.file_digest(stream, "sha256").hexdigest()[:8]
+    digest = hash_file(file)[:8]
     stem, _, suffix = soname.partition(".")
     return f"{stem}-{digest}.{suffix}"
 

@@ -7,10 +7,10 @@ import pytest
 from tests.support.slaves import answering_slave, running_master, write_recipe
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_master.cli import progress
 from wheelfarm_master.index.stored_wheels import mark
 from wheelfarm_master.index.withdrawals import make_private, remove_wheels
-from wheelfarm_master.storage.blobs import hash_file
 
 pytest_plugins = ["tests.support.workshop"]
 

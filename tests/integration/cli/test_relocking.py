@@ -10,9 +10,9 @@ from tests.support.repositories import pyproject, write_files
 from tests.support.slaves import write_recipe
 from wheelfarm_common.model.errors import FarmError, UsageError
 from wheelfarm_common.model.states import Reason
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.farm import open_farm
-from wheelfarm_master.storage.blobs import hash_file
 
 pytest_plugins = ["tests.support.workshop"]
 

@@ -2,8 +2,8 @@
 
 from tests.support.wheels import make_wheel
 from wheelfarm_common.model.states import Reason
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_master.operations.building.offers import MAX_BUILDS_PER_PROJECT
-from wheelfarm_master.storage.blobs import hash_file
 
 pytest_plugins = ["tests.support.workshop"]
 

@@ -11,8 +11,8 @@ from tests.support.refreshing import refresh_project
 from tests.support.slaves import queue_job, result_of
 from tests.support.wheels import make_elf, make_wheel
 from wheelfarm_common.model.states import Reason
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_master.db.tables import wheels
-from wheelfarm_master.storage.blobs import hash_file
 
 ARM = "cp311-cp311-linux_armv7l"
 

@@ -10,12 +10,12 @@ from tests.support.records import Records
 from tests.support.site import publish, serving
 from tests.support.threads import in_background
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_master.db.tables import wheels
 from wheelfarm_master.index.export import write_export
 from wheelfarm_master.index.stored_wheels import scan_store
 from wheelfarm_master.reports.farm_status import farm_status
 from wheelfarm_master.runtime.periodic_tasks import run_store_scans
-from wheelfarm_master.storage.blobs import hash_file
 from wheelfarm_master.web import wheel_files
 
 WHEEL = "sample-1.0-py3-none-any.whl"

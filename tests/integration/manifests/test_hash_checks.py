@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.repositories import pyproject, write_files
 from tests.support.wheels import make_wheel
-from wheelfarm_master.storage.blobs import hash_file
+from wheelfarm_common.system.hashing import hash_file
 
 pytest_plugins = ["tests.support.workshop"]
 

@@ -9,12 +9,12 @@ from tests.support.repositories import commit, pyproject, write_files
 from tests.support.slaves import answering_slave, running_master
 from tests.support.slots import NATIVE
 from tests.support.wheels import make_wheel
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_master.cli import progress, try_on_device
 from wheelfarm_master.manifests.locations import KnownIndexes
 from wheelfarm_master.own_sources.metadata import read_declaration
 from wheelfarm_master.own_sources.origins import taken_from_elsewhere
 from wheelfarm_master.reports.job_lists import recent_builds
-from wheelfarm_master.storage.blobs import hash_file
 
 pytest_plugins = ["tests.support.workshop"]
 

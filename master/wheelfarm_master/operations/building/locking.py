@@ -8,6 +8,7 @@ from pathlib import Path
 from wheelfarm_common.index_pages.listing import ListedFile
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import Target
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.index.page import file_path
 from wheelfarm_master.manifests.resolver import Resolution
@@ -28,7 +29,6 @@ from wheelfarm_master.operations.building.planned_build import PlannedBuild
 from wheelfarm_master.operations.building.read import Reading
 from wheelfarm_master.operations.building.wheelhouse import Wheel, folder_of
 from wheelfarm_master.queue.results import JobResult
-from wheelfarm_master.storage.blobs import hash_file
 from wheelfarm_master.upstream.wheel_downloads import UpstreamWheels
 
 

@@ -13,6 +13,7 @@ from sqlalchemy import Engine
 
 from wheelfarm_common.index_pages.listing import ListedFile, Listing
 from wheelfarm_common.model.builds import WheelFile
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_common.wheels.retag import retag
 from wheelfarm_master.catalogue.listings import RecordedProject, recent_releases, recorded_project
 from wheelfarm_master.catalogue.private_names import is_private
@@ -24,7 +25,7 @@ from wheelfarm_master.index.reading import UsableWheel, usable_wheels
 from wheelfarm_master.index.stored_wheels import verify_project
 from wheelfarm_master.operations.building.read import Reading
 from wheelfarm_master.operations.refresh import as_served
-from wheelfarm_master.storage.blobs import BlobStore, hash_file
+from wheelfarm_master.storage.blobs import BlobStore
 from wheelfarm_master.upstream.background import Background
 from wheelfarm_master.upstream.client import UnknownProjectError, UpstreamError, shared_client
 from wheelfarm_master.upstream.wheel_downloads import UpstreamWheels

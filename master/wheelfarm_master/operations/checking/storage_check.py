@@ -9,13 +9,14 @@ from sqlalchemy import Connection, Engine
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.specs import Spec
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_master.catalogue.snapshots import own_releases
 from wheelfarm_master.index import stored_wheels
 from wheelfarm_master.index.stored_wheels import Owner
 from wheelfarm_master.operations.checking.problem import Kind, Problem
 from wheelfarm_master.queue import log_records
 from wheelfarm_master.queue.decisions import requeue_release
-from wheelfarm_master.storage.blobs import BlobStore, has_hash, hash_file
+from wheelfarm_master.storage.blobs import BlobStore, has_hash
 from wheelfarm_master.storage.logs import LogStore
 
 _LOG_BATCH = 5000
