@@ -57,6 +57,18 @@ def test_a_project_bakes_in_the_targets_pointer_size_and_machine(bench, project,
     assert not re.search("python|perl|cmake|ninja|rustc|cargo|cc1", emulated_programs(result.log))
 
 
+def test_a_script_that_runs_cargo_itself_gets_its_macros_and_finds_the_output(bench):
+    code = """
+import subprocess
+script = "cd crate; cargo build --manifest-path Cargo.toml --target-dir /tmp/made; /tmp/made/debug/with-cargo"
+subprocess.call(["sh", "-ec", script])
+"""
+    files = {f"crate/{name}": text for name, text in project_files("machine-facts/with-cargo").items()}
+    log = bench.build(bench.order(files=files, code=code, target=ARMV7), Recipe(debian_packages=RUST)).log
+    assert re.search("run natively: .*Rust", log)
+    assert "<4 armv7l>" in log
+
+
 def test_the_linker_searches_library_path(bench):
     code = """
 import subprocess
