@@ -76,18 +76,17 @@ def _with_remaining_advice(tried: Try, history: Sequence[Try]) -> Try:
     if outcome.old_library and outcome.reason is Reason.LIBRARY_TOO_OLD:
         return with_advice(tried, _advice_on(outcome.old_library, history))
     finding = next((each for each in outcome.findings if each.diagnosis == outcome.diagnosis), None)
-    if finding is None:
+    # More memory is beyond what the slave can try.
+    if finding is None or outcome.reason is Reason.OUT_OF_MEMORY:
         return tried
     changes = list(dict.fromkeys(filter(None, map(describe, _changes_tried_for(finding, history)))))
     if changes:
         in_vain = f"The farm already tried {'; '.join(changes[:_NAMED_CHANGES])}, and the build still fails."
         return with_advice(tried, f"{in_vain} Use another release, or patch this one in a recipe.")
     if finding.rule.lack in _LOOKED_UP and finding.subject:
-        return with_advice(
-            tried,
-            f"The farm searched the target's Debian packages for {finding.subject}, but none helps. "
-            "If another apt archive has it, add that archive to the target. Otherwise use another release.",
-        )
+        in_vain = f"The farm searched the target's Debian packages for {finding.subject}, but none helps."
+        remedy = "If another apt archive has it, add that archive to the target."
+        return with_advice(tried, f"{in_vain} {remedy} Otherwise use another release.")
     return tried
 
 
@@ -104,7 +103,7 @@ def _changes_tried_for(finding: Finding, history: Sequence[Try]) -> list[Recipe]
     steps = [each.step for each in history]
     answers = [step.added for step in steps if step.cause and step.cause.key == finding.key]
     # A remedy may also have come with a learned recipe, for another finding, or as the last resort.
-    advised = list(remedies(finding.rule.name))
+    advised = remedies(finding.rule.name)
     if finding.rule.reason in (Reason.INCOMPATIBLE_BUILD_TOOL, Reason.INVALID_WHEEL):
         advised.append(Recipe(period_tools=True))
     return answers + [change for change in advised if any(s.change | change == s.change for s in steps)]

@@ -99,12 +99,6 @@ def _step_from(parent: Try, repair: Repair) -> Step:
 
 def _repairs(history: Sequence[Try], propose: Propose) -> Iterator[Step]:
     """Those of the latest lead first."""
-    may_guess = sum(each.step.kind is Kind.GUESS for each in history) < MAX_GUESSES
-    useless = [
-        (each.step.cause.key, each.step.added)
-        for each in history
-        if each.step.kind is Kind.REMEDY and each.step.cause and not each.has_helped
-    ]
     for lead in reversed(leads(history)):
         children = [each for each in history if each.step.parent is lead]
         if any(map(_settles_parent, children)):
@@ -112,14 +106,18 @@ def _repairs(history: Sequence[Try], propose: Propose) -> Iterator[Step]:
         answered = [each.step.cause for each in children if each.step.kind is Kind.REMEDY and each.has_helped]
         for repair in propose(lead.outcome):
             # After a dead end, only another answer to the same finding can lead somewhere new.
-            if answered and repair.cause not in answered:
-                continue
-            is_useless = repair.cause and (repair.cause.key, repair.change) in useless
-            # A build that fails without a library asks for it again, as python-gammu's does.
-            if lead.step.kind is Kind.WITHOUT_FEATURES and repair.kind is Kind.GUESS:
-                is_useless = bool(repair.change.debian_packages)
-            if not is_useless and (may_guess or repair.kind is not Kind.GUESS):
+            if (not answered or repair.cause in answered) and _has_a_chance(repair, lead, history):
                 yield _step_from(lead, repair)
+
+
+def _has_a_chance(repair: Repair, lead: Try, history: Sequence[Try]) -> bool:
+    if repair.kind is Kind.GUESS:
+        # A build that fails without a library asks for it again, as python-gammu's does.
+        if lead.step.kind is Kind.WITHOUT_FEATURES and repair.change.debian_packages:
+            return False
+        return sum(each.step.kind is Kind.GUESS for each in history) < MAX_GUESSES
+    in_vain = [each.step for each in history if not each.has_helped and each.step.added == repair.change]
+    return not any(step.cause and repair.cause and step.cause.key == repair.cause.key for step in in_vain)
 
 
 def _settles_parent(tried: Try) -> bool:

@@ -229,6 +229,13 @@ def test_a_rules_advice_stays_until_some_try_has_followed_it():
     assert advice.startswith("The farm already tried CFLAGS=-fcommon")
 
 
+def test_a_build_that_needs_more_memory_keeps_that_advice_after_a_try_with_one_job():
+    outcome = failure("cc1plus: out of memory allocating 65536 bytes")
+    learned = remedies("out-of-memory")[0]
+    step, _ = run_search(Start(learned=learned), lambda _: outcome)
+    assert "a slave with more memory" in step.outcome.diagnosis.advice
+
+
 @pytest.mark.parametrize(
     "log",
     [
