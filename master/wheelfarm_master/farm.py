@@ -2,11 +2,11 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from sqlalchemy import Engine
 
 from wheelfarm_common.model.errors import FarmError, UsageError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.system.host import refuse_root_in_a_users_home
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.db.connections import open_database
@@ -16,7 +16,7 @@ from wheelfarm_master.storage.logs import LogStore
 from wheelfarm_master.storage.shared_files import sync_home
 
 
-@dataclass(frozen=True)
+@frozen
 class Farm:
     settings: Settings
     database: Engine

@@ -5,10 +5,10 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 
 from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import Tarball, Target
 from wheelfarm_common.protocol.enrolment import SlaveConfig
 from wheelfarm_slave.building.device_environment import device_root
@@ -24,7 +24,7 @@ _CHANGES_MB = 4096
 _START = Mount(Path(__file__).with_name("building") / "inside/device_start.py", "/opt/wheelfarm-start.py")
 
 
-@dataclass(frozen=True)
+@frozen
 class DeviceSetup:
     target: Target
     debian_packages: Sequence[str] = ()

@@ -16,7 +16,7 @@ from wheelfarm_common.model.recipes import DEBIAN_PACKAGE
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS, Target
 from wheelfarm_common.model.text import printable, without_credentials
 from wheelfarm_common.system.host import default_cache, default_home, user_path
-from wheelfarm_common.system.startup import uncollected
+from wheelfarm_common.system.startup import run_and_exit, uncollected
 from wheelfarm_common.system.systemd import start_logging
 from wheelfarm_slave.sandbox import cgroups, machine, probe
 from wheelfarm_slave.sandbox.host_programs import missing_package
@@ -88,6 +88,8 @@ def parser() -> argparse.ArgumentParser:
         help="one of those to import",
     )
     run.add_argument("--offline", action="store_true", help="give it no network")
+    # `wheelfarm try` starts this program early, and later sends a JSON list to this descriptor.
+    run.add_argument("--more-arguments", type=int, help=argparse.SUPPRESS)
     run.add_argument("command", nargs="*", metavar="COMMAND")
     # Only `wheelfarm shell` calls this one, so it has no help.
     shell = commands.add_parser("shell")
@@ -194,6 +196,14 @@ def _run(arguments: argparse.Namespace) -> int:
     with uncollected():
         from wheelfarm_slave.device import DeviceSetup, run_on_device
 
+    target = (
+        _read_target(arguments.target_file) if arguments.target_file else BUILT_IN_TARGETS[arguments.target]
+    )
+    if arguments.more_arguments:
+        with os.fdopen(arguments.more_arguments) as pipe:
+            arguments = parser().parse_args([*sys.argv[1:], *json.loads(pipe.read() or "[]")])
+        if not arguments.install:
+            return 1  # That command was killed.
     _require_machine()
     if not arguments.command and not arguments.install:
         raise UsageError("There is nothing to run", "Give a command after --.")
@@ -202,9 +212,7 @@ def _run(arguments: argparse.Namespace) -> int:
         raise UsageError(f"There is no folder {arguments.folder}", "Make it, or choose another --folder.")
     with tempfile.TemporaryDirectory() as scratch:
         device = DeviceSetup(
-            _read_target(arguments.target_file)
-            if arguments.target_file
-            else BUILT_IN_TARGETS[arguments.target],
+            target,
             arguments.apt,
             arguments.install,
             (arguments.folder or Path(scratch)).absolute(),
@@ -215,6 +223,10 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def main() -> None:
+    run_and_exit(_run_command)
+
+
+def _run_command() -> int:
     arguments = parser().parse_args()
     try:
         _require_libraries()
@@ -230,4 +242,4 @@ def main() -> None:
         status = 1
     except KeyboardInterrupt:
         status = 130
-    sys.exit(status)
+    return status

@@ -3,7 +3,6 @@
 import functools
 import math
 import re
-from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from packaging.tags import Tag, parse_tag
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.specs import MAX_NAME_LENGTH
 
 SDIST_SUFFIXES = (".tar.gz", ".zip", ".tar.bz2", ".tgz", ".tar.xz", ".tbz", ".txz", ".tar")
@@ -151,7 +151,7 @@ class ListedRelease(NamedTuple):
         return f"{min(times)}Z" if times else None
 
 
-@dataclass(frozen=True)
+@frozen
 class Listing:
     name: str
     files: tuple[ListedFile, ...] = ()

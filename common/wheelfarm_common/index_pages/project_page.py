@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote, unquote, urljoin
@@ -18,6 +17,7 @@ from wheelfarm_common.index_pages.listing import (
     parse_filename,
 )
 from wheelfarm_common.index_pages.readers import BadAnswerError, LinkReader, OversizedError, read_json
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.records import LARGEST_INTEGER
 from wheelfarm_common.model.text import one_line
 
@@ -35,7 +35,7 @@ _API_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{6})?Z", re.ASCII)
 _PLAIN_SPECIFIER = re.compile(r"[!-~]{1,200}")
 
 
-@dataclass(frozen=True)
+@frozen
 class Page:
     listing: Listing
     serial: int | None = None

@@ -1,12 +1,13 @@
 """HOST:PORT, as operators type it."""
 
 import re
-from dataclasses import dataclass
+
+from wheelfarm_common.model.frozen import frozen
 
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9._-]+)):([0-9]{1,5})")
 
 
-@dataclass(frozen=True)
+@frozen
 class Address:
     host: str
     port: int

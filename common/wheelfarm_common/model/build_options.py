@@ -1,9 +1,11 @@
 """What the slave itself does differently in a build, and the variables by which a recipe file asks for it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import PurePosixPath
 from typing import Any
+
+from wheelfarm_common.model.frozen import frozen
 
 # For each list, the variable that says the same, and what separates its items there.
 _LISTS = {
@@ -23,7 +25,7 @@ _SWITCHES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class BuildOptions:
     """An item of a list of flags may be several words, which belong together. None is left to the slave."""
 

@@ -1,8 +1,9 @@
 """What a slave is asked to build, and what it reports back."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.inventory import Inventory
 from wheelfarm_common.model.recipes import Recipe, check_debian_packages, parse_index_requirement
 from wheelfarm_common.model.states import Reason, State
@@ -20,7 +21,7 @@ def check_sha256(text: str) -> None:
         raise ValueError("a sha256 is 64 lower-case hexadecimal digits")
 
 
-@dataclass(frozen=True)
+@frozen
 class Snapshot:
     """An operator's own source, as an archive in the farm's store."""
 
@@ -44,7 +45,7 @@ class Snapshot:
         return Sdist(self.filename, "", {"sha256": self.sha256}, self)
 
 
-@dataclass(frozen=True)
+@frozen
 class Sdist:
     filename: str
     url: str
@@ -54,7 +55,7 @@ class Sdist:
     """Where there is no URL, the file that the master has."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Limits:
     timeout: int = 10800
     """Seconds for the whole build, repairs included."""
@@ -65,7 +66,7 @@ class Limits:
     """For one run of a project's own tests."""
 
 
-@dataclass(frozen=True)
+@frozen
 class WheelFile:
     """A wheel that a slave has built, or that the farm has published."""
 
@@ -85,7 +86,7 @@ class WheelFile:
             raise ValueError(f"a wheel may have at most {MAX_WHEEL_BYTES} bytes")
 
 
-@dataclass(frozen=True)
+@frozen
 class GivenWheel:
     """A wheel that the farm did not build: upstream's, or an imported one."""
 
@@ -96,7 +97,7 @@ class GivenWheel:
     """Where there is no URL, the farm's own file."""
 
 
-@dataclass(frozen=True)
+@frozen
 class BuildOrder:
     """What every task has: the source, the target, and how it may be built."""
 
@@ -125,7 +126,7 @@ class BuildOrder:
     """The roots should have the updates that the archives had at this Unix time."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Diagnosis:
     reason: Reason
     summary: str
@@ -137,7 +138,7 @@ class Diagnosis:
     """The header, module or tool at fault, by which failures are grouped."""
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceMetadata:
     """As a project states it, and so not yet checked."""
 
@@ -146,7 +147,7 @@ class SourceMetadata:
     requirements: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class BuildReport:
     """The end of an attempt: `built` with wheels, `failed` with a diagnosis, or `waiting` with needs.
 

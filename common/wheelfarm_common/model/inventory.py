@@ -1,9 +1,10 @@
 """What went into a wheel, as its slave records it for audits, bills of materials and provenance."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.recipes import Recipe
 
 _HASH_IN_NAME = re.compile(r"-[0-9a-f]{8}(?=\.)")
@@ -20,7 +21,7 @@ class Linkage(StrEnum):
     """The wheel has a copy of the shared library. Only a rebuild updates it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Library:
     name: str
     """Its file's, such as libssl.so.3 or libssl.a. Empty when only the package is known."""
@@ -43,7 +44,7 @@ class Library:
         return self.linkage in (Linkage.STATIC, Linkage.BUNDLED)
 
 
-@dataclass(frozen=True)
+@frozen
 class Inventory:
     source_filename: str
     source_sha256: str

@@ -1,11 +1,12 @@
 """A recipe: what a build needs beyond its sdist. Repairs find one, and an operator can write one."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from wheelfarm_common.model.build_options import BuildOptions, as_variables, read_variables
+from wheelfarm_common.model.frozen import frozen
 
 DEBIAN_PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]{1,127}")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -28,14 +29,14 @@ def check_debian_packages(names: tuple[str, ...]) -> None:
             raise ValueError(f"{name!r} is not the name of a Debian package")
 
 
-@dataclass(frozen=True)
+@frozen
 class Patch:
     name: str
     """As the recipe file spells it."""
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Recipe:
     debian_packages: tuple[str, ...] = ()
     build_requirements: tuple[str, ...] = ()

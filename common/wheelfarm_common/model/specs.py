@@ -1,20 +1,20 @@
 """A SPEC: a project and some of its versions, written as pip takes it."""
 
 import re
-from dataclasses import dataclass
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import NormalizedName, canonicalize_name
 
 from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.recipes import parse_index_requirement
 
 MAX_SPEC_LENGTH = 1000
 MAX_NAME_LENGTH = 200
 
 
-@dataclass(frozen=True)
+@frozen
 class Spec:
     name: NormalizedName
     specifier: SpecifierSet

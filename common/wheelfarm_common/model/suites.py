@@ -1,9 +1,9 @@
 """How a project's own tests fared against its wheel."""
 
-from dataclasses import dataclass
+from wheelfarm_common.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Counts:
     passed: int = 0
     failed: int = 0
@@ -13,7 +13,7 @@ class Counts:
     """Also those that the time limit cut off, and failures that no PC could be asked about."""
 
 
-@dataclass(frozen=True)
+@frozen
 class SuiteResult:
     summary: str
     """What was run, or why nothing was."""

@@ -3,14 +3,16 @@
 import functools
 import itertools
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from urllib.parse import unquote
 
 from packaging import tags
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from wheelfarm_common.model.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class Architecture:
     debian: str
     triplet: str
@@ -36,7 +38,7 @@ def check_words(*words: str) -> None:
             raise ValueError(f"{word!r} may hold only lower-case letters, digits, '.', '_' and '-'")
 
 
-@dataclass(frozen=True)
+@frozen
 class Archive:
     """One line of apt's sources."""
 
@@ -48,7 +50,7 @@ class Archive:
         check_words(self.suite, *self.components)
 
 
-@dataclass(frozen=True)
+@frozen
 class Tarball:
     """A part of a target that no apt archive has: another Python, or the files of an image."""
 
@@ -68,7 +70,7 @@ class Tarball:
         return unquote(self.location.partition("?")[0].rpartition("/")[2])
 
 
-@dataclass(frozen=True)
+@frozen
 class Image:
     """A container image that devices run."""
 
@@ -86,7 +88,7 @@ class Image:
             raise ValueError("the path of the image's Python may hold only letters, digits and . _ + -")
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     name: str
     suite: str

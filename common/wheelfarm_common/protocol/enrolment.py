@@ -8,13 +8,14 @@ from pathlib import Path
 from wheelfarm_common.model.addresses import Address
 from wheelfarm_common.model.builds import MAX_MEMORY_MB, MAX_SLOTS
 from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.system.user_files import read_toml, refuse_unknown_keys
 
 _Z85_KEY = re.compile(r"[0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40}")
 
 
-@dataclasses.dataclass(frozen=True)
+@frozen
 class SlaveConfig:
     name: str
     masters: tuple[str, ...]

@@ -6,7 +6,7 @@ docs/reference/protocol.md describes the conversation.
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from wheelfarm_common.model.builds import (
@@ -19,6 +19,7 @@ from wheelfarm_common.model.builds import (
     check_sha256,
 )
 from wheelfarm_common.model.errors import ProtocolError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.protocol.packs import Pack
 from wheelfarm_common.protocol.tasks import Task
@@ -38,7 +39,7 @@ class VersionMismatchError(ProtocolError):
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Vitals:
     load: float = 0
     memory_free_mb: int = 0
@@ -53,7 +54,7 @@ class Vitals:
 # From a slave.
 
 
-@dataclass(frozen=True)
+@frozen
 class Hello:
     instance: str
     """Different each time that the slave's process starts."""
@@ -75,25 +76,25 @@ class Hello:
             raise ValueError("memory_mb or instance is out of range")
 
 
-@dataclass(frozen=True)
+@frozen
 class Heartbeat:
     vitals: Vitals
 
 
-@dataclass(frozen=True)
+@frozen
 class Progress:
     attempt: int
     stage: str
 
 
-@dataclass(frozen=True)
+@frozen
 class LogChunk:
     attempt: int
     offset: int
     data: bytes = b""
 
 
-@dataclass(frozen=True)
+@frozen
 class Offer:
     attempt: int
     sha256: str
@@ -105,7 +106,7 @@ class Offer:
             raise ValueError(f"a wheel may have at most {MAX_WHEEL_BYTES} bytes")
 
 
-@dataclass(frozen=True)
+@frozen
 class WheelChunk:
     attempt: int
     sha256: str
@@ -113,14 +114,14 @@ class WheelChunk:
     data: bytes = b""
 
 
-@dataclass(frozen=True)
+@frozen
 class Finish:
     attempt: int
     report: BuildReport
     log_size: int
 
 
-@dataclass(frozen=True)
+@frozen
 class HandBack:
     attempt: int
     cause: str
@@ -130,20 +131,20 @@ class HandBack:
     """The target that the fault concerns, when it spares the others."""
 
 
-@dataclass(frozen=True)
+@frozen
 class FindWheels:
     request: int
     target: str
     project: str
 
 
-@dataclass(frozen=True)
+@frozen
 class FindPacks:
     request: int
     target: str
 
 
-@dataclass(frozen=True)
+@frozen
 class FetchWheel:
     request: int
     sha256: str
@@ -155,7 +156,7 @@ class FetchWheel:
             raise ValueError("the offset is past the end of any wheel")
 
 
-@dataclass(frozen=True)
+@frozen
 class Goodbye:
     pass
 
@@ -163,13 +164,13 @@ class Goodbye:
 # From the master.
 
 
-@dataclass(frozen=True)
+@frozen
 class Welcome:
     name: str
     lease: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Refusal:
     """Ends the connection. Unless it is final, the slave connects again."""
 
@@ -177,12 +178,12 @@ class Refusal:
     final: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Pulse:
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class Assign:
     attempt: int
     task: Task
@@ -193,37 +194,37 @@ class Assign:
         return self.task.order
 
 
-@dataclass(frozen=True)
+@frozen
 class Upcoming:
     """A job that the slave is likely to get next. It may fetch what that needs."""
 
     task: Task
 
 
-@dataclass(frozen=True)
+@frozen
 class LogStored:
     attempt: int
     offset: int
 
 
-@dataclass(frozen=True)
+@frozen
 class WheelStored:
     attempt: int
     sha256: str
     offset: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Accepted:
     attempt: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Superseded:
     attempt: int
 
 
-@dataclass(frozen=True)
+@frozen
 class FoundWheels:
     request: int
     wheels: tuple[WheelFile, ...]
@@ -231,13 +232,13 @@ class FoundWheels:
     """The name is private: these wheels are all that a build may use of it, and upstream is not asked."""
 
 
-@dataclass(frozen=True)
+@frozen
 class FoundPacks:
     request: int
     packs: tuple[Pack, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class WheelData:
     """Empty at the end of the file, and for a file that the farm doesn't have."""
 

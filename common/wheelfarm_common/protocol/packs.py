@@ -1,9 +1,9 @@
 """Packs: entries of the cache that the master's machine has made, for a slave that would take minutes."""
 
 import re
-from dataclasses import dataclass
 
 from wheelfarm_common.model.builds import check_sha256
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import Target
 
 APT_KINDS = ("lists", "contents")
@@ -12,7 +12,7 @@ LAYER_KINDS = ("layers", "installed")
 KINDS = (*LAYER_KINDS, *APT_KINDS, "checked-layers", "file-indexes", "packaging")
 
 
-@dataclass(frozen=True)
+@frozen
 class Pack:
     """One entry's content, as a tar in zstd."""
 
@@ -31,7 +31,7 @@ class Pack:
         return f"{self.kind}-{self.key}.tar.zst"
 
 
-@dataclass(frozen=True)
+@frozen
 class PackOrder:
     """What the master asks of the packing process on its own machine."""
 
@@ -40,7 +40,7 @@ class PackOrder:
     updated_to: int
 
 
-@dataclass(frozen=True)
+@frozen
 class PackReport:
     packs: dict[str, Pack]
     """By the path of each one's file."""

@@ -1,12 +1,12 @@
 """What a slave can be asked to do. Each task has an order, with the source, target, recipe and limits."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from wheelfarm_common.model.builds import BuildOrder, GivenWheel, WheelFile
+from wheelfarm_common.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class BuildTask:
     """Build the order's source into wheels."""
 
@@ -14,7 +14,7 @@ class BuildTask:
     kind: Literal["build"] = "build"
 
 
-@dataclass(frozen=True)
+@frozen
 class ExamineTask:
     """Try a wheel that the farm did not build. If it is no good, build the order's source, if it has one."""
 
@@ -23,7 +23,7 @@ class ExamineTask:
     kind: Literal["examine"] = "examine"
 
 
-@dataclass(frozen=True)
+@frozen
 class MetadataTask:
     """Ask a snapshot's backend for its name, version and dependencies. The order may lack the first two."""
 
@@ -31,7 +31,7 @@ class MetadataTask:
     kind: Literal["metadata"] = "metadata"
 
 
-@dataclass(frozen=True)
+@frozen
 class SuiteTask:
     """Run the tests of the order's source against a wheel. The recipe has that wheel's runtime packages."""
 
@@ -43,7 +43,7 @@ class SuiteTask:
 Task = BuildTask | ExamineTask | MetadataTask | SuiteTask
 
 
-@dataclass(frozen=True)
+@frozen
 class FinishedTry:
     """What `wheelfarm shell` hands to the slave's code on its own machine. It never crosses the network."""
 

@@ -5,7 +5,6 @@ import email.parser
 import hashlib
 import io
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.tags import Tag, parse_tag
@@ -13,6 +12,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from wheelfarm_common.model.errors import InvalidWheelError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.wheels import elf
@@ -53,7 +53,7 @@ class NewerProcessorError(WrongMachineError):
     """A wheel for the target's architecture, compiled for a later processor than the target has."""
 
 
-@dataclass(frozen=True)
+@frozen
 class CheckedWheel:
     metadata: bytes
     summary: str | None

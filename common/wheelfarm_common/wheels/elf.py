@@ -6,8 +6,10 @@ bounded reads of its own, where pyelftools would follow every offset and count t
 
 import struct
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import IO
+
+from wheelfarm_common.model.frozen import frozen
 
 MAGIC = b"\x7fELF"
 
@@ -42,7 +44,7 @@ class MalformedElfError(Exception):
     """A file that starts like an ELF file and is not one."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Elf:
     machine: int
     bits: int

@@ -9,10 +9,11 @@ import zipfile
 import zlib
 from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any, cast
+
+from wheelfarm_common.model.frozen import frozen
 
 MAX_MEMBERS = 500_000
 MAX_READ_BYTES = 4 * 2**20
@@ -29,7 +30,7 @@ _SUFFIXES = {b"PK": ".zip", b"\x1f\x8b": ".tar.gz", b"BZ": ".tar.bz2", b"\xfd7":
 _OPENERS: dict[str, Callable[..., Any]] = {".tar.gz": gzip.open, ".tar.bz2": bz2.open, ".tar.xz": lzma.open}
 
 
-@dataclass(frozen=True)
+@frozen
 class Member:
     name: str
     size: int
@@ -47,7 +48,7 @@ def archive_suffix(path: Path) -> str:
         return _SUFFIXES.get(file.read(2), ".tar")
 
 
-@dataclass(frozen=True)
+@frozen
 class Contents:
     top: str
     """The folder that holds every file, with its slash. Empty if there is none."""

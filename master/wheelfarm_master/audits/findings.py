@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.inventory import Library, Linkage
 from wheelfarm_common.model.text import counted, one_line
 from wheelfarm_master.audits.osv import PYPI, Advisory, Affected, Feed, Package, debian_ecosystem, package_key
@@ -17,7 +18,7 @@ class Action(StrEnum):
     APT_UPGRADE = "apt-upgrade"
 
 
-@dataclass(frozen=True)
+@frozen
 class Subject:
     """A version of a package that advisories may name, and how a flaw in it would be mended."""
 
@@ -38,7 +39,7 @@ class Carrier:
     """How it uses the library. Empty when the subject is the wheel's own release."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Flaw:
     id: str
     aliases: tuple[str, ...]
@@ -46,7 +47,7 @@ class Flaw:
     fixed: str | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     ecosystem: str
     package: str

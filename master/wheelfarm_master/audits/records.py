@@ -1,12 +1,13 @@
 """What the database holds for audits: the last one of the whole farm, and how a wheel was built."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from sqlalchemy import Connection, delete, func, insert, select
 
 from wheelfarm_common.model.builds import BuildReport
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_master.audits.findings import Action, Finding
 from wheelfarm_master.config.recipe_files import WrittenRecipe
@@ -16,7 +17,7 @@ from wheelfarm_master.db.tables import affected_releases, attempts, findings, jo
 _STATE_KEY = "audit"
 
 
-@dataclass(frozen=True)
+@frozen
 class LastAudit:
     finished: float
     """In Unix time."""
@@ -68,7 +69,7 @@ def findings_of(
     return [(from_json(Finding, row.finding), sorted(row.versions)) for row in connection.execute(query)]
 
 
-@dataclass(frozen=True)
+@frozen
 class RecordedBuild:
     project_id: int
     release_id: int

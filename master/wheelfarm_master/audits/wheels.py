@@ -3,10 +3,11 @@
 import itertools
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from sqlalchemy import Engine
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.inventory import Library
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_master.audits.library_names import plain_name, source_packages
@@ -22,7 +23,7 @@ from wheelfarm_master.storage.blobs import BlobStore
 _PROGRESS_SECONDS = 5
 
 
-@dataclass(frozen=True)
+@frozen
 class Selection:
     """An empty part selects everything."""
 

@@ -15,7 +15,8 @@ from wheelfarm_master.catalogue.private_names import IS_CONFIRMED_PRIVATE
 from wheelfarm_master.db.batches import array_like
 from wheelfarm_master.db.connections import OUTAGES
 from wheelfarm_master.db.tables import projects
-from wheelfarm_master.upstream.client import Client, UpstreamError
+from wheelfarm_master.upstream.client import Client
+from wheelfarm_master.upstream.errors import UpstreamError
 from wheelfarm_master.upstream.fetching import PAGE_TIMEOUT, Fetched, Known, confirm_deletion, fetch_page
 
 _ASKED = (

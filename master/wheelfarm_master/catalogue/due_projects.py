@@ -6,7 +6,7 @@ import itertools
 import json
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -36,13 +36,15 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_common.index_pages.readers import OversizedError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_master.db.batches import among, json_rows
 from wheelfarm_master.db.locks import Lock
 from wheelfarm_master.db.notifications import detached
 from wheelfarm_master.db.state import read_state, write_state
 from wheelfarm_master.db.tables import due_projects, jobs, projects, releases, wheels
-from wheelfarm_master.upstream.client import Answer, Client, UpstreamError
+from wheelfarm_master.upstream.client import Answer, Client
+from wheelfarm_master.upstream.errors import UpstreamError
 from wheelfarm_master.upstream.fetching import MAX_PROJECTS, html_entries, json_entries
 
 
@@ -171,7 +173,7 @@ _TIMEOUT = 1800
 _ROWS_PER_COPY = 20_000
 
 
-@dataclass(frozen=True)
+@frozen
 class RootState:
     """What the farm remembers of the root page."""
 

@@ -4,21 +4,21 @@ import itertools
 import operator
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 
 from isal import isal_zlib
-from msgspec import json
+from msgspec import Raw, json
 from packaging.version import Version
 from sqlalchemy import Connection, Interval, bindparam, func, select
 from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_common.index_pages.listing import ListedFile, Listing, parse_filename
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_master.catalogue.releases import read_releases
 from wheelfarm_master.catalogue.snapshots import own_releases
 from wheelfarm_master.db.batches import among, array_like
 from wheelfarm_master.db.tables import listings, projects
-from wheelfarm_master.upstream.client import UnknownProjectError
+from wheelfarm_master.upstream.errors import UnknownProjectError
 
 _FILES_PER_LINE = 500
 _CHUNK_BYTES = 2**16
@@ -74,16 +74,16 @@ def unpack_wheels(content: bytes | None, version: str) -> tuple[ListedFile, ...]
 
 def unpack_releases(content: bytes, versions: Collection[Version]) -> Listing:
     """A listing of only these releases. Most other files are passed over by the look of their names."""
-    pattern = "|".join(map(_start_of_version, versions))
-    in_line, in_name = re.compile(pattern.encode()).search, re.compile(pattern).search
+    may_match = re.compile("|".join(map(_start_of_version, versions)).encode()).search
     lines = _lines(content)
     name, status, status_reason = json.decode(next(lines))
-    files = (
-        ListedFile._make((*row, *parse_filename(row[0], name)))
-        for line in filter(in_line, lines)
-        for row in json.decode(line)
-        if in_name(row[0])
+    rows = (
+        json.decode(row)
+        for line in filter(may_match, lines)
+        for row in json.decode(line, type=list[Raw])
+        if may_match(row)
     )
+    files = (ListedFile._make((*row, *parse_filename(row[0], name))) for row in rows)
     return Listing(name, tuple(file for file in files if file.version in versions), status, status_reason)
 
 
@@ -119,9 +119,9 @@ def stored_listing(connection: Connection, project_id: int) -> Listing | None:
 
 
 _RECENT = (
-    select(listings.c.content)
+    select(projects.c.name, listings.c.content)
     .join_from(projects, listings)
-    .where(projects.c.name == bindparam("name"), projects.c.source == bindparam("source"))
+    .where(among(projects.c.name, "names"), projects.c.source == bindparam("source"))
     .where(
         projects.c.polled_at > func.now() - bindparam("age", type_=Interval),
         ~projects.c.private,
@@ -131,14 +131,14 @@ _RECENT = (
 
 
 def recent_releases(
-    connection: Connection, name: str, versions: Collection[Version], source: str, age: timedelta
-) -> Listing | None:
-    """A listing of only these releases, if that upstream has confirmed the project within `age`."""
-    content = connection.scalar(_RECENT, {"name": name, "source": source, "age": age})
-    return None if content is None else unpack_releases(content, versions)
+    connection: Connection, versions: Mapping[str, Collection[Version]], source: str, age: timedelta
+) -> list[Listing]:
+    """Listings of only these releases, for the projects that that upstream has confirmed within `age`."""
+    rows = connection.execute(_RECENT, {"names": list(versions), "source": source, "age": age})
+    return [unpack_releases(content, versions[name]) for name, content in rows]
 
 
-@dataclass(frozen=True)
+@frozen
 class RecordedProject:
     id: int
     listing: Listing

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import datetime
 from typing import Any
 
@@ -11,6 +11,7 @@ from sqlalchemy import Connection, Row, bindparam, case, func, select, update
 
 from wheelfarm_common.index_pages.listing import ListedRelease, Listing
 from wheelfarm_common.index_pages.project_page import Page
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_master.catalogue.listings import packed_listings, unpack, write_listings
 from wheelfarm_master.catalogue.private_names import settle_private_name
 from wheelfarm_master.catalogue.releases import (
@@ -64,7 +65,7 @@ _SET_STATUS = (
 _ANNOUNCE = select(func.pg_notify(Channel.PROJECT.value, func.unnest(array_like(projects.c.name, "names"))))
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     """A project whose listing differs from the one on record."""
 

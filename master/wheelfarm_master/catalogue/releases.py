@@ -7,7 +7,6 @@ what the other is changing, and neither can be the victim of a deadlock.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,6 +16,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_common.index_pages.listing import ListedRelease, read_version
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_master.db.batches import among, array_like, json_rows
 from wheelfarm_master.db.tables import projects, releases
@@ -172,7 +172,7 @@ class NoMatchError(FarmError):
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class MatchedRelease:
     project_id: int
     release_id: int

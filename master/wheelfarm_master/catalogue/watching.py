@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from sqlalchemy import Connection, select, update
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_master.catalogue.due_projects import IS_WATCHED, ROOT, clear_due
 from wheelfarm_master.db.notifications import Channel, announce
@@ -13,7 +14,7 @@ from wheelfarm_master.db.state import read_state, write_state
 from wheelfarm_master.db.tables import projects
 
 
-@dataclass(frozen=True)
+@frozen
 class WatchAll:
     """The operator's request to follow the whole upstream."""
 

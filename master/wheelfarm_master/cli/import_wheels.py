@@ -17,7 +17,7 @@ from wheelfarm_master.db.history import record_action
 from wheelfarm_master.index.withdrawals import make_private, make_public
 from wheelfarm_master.operations.importing import Importer, ImportResult, Outcome, Privacy
 from wheelfarm_master.operations.refresh import refresh_project
-from wheelfarm_master.upstream.client import UnknownProjectError, UpstreamError
+from wheelfarm_master.upstream.errors import UnknownProjectError, UpstreamError
 
 
 def _word(outcome: Outcome, dry_run: bool) -> str:

@@ -14,7 +14,8 @@ from click.shell_completion import BashComplete, FishComplete, ZshComplete
 from wheelfarm_common import __version__
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.text import printable, without_credentials
-from wheelfarm_common.system.startup import uncollected
+from wheelfarm_common.system.startup import run_and_exit, uncollected
+from wheelfarm_master.cli.quick_import import import_sqlalchemy
 
 
 class Entry(NamedTuple):
@@ -93,6 +94,8 @@ class _LazyGroup(click.Group):
         if cmd_name not in COMMANDS:
             return None
         with uncollected():
+            if cmd_name != "completion":
+                import_sqlalchemy()
             module = importlib.import_module(f"wheelfarm_master.cli.{COMMANDS[cmd_name].module}")
         commands = (value for value in vars(module).values() if isinstance(value, click.Command))
         return next(command for command in commands if command.name == cmd_name)
@@ -149,6 +152,10 @@ def _terminate(number: int, _frame: object) -> None:
 
 
 def main() -> None:
+    run_and_exit(_run)
+
+
+def _run() -> int | None:
     # Large pages and polls make many objects and few cycles.
     gc.set_threshold(50_000)
     # Leaving by an exception lets a command stop what it has started.
@@ -157,7 +164,7 @@ def main() -> None:
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
         signal.signal(signal.SIGHUP, _terminate)
     try:
-        status = wheelfarm.main(prog_name="wheelfarm", standalone_mode=False)
+        status: int | None = wheelfarm.main(prog_name="wheelfarm", standalone_mode=False)
         sys.stdout.flush()
     except click.ClickException as error:
         message = io.StringIO()
@@ -175,7 +182,7 @@ def main() -> None:
             raise
         click.echo(f"Error: {without_credentials(printable(str(explained)))}", err=True)
         status = explained.exit_status
-    sys.exit(status)
+    return status
 
 
 _SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}

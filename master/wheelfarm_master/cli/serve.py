@@ -17,7 +17,7 @@ from wheelfarm_master.farm import Farm, open_farm
 from wheelfarm_master.index.export import write_export
 from wheelfarm_master.index.reading import never_polled
 from wheelfarm_master.operations.refresh import refresh_project
-from wheelfarm_master.upstream.client import UnknownProjectError, UpstreamError
+from wheelfarm_master.upstream.errors import UnknownProjectError, UpstreamError
 
 
 @click.command()

@@ -1,5 +1,6 @@
 """`wheelfarm try` and `shell`: a user's command on a device, or in a build's sandbox."""
 
+import contextlib
 import tempfile
 from collections.abc import Collection
 from pathlib import Path
@@ -16,7 +17,7 @@ from wheelfarm_master.cli.options import current_farm
 from wheelfarm_master.cli.output import describe, tell, tell_all
 from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.operations.building.deliver import BuildOutcome
-from wheelfarm_master.operations.building.device_trial import DeviceTrial, run_trial
+from wheelfarm_master.operations.building.device_trial import DeviceTrial, waiting_device
 from wheelfarm_master.operations.building.lock_file import make_lock
 from wheelfarm_master.operations.building.lock_formats import requirements_text
 from wheelfarm_master.operations.building.read import BuildRequest, read_request
@@ -55,7 +56,7 @@ def _trial_of(outcome: BuildOutcome, target: Target, added_packages: Collection[
     )
     packages = outcome.debian_packages[target.name].union(added_packages)
     projects = dict.fromkeys(want.name for want in outcome.manifest.wants[target.name])
-    return DeviceTrial(target, folder, packages, projects)
+    return DeviceTrial(folder, packages, projects)
 
 
 @requirement_options
@@ -93,7 +94,7 @@ def try_command(
         raise UsageError(
             "The device can't be given / as its current folder", "Start in your project's folder."
         )
-    with tempfile.TemporaryDirectory(prefix="wheelfarm-try-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="wheelfarm-try-") as scratch, contextlib.ExitStack() as stack:
         request = BuildRequest(
             "try",
             specs,
@@ -107,10 +108,14 @@ def try_command(
             pins=True,
             is_trial=True,
         )
-        read = read_request(load_settings(), request)
+        settings = load_settings()
+        read = read_request(settings, request)
         if read.is_malformed:
             tell_all("Error", read.draft.problems)
             return UsageError.exit_status
+        devices = [
+            stack.enter_context(waiting_device(settings, each, command)) for each in read.draft.targets
+        ]
         with current_farm() as farm:
             outcome = build_and_wait(farm, read, wait=True)
         tell_all("Note", outcome.notes)
@@ -121,10 +126,10 @@ def try_command(
             if not all(read.application.accepts(result.name, code) for code in result.warning_codes):
                 tell("\n".join(describe(result)))
         statuses = []
-        for target in outcome.manifest.targets:
+        for target, run_trial in zip(outcome.manifest.targets, devices, strict=True):
             wheels = counted(len(outcome.wheelhouses[target.name].filenames), "wheel")
             tell(f"Installing {wheels} on a fresh {target.name} device.")
-            statuses.append(run_trial(farm.settings, _trial_of(outcome, target, debian_packages), command))
+            statuses.append(run_trial(_trial_of(outcome, target, debian_packages)))
     return next(filter(None, statuses), 0)
 
 

@@ -3,9 +3,9 @@
 import email
 import posixpath
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import ARCHITECTURES, OLDEST_PYTHON_MINOR, SUITES
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.wheels.elf import MalformedElfError, read_elf
@@ -22,7 +22,7 @@ class UnfitImageError(Exception):
         self.remedy = remedy
 
 
-@dataclass(frozen=True)
+@frozen
 class ImageSystem:
     suite: str
     architecture: str

@@ -5,9 +5,9 @@ import json
 import re
 import shutil
 import subprocess
-from dataclasses import dataclass
 from pathlib import Path
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.text import one_line, without_credentials
 from wheelfarm_master.config.image_systems import UnfitImageError
 
@@ -22,7 +22,7 @@ _ON_LOOPBACK = re.compile(r"docker://(localhost|127(\.\d+){3})(:\d+)?/")
 _TAG_OR_DIGEST = re.compile(r"(:[\w.-]+)?(@sha256:\w+)?$")
 
 
-@dataclass(frozen=True)
+@frozen
 class Manifest:
     digest: str
     architectures: tuple[str, ...]

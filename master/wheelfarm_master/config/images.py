@@ -13,10 +13,11 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.model.targets import SUITES, Archive, Image, Tarball
 from wheelfarm_common.model.text import one_line
@@ -34,7 +35,7 @@ _PC = "x86_64"
 _WEB_ADDRESS = re.compile(r"https?://[!-~]+")
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     """What the target's table asks for. A pin holds for as long as this stays the same."""
 
@@ -42,7 +43,7 @@ class Request:
     architecture: str | None
 
 
-@dataclass(frozen=True)
+@frozen
 class PinnedImage:
     request: Request
     file_stamp: str

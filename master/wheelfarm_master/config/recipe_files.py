@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 
 from wheelfarm_common.model.builds import MAX_MEMORY_MB
 from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.system.user_files import read_text, read_toml, refuse_unknown_keys
@@ -34,7 +35,7 @@ _MISNAMED = re.compile(r"([\w.-]+?)(?:\.toml\.(?:txt|toml)|\.tml|\.ya?ml|\s*[=<>
 _WITH_VERSION = re.compile(r"(.+)[-_]\d+(?:\.\d+)+")
 
 
-@dataclasses.dataclass(frozen=True)
+@frozen
 class Section:
     """A recipe, and the builds that it applies to."""
 
@@ -189,7 +190,7 @@ def shipped_sections(settings: Settings, project: str) -> list[Section]:
     return read_sections(file, settings) if file else []
 
 
-@dataclasses.dataclass(frozen=True)
+@frozen
 class WrittenRecipe:
     """What a project's recipe files say about one build."""
 

@@ -7,19 +7,20 @@ import importlib.util
 import os
 import re
 import sys
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from wheelfarm_common.model.addresses import Address
 from wheelfarm_common.model.builds import Limits
 from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS, Target
 from wheelfarm_common.model.text import without_credentials
 from wheelfarm_common.system.host import default_cache
 from wheelfarm_master.config.targets import unknown_target_remedy
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     home: Path
     cache: Path = field(default_factory=default_cache)

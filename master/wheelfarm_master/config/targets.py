@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wheelfarm_common.model.errors import UsageError
 from wheelfarm_common.model.records import from_json, to_json
@@ -13,9 +13,11 @@ from wheelfarm_common.model.text import without_credentials
 from wheelfarm_common.system.host import user_path
 from wheelfarm_common.system.user_files import refuse_unknown_keys, suggestion
 from wheelfarm_master.config.apt_sources import read_apt_sources
-from wheelfarm_master.config.images import PinnedImage, Request, pinned_image
 from wheelfarm_master.config.keyrings import pool_keyrings, read_keyring
 from wheelfarm_master.config.python_archives import read_python_archive, version_in_name
+
+if TYPE_CHECKING:
+    from wheelfarm_master.config.images import PinnedImage
 
 KEYS = (
     *("suite", "architecture", "python", "python_archive", "pc_python_archive", "image"),
@@ -94,7 +96,9 @@ def _parse_target(name: str, table: dict[str, Any], file: Path) -> Target:
     return target
 
 
-def _image_of(name: str, table: dict[str, Any], home: Path, where: str) -> PinnedImage:
+def _image_of(name: str, table: dict[str, Any], home: Path, where: str) -> "PinnedImage":
+    from wheelfarm_master.config.images import Request, pinned_image  # Few farms have an image.
+
     check_words(name)  # It names a folder.
     if not isinstance(table["image"], str):
         raise ValueError("image must be a text, in quotes")
@@ -107,7 +111,7 @@ def _image_of(name: str, table: dict[str, Any], home: Path, where: str) -> Pinne
     return pinned_image(Request(table["image"], architecture), home, name, where)
 
 
-def _image_fields(image: PinnedImage) -> dict[str, Any]:
+def _image_fields(image: "PinnedImage") -> dict[str, Any]:
     system = image.system
     return {
         "suite": system.suite,
@@ -120,7 +124,7 @@ def _image_fields(image: PinnedImage) -> dict[str, Any]:
 
 
 def _with_archives(
-    fields: dict[str, Any], image: PinnedImage | None, folder: Path, where: str
+    fields: dict[str, Any], image: "PinnedImage | None", folder: Path, where: str
 ) -> dict[str, Any]:
     """The fields with every archive spelled out, and with all their keys in one keyring."""
     fields = dict(fields)

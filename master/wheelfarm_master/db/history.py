@@ -2,11 +2,11 @@
 
 import getpass
 import os
-from dataclasses import dataclass
 from datetime import datetime
 
 from sqlalchemy import Connection, insert, or_, select
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.text import one_line, without_credentials
 from wheelfarm_master.db.tables import actions
 
@@ -29,7 +29,7 @@ def record_action(connection: Connection, command: str, subject: str, detail: st
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class Action:
     taken_at: datetime
     operator: str

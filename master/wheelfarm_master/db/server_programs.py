@@ -140,9 +140,9 @@ def start_server(data: Path, lock: int) -> None:
             (data / stale).unlink(missing_ok=True)
     log = data / "server.log"
     log.unlink(missing_ok=True)
-    done = run_program(
-        pg_ctl, data, lock, "start", "-D", ".", "-l", log.name, "-t", "600", is_done=lambda: _is_ready(data)
-    )
+    # Without -p, pg_ctl would first run the server's program to learn its version.
+    arguments = ("start", "-D", ".", "-p", str(pg_ctl.with_name("postgres")), "-l", log.name, "-t", "600")
+    done = run_program(pg_ctl, data, lock, *arguments, is_done=lambda: _is_ready(data))
     if done.returncode and not is_running(data):
         output = log.read_text(errors="replace") if log.exists() else ""
         raise failure("Can't start the private database", output or done.stdout)

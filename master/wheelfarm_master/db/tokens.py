@@ -3,13 +3,13 @@
 import hashlib
 import re
 import secrets
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from sqlalchemy import Connection, delete, func, or_, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_common.model.errors import FarmError, UsageError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.system.user_files import suggestion
 from wheelfarm_master.db.tables import tokens
 
@@ -23,7 +23,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,62}")
 _USE_PRECISION = timedelta(seconds=10)
 
 
-@dataclass(frozen=True)
+@frozen
 class TokenRecord:
     name: str
     created_at: datetime

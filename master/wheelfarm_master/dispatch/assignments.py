@@ -3,11 +3,12 @@
 import contextlib
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from sqlalchemy import Connection, Engine
 
 from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.protocol.tasks import Task
 from wheelfarm_master.config.recipe_files import WrittenRecipe, operator_recipe
 from wheelfarm_master.config.settings import Settings
@@ -21,14 +22,14 @@ from wheelfarm_master.queue.root_updates import updated_to
 from wheelfarm_master.queue.transitions import Failed, Returned
 
 
-@dataclass(frozen=True)
+@frozen
 class FreeSlot:
     slave: str
     instance: str
     capacity: Capacity
 
 
-@dataclass(frozen=True)
+@frozen
 class Assignment:
     claim: Claim
     task: Task

@@ -4,13 +4,13 @@ import asyncio
 import errno
 import socket
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import zmq
 from zmq.utils import z85
 
 from wheelfarm_common.model.addresses import Address
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.protocol.messages import MAX_FRAME_BYTES, MasterMessage, encode
 from wheelfarm_master.queue.slaves import KeyPair
 
@@ -18,7 +18,7 @@ _ZAP_ENDPOINT = "inproc://zeromq.zap.01"
 _MESSAGES_PER_TURN = 32
 
 
-@dataclass(frozen=True)
+@frozen
 class Envelope:
     route: bytes
     """Chosen by the peer, so it says only where a reply goes."""

@@ -5,12 +5,12 @@ import functools
 import logging
 import time
 from collections.abc import Callable, Collection, Coroutine, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection
 
 from wheelfarm_common.model.addresses import Address
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.states import State
 from wheelfarm_common.protocol import messages
 from wheelfarm_common.system.host import free_disk_mb
@@ -34,7 +34,7 @@ from wheelfarm_master.queue.waiting import WaitingJob, jobs_with_pending_needs, 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@frozen
 class DatabaseState:
     """What the database says, where the loop's memory may be behind it."""
 

@@ -4,12 +4,13 @@ Any step may fail halfway and be run again, after an outage of the database or a
 """
 
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from sqlalchemy import Connection
 
 from wheelfarm_common.model.builds import MAX_WHEELS_PER_BUILD, BuildReport, Diagnosis
 from wheelfarm_common.model.errors import InvalidWheelError, ProtocolError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.protocol import messages
@@ -38,19 +39,19 @@ from wheelfarm_master.queue.transitions import (
 from wheelfarm_master.queue.waiting import start_waiting
 
 
-@dataclass(frozen=True)
+@frozen
 class Resume:
     """The slave has connected again, and asks how much of the log is stored."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Lose:
     """The master gives up on the attempt, and counts that against the job."""
 
     cause: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Close:
     """The attempt was ended elsewhere."""
 

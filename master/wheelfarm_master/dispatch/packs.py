@@ -5,12 +5,12 @@ import contextlib
 import json
 import logging
 import os
-import sys
 from pathlib import Path
 
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.protocol.messages import FindPacks, FoundPacks
 from wheelfarm_common.protocol.packs import PackOrder, PackReport
+from wheelfarm_common.system.startup import python_command
 from wheelfarm_common.system.systemd import child_environment
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.dispatch.database_pool import DatabasePool
@@ -19,7 +19,7 @@ from wheelfarm_master.queue.root_updates import updated_to
 log = logging.getLogger(__name__)
 
 # The master never imports the slave.
-_PACKING = ("setpriv", "--pdeathsig", "KILL", sys.executable, "-P", "-m", "wheelfarm_slave.service.packing")
+_PACKING = ("setpriv", "--pdeathsig", "KILL", *python_command("wheelfarm_slave.service.packing"))
 _TIMEOUT_SECONDS = 600
 """By then a Pi would have made them itself."""
 

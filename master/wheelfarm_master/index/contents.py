@@ -6,7 +6,7 @@ read once for the libraries that it names. That shows nothing of static linking.
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from sqlalchemy import Connection, Engine, FromClause, Row, any_, func, select, 
 
 from wheelfarm_common.model.builds import BuildReport, GivenWheel, Sdist
 from wheelfarm_common.model.errors import InvalidWheelError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.inventory import Inventory, Library, Linkage, likely_package, original_name
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.model.states import State
@@ -26,7 +27,7 @@ from wheelfarm_master.index.withdrawals import WHEELS, Withdrawal, withdrawal
 from wheelfarm_master.storage.blobs import BlobStore
 
 
-@dataclass(frozen=True)
+@frozen
 class WheelContents:
     """What is known of a wheel that devices install, whether it is the farm's or upstream's."""
 
@@ -61,7 +62,7 @@ class WheelContents:
         return (*found, *(Library("", Linkage.OPENED, package) for package in sorted(others)))
 
 
-@dataclass(frozen=True)
+@frozen
 class WheelRecord(WheelContents):
     """A wheel in the farm's own store."""
 

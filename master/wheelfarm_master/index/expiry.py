@@ -3,7 +3,6 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from packaging.version import Version
 from sqlalchemy import Connection, Engine, func, select, update
 
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.text import counted
 from wheelfarm_master.catalogue.releases import ensure_project
 from wheelfarm_master.db.notifications import Channel, announce
@@ -19,7 +19,7 @@ from wheelfarm_master.index.withdrawals import WHEELS, is_offered
 from wheelfarm_master.queue.index_changes import mark_removed
 
 
-@dataclass(frozen=True)
+@frozen
 class Expiry:
     """A wheel goes only if it meets each of the limits that are given."""
 

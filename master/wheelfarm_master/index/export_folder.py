@@ -5,10 +5,10 @@ import fcntl
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.system.durable_files import sync
 from wheelfarm_master.storage.blobs import BlobStore, has_hash
 
@@ -22,7 +22,7 @@ class DamagedBlobError(Exception):
     """The store lacks a wheel, or has other bytes under its hash."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Difference:
     description: str
     mend: Callable[[], None]

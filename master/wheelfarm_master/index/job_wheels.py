@@ -1,13 +1,13 @@
 """What becomes of a job's wheels: they are kept for the command that asked, or published, then or later."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
 
 from sqlalchemy import Connection, select
 
 from wheelfarm_common.model.builds import BuildReport, WheelFile
 from wheelfarm_common.model.errors import InvalidWheelError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.wheels.checks import check_wheel
 from wheelfarm_master.catalogue.snapshots import remember_blobs
@@ -22,7 +22,7 @@ from wheelfarm_master.queue.results import IS_JOBS_WHEEL, IS_KEPT_ON_INDEX
 from wheelfarm_master.storage.blobs import BlobStore
 
 
-@dataclass(frozen=True)
+@frozen
 class Finished:
     """An attempt whose wheels have arrived, and have passed the checks."""
 
@@ -88,7 +88,7 @@ def _keep_newest_on_top(
         offer_wheels(connection, files, settings, job_id)
 
 
-@dataclass(frozen=True)
+@frozen
 class OfferedBuild:
     filenames: tuple[str, ...]
     published_at: datetime

@@ -4,7 +4,6 @@ import dataclasses
 import operator
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from packaging.tags import Tag
@@ -12,6 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfarm_common.index_pages.listing import ListedFile, parse_filename, read_version
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import Target
 
 QUARANTINED = "quarantined"
@@ -65,7 +65,7 @@ class FarmWheel(NamedTuple):
     locks_only: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Project:
     """All that the farm knows which bears on a project's pages."""
 
@@ -91,7 +91,7 @@ class Project:
         return self.private or has_wheels or target in self.watched_targets or bool(self.operator_yanks)
 
 
-@dataclass(frozen=True)
+@frozen
 class ProjectPage:
     name: str
     status: str

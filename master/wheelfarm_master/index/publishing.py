@@ -5,13 +5,14 @@ import hashlib
 import secrets
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 from sqlalchemy import Connection, select, update
 
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.system.hashing import hash_file
@@ -27,7 +28,7 @@ from wheelfarm_master.index.stored_wheels import mark
 from wheelfarm_master.storage.blobs import BlobStore
 
 
-@dataclass(frozen=True)
+@frozen
 class Published:
     """A wheel that the target has, or once had, for the same release."""
 
@@ -78,7 +79,7 @@ def outranking_builds(filenames: Collection[str], published: Sequence[Published]
     }
 
 
-@dataclass(frozen=True)
+@frozen
 class Candidate:
     """A wheel in the spool that has passed the checks."""
 
@@ -91,7 +92,7 @@ class Candidate:
     """Set when the file is not as pip made it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Destination:
     project_id: int
     release_id: int
@@ -99,7 +100,7 @@ class Destination:
     target: Target
 
 
-@dataclass(frozen=True)
+@frozen
 class Build:
     """What one attempt made."""
 

@@ -2,7 +2,8 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 from packaging.version import Version
 from sqlalchemy import Connection, Engine, Row, Select, case, exists, func, null, or_, select
 
+from wheelfarm_common.index_pages.listing import Listing
 from wheelfarm_common.model.builds import WheelFile
 from wheelfarm_common.protocol.messages import (
     CHUNK_BYTES,
@@ -22,8 +24,9 @@ from wheelfarm_common.protocol.messages import (
 from wheelfarm_master.catalogue.listings import stored_listing
 from wheelfarm_master.catalogue.private_names import is_private
 from wheelfarm_master.config.settings import Settings
+from wheelfarm_master.db.batches import among
 from wheelfarm_master.db.tables import projects, releases, wheels
-from wheelfarm_master.index.page import FarmWheel, Project, yank_reason
+from wheelfarm_master.index.page import FarmWheel, Project, with_operator_yanks, yank_reason
 from wheelfarm_master.index.withdrawals import IS_DELETED, WHEELS, Withdrawal, is_offered, withdrawal
 from wheelfarm_master.storage.blobs import BlobStore
 
@@ -88,7 +91,7 @@ def read_project(
         name,
         tuple(farm_wheels),
         upstream_files if merge else (),
-        operator_yanks(connection, name),
+        _operator_yanks(connection, [name])[name],
         tuple(row.watched_targets),
         row.status,
         row.status_reason,
@@ -97,11 +100,27 @@ def read_project(
     )
 
 
-def operator_yanks(connection: Connection, name: str) -> dict[Version, str]:
-    """The operator's reason for each release of a project that the operator has yanked."""
-    query = select(releases.c.version, releases.c.operator_yank).join(projects)
-    rows = connection.execute(query.where(projects.c.name == name, releases.c.operator_yank.is_not(None)))
-    return {Version(version): reason for version, reason in rows}
+_OPERATOR_YANKS = (
+    select(projects.c.name, releases.c.version, releases.c.operator_yank)
+    .join_from(releases, projects)
+    .where(among(projects.c.name, "names"), releases.c.operator_yank.is_not(None))
+)
+
+
+def _operator_yanks(connection: Connection, names: list[str]) -> dict[str, dict[Version, str]]:
+    """By project, the operator's reason for each release that the operator has yanked."""
+    found: dict[str, dict[Version, str]] = {name: {} for name in names}
+    for name, version, reason in connection.execute(_OPERATOR_YANKS, {"names": names}):
+        found[name][Version(version)] = reason
+    return found
+
+
+def as_served(connection: Connection, listings: Sequence[Listing]) -> list[Listing]:
+    """With the operator's yanks, so that a spec means the same here and to an installer."""
+    yanks = _operator_yanks(connection, [each.name for each in listings])
+    return [
+        replace(each, files=tuple(with_operator_yanks(each.files, yanks[each.name]))) for each in listings
+    ]
 
 
 def listed_names(connection: Connection, target: str, keep_deleted: bool) -> list[str]:
@@ -182,23 +201,32 @@ class UsableWheel(NamedTuple):
     dependencies: tuple[str, ...]
 
 
-def usable_wheels(connection: Connection, name: str, target: str, keep_deleted: bool) -> list[UsableWheel]:
-    """A project's wheels for a target: the newest release first, and its newest build first."""
+def usable_wheels(
+    connection: Connection, names: Collection[str], target: str, keep_deleted: bool
+) -> dict[str, list[UsableWheel]]:
+    """Each project's wheels for a target: the newest release first, and its newest build first."""
     query = select(
+        projects.c.name,
         *wheels.c["filename", "sha256", "size", "runtime_packages", "requires_python", "dependencies"],
         wheels.c.outranks_rebuild,
         *releases.c["operator_yank", "upstream_yank"],
         IS_DELETED.label("deleted"),
     ).select_from(WHEELS)
     query = query.where(
-        projects.c.name == name, wheels.c.target == target, is_offered(keep_deleted), ~wheels.c.armv6_copy
+        among(projects.c.name, "names"),
+        wheels.c.target == target,
+        is_offered(keep_deleted),
+        ~wheels.c.armv6_copy,
     ).where(~wheels.c.locks_only)
     newest_first = (
         releases.c.released_at.desc().nulls_last(),
         wheels.c.build_number.desc(),
         wheels.c.id.desc(),
     )
-    return [_usable(row) for row in connection.execute(query.order_by(*newest_first))]
+    found: dict[str, list[UsableWheel]] = {name: [] for name in names}
+    for row in connection.execute(query.order_by(*newest_first), {"names": list(names)}):
+        found[row.name].append(_usable(row))
+    return found
 
 
 def _usable(row: Row[*tuple[Any, ...]]) -> UsableWheel:
@@ -222,8 +250,8 @@ def answer_wheel_request(
 ) -> Answer:
     if isinstance(question, FindWheels):
         with database.connect() as connection:
-            found = usable_wheels(connection, question.project, question.target, settings.keep_deleted)
-            offered = tuple(wheel.file for wheel in found[:_MOST_WHEELS])
+            found = usable_wheels(connection, [question.project], question.target, settings.keep_deleted)
+            offered = tuple(wheel.file for wheel in found[question.project][:_MOST_WHEELS])
             return FoundWheels(question.request, offered, is_private(connection, question.project))
     tarballs = (each for target in settings.targets.values() for each in target.tarballs)
     tarball = next((each for each in tarballs if each.sha256 == question.sha256 and not each.is_url), None)

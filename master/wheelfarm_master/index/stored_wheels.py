@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
+from packaging.version import Version
 from sqlalchemy import (
     ARRAY,
     ColumnElement,
@@ -129,23 +130,35 @@ def _record_good_looks(database: Engine, files: BlobStore, mtimes: dict[str, flo
 
 def verify_blob(database: Engine, files: BlobStore, sha256: str) -> bool:
     """Read one blob in full, and record the outcome."""
-    return _verify_where(database, files, wheels.c.sha256 == sha256, thorough=True)
+    return all(whole for _, whole in _verify_where(database, files, wheels.c.sha256 == sha256, thorough=True))
 
 
-def verify_project(database: Engine, files: BlobStore, name: str, version: str | None = None) -> None:
-    """Bring the marks up to date before a command reports on wheels. One release's are read in full."""
-    of_project = select(releases.c.id).join(projects).where(projects.c.name == name)
-    chosen = of_project if version is None else of_project.where(releases.c.version == version)
-    _verify_where(database, files, wheels.c.release_id.in_(chosen), thorough=bool(version) and files.is_local)
+def verify_project(database: Engine, files: BlobStore, name: str) -> None:
+    """Bring the marks up to date before a command reports on wheels."""
+    project_id = select(projects.c.id).filter_by(name=name).scalar_subquery()
+    _verify_where(database, files, wheels.c.project_id == project_id, thorough=False)
 
 
-def _verify_where(database: Engine, files: BlobStore, which: ColumnElement[bool], *, thorough: bool) -> bool:
+def verify_releases(database: Engine, files: BlobStore, chosen: Collection[tuple[str, Version]]) -> bool:
+    """The same for releases to deliver, which are read in full. True if one is or was damaged."""
+    if not chosen:
+        return False
+    pin = func.concat(projects.c.name, "==", releases.c.version)
+    ids = select(releases.c.id).join(projects).where(projects.c.name.in_([name for name, _ in chosen]))
+    ids = ids.where(pin.in_([f"{name}=={version}" for name, version in chosen]))
+    looks = _verify_where(database, files, wheels.c.release_id.in_(ids), thorough=files.is_local)
+    return any(expected.damaged or not whole for expected, whole in looks)
+
+
+def _verify_where(
+    database: Engine, files: BlobStore, which: ColumnElement[bool], *, thorough: bool
+) -> list[tuple[Expected, bool]]:
+    """Each blob's earlier record, and whether it is whole."""
     with database.connect() as connection:
-        rows = connection.execute(_EXPECTED.where(which)).all()
-    found = [
-        verify(database, files, Expected(*row), files.find(row.sha256), thorough=thorough) for row in rows
+        blobs = [Expected(*row) for row in connection.execute(_EXPECTED.where(which))]
+    return [
+        (each, verify(database, files, each, files.find(each.sha256), thorough=thorough)) for each in blobs
     ]
-    return all(found)
 
 
 def mark(connection: Connection, hashes: Collection[str], *, damaged: bool) -> None:

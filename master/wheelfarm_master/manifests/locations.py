@@ -4,11 +4,12 @@ import os
 import re
 import socket
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.text import URL_LOGIN
 from wheelfarm_master.config.settings import Settings, public_index
 
@@ -37,7 +38,7 @@ def _with_login_escaped(url: str, expand: Callable[[str], str] = str) -> str:
     return URL_LOGIN.sub(lambda login: quote(expand(login[0][:-1]), safe="%:${}") + "@", url, count=1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Location:
     """An own source. Its `str` is safe to show and to store."""
 
@@ -147,7 +148,7 @@ def is_project(folder: Path) -> bool:
     return any(os.path.isfile(folder / name) for name in ("pyproject.toml", "setup.py", "setup.cfg"))  # noqa: PTH113
 
 
-@dataclass(frozen=True)
+@frozen
 class KnownIndexes:
     """The indexes on which a name means the same project as on upstream. Any other one is private."""
 

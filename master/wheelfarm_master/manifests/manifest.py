@@ -10,6 +10,7 @@ from packaging.utils import NormalizedName
 from packaging.version import Version
 
 from wheelfarm_common.index_pages.listing import read_version
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.catalogue.choice import is_pin
@@ -26,7 +27,7 @@ from wheelfarm_master.manifests.requirements import (
 COMMAND_LINE = "the command line"
 
 
-@dataclass(frozen=True)
+@frozen
 class Want:
     """A requirement whose marker holds."""
 
@@ -48,7 +49,7 @@ class Want:
         return f"{self.name}{extras}{self.specifier}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Placed:
     """An entry, with its line and the devices on which its marker holds."""
 
@@ -58,7 +59,7 @@ class Placed:
     is_constraint: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Refusal:
     """A line that asks for something which the farm can't give."""
 
@@ -111,7 +112,7 @@ class Overrides:
         return [replace(entry, index=url) if (url := next(bound, "")) else entry]
 
 
-@dataclass(frozen=True)
+@frozen
 class Manifest:
     """A finished `ManifestDraft`. Its mappings have each target's name as a key."""
 

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
 from packaging.utils import NormalizedName, canonicalize_name
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.specs import MAX_NAME_LENGTH, MAX_SPEC_LENGTH, read_requirement
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.manifests.locations import (
@@ -108,7 +109,7 @@ def intersection(specifiers: Sequence[SpecifierSet], prereleases: bool = False) 
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class Hashes:
     """The files that a line or a lock entry allows, each as algorithm:hexadecimal."""
 
@@ -119,7 +120,7 @@ class Hashes:
     """Then they need not match any file that upstream or this farm has."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     """A requirement as a file gives it, with what the file says about where it comes from."""
 

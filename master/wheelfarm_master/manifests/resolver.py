@@ -22,6 +22,7 @@ from resolvelib.resolvers import Resolution as Search
 from resolvelib.structs import RequirementInformation, State
 
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
 from wheelfarm_master.manifests.draft import ManifestDraft
@@ -56,7 +57,7 @@ class Offers(Protocol):
         """Each Requires-Dist of the release's wheel, or None when it has no wheel."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Clash:
     """Demands on one project that no release meets."""
 
@@ -101,7 +102,7 @@ def resolve(
     return resolution
 
 
-@dataclass(frozen=True)
+@frozen
 class _Candidate:
     name: NormalizedName
     version: Version

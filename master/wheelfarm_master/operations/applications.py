@@ -1,11 +1,11 @@
 """The wheels that an application's files bring to a device, as far as the farm knows. Nothing is built."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 
 from packaging.version import Version
 
 from wheelfarm_common.index_pages.listing import read_version
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.inventory import Library, Linkage
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.targets import Target
@@ -19,7 +19,7 @@ from wheelfarm_master.operations.building.deliver import BuildOutcome
 from wheelfarm_master.operations.building.read import ReadFiles
 
 
-@dataclass(frozen=True)
+@frozen
 class Installation:
     """An application on one target."""
 
@@ -30,7 +30,7 @@ class Installation:
     """The Debian packages that its files name, beyond those that its wheels are known to use."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Installations:
     by_target: Sequence[Installation]
     notes: Sequence[str]

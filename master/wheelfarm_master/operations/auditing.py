@@ -1,8 +1,8 @@
 """Auditing the whole farm, or one application, against advisories."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.text import counted
 from wheelfarm_master.audits.feeds import OSV_FEEDS, read_feed
 from wheelfarm_master.audits.findings import Carrier, Finding, Subjects, blind_spots, find_flaws
@@ -13,7 +13,7 @@ from wheelfarm_master.operations.applications import Installations
 from wheelfarm_master.storage.blobs import BlobStore
 
 
-@dataclass(frozen=True)
+@frozen
 class Audit:
     findings: list[Finding]
     unchecked: list[str]
@@ -21,7 +21,7 @@ class Audit:
     wheels: int
 
 
-@dataclass(frozen=True)
+@frozen
 class AuditOptions:
     feeds: Sequence[str] = ()
     """Paths and URLs, in place of the farm's own."""

@@ -4,7 +4,7 @@ Most wheels are plain Python, which the command can see from their files. It run
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from sqlalchemy import Engine
@@ -12,6 +12,7 @@ from sqlalchemy import Engine
 from wheelfarm_common.index_pages.listing import ListedFile
 from wheelfarm_common.model.builds import GivenWheel
 from wheelfarm_common.model.errors import InvalidWheelError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.wheels.survey import survey_wheel
 from wheelfarm_master.config.recipe_files import operator_recipe, shipped_recipe
 from wheelfarm_master.config.settings import Settings
@@ -20,13 +21,13 @@ from wheelfarm_master.queue.examinations import has_slave_for, read_examined, re
 from wheelfarm_master.queue.job_types import Kind, Priority
 from wheelfarm_master.queue.results import JobResult, results_of
 from wheelfarm_master.storage.blobs import BlobStore
-from wheelfarm_master.upstream.client import UpstreamError
+from wheelfarm_master.upstream.errors import UpstreamError
 
 MAX_SURVEYED_BYTES = 64 * 2**20
 """A larger wheel is left to a slave, so that it is not downloaded twice."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Examiner:
     """Each method gives the result if its wheel is plain or has been examined, and else the open job."""
 

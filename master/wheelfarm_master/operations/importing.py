@@ -6,7 +6,6 @@ import functools
 import json
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from sqlalchemy import Connection, Engine
 
 from wheelfarm_common.index_pages.listing import Listing
 from wheelfarm_common.model.errors import FarmError, InvalidWheelError, MachineError, UsageError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.recipes import check_debian_packages
 from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.targets import Target
@@ -37,7 +37,7 @@ from wheelfarm_master.queue.job_types import Priority
 from wheelfarm_master.queue.jobs import NewJob
 from wheelfarm_master.queue.requests import place_job
 from wheelfarm_master.queue.results import JobResult, results_of
-from wheelfarm_master.upstream.client import UnknownProjectError, UpstreamError
+from wheelfarm_master.upstream.errors import UnknownProjectError, UpstreamError
 from wheelfarm_master.upstream.fetching import fetch_listing
 from wheelfarm_master.upstream.wheel_downloads import matches
 
@@ -73,7 +73,7 @@ class Privacy(Enum):
     """It was private before."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ImportResult:
     path: Path
     target: str
@@ -123,7 +123,7 @@ def is_of_upstreams_project(path: Path, version: Version, listing: Listing) -> b
     return (is_in_an_index and release is not None) or path.name in _files(folder)
 
 
-@dataclass(frozen=True)
+@frozen
 class Importer:
     farm: Farm
     private: bool | None = None
@@ -277,7 +277,7 @@ def _original_of(path: Path) -> str | None:
 MAX_RECORD_BYTES = 64 * 2**20
 
 
-@dataclass(frozen=True)
+@frozen
 class PiwheelsFile:
     builder_abi: str | None = None
     """The only sign of the distribution release that an abi3 wheel was built on."""

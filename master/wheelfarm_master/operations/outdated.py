@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import parse_wheel_filename
@@ -10,6 +9,7 @@ from packaging.version import Version
 from sqlalchemy import Connection, Engine
 
 from wheelfarm_common.index_pages.listing import Listing, read_version
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import Target
@@ -18,19 +18,18 @@ from wheelfarm_master.catalogue.listings import RecordedProject
 from wheelfarm_master.catalogue.private_names import private_names
 from wheelfarm_master.catalogue.releases import NoMatchError
 from wheelfarm_master.config.settings import Settings
-from wheelfarm_master.index.reading import usable_wheels
+from wheelfarm_master.index.reading import as_served, usable_wheels
 from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.operations.building.application import Application
 from wheelfarm_master.operations.building.read import ReadFiles
-from wheelfarm_master.operations.refresh import as_served
 from wheelfarm_master.queue.results import matching_jobs, results_of
 from wheelfarm_master.upstream.background import Background
-from wheelfarm_master.upstream.client import UpstreamError
+from wheelfarm_master.upstream.errors import UpstreamError
 
 UNTRIED = "untried"
 
 
-@dataclass(frozen=True)
+@frozen
 class NewerRelease:
     version: str
     state: str
@@ -38,7 +37,7 @@ class NewerRelease:
     reason: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class OutdatedPin:
     name: str
     version: str
@@ -47,7 +46,7 @@ class OutdatedPin:
     """The newest first."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Outdated:
     pins: list[OutdatedPin]
     unpinned: list[str]
@@ -88,7 +87,7 @@ def find_outdated(
             found.errors.append(f"Upstream has no project named {name}. Check the spelling.")
             continue
         with database.connect() as connection:
-            listing = as_served(connection, project).listing
+            [listing] = as_served(connection, [project.listing])
             if newer := _newer_releases(connection, settings, files.application, listing, version, target):
                 found.pins.append(OutdatedPin(name, str(version), target.name, newer))
     return found
@@ -122,7 +121,7 @@ def _newer_releases(
         for job, result in zip(newer, results_of(connection, [job.job_id for job in newer]), strict=True):
             states[job.version] = (result.state, result.reason)
     # An imported or uploaded release is in no listing.
-    for wheel in usable_wheels(connection, listing.name, target.name, settings.keep_deleted):
+    for wheel in usable_wheels(connection, [listing.name], target.name, settings.keep_deleted)[listing.name]:
         version = parse_wheel_filename(wheel.file.filename)[1]
         if not wheel.file.yanked and not (version in states and own_recipe(version)):
             states[version] = (State.BUILT, None)

@@ -31,7 +31,8 @@ from wheelfarm_master.catalogue.watching import read_watch_all
 from wheelfarm_master.db.state import write_state
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.queue.following import backfill_some, queue_changes
-from wheelfarm_master.upstream.client import Client, UpstreamError
+from wheelfarm_master.upstream.client import Client
+from wheelfarm_master.upstream.errors import UpstreamError
 from wheelfarm_master.upstream.fetching import read_feed
 
 POLL = "poll"

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from sqlalchemy import Engine
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.text import counted, size
 from wheelfarm_master.catalogue.snapshots import known_among, own_releases
 from wheelfarm_master.db.cluster import release_reserve
@@ -39,7 +40,7 @@ class Tally:
         self.bytes += size
 
 
-@dataclass(frozen=True)
+@frozen
 class Sweep:
     database: Engine
     before: datetime

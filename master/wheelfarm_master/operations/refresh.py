@@ -1,10 +1,9 @@
 """Bringing one project up to date with upstream now, in order to watch it or to queue one of its releases."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from packaging.utils import canonicalize_name
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Engine
 
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.specs import Spec
@@ -17,8 +16,7 @@ from wheelfarm_master.catalogue.recording import record_pages
 from wheelfarm_master.catalogue.releases import follow_all_releases
 from wheelfarm_master.catalogue.watching import add_watched_targets
 from wheelfarm_master.config.settings import Settings
-from wheelfarm_master.index.page import with_operator_yanks
-from wheelfarm_master.index.reading import operator_yanks
+from wheelfarm_master.index.reading import as_served
 from wheelfarm_master.operations.requesting import Requests, no_match
 from wheelfarm_master.queue.following import jobs_from_record, queue_changes
 from wheelfarm_master.queue.index_changes import count_just_queued
@@ -26,7 +24,8 @@ from wheelfarm_master.queue.job_types import Priority
 from wheelfarm_master.queue.jobs import add_jobs, promote_jobs
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.storage.blobs import BlobStore
-from wheelfarm_master.upstream.client import UnknownProjectError, UpstreamError, shared_client
+from wheelfarm_master.upstream.client import shared_client
+from wheelfarm_master.upstream.errors import UnknownProjectError, UpstreamError
 from wheelfarm_master.upstream.fetching import PAGE_TIMEOUT, fetch_listing
 
 
@@ -104,12 +103,6 @@ def watch_project(
     return queued
 
 
-def as_served(connection: Connection, project: RecordedProject) -> RecordedProject:
-    """With the operator's yanks, so that a spec means the same here and to an installer."""
-    files = with_operator_yanks(project.listing.files, operator_yanks(connection, project.listing.name))
-    return replace(project, listing=replace(project.listing, files=tuple(files)))
-
-
 def request_release(
     database: Engine,
     files: BlobStore,
@@ -126,11 +119,11 @@ def request_release(
     except UnknownProjectError:
         return no_match(spec, None, target)
     with database.connect() as connection:
-        project = as_served(connection, project)
-    release = choose_release(project.listing, spec.specifier, target)
+        [listing] = as_served(connection, [project.listing])
+    release = choose_release(listing, spec.specifier, target)
     if release is None:
-        return no_match(spec, project.listing, target)
+        return no_match(spec, listing, target)
     pinned = is_pin(spec.specifier)
     with database.begin() as connection:
         requests = Requests(connection, settings, files, priority)
-        return requests.release(project.listing, release.version, target, forced=forced, pinned=pinned)
+        return requests.release(listing, release.version, target, forced=forced, pinned=pinned)

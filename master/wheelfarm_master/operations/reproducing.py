@@ -1,12 +1,13 @@
 """Building a wheel again from its recorded inputs, and comparing the two. Nothing is published."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from wheelfarm_common.model.build_options import BuildOptions
 from wheelfarm_common.model.builds import BuildReport, Sdist
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.wheels.retag import retag
 from wheelfarm_master.audits.comparing import differences
@@ -20,7 +21,7 @@ from wheelfarm_master.queue.results import JobResult, results_of
 from wheelfarm_master.storage.blobs import BlobStore
 
 
-@dataclass(frozen=True)
+@frozen
 class Reproduction:
     result: JobResult
     is_same: bool = False

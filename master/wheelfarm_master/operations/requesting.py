@@ -1,7 +1,7 @@
 """Asking for a wheel: find or add the job with those inputs, and then publish what it has built."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from wheelfarm_common.index_pages.listing import Listing
 from wheelfarm_common.model.builds import Diagnosis, Sdist, Snapshot
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import Target
@@ -27,7 +28,7 @@ from wheelfarm_master.queue.results import JobResult, results_of
 from wheelfarm_master.storage.blobs import BlobStore
 
 
-@dataclass(frozen=True)
+@frozen
 class Requests:
     """Requests within one transaction. A recipe of None is the operator's.
 
@@ -132,7 +133,7 @@ class Requests:
         return job_id
 
 
-@dataclass(frozen=True)
+@frozen
 class OwnSource:
     name: str
     version: Version

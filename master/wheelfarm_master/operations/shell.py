@@ -41,7 +41,8 @@ def _finished_try(connection: Connection, settings: Settings, job: Job, report: 
     own = {each.name: each.wheels for each in results_of(connection, job.companions)}
     farm_wheels = {}
     for name, _, version in (pin.partition("==") for pin in report.build_requirements):
-        offered = [each.file for each in usable_wheels(connection, name, job.target, settings.keep_deleted)]
+        usable = usable_wheels(connection, [name], job.target, settings.keep_deleted)
+        offered = [each.file for each in usable[name]]
         farm_wheels[name] = tuple(
             each
             for each in own.get(name, offered)

@@ -13,7 +13,6 @@ from wheelfarm_master.manifests.draft import ManifestDraft
 from wheelfarm_master.manifests.find_links import UNCHOSEN
 from wheelfarm_master.manifests.manifest import by_name
 from wheelfarm_master.manifests.requirements import Alternatives, Entry, devices_of, intersection
-from wheelfarm_master.upstream.fetching import fetch_listing
 
 
 def take_linked_files(draft: ManifestDraft, database: Engine, settings: Settings) -> None:
@@ -48,5 +47,7 @@ def _known_hashes(name: NormalizedName, database: Engine, settings: Settings) ->
         known = {each.sha256 for each in wheels if not (each.sdist and each.sdist.filename.endswith(".whl"))}
         if is_private(connection, name):
             return known
+    from wheelfarm_master.upstream.fetching import fetch_listing  # The HTTP client is slow to import.
+
     listing = fetch_listing(settings.upstream, name) or Listing(name)
     return known | {file.hashes.get("sha256", "") for file in listing.files}

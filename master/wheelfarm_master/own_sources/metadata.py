@@ -2,12 +2,10 @@
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.metadata import parse_email
-
 from wheelfarm_common.model.builds import SourceMetadata
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.system.user_files import read_text
 from wheelfarm_master.manifests.documents import Document
 from wheelfarm_master.manifests.locations import Location
@@ -18,7 +16,7 @@ _LIST_NAME = re.compile(r"\w[\w./-]{0,200}\.(?:txt|in|lock)\b")
 _NOT_FOR_BACKENDS = re.compile(r"#[^\n]*|^\[tool\.(?!setuptools|hatch\.metadata).*?(?=^\[|\Z)", re.M | re.S)
 
 
-@dataclass(frozen=True)
+@frozen
 class Declaration:
     """What a project's files say outright. An empty name or version is left to its code."""
 
@@ -48,6 +46,8 @@ def read_declaration(project: Path, *, is_sdist: bool = False) -> Declaration:
     document = Document(path, read_text(path)) if path.is_file() else None
     # In a folder, PKG-INFO may be left from before the last edit.
     if is_sdist and (project / "PKG-INFO").is_file():
+        from packaging.metadata import parse_email  # Slow to import.
+
         fields, _ = parse_email((project / "PKG-INFO").read_bytes())
         requirements = tuple(fields.get("requires_dist", ()))
         return Declaration(document, fields.get("name", ""), fields.get("version", ""), requirements)

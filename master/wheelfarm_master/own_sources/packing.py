@@ -5,10 +5,10 @@ import hashlib
 import os
 import stat
 import tarfile
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, cast
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_master.own_sources.history import commit_time, copy_history
 from wheelfarm_master.own_sources.selection import Selection
 
@@ -16,7 +16,7 @@ _TOP = "source"
 _FILE_TIME = 1_577_836_800  # 2020. A real time would make a new checkout look changed.
 
 
-@dataclass(frozen=True)
+@frozen
 class Packed:
     files_sha256: str
     """Of the archive's files, without the history."""

@@ -4,14 +4,12 @@ import hashlib
 import os
 import shutil
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
-
-import requests
-import urllib3
 
 from wheelfarm_common.model.builds import Snapshot
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.text import one_line, size
 from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_common.wheels.archive import open_wheel
@@ -22,7 +20,6 @@ from wheelfarm_master.own_sources import git
 from wheelfarm_master.own_sources.metadata import Declaration, read_declaration
 from wheelfarm_master.own_sources.packing import pack
 from wheelfarm_master.own_sources.selection import MAX_SNAPSHOT_BYTES, check_size, select_files
-from wheelfarm_master.upstream.session import make_session
 
 _DESCRIBING_FILES = ("pyproject.toml", "setup.cfg", "setup.py", "PKG-INFO")
 _DECLARING_SUFFIXES = (".toml", ".cfg", ".txt", ".in")
@@ -30,7 +27,7 @@ _NO_PROJECT = "has no pyproject.toml, setup.py or setup.cfg"
 _NAME_THE_PROJECT = "Name the project's own folder, or add #subdirectory=FOLDER."
 
 
-@dataclass(frozen=True)
+@frozen
 class Taken:
     path: Path
     """The archive, in the spool."""
@@ -114,6 +111,12 @@ def _fingerprint(files_sha256: str, subdirectory: str) -> str:
 
 
 def _download(location: Location, destination: Path) -> None:
+    # Few commands download a source, and the HTTP client is slow to import.
+    import requests
+    import urllib3
+
+    from wheelfarm_master.upstream.session import make_session
+
     url = location.url
     try:
         # The session gives the URL's login to its own host alone, even after a redirect.

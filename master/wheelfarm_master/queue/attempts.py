@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from sqlalchemy import Connection, func, select, update
 
 from wheelfarm_common.model.builds import BuildReport
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.records import to_json
 from wheelfarm_common.model.states import State
@@ -118,7 +118,7 @@ def hold_running(connection: Connection, claims: Sequence[Claim]) -> dict[int, b
     return {row.id: row.newest for row in _HOLD_RUNNING.run(connection, ids)}
 
 
-@dataclass(frozen=True)
+@frozen
 class Product:
     """What an attempt has made."""
 

@@ -1,13 +1,13 @@
 """Taking the next job from the queue, as a new attempt."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection, Row, select, text
 
 from wheelfarm_common.index_pages.listing import ListedFile
 from wheelfarm_common.model.builds import GivenWheel, Sdist
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.states import State
@@ -23,7 +23,7 @@ BACKLOG_SHARE = 8
 """One claim in this many takes from the backlog ahead of fresh releases, so that it never starves."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Capacity:
     """What a slave can take."""
 
@@ -31,7 +31,7 @@ class Capacity:
     memory_mb: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     id: int
     project_id: int | None
@@ -56,7 +56,7 @@ class Job:
     companions: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Claim:
     attempt: int
     slave: str

@@ -3,11 +3,11 @@
 Each is tested in one statement, which sees one moment of a busy farm. A repair tests its condition again.
 """
 
-from dataclasses import dataclass
 from enum import Enum, auto
 
 from sqlalchemy import Connection, exists, func, insert, select, union_all
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.states import State
 from wheelfarm_master.db.locks import Lock, lock_until_commit
 from wheelfarm_master.db.tables import attempts, job_counts, jobs, wheels
@@ -36,7 +36,7 @@ _CONDITIONS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class FaultyJob:
     id: int
     name: str

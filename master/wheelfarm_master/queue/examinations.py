@@ -4,22 +4,25 @@ Such a job has already ended as `upstream` or `built`. It is opened again with t
 column, and ends as before if the wheel will do. Otherwise the same attempt builds the sdist.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import Connection, exists, select, update
 
 from wheelfarm_common.model.builds import GivenWheel
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_master.config.recipe_files import WrittenRecipe
-from wheelfarm_master.db.tables import attempts, jobs, slaves
+from wheelfarm_master.db.batches import among
+from wheelfarm_master.db.tables import attempts, jobs, projects, releases, slaves, wheels
 from wheelfarm_master.queue.attempts import apply_event
-from wheelfarm_master.queue.job_types import Priority
+from wheelfarm_master.queue.job_types import Kind, Priority
+from wheelfarm_master.queue.results import NAMED_JOBS
 from wheelfarm_master.queue.transitions import ToExamine
 
 
-@dataclass(frozen=True)
+@frozen
 class Examined:
     """What a job's row says about its examination."""
 
@@ -36,6 +39,32 @@ def read_examined(connection: Connection, job_id: int) -> Examined:
     wheel = row.examine and from_json(GivenWheel, row.examine)
     recipe = row.recipe and from_json(WrittenRecipe, row.recipe)
     return Examined(row.id, State(row.state), wheel, recipe, row.has_attempts)
+
+
+class Accepted(NamedTuple):
+    """A release's newest job, which has found that upstream's wheel will do."""
+
+    job_id: int
+    filename: str
+    recipe_digest: str
+    is_pinned: bool
+
+
+_HAS_OWN_WHEEL = exists().where(wheels.c.release_id == jobs.c.release_id, wheels.c.target == jobs.c.target)
+_ACCEPTED = (
+    select(projects.c.name, releases.c.version, jobs.c.target)
+    .add_columns(jobs.c.id, jobs.c.examine["filename"].astext, jobs.c.recipe_digest, releases.c.pinned)
+    .select_from(NAMED_JOBS)
+    .where(among(projects.c.name, "names"), ~projects.c.private, jobs.c.newest, ~_HAS_OWN_WHEEL)
+    .where(jobs.c.state == State.UPSTREAM.value, jobs.c.kind == Kind.EXAMINE.value)
+    .where(jobs.c.examine.is_not(None), jobs.c.diagnosis.is_(None))
+)
+
+
+def accepted_wheels(connection: Connection, names: list[str]) -> dict[tuple[str, str, str], Accepted]:
+    """By project, version and target. A request for that wheel, with that recipe, would change nothing."""
+    rows = connection.execute(_ACCEPTED, {"names": names})
+    return {(name, version, target): Accepted(*rest) for name, version, target, *rest in rows}
 
 
 def record_wheel(

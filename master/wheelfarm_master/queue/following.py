@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 from sqlalchemy import Connection, or_, select
 
 from wheelfarm_common.index_pages.listing import Listing
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.catalogue.choice import choose_release, initial_state, is_yanked_for
@@ -33,7 +34,7 @@ _SUPPLIED = "Upstream has added a wheel that the target can install."
 _ANY_VERSION = SpecifierSet()
 
 
-@dataclass(frozen=True)
+@frozen
 class Interest:
     """How the farm follows one project."""
 
@@ -84,7 +85,7 @@ def wanted_jobs(project: RecordedProject, interest: Interest) -> Iterator[NewJob
             turns[priority] += state is State.QUEUED
 
 
-@dataclass(frozen=True)
+@frozen
 class StandingJob:
     """A job for upstream's release, while no build has settled it."""
 
@@ -95,7 +96,7 @@ class StandingJob:
     pinned: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Review:
     state: State
     note: str = ""

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from sqlalchemy import Connection, case, delete, func, insert, or_, select, text, tuple_, update
 
 from wheelfarm_common.model.builds import Diagnosis, Sdist, Snapshot
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.records import to_json
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.catalogue.releases import lock_projects
@@ -17,7 +18,7 @@ from wheelfarm_master.db.tables import job_counts, jobs
 from wheelfarm_master.queue.job_types import Audience, Kind, Origin, Priority
 
 
-@dataclass(frozen=True)
+@frozen
 class NewJob:
     project_id: int | None
     """None, like `release_id`, for an own source that is not to be published."""

@@ -4,7 +4,6 @@ A request never changes what an earlier job builds, so each command gets the whe
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -12,6 +11,7 @@ from packaging.version import Version
 from sqlalchemy import ColumnElement, Connection, Engine, Row, case, exists, func, select, update
 
 from wheelfarm_common.model.builds import Sdist
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.config.recipe_files import operator_recipe
@@ -32,7 +32,7 @@ _PASSING_FAULTS = (Reason.DOWNLOAD_FAILED, Reason.LOST)
 _IS_OPEN = jobs.c.finished_at.is_(None)
 
 
-@dataclass(frozen=True)
+@frozen
 class EarlierJob:
     id: int
     state: State

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from packaging.version import Version
@@ -26,6 +25,7 @@ from sqlalchemy.dialects.postgresql import aggregate_order_by
 
 from wheelfarm_common.model.builds import BuildReport, Diagnosis, SourceMetadata, WheelFile
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason, State
@@ -52,7 +52,7 @@ IS_KEPT_ON_INDEX = wheels.c.removed_at.is_(None) & ~(projects.c.private & wheels
 _VERBS = {Kind.TEST: "testing", Kind.EXAMINE: "examining", Kind.METADATA: "reading metadata"}
 
 
-@dataclass(frozen=True)
+@frozen
 class JobResult:
     job_id: int | None
     """None, like `version`, for a spec that matched nothing."""
@@ -226,11 +226,20 @@ def results_of(connection: Connection, job_ids: Sequence[int], *, offered: bool 
 
     With `offered`, each has the wheels that installers take of its release, which a failed rebuild leaves.
     """
+    if not job_ids:
+        return []
     found = {row.id: _result(row) for row in connection.execute(_results(offered), {"ids": list(job_ids)})}
     return [found[job_id] for job_id in job_ids if job_id in found]
 
 
 _DAMAGED = "The stored {} is missing or damaged, so it is not served: run `wheelfarm check --repair`."
+
+
+def _wheel_file(stored: dict[str, Any]) -> WheelFile:
+    packages = tuple(stored["runtime_packages"])
+    return WheelFile(
+        stored["filename"], stored["sha256"], stored["size"], packages, stored["requires_python"]
+    )
 
 
 def _result(row: Row[*tuple[Any, ...]]) -> JobResult:
@@ -253,7 +262,7 @@ def _result(row: Row[*tuple[Any, ...]]) -> JobResult:
         target=row.target,
         state=State(row.state),
         reason=row.reason and Reason(row.reason),
-        wheels=tuple(from_json(WheelFile, wheel) for wheel in files),
+        wheels=tuple(map(_wheel_file, files)),
         diagnosis=row.diagnosis and from_json(Diagnosis, row.diagnosis),
         warnings=tuple(warnings),
         is_damaged=bool(damaged),
@@ -283,7 +292,7 @@ class UnofferedBuildError(FarmError):
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class MatchedJob:
     job_id: int
     release_id: int | None

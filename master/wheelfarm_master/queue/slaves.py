@@ -6,15 +6,14 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-import zmq
 from sqlalchemy import Connection, case, func, literal, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_common.model.errors import FarmError, UsageError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.protocol.messages import Vitals
 from wheelfarm_common.system.durable_files import write_private
@@ -24,22 +23,30 @@ from wheelfarm_master.db.notifications import Channel, announce
 from wheelfarm_master.db.tables import slaves
 
 
-@dataclass(frozen=True)
+@frozen
 class KeyPair:
     public: str
     secret: str
 
     @classmethod
     def generate(cls) -> "KeyPair":
+        import zmq  # Slow to import, and most commands need no key.
+
         public, secret = zmq.curve_keypair()
         return cls(public.decode(), secret.decode())
 
     @classmethod
     def of_secret(cls, secret: str) -> "KeyPair":
-        return cls(zmq.curve_public(secret.encode()).decode(), secret)
+        """Raises ValueError for a text that is no key."""
+        import zmq
+
+        try:
+            return cls(zmq.curve_public(secret.encode()).decode(), secret)
+        except zmq.ZMQError as error:
+            raise ValueError(error) from None
 
 
-@dataclass(frozen=True)
+@frozen
 class Enrolment:
     name: str
     revoked: bool
@@ -72,7 +79,7 @@ def master_keys(home: Path) -> KeyPair:
             file.chmod(0o600)
     try:
         return KeyPair.of_secret(file.read_text().strip())
-    except (ValueError, zmq.ZMQError):
+    except ValueError:
         raise FarmError(
             f"{file} is not a key", "Restore it from a backup, or delete it and enroll every slave again."
         ) from None
@@ -148,7 +155,7 @@ def read_roster(connection: Connection) -> dict[str, Enrolment]:
     }
 
 
-@dataclass(frozen=True)
+@frozen
 class Presence:
     name: str
     connected: bool

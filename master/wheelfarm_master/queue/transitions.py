@@ -3,9 +3,10 @@
 Two changes are not here, since each also picks its jobs in SQL: a claim, and waking a job that has waited.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from wheelfarm_common.model.builds import Diagnosis
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.queue.job_types import Kind, Origin, Priority, SkipCause
 
@@ -16,7 +17,7 @@ _URGENT_DOWNLOAD_DELAYS = (1, 3, 9)
 _BACKGROUND_DOWNLOAD_DELAYS = (10, 120, 1200, 7200)
 
 
-@dataclass(frozen=True)
+@frozen
 class Standing:
     """All that a transition depends on."""
 
@@ -30,19 +31,19 @@ class Standing:
     """Whether devices get upstream's pure wheel if the build fails."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Succeeded:
     """The attempt made wheels, or read the metadata."""
 
 
-@dataclass(frozen=True)
+@frozen
 class WheelWillDo:
     """The examined wheel works, its tests were run, or upstream has added one that the target can install."""
 
     note: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Failed:
     diagnosis: Diagnosis
     was_repaired: bool = False
@@ -52,12 +53,12 @@ class Failed:
     """The most memory that any slave has."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Lost:
     cause: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Returned:
     """The slave did not finish, through no fault of the job."""
 
@@ -65,12 +66,12 @@ class Returned:
     min_memory_mb: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class NeedsWheels:
     """The farm must build its build requirements first."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Stopped:
     """An open job is no longer wanted."""
 
@@ -78,7 +79,7 @@ class Stopped:
     note: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Withdrawn:
     """Nor is its result, if it has one."""
 
@@ -86,7 +87,7 @@ class Withdrawn:
     note: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Restored:
     """What skipped the job has been undone."""
 
@@ -94,7 +95,7 @@ class Restored:
     state: State
 
 
-@dataclass(frozen=True)
+@frozen
 class ToExamine:
     """A slave must look at the wheel that the job has ended with."""
 
@@ -113,7 +114,7 @@ Event = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Transition:
     state: State
     outcome: str = "cancelled"

@@ -6,12 +6,12 @@ is built or refused. A refusal goes back to the slave, since another repair may 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from sqlalchemy import ARRAY, BigInteger, Connection, any_, cast, exists, func, literal, or_, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_common.model.builds import Diagnosis
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.db.locks import Lock, lock_until_commit
 from wheelfarm_master.db.tables import jobs, needs
@@ -47,7 +47,7 @@ def start_waiting(connection: Connection, job: Job, requirements: Sequence[str])
     return NeedsWheels()
 
 
-@dataclass(frozen=True)
+@frozen
 class WaitingJob:
     id: int
     project: str

@@ -1,6 +1,5 @@
 """The farm over time: builds, the depth of the queue, and downloads."""
 
-from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
@@ -16,6 +15,7 @@ from sqlalchemy import (
     union_all,
 )
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_master.db.tables import activity, attempts, demand, download_totals
 
 MINUTE = timedelta(minutes=1)
@@ -45,7 +45,7 @@ def unsummed_minutes(start: datetime) -> Select[*tuple[Any, ...]]:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class Period:
     start: datetime
     built: int = 0

@@ -1,6 +1,6 @@
 """One job in full: its result, its source, and each attempt."""
 
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from datetime import datetime
 
 from sqlalchemy import (
@@ -11,6 +11,7 @@ from sqlalchemy import (
 )
 
 from wheelfarm_common.model.builds import BuildReport, Sdist, WheelFile
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.text import seconds_since
 from wheelfarm_master.db.tables import attempts, jobs, releases
@@ -19,7 +20,7 @@ from wheelfarm_master.queue.job_types import Kind
 from wheelfarm_master.queue.results import IS_JOBS_WHEEL, NAMED_JOBS, JobResult, results_of
 
 
-@dataclass(frozen=True)
+@frozen
 class AttemptReport:
     id: int
     slave: str
@@ -60,7 +61,7 @@ def sibling_jobs(connection: Connection, job_id: int) -> list[int]:
     return list(connection.scalars(query.order_by(other.c.id)))
 
 
-@dataclass(frozen=True)
+@frozen
 class Build:
     result: JobResult
     wheels: tuple[WheelFile, ...]

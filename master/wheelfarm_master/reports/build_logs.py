@@ -4,9 +4,9 @@ import contextlib
 import functools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.text import one_line, printable, without_credentials
 from wheelfarm_master.storage.logs import Log, LogStore
 from wheelfarm_master.storage.s3 import StorageAwayError
@@ -14,7 +14,7 @@ from wheelfarm_master.storage.s3 import StorageAwayError
 PIECE_BYTES = 256 * 2**10
 
 
-@dataclass(frozen=True)
+@frozen
 class Piece:
     text: str
     end: int
@@ -82,7 +82,7 @@ class Line(NamedTuple):
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Window:
     lines: list[Line]
     end: int

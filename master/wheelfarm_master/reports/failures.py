@@ -3,7 +3,6 @@
 import functools
 import shlex
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import (
@@ -16,6 +15,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import distinct_on
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.states import Reason
 from wheelfarm_master.db.tables import demand, jobs, projects, releases
 from wheelfarm_master.reports.activity import RECENT_DEMAND
@@ -72,7 +72,7 @@ def _sample() -> Select[*tuple[Any, ...]]:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class Failure:
     job_id: int
     name: str
@@ -92,7 +92,7 @@ class Failure:
         return self.summary or ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Cause:
     """Projects that fail over the same header, module or tool."""
 
@@ -114,7 +114,7 @@ class Cause:
         return shlex.join(["wheelfarm", "requeue", *specs, *(f"--target={target}" for target in targets)])
 
 
-@dataclass(frozen=True)
+@frozen
 class FailureGroup:
     reason: Reason
     jobs: int

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
@@ -17,6 +16,7 @@ from sqlalchemy import (
     select,
 )
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.system.host import free_disk_mb
@@ -45,7 +45,7 @@ class SlaveState(StrEnum):
         return self in (SlaveState.BUILDING, SlaveState.IDLE)
 
 
-@dataclass(frozen=True)
+@frozen
 class SlaveReport:
     name: str
     state: SlaveState
@@ -119,7 +119,7 @@ def slave_reports(connection: Connection, master_running: bool) -> tuple[SlaveRe
     return tuple(reports)
 
 
-@dataclass(frozen=True)
+@frozen
 class JobCounts:
     """The newest job of each release and target."""
 
@@ -131,7 +131,7 @@ class JobCounts:
         return sum(self.by_target.values(), Counter())
 
 
-@dataclass(frozen=True)
+@frozen
 class Poll:
     finished_at: datetime | None
     error: str | None
@@ -143,7 +143,7 @@ class Poll:
         return self.done < self.total
 
 
-@dataclass(frozen=True)
+@frozen
 class Stranded:
     """Queued jobs that no slave can take."""
 
@@ -155,7 +155,7 @@ class Stranded:
     """Always empty. Programs that read `status --json` may expect the key."""
 
 
-@dataclass(frozen=True)
+@frozen
 class FarmStatus:
     master_running: bool
     paused: str | None

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Collection
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
@@ -19,6 +18,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import ARRAY
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.db.tables import attempts, jobs, projects, releases
 from wheelfarm_master.queue.job_types import Audience, Priority
@@ -26,7 +26,7 @@ from wheelfarm_master.queue.results import last_build_seconds
 from wheelfarm_master.reports.activity import HAS_RESULT
 
 
-@dataclass(frozen=True)
+@frozen
 class JobLine:
     id: int
     name: str

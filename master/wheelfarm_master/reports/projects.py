@@ -23,6 +23,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import aggregate_order_by, distinct_on
 
 from wheelfarm_common.index_pages.listing import ListedRelease
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.catalogue.choice import best_wheel
@@ -36,7 +37,7 @@ from wheelfarm_master.queue.results import JobResult, results_of
 _DOWNLOADS = (func.coalesce(demand.c.recent_downloads, 0), func.coalesce(demand.c.all_downloads, 0))
 
 
-@dataclass(frozen=True)
+@frozen
 class ProjectReport:
     id: int
     name: str
@@ -217,7 +218,7 @@ class Cell:
         return bool(self.wheels or (self.job and (self.job.attempt or self.job.diagnosis or self.job.tests)))
 
 
-@dataclass(frozen=True)
+@frozen
 class Offer:
     release: ReleaseReport
     wheel: OfferedWheel | None
@@ -238,7 +239,7 @@ class Offer:
         return self.wheel is not None and not self.wheel.filename.endswith("-any.whl")
 
 
-@dataclass(frozen=True)
+@frozen
 class Grid:
     targets: list[str]
     rows: list[tuple[ReleaseReport, dict[str, Cell]]]

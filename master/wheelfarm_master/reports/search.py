@@ -8,7 +8,6 @@ import difflib
 import math
 import re
 import string
-from dataclasses import dataclass
 from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
@@ -26,6 +25,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import ARRAY
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_master.db.tables import demand, projects, releases, wheels
 from wheelfarm_master.index.withdrawals import is_offered
 from wheelfarm_master.reports.activity import RECENT_DEMAND
@@ -41,7 +41,7 @@ _LETTERS = func.replace(_NAME, "-", "")
 _DEMAND = func.coalesce(RECENT_DEMAND, 0)
 
 
-@dataclass(frozen=True)
+@frozen
 class Hit:
     name: str
     summary: str | None
@@ -49,7 +49,7 @@ class Hit:
     has_wheels: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Query:
     name: str
     """Normalised, with hyphens in place of any spaces."""

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.records import to_json
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.text import (
@@ -25,7 +25,7 @@ _STALE_POLL_SECONDS = 600
 _BY_ITSELF = "It carries on by itself once that is mended."
 
 
-@dataclass(frozen=True)
+@frozen
 class Problem:
     kind: str
     cause: str

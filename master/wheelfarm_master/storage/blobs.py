@@ -9,10 +9,10 @@ import secrets
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.system.durable_files import make_folder, sync, sync_all, write_private
 from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_master.storage.spool import scratch_folder
@@ -43,7 +43,7 @@ def has_hash(path: Path, sha256: str) -> bool:
     return False
 
 
-@dataclass(frozen=True)
+@frozen
 class Blob:
     sha256: str
     size: int

@@ -4,11 +4,11 @@ import contextlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
 from typing import IO
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.system.durable_files import make_folder, sync_all
 
 
@@ -63,7 +63,7 @@ class LogStore(ABC):
         return Log(self, attempt)
 
 
-@dataclass(frozen=True)
+@frozen
 class Log:
     """One attempt's log, for reading."""
 

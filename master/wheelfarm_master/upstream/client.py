@@ -8,7 +8,6 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import TypeVar
 
 import requests
@@ -17,27 +16,10 @@ from urllib3.exceptions import HTTPError, InvalidHeader
 from urllib3.util import Retry
 
 from wheelfarm_common.index_pages.readers import BadAnswerError, OversizedError
-from wheelfarm_common.model.errors import FarmError
-from wheelfarm_common.model.text import one_line, without_credentials
+from wheelfarm_common.model.frozen import frozen
+from wheelfarm_common.model.text import without_credentials
+from wheelfarm_master.upstream.errors import UpstreamError
 from wheelfarm_master.upstream.session import PASSING_STATUSES, SILENCE_SECONDS, IndexConnections, Located
-
-
-class UnknownProjectError(FarmError):
-    def __init__(self, name: str) -> None:
-        super().__init__(
-            f"Upstream has no project named {name}", "Check the spelling, and WHEELFARM_UPSTREAM."
-        )
-        self.name = name
-
-
-class UpstreamError(FarmError):
-    """Upstream gave no usable answer. That says nothing about what it holds."""
-
-    def __init__(
-        self, url: str, problem: str, remedy: str = "Check the network and WHEELFARM_UPSTREAM, and try again."
-    ) -> None:
-        super().__init__(one_line(without_credentials(f"Can't read upstream's {url}: {problem}")), remedy)
-
 
 Result = TypeVar("Result")
 
@@ -49,7 +31,7 @@ _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+h
 _SYSTEM_ERROR = re.compile(r"\[(?:Errno -?\d+|SSL[^\]]*)\] ([^'\"()]+)")
 
 
-@dataclass(frozen=True)
+@frozen
 class Answer:
     """A page (200), word that it is unchanged (304), or word that there is none (404)."""
 

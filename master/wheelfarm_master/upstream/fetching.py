@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import quote, unquote, urljoin
@@ -13,7 +13,9 @@ import ijson  # type: ignore[import-untyped]
 from wheelfarm_common.index_pages.listing import Listing, project_name, read_version
 from wheelfarm_common.index_pages.project_page import Page, parse_html_page, parse_json_page, read_count
 from wheelfarm_common.index_pages.readers import BadAnswerError, LinkReader, OversizedError, read_json
-from wheelfarm_master.upstream.client import Answer, Client, UpstreamError, shared_client
+from wheelfarm_common.model.frozen import frozen
+from wheelfarm_master.upstream.client import Answer, Client, shared_client
+from wheelfarm_master.upstream.errors import UpstreamError
 
 MAX_PAGE_BYTES = 64 * 2**20
 MAX_PROJECTS = 10_000_000
@@ -23,7 +25,7 @@ PAGE_TIMEOUT = 60
 _LONGEST_STALENESS = timedelta(hours=24)
 
 
-@dataclass(frozen=True)
+@frozen
 class Known:
     """What the catalogue held just before a fetch."""
 
@@ -39,7 +41,7 @@ class Known:
     """Private for certain, so that upstream is not asked and never learns the name."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Fetched:
     known: Known
     page: Page | None = None

@@ -1,27 +1,29 @@
 """Upstream's own wheels and their metadata, fetched once and checked against the listed hashes."""
 
 import contextlib
+import functools
 import hashlib
-import json
 import os
 import re
 import tempfile
 import time
-from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import requests
-from packaging.metadata import parse_email
+import msgspec
 
 from wheelfarm_common.index_pages.listing import ListedFile
 from wheelfarm_common.model.builds import MAX_WHEEL_BYTES
 from wheelfarm_common.model.errors import InvalidWheelError
-from wheelfarm_common.model.records import from_json, to_json
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.wheels.archive import open_wheel
 from wheelfarm_common.wheels.checks import MAX_HEADER_BYTES, MAX_METADATA_BYTES
 from wheelfarm_master.upstream.background import Background
-from wheelfarm_master.upstream.client import UpstreamError
-from wheelfarm_master.upstream.session import make_session
+from wheelfarm_master.upstream.errors import UpstreamError
+
+# A command that finds all that it needs in `kept` is spared the slow import of the HTTP client.
+if TYPE_CHECKING:
+    import requests
 
 _METADATA_VERSION = re.compile(rb"^Metadata-Version:", re.MULTILINE | re.IGNORECASE)
 _TRIES = 3
@@ -30,7 +32,7 @@ _CHUNK_BYTES = 2**18
 _HASHES = ("sha512", "sha384", "sha256", "sha224", "sha1", "md5")
 
 
-@dataclass(frozen=True)
+@frozen
 class Metadata:
     requires_python: str | None
     dependencies: tuple[str, ...]
@@ -52,13 +54,20 @@ class UpstreamWheels:
     """
 
     def __init__(self, upstream: str, scratch: Path, kept: Path | None = None) -> None:
-        self._session = make_session(upstream)
-        self._session.headers["Accept-Encoding"] = "identity"
+        self._upstream = upstream
         self._scratch = scratch
         self._kept = kept
         self.files = Background(self._fetch_wheel)
         self.sdists = Background(self._fetch_sdist)
         self.metadata = Background(self._fetch_metadata)
+
+    @functools.cached_property
+    def _session(self) -> "requests.Session":
+        from wheelfarm_master.upstream.session import make_session
+
+        session = make_session(self._upstream)
+        session.headers["Accept-Encoding"] = "identity"
+        return session
 
     def _fetch_sdist(self, sdist: ListedFile) -> Path:
         return self._download(sdist.url, sdist.hashes, MAX_WHEEL_BYTES)
@@ -94,18 +103,20 @@ class UpstreamWheels:
 
     def _fetch_metadata(self, wheel: ListedFile) -> Metadata:
         kept = self._kept_path(wheel, ".metadata")
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError, msgspec.DecodeError):
             if kept:
-                return from_json(Metadata, json.loads(kept.read_bytes()))
+                return msgspec.json.decode(kept.read_bytes(), type=Metadata)
         metadata = self._read_metadata(wheel)
         if kept:
             with contextlib.suppress(OSError):
                 kept.parent.mkdir(exist_ok=True)
                 # A part of it is not JSON, and so counts as absent.
-                kept.write_text(json.dumps(to_json(metadata)))
+                kept.write_bytes(msgspec.json.encode(metadata))
         return metadata
 
     def _read_metadata(self, wheel: ListedFile) -> Metadata:
+        from packaging.metadata import parse_email
+
         content = self._metadata_file(wheel) or _metadata_in(self.files.result(wheel), wheel)
         headers = content.replace(b"\r\n", b"\n").partition(b"\n\n")[0]
         if len(headers) > MAX_HEADER_BYTES:
@@ -126,6 +137,8 @@ class UpstreamWheels:
         return None
 
     def _download(self, url: str, hashes: dict[str, str], limit: int) -> Path:
+        import requests
+
         path = Path(tempfile.mkdtemp(dir=self._scratch), "file")
         for _ in range(_TRIES):
             try:

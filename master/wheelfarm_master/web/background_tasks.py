@@ -7,12 +7,12 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import Future
-from dataclasses import dataclass
 from typing import TypeVar
 
 from starlette.responses import PlainTextResponse
 
 from wheelfarm_common.model.errors import FarmError, MachineError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_master.db.connections import OUTAGES
 
 DATABASE_OUTAGES = (*OUTAGES, MachineError)
@@ -53,7 +53,7 @@ _log = logging.getLogger(__name__)
 _MOST_OPEN = 1000
 
 
-@dataclass(frozen=True)
+@frozen
 class BackgroundTask:
     started_at: float
     succeeded: asyncio.Future[bool]

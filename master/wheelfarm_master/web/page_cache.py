@@ -4,12 +4,12 @@ import asyncio
 import hashlib
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from isal import igzip
 from starlette.responses import Response
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_master.index.export import Mount
 
 # A cache may keep a page but must ask before each use, or a wheel that was just built would be missed.
@@ -29,7 +29,7 @@ class Variant(NamedTuple):
     compressed: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Rendered:
     etag: str
     whole: Response

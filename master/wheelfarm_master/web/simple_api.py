@@ -19,7 +19,7 @@ from wheelfarm_master.index.pacing import Pace
 from wheelfarm_master.index.page import page_of
 from wheelfarm_master.index.render import render_project, render_root
 from wheelfarm_master.index.revisions import Revisions
-from wheelfarm_master.upstream.client import UnknownProjectError
+from wheelfarm_master.upstream.errors import UnknownProjectError
 from wheelfarm_master.web.background_tasks import (
     DATABASE_OUTAGES,
     OUTAGE_WAIT_SECONDS,

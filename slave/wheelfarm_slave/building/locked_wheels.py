@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -10,6 +9,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packaging.version import Version
 
 from wheelfarm_common.model.errors import FarmError, UsageError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.specs import read_requirement
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
@@ -22,7 +22,7 @@ _COMMENT = re.compile(r"(^|\s)#.*")
 _REMEDY = "Write the folder and its requirements.txt with `wheelfarm build --with-deps --out --lock`."
 
 
-@dataclass(frozen=True)
+@frozen
 class LockedWheel:
     project: str
     version: Version

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import Target
 from wheelfarm_slave.sandbox import machine
 from wheelfarm_slave.sandbox.host_programs import require
@@ -37,7 +37,7 @@ exec "$@"
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class Mount:
     source: Path
     destination: str

@@ -6,10 +6,10 @@ import stat
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_slave.sandbox.cgroups import CONTROLLERS, SandboxCgroup
 from wheelfarm_slave.sandbox.host_programs import disk_usage
 from wheelfarm_slave.sandbox.profile import Profile, read_sample
@@ -30,7 +30,7 @@ class LimitError(Exception):
         self.exceeded = exceeded
 
 
-@dataclass(frozen=True)
+@frozen
 class SandboxLimits:
     """None is no limit."""
 

@@ -9,9 +9,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+from wheelfarm_common.model.frozen import frozen
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _MAX_PROGRAMS = 500
@@ -25,7 +26,7 @@ class Program(NamedTuple):
     is_emulated: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Sample:
     process: tuple[int, int]
     """Its id and the time of its start."""

@@ -9,11 +9,11 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from wheelfarm_common.model.errors import MachineError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.text import one_line
 from wheelfarm_slave.sandbox import isolation, machine
 from wheelfarm_slave.sandbox.host_programs import full_disk, remove_tree, writing_to
@@ -33,7 +33,7 @@ _NO_EMULATOR = b"Exec format error"
 _UNLIMITED = SandboxLimits()
 
 
-@dataclass(frozen=True)
+@frozen
 class CommandResult:
     exit_status: int
     exceeded: Exceeded | None = None

@@ -97,6 +97,10 @@ def pack_for_slaves(order: PackOrder, cache: Path) -> PackReport:
     return PackReport(packs, tuple({problem for report in reports for problem in report.problems}))
 
 
-if __name__ == "__main__":
+def main() -> None:
     packed = pack_for_slaves(from_json(PackOrder, json.load(sys.stdin)), Path(sys.argv[1]))
     print(json.dumps(to_json(packed)))
+
+
+if __name__ == "__main__":
+    main()

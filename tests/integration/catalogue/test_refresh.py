@@ -18,7 +18,8 @@ from wheelfarm_master.catalogue.recording import record_pages
 from wheelfarm_master.catalogue.releases import ensure_release
 from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.db.notifications import Channel, Listener
-from wheelfarm_master.upstream.client import Client, UnknownProjectError, UpstreamError
+from wheelfarm_master.upstream.client import Client
+from wheelfarm_master.upstream.errors import UnknownProjectError, UpstreamError
 from wheelfarm_master.upstream.fetching import fetch_page
 
 pytestmark = pytest.mark.usefixtures("short_back_off")

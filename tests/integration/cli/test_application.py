@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -67,7 +68,7 @@ def test_a_bare_build_follows_the_table_and_leaves_other_applications_alone(
 
 def test_a_trial_of_a_lock_has_only_that_locks_debian_packages(workshop, checkout, monkeypatch):
     trials = []
-    monkeypatch.setattr(try_on_device, "run_trial", lambda _settings, trial, _command: trials.append(trial))
+    monkeypatch.setattr(try_on_device, "waiting_device", lambda *_: nullcontext(trials.append))
     workshop.sdist("lib", packages=("libogg0",), report=WARNED)
     workshop.sdist("tool", packages=("libffi8",))
     workshop.run("build", "--lock", "app.lock")

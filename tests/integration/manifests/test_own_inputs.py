@@ -2,6 +2,7 @@
 
 import tarfile
 import zipfile
+from contextlib import nullcontext
 
 import pytest
 
@@ -34,10 +35,10 @@ def tried(monkeypatch):
     """The names of the wheels that each trial would install. No device is made."""
     names = []
 
-    def run_trial(_settings, trial, _command):
+    def run_trial(trial):
         names.append(sorted(path.name for path in trial.wheels.glob("*.whl")))
 
-    monkeypatch.setattr(try_on_device, "run_trial", run_trial)
+    monkeypatch.setattr(try_on_device, "waiting_device", lambda *_: nullcontext(run_trial))
     return names
 
 

@@ -12,7 +12,8 @@ from tests.support.commands import free_port
 from tests.support.upstream import MockUpstream, Reply
 from tests.support.wheels import make_wheel
 from wheelfarm_common.index_pages.listing import ListedFile
-from wheelfarm_master.upstream.client import TRIES, Client, UpstreamError
+from wheelfarm_master.upstream.client import TRIES, Client
+from wheelfarm_master.upstream.errors import UpstreamError
 from wheelfarm_master.upstream.fetching import MAX_PAGE_BYTES, fetch_listing
 from wheelfarm_master.upstream.session import make_session
 from wheelfarm_master.upstream.wheel_downloads import UpstreamWheels

@@ -1,12 +1,13 @@
 """An application's own settings: the [tool.wheelfarm] table of its pyproject.toml."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from wheelfarm_common.model.errors import UsageError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.recipes import check_debian_packages
 from wheelfarm_common.model.wheel_warnings import WarningCode
 from wheelfarm_common.system.user_files import read_text, refuse_unknown_keys, suggestion
@@ -20,7 +21,7 @@ _ALL = "*"
 """The key under which a list applies to every target, or to every project."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Application:
     file: Path | None = None
     """None when there is no application, and the rest is empty."""

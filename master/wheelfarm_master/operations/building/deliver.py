@@ -2,12 +2,13 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from sqlalchemy import Connection, Engine
 
 from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.text import one_line
 from wheelfarm_master.catalogue.choice import best_wheel
@@ -26,11 +27,11 @@ from wheelfarm_master.operations.building.wheelhouse import Wheelhouse, fill_whe
 from wheelfarm_master.queue.job_types import Audience
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.storage.blobs import BlobStore
-from wheelfarm_master.upstream.client import UnknownProjectError
+from wheelfarm_master.upstream.errors import UnknownProjectError
 from wheelfarm_master.upstream.wheel_downloads import UpstreamWheels
 
 
-@dataclass(frozen=True)
+@frozen
 class BuildOutcome:
     manifest: Manifest
     results: tuple[JobResult, ...]
@@ -71,7 +72,7 @@ class BuildOutcome:
         return replace(self, problems=(*self.problems, *problems))
 
 
-@dataclass(frozen=True)
+@frozen
 class Deliverer:
     database: Engine
     files: BlobStore

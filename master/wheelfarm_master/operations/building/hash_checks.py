@@ -2,16 +2,17 @@
 
 import hashlib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from wheelfarm_common.index_pages.listing import ListedFile, ListedRelease
 from wheelfarm_common.model.builds import Diagnosis
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.states import Reason
 from wheelfarm_master.manifests.manifest import Want
 from wheelfarm_master.upstream.wheel_downloads import UpstreamWheels
 
 
-@dataclass(frozen=True)
+@frozen
 class HashCheck:
     refusal: Diagnosis | None = None
     needs_build: bool = False

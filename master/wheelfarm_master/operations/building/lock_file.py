@@ -10,6 +10,7 @@ from packaging.utils import NormalizedName
 from packaging.version import Version
 
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.manifests.requirements import Device, applies, devices_of
 
@@ -28,7 +29,7 @@ class LockedWheel:
     """A URL, or a path from the lock's folder."""
 
 
-@dataclass(frozen=True)
+@frozen
 class BuildNote:
     """How the farm came by a wheel, so that another farm can build it again, or knows not to."""
 
@@ -40,7 +41,7 @@ class BuildNote:
     """The build requirements, as name==version."""
 
 
-@dataclass(frozen=True)
+@frozen
 class LockedRelease:
     """What one target gets of a project."""
 
@@ -65,7 +66,7 @@ class Pin:
     wheels: tuple[LockedWheel, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Lock:
     """Two are equal when devices would get the same from them. Every tuple is sorted."""
 

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from wheelfarm_common.index_pages.listing import ListedFile
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.system.hashing import hash_file
@@ -32,7 +32,7 @@ from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.upstream.wheel_downloads import UpstreamWheels
 
 
-@dataclass(frozen=True)
+@frozen
 class Delivered:
     """A release that a device can install."""
 
@@ -46,7 +46,7 @@ class Delivered:
         return self.result.wheels
 
 
-@dataclass(frozen=True)
+@frozen
 class Locker:
     settings: Settings
     downloads: UpstreamWheels

@@ -22,7 +22,7 @@ from wheelfarm_master.operations.building.planned_build import Results
 from wheelfarm_master.operations.building.read import Reading
 from wheelfarm_master.queue.results import JobResult
 from wheelfarm_master.upstream.background import Background
-from wheelfarm_master.upstream.client import UpstreamError
+from wheelfarm_master.upstream.errors import UpstreamError
 from wheelfarm_master.upstream.wheel_downloads import Metadata
 
 MAX_BUILDS_PER_PROJECT = 8

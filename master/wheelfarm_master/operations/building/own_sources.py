@@ -14,6 +14,7 @@ from sqlalchemy import Engine
 from wheelfarm_common.index_pages.listing import project_name, read_version
 from wheelfarm_common.model.builds import Snapshot, SourceMetadata
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
 from wheelfarm_master.catalogue.private_names import private_names
@@ -30,7 +31,7 @@ from wheelfarm_master.storage.blobs import BlobStore
 _MAX_SOURCES = 500
 
 
-@dataclass(frozen=True)
+@frozen
 class NamedSource:
     name: NormalizedName
     version: Version
@@ -43,7 +44,7 @@ class NamedSource:
     """Those for which a line or a dependency names it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Origins:
     """What own projects take from elsewhere than upstream, beyond the sources that the command builds."""
 

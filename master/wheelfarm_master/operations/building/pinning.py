@@ -6,9 +6,10 @@ its filename stays free for the original.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from wheelfarm_common.model.builds import Diagnosis
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_master.catalogue.choice import best_wheel
@@ -49,7 +50,7 @@ def follow_hashes(
     return pinner.for_kept_pin(build), pinner.remarks
 
 
-@dataclass(frozen=True)
+@frozen
 class _Pinner:
     """Follows the hashes that one file gives for one release."""
 

@@ -4,7 +4,7 @@ A release's dependencies are known only from its wheel, so a command plans again
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import NormalizedName
@@ -13,6 +13,7 @@ from packaging.version import Version
 from wheelfarm_common.index_pages.listing import ListedRelease
 from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.specs import Spec
 from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.targets import Target
@@ -31,12 +32,12 @@ from wheelfarm_master.operations.building.read import Reading
 from wheelfarm_master.operations.requesting import no_match
 from wheelfarm_master.queue.job_types import Audience
 from wheelfarm_master.queue.results import JobResult
-from wheelfarm_master.upstream.client import UpstreamError
+from wheelfarm_master.upstream.errors import UpstreamError
 
 _NOTED_DIGEST_LENGTH = 12
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     lines: tuple[Line, ...]
     """In the order in which they are reported."""

@@ -1,7 +1,6 @@
 """What a plan asks the queue for, and how a command finds its results again."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from packaging.utils import NormalizedName
@@ -9,6 +8,7 @@ from packaging.version import Version
 
 from wheelfarm_common.index_pages.listing import ListedFile, ListedRelease, Listing
 from wheelfarm_common.model.builds import Diagnosis
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.wheel_warnings import WheelWarning
@@ -30,7 +30,7 @@ Results = Mapping[BuildKey, JobResult]
 """A command's own jobs so far."""
 
 
-@dataclass(frozen=True)
+@frozen
 class PlannedBuild:
     name: NormalizedName
     version: Version

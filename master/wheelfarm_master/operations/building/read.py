@@ -4,13 +4,14 @@ import contextlib
 import functools
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import NormalizedName
 from packaging.version import Version
 
 from wheelfarm_common.model.errors import FarmError, UsageError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.config.settings import Settings
 from wheelfarm_master.manifests.draft import ManifestDraft
@@ -40,7 +41,7 @@ _OTHER_TOOLS_FILES = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class BuildRequest:
     """A command's arguments."""
 
@@ -67,7 +68,7 @@ class BuildRequest:
     """Own sources are built for this command alone."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ReadFiles:
     """As far as a request can be read without the farm, so that a wrong call is refused at once."""
 
@@ -81,7 +82,7 @@ class ReadFiles:
     upgraded: frozenset[NormalizedName]
 
 
-@dataclass(frozen=True)
+@frozen
 class Reading:
     request: BuildRequest
     manifest: Manifest
@@ -109,6 +110,11 @@ class Reading:
         """The hashes that choose among the farm's builds of a project."""
         kept = frozenset[str]().union(*self.kept(target, name).values())
         return self.manifest.locked_digests(target, name) or kept
+
+    def locked_names(self, target: Target) -> set[NormalizedName]:
+        """The projects of the earlier lock, and of the lines with hashes."""
+        hashed = (want.name for want in self.manifest.wants[target.name] if want.hashes)
+        return {*self._kept[target.name], *hashed}
 
     @functools.cached_property
     def _kept(self) -> dict[str, dict[NormalizedName, dict[Version, frozenset[str]]]]:

@@ -22,7 +22,6 @@ from wheelfarm_master.operations.building.submit import BackendAsker, Submitter
 from wheelfarm_master.operations.building.testing import run_tests
 from wheelfarm_master.operations.building.wait import Waiting
 from wheelfarm_master.operations.building.wheelhouse import folder_of
-from wheelfarm_master.operations.refresh import preview_project, refresh_project
 from wheelfarm_master.own_sources.linked_files import take_linked_files
 from wheelfarm_master.queue.results import JobResult
 
@@ -49,12 +48,13 @@ def run_steps(
         reading = read_sources(files, reader, list(settings.targets.values()))
         progress.has_read(reading)
 
-        fetch = functools.partial(preview_project if request.dry_run else refresh_project, database, settings)
-        lookups = Lookups(database, store, settings, reading, scratch, fetch, progress.has_looked_up)
+        lookups = Lookups(database, store, settings, reading, scratch, progress.has_looked_up)
         submitter = Submitter(database, store, settings, reading, lookups.downloads, progress.say)
         if not request.dry_run:
             _record(database, request)
             submitter.remember_origins()
+        for target in reading.manifest.targets:
+            lookups.read_ahead(target)
 
         results: dict[BuildKey, JobResult] = {}
         waits, has_waited = waits and not request.dry_run, False

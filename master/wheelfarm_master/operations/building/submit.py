@@ -1,20 +1,22 @@
 """Step 3: asking the queue for a plan's builds. A dry run asks in a transaction that it never commits."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
 from packaging.version import Version
 from sqlalchemy import Connection, Engine
 
 from wheelfarm_common.model.builds import SourceMetadata
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.states import State
 from wheelfarm_common.model.targets import Target
+from wheelfarm_master.catalogue.choice import initial_state
 from wheelfarm_master.catalogue.private_names import is_private
 from wheelfarm_master.catalogue.releases import ensure_release
 from wheelfarm_master.catalogue.snapshots import remember_blobs, set_snapshot
 from wheelfarm_master.config.settings import Settings
-from wheelfarm_master.index.stored_wheels import verify_project
+from wheelfarm_master.index.stored_wheels import verify_releases
 from wheelfarm_master.index.withdrawals import make_private
 from wheelfarm_master.operations.building.own_sources import NamedSource
 from wheelfarm_master.operations.building.planned_build import BuildKey, PlannedBuild
@@ -23,16 +25,17 @@ from wheelfarm_master.operations.building.wait import Waiting
 from wheelfarm_master.operations.examining import Examiner
 from wheelfarm_master.operations.requesting import OwnSource, Requests
 from wheelfarm_master.own_sources.taking import Taken
+from wheelfarm_master.queue.examinations import Accepted, accepted_wheels
 from wheelfarm_master.queue.fallback import with_unbuildable_gap
 from wheelfarm_master.queue.job_types import Audience
-from wheelfarm_master.queue.results import JobResult
+from wheelfarm_master.queue.results import JobResult, results_of
 from wheelfarm_master.storage.blobs import BlobStore
 from wheelfarm_master.storage.logs import LogStore
 from wheelfarm_master.upstream.background import Background
 from wheelfarm_master.upstream.wheel_downloads import UpstreamWheels
 
 
-@dataclass(frozen=True)
+@frozen
 class Submitter:
     database: Engine
     files: BlobStore
@@ -47,6 +50,9 @@ class Submitter:
         results: dict[BuildKey, JobResult] = {}
         for target, audience in dict.fromkeys((build.target, build.audience) for build in own):
             results |= self._own_sources(target, audience)
+        results |= self._accepted(others.values())
+        others = {key: build for key, build in others.items() if key not in results}
+        self._verify([(key.name, key.version) for key in others])
 
         # Slaves take jobs in the order of their making. Longest first, no long one is left for last.
         to_build = [build for build in others.values() if build.upstream_wheel is None]
@@ -58,7 +64,7 @@ class Submitter:
 
         # Side by side, since a release's wheel may be downloaded in order to examine it.
         results.update(zip(others, Background(submit_one).map(list(others)), strict=True))
-        return [self._marked(results[build.key]) for build in builds]
+        return [self._finished(build, results[build.key]) for build in builds]
 
     def would_queue(self, builds: Sequence[PlannedBuild]) -> bool:
         preview = replace(self.reading, request=replace(self.reading.request, dry_run=True))
@@ -81,8 +87,7 @@ class Submitter:
     def _own_sources(self, target: Target, audience: Audience) -> dict[BuildKey, JobResult]:
         """All at once, since each may need another in order to be built or verified."""
         sources = [source for source in self.reading.sources if target.name in source.targets]
-        for source in sources:
-            self._verify(source.name, source.version)
+        self._verify([(source.name, source.version) for source in sources])
         if not self._is_dry:
             self.files.add_all({source.snapshot.sha256: source.archive for source in sources})
         own = []
@@ -99,8 +104,18 @@ class Submitter:
         keys = [BuildKey(source.name, source.version, target.name, audience) for source in sources]
         return dict(zip(keys, jobs, strict=True))
 
+    def _accepted(self, builds: Collection[PlannedBuild]) -> dict[BuildKey, JobResult]:
+        """Those whose wheel of upstream's has been examined. Most of an application's releases are such."""
+        job_ids = {}
+        with self.database.connect() as connection:
+            accepted = accepted_wheels(connection, [build.name for build in builds])
+            for build in builds:
+                earlier = accepted.get((build.name, str(build.version), build.target.name))
+                if earlier and _asks_no_more(build, earlier):
+                    job_ids[build.key] = earlier.job_id
+            return dict(zip(job_ids, results_of(connection, list(job_ids.values())), strict=True))
+
     def _release(self, build: PlannedBuild) -> JobResult:
-        self._verify(build.name, build.version)
         with self.database.connect() as connection:
             requests = replace(self._requests(connection), least_build_number=build.least_build_number)
             result = requests.release(
@@ -116,7 +131,7 @@ class Submitter:
         if not self._is_dry:
             examiner = Examiner(self.database, self.files, self.settings)
             result = examiner.examine(result, build.upstream_wheel, self.downloads.files.result)
-        return with_unbuildable_gap(result, build.release, build.target) if build.release else result
+        return result
 
     @property
     def _is_dry(self) -> bool:
@@ -125,10 +140,10 @@ class Submitter:
     def _say_private(self, name: str) -> None:
         self.say(f"Note: {name} is now a private name, and takes nothing from upstream.")
 
-    def _verify(self, name: str, version: Version) -> None:
+    def _verify(self, releases: Collection[tuple[str, Version]]) -> None:
         """A stored wheel that has been damaged is built again, and not reported."""
         if not self._is_dry:
-            verify_project(self.database, self.files, name, str(version))
+            verify_releases(self.database, self.files, releases)
 
     def _requests(self, connection: Connection) -> Requests:
         return Requests(connection, self.settings, None if self._is_dry else self.files)
@@ -137,11 +152,24 @@ class Submitter:
         if not self._is_dry:
             connection.commit()
 
-    def _marked(self, result: JobResult) -> JobResult:
+    def _finished(self, build: PlannedBuild, result: JobResult) -> JobResult:
+        if build.release:
+            result = with_unbuildable_gap(result, build.release, build.target)
         return replace(result, note="dry run") if self._is_dry and result.state is State.QUEUED else result
 
 
-@dataclass(frozen=True)
+def _asks_no_more(build: PlannedBuild, earlier: Accepted) -> bool:
+    if build.release is None or build.upstream_wheel is None or build.audience is not Audience.EVERYONE:
+        return False
+    return (
+        initial_state(build.release, build.target, build.forced) is State.UPSTREAM
+        and build.upstream_wheel.filename == earlier.filename
+        and build.recipe.digest == earlier.recipe_digest
+        and (earlier.is_pinned or not build.pinned)
+    )
+
+
+@frozen
 class BackendAsker:
     """Has a slave ask a project's build backend for its name and version. Nothing is published."""
 

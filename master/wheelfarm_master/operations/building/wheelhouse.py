@@ -3,12 +3,12 @@
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from wheelfarm_common.index_pages.listing import ListedFile
 from wheelfarm_common.model.builds import WheelFile
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import Target
 from wheelfarm_master.storage.blobs import BlobStore
 from wheelfarm_master.upstream.wheel_downloads import UpstreamWheels, matches
@@ -17,7 +17,7 @@ Wheel = WheelFile | ListedFile
 """The farm's, or upstream's."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Wheelhouse:
     folder: Path
     filenames: tuple[str, ...]

@@ -4,11 +4,12 @@ import contextlib
 import itertools
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from sqlalchemy import Engine
 
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_master.db.history import record_action
 from wheelfarm_master.farm import Farm
 from wheelfarm_master.index.export import Export
@@ -18,7 +19,7 @@ from wheelfarm_master.operations.checking.queue_check import queue_problems
 from wheelfarm_master.operations.checking.storage_check import log_problems, source_problems, wheel_problems
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     problem: Problem
     repaired: bool

@@ -1,8 +1,9 @@
 """What a check finds."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import StrEnum
+
+from wheelfarm_common.model.frozen import frozen
 
 
 class Kind(StrEnum):
@@ -20,7 +21,7 @@ class Kind(StrEnum):
     EXPORT_DIFFERS = "export-differs"
 
 
-@dataclass(frozen=True)
+@frozen
 class Problem:
     kind: Kind
     description: str

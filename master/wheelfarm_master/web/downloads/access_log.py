@@ -12,7 +12,6 @@ import os
 import re
 import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from pathlib import Path
 from urllib.parse import unquote
@@ -20,6 +19,7 @@ from urllib.parse import unquote
 from packaging.utils import canonicalize_name
 from sqlalchemy import Connection
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_master.db.state import read_state, write_state
 from wheelfarm_master.web.downloads.counts import Tally, lock_usage, record
@@ -31,7 +31,7 @@ _SPARE_MARKS = 20
 _DAMAGED = (EOFError, zlib.error, gzip.BadGzipFile)
 
 
-@dataclass(frozen=True)
+@frozen
 class Mark:
     """How far one file has been read."""
 
@@ -43,7 +43,7 @@ class Mark:
     """The file's size on disk when it had no more, which spares unpacking an old file at every look."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Log:
     stream: io.BufferedIOBase
     first_line: str

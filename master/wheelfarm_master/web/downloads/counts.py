@@ -4,7 +4,7 @@ import json
 import logging
 import threading
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import UTC, date, datetime
 from typing import Any
 
@@ -29,6 +29,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import insert
 
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_master.db.connections import OUTAGES
 from wheelfarm_master.db.locks import Lock, lock_until_commit
 from wheelfarm_master.db.tables import demand, download_totals, downloads, lookups, projects, wheels
@@ -99,7 +100,7 @@ _ADD_DOWNLOADS = _add_downloads()
 _ADD_LOOKUPS = _add_lookups()
 
 
-@dataclass(frozen=True)
+@frozen
 class Tally:
     downloads: Counter[tuple[date, str, str]] = field(default_factory=Counter)
     """By day, sha256 and filename."""

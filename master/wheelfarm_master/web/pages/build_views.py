@@ -1,11 +1,11 @@
 """A build's page, the lines that it fetches while the build runs, and its log as a file."""
 
 import itertools
-from dataclasses import dataclass
 
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_master.reports.build_details import AttemptReport, Build, find_build
 from wheelfarm_master.reports.build_logs import (
     WINDOW_LINES,
@@ -21,7 +21,7 @@ from wheelfarm_master.storage.logs import Log
 from wheelfarm_master.web.pages.request_context import RequestContext
 
 
-@dataclass(frozen=True)
+@frozen
 class LogView:
     window: Window
     first: int

@@ -1,12 +1,12 @@
 """The pages about the whole farm: home with its charts, search, and the operator's overview."""
 
 import functools
-from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from urllib.parse import quote
 
 from starlette.responses import RedirectResponse, Response
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.states import State
 from wheelfarm_master.audits.records import last_audit
 from wheelfarm_master.queue.job_types import Priority
@@ -20,7 +20,7 @@ from wheelfarm_master.web.pages.install_lines import describe_target, is_clear_t
 from wheelfarm_master.web.pages.request_context import RequestContext
 
 
-@dataclass(frozen=True)
+@frozen
 class Bar:
     label: str
     caption: str
@@ -29,7 +29,7 @@ class Bar:
     """Drawn on top of `value`."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Chart:
     title: str
     figure: str

@@ -3,9 +3,9 @@
 import json
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import apt_line
 from wheelfarm_master.db.tokens import USER
@@ -39,7 +39,7 @@ def login_line(site: str) -> str:
     return f"read -rsp 'Token: ' token && (umask 077; printf {entry} \"$token\" >> ~/.netrc)"
 
 
-@dataclass(frozen=True)
+@frozen
 class InstallLines:
     """Shell commands for one target's index, by installer."""
 

@@ -1,12 +1,12 @@
 """A project's page, and its badge."""
 
-from dataclasses import dataclass
 from urllib.parse import quote
 
 from packaging.utils import canonicalize_name
 from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.states import State
 from wheelfarm_master.audits.records import findings_of
 from wheelfarm_master.index.contents import wheel_records, with_libraries
@@ -37,7 +37,7 @@ _GREEN, _RED, _BLUE, _GREY = "#1a7f45", "#c4320a", "#1f63c6", "#6b6670"
 _BADGE_CHARACTER_WIDTH = 6.6
 
 
-@dataclass(frozen=True)
+@frozen
 class System:
     """What a project's page says to a visitor who has chosen this target."""
 

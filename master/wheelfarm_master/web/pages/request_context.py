@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import re
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -17,6 +16,7 @@ from starlette.responses import HTMLResponse, Response
 
 from wheelfarm_common import __version__
 from wheelfarm_common.model import text
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import iso_time, printable, without_credentials
 from wheelfarm_master.farm import Farm
@@ -93,7 +93,7 @@ _NAME = re.compile(r"[A-Za-z0-9._-]{1,200}")
 _NUMBER = re.compile(r"[0-9]{1,18}")
 
 
-@dataclass(frozen=True)
+@frozen
 class RequestContext:
     """One request to the site."""
 
