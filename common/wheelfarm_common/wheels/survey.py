@@ -72,6 +72,8 @@ class Survey:
     """The name of each console script, by its MODULE:FUNCTION. The project's namesake comes first."""
     imported: set[str] = field(default_factory=set)
     """The top-level names that any of its modules imports."""
+    source_bytes: int = 0
+    """The size of its modules, without tests and examples."""
     looks_for_programs: bool = False
     opening_modules: list[str] = field(default_factory=list)
     """Those that open a library with ctypes or cffi."""
@@ -123,6 +125,7 @@ def survey_wheel(wheel: Path) -> Survey:
         for module in sorted(modules, key=lambda each: (each.count("."), each)):
             with archive.stream(modules[module]) as stream:
                 code = stream.read(MEBIBYTE)
+            survey.source_bytes += len(code)
             is_inner = any(module.startswith(f"{entry}.") for entry in entries)
             if not is_inner and len(entries) < _MAX_ENTRY_MODULES and not _NAMESPACE.search(code):
                 entries[module] = code

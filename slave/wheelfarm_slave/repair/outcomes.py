@@ -27,8 +27,7 @@ class BuiltWheel:
     runtime_packages: tuple[str, ...] = ()
     requires_python: str | None = None
     binaries: int = 0
-    newer_libraries: tuple[Library, ...] = ()
-    """Those that the farm built for it, and put into it."""
+    libraries: tuple[Library, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -182,7 +182,8 @@ class Tries:
         wheels, warnings = [], list[WheelWarning]()
         for each, newer in zip(verified, bundled, strict=True):
             needed, python = each.verdict.runtime_packages, each.checked.requires_python
-            wheels.append(BuiltWheel(each.path, needed, python, len(each.checked.binaries), newer.libraries))
+            libraries = newer.correct(each.libraries)
+            wheels.append(BuiltWheel(each.path, needed, python, len(each.checked.binaries), libraries))
             warnings += [*newer.warnings, *each.verdict.warnings]
         warnings += self._plan.warnings
         is_32_bit = attempt.order.target.machine.debian == "armhf"

@@ -57,10 +57,10 @@ class Root:
 
     def owner(self, path: str) -> str | None:
         """The Debian package that brings the file that the path leads to."""
-        return self._owners.get(self.resolve(path) or "")
+        return self.owners.get(self.resolve(path) or "")
 
     def files_of(self, package: str) -> list[str]:
-        return [path for path, owner in self._owners.items() if owner == package]
+        return [path for path, owner in self.owners.items() if owner == package]
 
     def _topmost(self, parts: list[str]) -> Path | None:
         for folder in self.folders:
@@ -73,7 +73,8 @@ class Root:
         return None
 
     @functools.cached_property
-    def _owners(self) -> dict[str, str]:
+    def owners(self) -> dict[str, str]:
+        """The Debian package of each file."""
         owners: dict[str, str] = {}
         for folder in reversed(self.folders):
             if (folder / MANIFEST).is_file():

@@ -46,9 +46,8 @@ def from_debian(suite: Suite, installation: Installation, own_modules: Collectio
     roots = installation.roots
     if roots.target.python_archive:
         return []
-    wheels = installation.installed.versions if installation.installed else {}
     outside = {"pytest", *suite.imports} - sys.stdlib_module_names - set(own_modules)
-    lacking = [name for name in outside if not comes_from(name, wheels)]
+    lacking = [name for name in outside if not comes_from(name, installation.installed.versions)]
     if not lacking:
         return []
     packaging = debian_packaging(roots, installation.project)

@@ -2,7 +2,7 @@
 
 import functools
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from wheelfarm_common.diagnosis.findings import explain
@@ -68,7 +68,7 @@ def _report(best: Try, attempt: Attempt) -> BuildReport:
                 else ""
             )
             note(f"Built {wheel.filename}{needs}")
-        inventory = _inventory(wheels, best, attempt)
+        inventory = _inventory(best, attempt)
         return report(State.BUILT, inventory=inventory, wheels=wheels, warnings=outcome.warnings)
     if outcome.needs and outcome.diagnosis is None:
         note(f"Waiting for the farm to build {', '.join(outcome.needs)}")
@@ -78,16 +78,12 @@ def _report(best: Try, attempt: Attempt) -> BuildReport:
     return report(State.FAILED, diagnosis=diagnosis)
 
 
-def _inventory(wheels: Sequence[WheelFile], best: Try, attempt: Attempt) -> Inventory | None:
-    recipe = whole_recipe(attempt.order, best.step.change)
-    inventory = take_inventory(
-        wheels, replace(recipe, debian_packages=attempt.debian_packages(recipe)), attempt
-    )
-    if inventory is None:
-        return None
-    # From the wheel alone, a library that the farm has built looks like the project's own copy.
-    newer = {library.name: library for wheel in best.outcome.wheels for library in wheel.newer_libraries}
-    return replace(inventory, libraries=tuple(newer.get(each.name, each) for each in inventory.libraries))
+def _inventory(best: Try, attempt: Attempt) -> Inventory:
+    recipe, wheels = whole_recipe(attempt.order, best.step.change), best.outcome.wheels
+    recipe = replace(recipe, debian_packages=attempt.debian_packages(recipe))
+    libraries = {library for wheel in wheels for library in wheel.libraries}
+    is_compiled = not all(wheel.path.name.endswith("-any.whl") for wheel in wheels)
+    return take_inventory(libraries, recipe, attempt, is_compiled=is_compiled)
 
 
 def _deliver(wheel: BuiltWheel, slot: Slot) -> WheelFile:

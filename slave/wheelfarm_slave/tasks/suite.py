@@ -56,8 +56,7 @@ def _test(given: GivenWheel, attempt: Attempt) -> tuple[SuiteResult, list[WheelW
     decoded = {name: text.decode("utf-8-sig", errors="replace") for name, text in texts.items()}
     suite = describe_suite(source.members, decoded, read_metadata(wheel).requires)
 
-    installation = _installation(wheel, attempt)
-    installation.require_dependencies()
+    installation = Installation(wheel, attempt, attempt.slot.workspace / "tests")
     bed = _test_bed(wheel, suite, installation, attempt.order.recipe.runtime_packages)
     helpers = [name for name in suite.projects if name not in installation.dependencies.absent]
     attempt.log.note(one_line(f"testing {given.filename} with: {' '.join([*helpers, *bed.debian_packages])}"))
@@ -81,11 +80,6 @@ def _test(given: GivenWheel, attempt: Attempt) -> tuple[SuiteResult, list[WheelW
     return conclude(one_line(", ".join(suite.paths), 100), device, pc, why_no_pc)
 
 
-def _installation(wheel: Path, attempt: Attempt) -> Installation:
-    requires, scratch = read_metadata(wheel).requires, attempt.slot.workspace / "tests"
-    return Installation(attempt.order.project, requires, attempt.roots, attempt.environment, scratch)
-
-
 def _test_bed(
     wheel: Path,
     suite: Suite,
@@ -94,8 +88,9 @@ def _test_bed(
     helpers: Sequence[str] | None = None,
 ) -> TestBed:
     """`helpers` are the Debian packages for the tests, where those are known already."""
+    installation.require_dependencies()
+    installation.install_dependencies(also=suite.projects)
     installed = install(wheel, installation)
-    installation.add_requirements(suite.projects)
     if installation.dependencies.error:
         raise DownloadError(installation.dependencies.error, "Try again later.")
     if helpers is None:
@@ -127,8 +122,7 @@ def _run_on_pc(
         elif survey_wheel(wheel).binaries:
             attempt.log.note("building the source for a PC, to compare with")
             wheel, packages = _build_for_pc(pc)
-        installation = _installation(wheel, pc)
-        installation.require_dependencies()
+        installation = Installation(wheel, pc, pc.slot.workspace / "tests")
         pc_bed = _test_bed(wheel, suite, installation, packages, bed.debian_packages)
         only = device.named(Outcome.PASSED, Outcome.FAILED, Outcome.SKIPPED)
         return _run(suite, attempt.sdist(), pc_bed, pc, only)

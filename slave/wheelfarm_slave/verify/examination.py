@@ -9,20 +9,20 @@ from wheelfarm_common.model.errors import InvalidWheelError
 from wheelfarm_common.model.inventory import Inventory
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import one_line
-from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
-from wheelfarm_common.wheels.survey import Survey, is_sample, survey_wheel
+from wheelfarm_common.model.wheel_warnings import WarningCode
+from wheelfarm_common.system.hashing import hash_file
+from wheelfarm_common.wheels.survey import is_sample, survey_wheel
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.errors import CorruptArchiveError
-from wheelfarm_slave.building.installation import read_metadata
 from wheelfarm_slave.debian.contents import FileIndex
 from wheelfarm_slave.debian.suppliers import Suppliers
 from wheelfarm_slave.roots.apt import ArchiveError
 from wheelfarm_slave.sandbox.limits import LimitError
-from wheelfarm_slave.verify.installation import Installation
-from wheelfarm_slave.verify.inventory import examined_inventory
+from wheelfarm_slave.verify.installation import fresh_device, libraries_inside
+from wheelfarm_slave.verify.inventory import bounded, libraries_of
 from wheelfarm_slave.verify.judging import UnpackedWheel, judge
 from wheelfarm_slave.verify.verdict import Verdict
-from wheelfarm_slave.wheel_edit.binaries import library_owners, read_binaries, unpack
+from wheelfarm_slave.wheel_edit.binaries import library_owners, read_binaries
 
 
 @dataclass(frozen=True)
@@ -45,36 +45,32 @@ def examine(given: GivenWheel, attempt: Attempt) -> Examination:
             why = error.cause
         except LimitError as error:
             why = f"Loading it passed the limit of {error.exceeded}"
-    sentence = one_line(f"{given.filename} was not examined ({why}): check it with `wheelfarm try`.")
-    warning = WheelWarning(WarningCode.NOT_CHECKED, sentence)
-    return Examination(Verdict(attempt.order.recipe.runtime_packages, (warning,)))
-
-
-def foreign_code(survey: Survey, architecture: str) -> str | None:
-    """A wheel that has binaries for several machines chooses among them, and only needs one for this."""
-    misfits = {name: each.foreign_abi(architecture) for name, each in survey.binaries.items()}
-    misfits = {name: misfit for name, misfit in misfits.items() if not is_sample(name)}
-    return next((f"{name} {why}" for name, why in misfits.items()), None) if all(misfits.values()) else None
+    sentence = f"{given.filename} was not examined ({why}): check it with `wheelfarm try`."
+    verdict = Verdict(attempt.order.recipe.runtime_packages)
+    return Examination(verdict.with_warning(WarningCode.NOT_CHECKED, sentence))
 
 
 def _examine(wheel: Path, scratch: Path, attempt: Attempt) -> Examination:
     target, survey = attempt.order.target, survey_wheel(wheel)
-    requires = read_metadata(wheel).requires
-    device = Installation(attempt.order.project, requires, attempt.roots, attempt.environment, scratch)
-    unpack(wheel, device.folder, limit_mb=attempt.order.limits.disk_mb)
-    fitting = [name for name, each in survey.binaries.items() if not each.foreign_abi(target.architecture)]
-    binaries = read_binaries(device.folder, [name for name in fitting if not is_sample(name)])
-    owners = library_owners(binaries, attempt.roots.runtime())
-    lacking = {library for library, owner in owners.items() if owner is None}
-    borrowed = lacking & device.libraries_in_dependencies() if lacking else set()
+    device = fresh_device(wheel, attempt, scratch)
+    files = {name: each for name, each in survey.binaries.items() if not is_sample(name)}
+    foreign = {name: why for name, each in files.items() if (why := each.foreign_abi(target.architecture))}
+    binaries = read_binaries(device.folder, [name for name in files if name not in foreign])
+    lacking = {name for name, owner in library_owners(binaries, attempt.roots.runtime()).items() if not owner}
+    borrowed = lacking & libraries_inside(device.installed) if lacking else set()
     suppliers = Suppliers(FileIndex(attempt.roots), target.machine.triplet)
-    linked = sorted(set(filter(None, map(suppliers.for_device, lacking - borrowed))))
-    verdict = judge(UnpackedWheel(wheel, device, binaries, linked, borrowed, is_ours=False), attempt)
-    inventory = examined_inventory(wheel, verdict.runtime_packages, attempt)
-    if not (misfit := foreign_code(survey, target.architecture)):
+    linked = set(filter(None, map(suppliers.for_device, lacking - borrowed)))
+    unpacked = UnpackedWheel(wheel, survey, device, binaries, linked, borrowed, is_ours=False)
+    verdict = judge(unpacked, attempt)
+    root = device.root([*linked, *attempt.order.recipe.runtime_packages])
+    libraries = libraries_of(unpacked, verdict.runtime_packages, root)
+    # It stands as its own source. Code that was linked into it statically can't be seen.
+    inventory = Inventory(wheel.name, hash_file(wheel), libraries=bounded(libraries))
+    # A wheel that has binaries for several machines chooses among them, and only needs one for this.
+    if not files or len(foreign) < len(files):
         return Examination(verdict, inventory)
-    summary = one_line(f"In {wheel.name}, {misfit}, and can't run on {target.name}.")
+    name, why = next(iter(foreign.items()))
+    summary = one_line(f"In {wheel.name}, {name} {why}, and can't run on {target.name}.")
     advice = "Choose another release, or ask the project for an sdist that builds."
-    return Examination(
-        verdict, inventory, Diagnosis(Reason.UNSUPPORTED_ARCHITECTURE, summary, advice, (summary,))
-    )
+    diagnosis = Diagnosis(Reason.UNSUPPORTED_ARCHITECTURE, summary, advice, (summary,))
+    return Examination(verdict, inventory, diagnosis)

@@ -3,28 +3,23 @@
 Built, upstream and imported wheels are all judged here.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.states import Reason
-from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
-from wheelfarm_common.wheels.survey import Survey, library_stem, survey_wheel
+from wheelfarm_common.wheels.survey import Survey
 from wheelfarm_slave.building.attempt import Attempt
-from wheelfarm_slave.debian.contents import FileIndex
-from wheelfarm_slave.debian.packaging import debian_packaging
 from wheelfarm_slave.debian.relations import brought_by_python
-from wheelfarm_slave.debian.suppliers import Suppliers
 from wheelfarm_slave.sandbox import machine
-from wheelfarm_slave.sandbox.root import Root
-from wheelfarm_slave.verify.facts import Evidence, has_question
+from wheelfarm_slave.verify.facts import Evidence
 from wheelfarm_slave.verify.installation import Installation
-from wheelfarm_slave.verify.observations import plan_steps
-from wheelfarm_slave.verify.observe import Observer
+from wheelfarm_slave.verify.observe import run_check
 from wheelfarm_slave.verify.pc import PC, NoAnswerError, ask_pc, pc_attempt, pc_target, upstreams_wheel
+from wheelfarm_slave.verify.portability import check_portability
 from wheelfarm_slave.verify.supplies import Supplier
 from wheelfarm_slave.verify.verdict import Outcome, Verdict, decide, rule_on_failures
 from wheelfarm_slave.wheel_edit.binaries import Binary, is_for_another_python
@@ -38,9 +33,10 @@ _MAX_LOGGED = 60
 @dataclass(frozen=True)
 class UnpackedWheel:
     path: Path
-    installation: Installation
+    survey: Survey
+    device: Installation
     binaries: Sequence[Binary]
-    linked: Sequence[str]
+    linked: Collection[str]
     """The Debian packages that its binaries need."""
     borrowed: Collection[str]
     """Libraries inside a dependency's wheel, which only that project's own import can find."""
@@ -48,39 +44,32 @@ class UnpackedWheel:
 
 
 def judge(wheel: UnpackedWheel, attempt: Attempt) -> Verdict:
-    order, installation = attempt.order, wheel.installation
+    order, device = attempt.order, wheel.device
     binaries = [binary for binary in wheel.binaries if not is_for_another_python(binary, order.target)]
     if strays := _for_other_pythons(wheel, binaries):
         return Verdict(failures=strays)
-    survey = _survey(wheel.path, binaries)
-    observer = Observer(
-        installation.site,
-        attempt.limits,
-        installation.scratch,
-        as_pi=order.target.architecture != PC,
-        watches=bool(survey.opening_modules) or survey.looks_for_programs,
-    )
-    supplier, evidence = _gather_evidence(wheel, survey, binaries, observer, order.recipe.runtime_packages)
-    packages = [*supplier.packages, *supplier.for_dependencies]
+    if machine.is_emulated(order.target.architecture) and wheel.survey.source_bytes > _LITTLE_SOURCE_BYTES:
+        device.roots.byte_compile(device.layer, device.site)
+    supplier = Supplier(device, wheel.survey, binaries, wheel.linked, order.recipe.runtime_packages)
+    evidence = supplier.supply(wheel.borrowed)
+    needed = sorted(set(supplier.packages) - brought_by_python(device.roots.runtime()))
+    packages = [*needed, *supplier.for_dependencies]
+    unchecked = [supplier.error, device.dependencies.error]
     verdict = decide(evidence, binaries, is_ours=wheel.is_ours)
-    unchecked = [supplier.error, installation.dependencies.error]
-    if not verdict.is_unusable and has_question(evidence.seen):
+    if not verdict.is_unusable:
         evidence, why_not = _with_pcs_answer(evidence, wheel, packages, attempt)
         verdict = decide(evidence, binaries, is_ours=wheel.is_ours)
         unchecked.append(why_not)
     attempt.log.note(_account(evidence, binaries))
     for cause in filter(None, unchecked):
-        verdict = verdict.with_warning(
-            WarningCode.NOT_CHECKED, f"Some checks could not be made ({cause}): build it again later."
-        )
-    verdict = verdict.with_warnings(_warnings_of_binaries(binaries, wheel.borrowed, evidence, order.target))
-    needed = set(supplier.packages) - brought_by_python(attempt.roots.runtime())
-    verdict = replace(verdict, runtime_packages=tuple(sorted(needed)))
+        sentence = f"Some checks could not be made ({cause}): build it again later."
+        verdict = verdict.with_warning(WarningCode.NOT_CHECKED, sentence)
+    verdict = verdict.with_warnings(_warnings_of_binaries(wheel, binaries, evidence))
+    if wheel.is_ours and order.target.manylinux and not verdict.is_unusable:
+        verdict = verdict.with_warnings(check_portability(device, binaries, evidence.seen, packages))
     if order.recipe.check and not verdict.is_unusable:
-        installation.require_dependencies()
-        diagnosis = _run_check(order.recipe.check, observer, installation.root(packages), attempt.log.note)
-        return replace(verdict, diagnosis=diagnosis)
-    return verdict
+        verdict = replace(verdict, diagnosis=_failure_of_check(device, packages, attempt))
+    return replace(verdict, runtime_packages=tuple(needed))
 
 
 def _for_other_pythons(wheel: UnpackedWheel, usable: Sequence[Binary]) -> tuple[str, ...]:
@@ -92,51 +81,25 @@ def _for_other_pythons(wheel: UnpackedWheel, usable: Sequence[Binary]) -> tuple[
     return tuple(f"{each.path}: built for another Python" for each in strays)
 
 
-def _survey(wheel: Path, binaries: Sequence[Binary]) -> Survey:
-    """An extension module may open libraries by name too."""
-    survey = survey_wheel(wheel)
-    opened = [library for binary in binaries if binary.module for library in binary.opens]
-    return replace(survey, words=survey.words | {library_stem(x).removeprefix("lib") for x in opened})
-
-
-def _gather_evidence(
-    wheel: UnpackedWheel, survey: Survey, binaries: Sequence[Binary], observer: Observer, named: Sequence[str]
-) -> tuple[Supplier, Evidence]:
-    installation, roots = wheel.installation, wheel.installation.roots
-    packaging = debian_packaging(roots, installation.project) if survey.opening_modules else None
-    # If Debian's maintainer needed no library, as for Django, only those of the outermost modules count.
-    are_optional = packaging is not None and not packaging.runtime_libraries
-    steps = plan_steps(survey, binaries, wheel.borrowed, [] if are_optional else survey.opening_modules)
-    source_bytes = sum(path.stat().st_size for path in installation.folder.rglob("*.py"))
-    if machine.is_emulated(roots.target.architecture) and source_bytes > _LITTLE_SOURCE_BYTES:
-        roots.byte_compile(installation.layer, installation.site)
-    if wheel.borrowed:
-        installation.install_dependencies()
-    suppliers = Suppliers(FileIndex(roots), roots.target.machine.triplet)
-    supplier = Supplier(installation, survey, observer, suppliers, sorted({*wheel.linked, *named}))
-    supplier.supply(steps)
-    evidence = supplier.evidence()
-    return supplier, replace(evidence, has_libraries=evidence.has_libraries or are_optional or bool(named))
-
-
 def _with_pcs_answer(
     evidence: Evidence, wheel: UnpackedWheel, packages: Sequence[str], attempt: Attempt
 ) -> tuple[Evidence, str]:
-    """The evidence, and why a PC that should have answered did not."""
-    order, pc = attempt.order, pc_target(attempt.roots)
-    if pc is None:
+    """If an import failed, take them all on a PC. Also gives why a PC that should have answered did not."""
+    imports = {step: seen for step, seen in evidence.seen.items() if step.is_import}
+    if not any(seen.has_failed and seen.was_tried for seen in imports.values()):
+        return evidence, ""
+    if (pc := pc_target(attempt.roots)) is None:
         return evidence, ""
     # A pure wheel is its own counterpart, and so is one that upstream made for PCs.
-    is_for_pcs = pc == order.target and not wheel.is_ours
-    upstreams = None if is_for_pcs else upstreams_wheel(order, pc)
-    if upstreams is None and evidence.survey.binaries and not is_for_pcs:
-        return evidence, ""
-    if upstreams is None and pc == order.target:
+    is_on_pc, upstreams = pc == attempt.order.target, upstreams_wheel(attempt.order, pc)
+    if is_on_pc and (not wheel.is_ours or not (upstreams or wheel.survey.binaries)):
         return replace(evidence, on_pc=evidence), ""
-    steps = [step for step in evidence.seen if step.is_import]
+    if wheel.survey.binaries and not upstreams:
+        return evidence, ""
     try:
-        with pc_attempt(order, attempt.slot, pc, wheel.installation.scratch / "pc") as there:
-            answer = ask_pc(upstreams or wheel.path, steps, wheel.installation, packages, there)
+        with pc_attempt(attempt.order, attempt.slot, pc, wheel.device.scratch / "pc") as there:
+            path = there.fetch_wheel(upstreams, there.slot.workspace) if upstreams else wheel.path
+            answer = ask_pc(path, list(imports), wheel.device, packages, there)
     except NoAnswerError as error:
         return evidence, error.cause
     return replace(evidence, on_pc=answer), answer.dependencies.error
@@ -157,32 +120,30 @@ def _account(evidence: Evidence, binaries: Sequence[Binary]) -> str:
 
 
 def _warnings_of_binaries(
-    binaries: Sequence[Binary], borrowed: Collection[str], evidence: Evidence, target: Target
+    wheel: UnpackedWheel, binaries: Sequence[Binary], evidence: Evidence
 ) -> Iterator[WheelWarning]:
     loaded = {step.subject for step, seen in evidence.seen.items() if not seen.has_failed}
     unloaded = [each for each in binaries if each.module not in loaded]
-    if untried := [(each.path, name) for each in unloaded for name in each.needed if name in borrowed]:
-        sentence = (
-            "{} links with {} from a dependency, and no import loaded it: check it with `wheelfarm try`."
-        )
-        yield WheelWarning(WarningCode.NOT_CHECKED, sentence.format(*untried[0]))
+    if untried := [(each.path, name) for each in unloaded for name in each.needed if name in wheel.borrowed]:
+        path, library = untried[0]
+        sentence = f"{path} links with {library} from a dependency, and no import loaded it"
+        yield WheelWarning(WarningCode.NOT_CHECKED, f"{sentence}: check it with `wheelfarm try`.")
     narrow = [binary for binary in binaries if binary.alignment < _PI_5_PAGE_BYTES]
-    if narrow and target.architecture != PC:
+    if narrow and wheel.device.roots.target.architecture != PC:
         sentence = f"{narrow[0].path} is aligned for small pages, and may not load with a Pi 5's 16 KiB pages"
         yield WheelWarning(WarningCode.SMALL_PAGES, f"{sentence}: boot that board with kernel=kernel8.img.")
 
 
-def _run_check(code: str, observer: Observer, root: Root, note: Callable[[str], None]) -> Diagnosis | None:
-    """None if the recipe's check passes."""
-    note("running the recipe's check")
-    exit_status, output = observer.run_check(root, code)
+def _failure_of_check(device: Installation, packages: Sequence[str], attempt: Attempt) -> Diagnosis | None:
+    """Run the recipe's check, with all of the wheel's dependencies."""
+    device.require_dependencies()
+    attempt.log.note("running the recipe's check")
+    exit_status, output = run_check(device, packages, attempt.order.recipe.check)
     lines = [one_line(line) for line in output.splitlines() if line.strip()][-50:]
     if lines:
-        note("\n".join(lines))
+        attempt.log.note("\n".join(lines))
     if not exit_status:
         return None
     summary = one_line(f"The recipe's check failed: {lines[-1] if lines else f'exit status {exit_status}'}")
-    advice = (
-        "Give the recipe what the check needs, as debian_packages or runtime_packages, or mend the check."
-    )
+    advice = "Add what the check needs to the recipe's debian_packages or runtime_packages, or mend it."
     return Diagnosis(Reason.IMPORT_ERROR, summary, advice, tuple(lines[-5:]), "check")

@@ -65,7 +65,6 @@ class Observation:
     exception: tuple[str, ...] = ()
     """The name of its class, and then those of its bases."""
     message: str = ""
-    signal: str = ""
     culprit: str = ""
     """The file whose code failed, relative to site-packages if it lies there."""
     missing_module: str = ""
@@ -99,10 +98,6 @@ class Observation:
     @property
     def error(self) -> str:
         """In Python's or the loader's words, where they had any."""
-        if self.ending is Ending.CRASHED:
-            return f"the interpreter crashed with {self.signal}"
-        if self.ending is Ending.TIMED_OUT:
-            return "it was still starting when its time was up"
         if self.exception:
             return f"{self.exception[0]}: {self.message}".removesuffix(": ")
         return self.message

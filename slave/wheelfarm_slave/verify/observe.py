@@ -3,18 +3,21 @@
 import re
 import secrets
 import signal
+import sys
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
 from wheelfarm_slave.building import fake_pi
 from wheelfarm_slave.sandbox import runner
 from wheelfarm_slave.sandbox.isolation import Mount
-from wheelfarm_slave.sandbox.limits import Exceeded, LimitError, SandboxLimits
+from wheelfarm_slave.sandbox.limits import Exceeded, LimitError
 from wheelfarm_slave.sandbox.root import ENVIRONMENT, Root
 from wheelfarm_slave.sandbox.runner import CommandResult
+from wheelfarm_slave.verify.installation import Installation
 from wheelfarm_slave.verify.observations import Ending, Kind, Observation, Observations, Step
 
 EXPLORING_SECONDS = 300
@@ -38,15 +41,12 @@ _MAX_SEARCHES = 200
 class Observer:
     """Takes steps for one wheel, within one time budget."""
 
-    def __init__(
-        self, site: str, limits: Callable[[], SandboxLimits], scratch: Path, *, as_pi: bool, watches: bool
-    ) -> None:
-        """With `as_pi`, the code sees a Pi's files. With `watches`, its searches for libraries are noted."""
-        self._site = site
-        self._limits = limits
-        self._scratch = scratch
-        self._board = fake_pi.mounts(scratch / "fake-pi") if as_pi else []
+    def __init__(self, device: Installation, *, watches: bool = False, board: Target | None = None) -> None:
+        """With `watches`, searches for libraries are noted. The code sees a Pi's files if `board` is one."""
+        self._device = device
         self._watches = watches
+        is_pi = (board or device.roots.target).architecture != "x86_64"
+        self._board = fake_pi.mounts(device.scratch / "fake-pi") if is_pi else []
         self._seconds_left: float = EXPLORING_SECONDS
 
     def observe(self, root: Root, steps: Sequence[Step], stand_ins: Collection[str] = ()) -> Observations:
@@ -62,40 +62,37 @@ class Observer:
                 seen |= _after_sudden_end(unfinished or pending[0], ended, seen, pending)
         return {step: seen[step] for step in steps}
 
-    def run_check(self, root: Root, code: str) -> tuple[int, str]:
-        """The exit status and output of Python source."""
-        script = self._scratch / "check.py"
-        script.write_text(code, encoding="utf-8")
-        ended, output = runner.capture(
-            root,
-            [*_PYTHON, "/opt/check.py"],
-            mounts=[Mount(script, "/opt/check.py")],
-            directory="/tmp",
-            limits=self._limits(),
-            scratch=self._scratch,
-        )
-        if ended.exceeded:
-            raise LimitError(ended.exceeded)
-        return ended.exit_status, output
-
     def _run_probe(
         self, root: Root, steps: Sequence[Step], stand_ins: Collection[str]
     ) -> tuple[CommandResult, list[str], str]:
-        marker, plan = secrets.token_hex(8), self._scratch / "steps"
+        marker, plan = secrets.token_hex(8), self._device.scratch / "steps"
         lines = [f"{kind} {subject}" for kind, subject in steps] + [f"stand-in {x}" for x in stand_ins]
         plan.write_text("\n".join([*lines, *["watch"] * self._watches]), encoding="utf-8")
         kept = LinesWith(marker.encode(), b"\tfile=")
         ended = runner.run(
             root,
-            [*_PYTHON, _PROBE.destination, marker, self._site, _PLAN, str(self._seconds_left)],
+            [*_PYTHON, _PROBE.destination, marker, self._device.site, _PLAN, str(self._seconds_left)],
             output=kept.write,
             mounts=[Mount(plan, _PLAN), _PROBE, *self._board],
             environment={"LD_DEBUG": "files"},
             directory="/tmp",
-            limits=self._limits(),
-            scratch=self._scratch,
+            limits=self._device.limits(),
+            scratch=self._device.scratch,
         )
         return ended, kept.lines, marker
+
+
+def run_check(device: Installation, packages: Sequence[str], code: str) -> tuple[int, str]:
+    """The exit status and output of Python source."""
+    script = Mount(device.scratch / "check.py", "/opt/check.py")
+    script.source.write_text(code, encoding="utf-8")
+    root, command = device.root(packages), [*_PYTHON, script.destination]
+    ended, output = runner.capture(
+        root, command, mounts=[script], directory="/tmp", limits=device.limits(), scratch=device.scratch
+    )
+    if ended.exceeded:
+        raise LimitError(ended.exceeded)
+    return ended.exit_status, output
 
 
 class LinesWith:
@@ -104,18 +101,16 @@ class LinesWith:
     def __init__(self, *words: bytes) -> None:
         self._words = words
         self._rest = b""
-        self._kept = bytearray()
+        self._room = _MAX_KEPT_BYTES
+        self.lines: list[str] = []
 
     def write(self, data: bytes) -> None:
         *lines, rest = (self._rest + data).split(b"\n")
         self._rest = rest[-_MAX_LINE_BYTES:]
         for line in lines:
-            if len(self._kept) < _MAX_KEPT_BYTES and any(word in line for word in self._words):
-                self._kept += line[:_MAX_LINE_BYTES] + b"\n"
-
-    @property
-    def lines(self) -> list[str]:
-        return self._kept.decode(errors="replace").split("\n")[:-1]
+            if self._room > 0 and any(word in line for word in self._words):
+                self.lines.append(line[:_MAX_LINE_BYTES].decode(errors="replace"))
+                self._room -= sys.getsizeof(self.lines[-1])
 
 
 def read_probe(lines: Sequence[str], marker: str, steps: Iterable[Step]) -> tuple[Observations, Step | None]:
@@ -172,11 +167,12 @@ def _after_sudden_end(
         raise LimitError(ended.exceeded)
     last, number = seen.get(step, Observation(Ending.EXITED)), ended.exit_status - 128
     if ended.exceeded is Exceeded.TIME or number == signal.SIGALRM:
-        last = replace(last, ending=Ending.TIMED_OUT)
+        last = replace(last, ending=Ending.TIMED_OUT, message="it was still starting when its time was up")
     elif ended.exceeded:
         last = replace(last, message=f"it passed the limit of {ended.exceeded}")
     elif number in _CRASHES:
-        last = replace(last, ending=Ending.CRASHED, signal=signal.Signals(number).name)
+        message = f"the interpreter crashed with {signal.Signals(number).name}"
+        last = replace(last, ending=Ending.CRASHED, message=message)
     else:
         last = replace(last, message=f"it ended the interpreter with exit status {ended.exit_status}")
     rest = [each for each in pending if each not in seen]

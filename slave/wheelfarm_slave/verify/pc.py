@@ -1,7 +1,7 @@
 """Taking on a PC's root the steps that were taken on a device's."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,15 +13,13 @@ from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import without_credentials
 from wheelfarm_common.wheels.survey import survey_wheel
 from wheelfarm_slave.building.attempt import Attempt
-from wheelfarm_slave.building.installation import read_metadata
 from wheelfarm_slave.building.slot import Slot
 from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox.limits import LimitError
 from wheelfarm_slave.verify.facts import Evidence
-from wheelfarm_slave.verify.installation import Installation
+from wheelfarm_slave.verify.installation import Installation, fresh_device
 from wheelfarm_slave.verify.observations import Step
 from wheelfarm_slave.verify.observe import Observer
-from wheelfarm_slave.wheel_edit.binaries import unpack
 
 PC = "x86_64"
 
@@ -41,11 +39,9 @@ def pc_target(roots: Roots) -> Target | None:
 def upstreams_wheel(order: BuildOrder, pc: Target) -> GivenWheel | None:
     """Upstream's compiled wheel of the release, if that PC would install it."""
     wheel = order.pc_wheel
-    try:
+    with suppress(InvalidWheelFilename):
         if wheel and pc.rank(parse_wheel_filename(wheel.filename)[3]) is not None:
             return GivenWheel(wheel.filename, wheel.url, wheel.hashes)
-    except InvalidWheelFilename:
-        pass
     return None
 
 
@@ -66,25 +62,12 @@ def pc_attempt(order: BuildOrder, slot: Slot, pc: Target, workspace: Path) -> It
 
 
 def ask_pc(
-    wheel: Path | GivenWheel,
-    steps: Sequence[Step],
-    device: Installation,
-    packages: Sequence[str],
-    attempt: Attempt,
+    wheel: Path, steps: Sequence[Step], device: Installation, packages: Sequence[str], attempt: Attempt
 ) -> Evidence:
     """`attempt` is a `pc_attempt`, and gets the `packages` that the device had, and no more."""
-    scratch, roots = attempt.slot.workspace, attempt.roots
-    path = wheel if isinstance(wheel, Path) else attempt.fetch_wheel(wheel, scratch)
-    installed = Installation(
-        attempt.order.project, read_metadata(path).requires, roots, attempt.environment, scratch
-    )
-    unpack(path, installed.folder, limit_mb=attempt.order.limits.disk_mb)
-    installed.install_dependencies()
+    pc = fresh_device(wheel, attempt, attempt.slot.workspace)
     if device.seeds:
-        installed.add_setuptools()
-    as_pi = device.roots.target.architecture != PC
-    observer = Observer(installed.site, attempt.limits, scratch, as_pi=as_pi, watches=False)
-    root = installed.root([name for name in packages if roots.has_package(name)])
-    return Evidence(
-        installed.project, survey_wheel(path), observer.observe(root, steps), installed.dependencies
-    )
+        pc.add_setuptools()
+    root = pc.root([name for name in packages if pc.roots.has_package(name)])
+    seen = Observer(pc, board=device.roots.target).observe(root, steps)
+    return Evidence(pc.project, survey_wheel(wheel), seen, pc.dependencies)

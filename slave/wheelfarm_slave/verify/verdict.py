@@ -5,7 +5,7 @@ The first rule of rules.toml that fits a failure decides it. The last one fits t
 
 import io
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -16,7 +16,7 @@ from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import counted, one_line
 from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
-from wheelfarm_slave.verify.facts import TABLES, Evidence, Fact, facts_about
+from wheelfarm_slave.verify.facts import TABLES, Evidence, facts_about
 from wheelfarm_slave.verify.observations import Kind, Observation, Step, linking_step
 from wheelfarm_slave.wheel_edit.binaries import Binary
 
@@ -39,9 +39,9 @@ class Outcome(StrEnum):
 class Rule:
     name: str
     outcome: Outcome
-    when: tuple[Fact, ...] = ()
-    when_any: tuple[Fact, ...] = ()
-    unless: tuple[Fact, ...] = ()
+    when: tuple[str, ...] = ()
+    when_any: tuple[str, ...] = ()
+    unless: tuple[str, ...] = ()
     exceptions: tuple[str, ...] = ()
     says: str = ""
     diagnosed: Reason | None = None
@@ -49,10 +49,10 @@ class Rule:
     code: WarningCode = WarningCode.IMPORT_FAILS
     sentence: str = "{part} can't be loaded on a fresh device ({error}): {advice}."
 
-    def fits(self, facts: set[Fact], seen: Observation) -> bool:
-        if not facts.issuperset(self.when) or not facts.isdisjoint(self.unless):
+    def fits(self, facts: Mapping[str, bool], seen: Observation) -> bool:
+        if not all(facts[name] for name in self.when) or any(facts[name] for name in self.unless):
             return False
-        if self.when_any and facts.isdisjoint(self.when_any):
+        if self.when_any and not any(facts[name] for name in self.when_any):
             return False
         if self.exceptions and set(self.exceptions).isdisjoint(seen.exception):
             return False
@@ -85,9 +85,6 @@ class Verdict:
     @property
     def is_unusable(self) -> bool:
         return bool(self.failures or self.diagnosis)
-
-    def without_packages(self, names: Collection[str]) -> "Verdict":
-        return replace(self, runtime_packages=tuple(x for x in self.runtime_packages if x not in names))
 
     def with_warning(self, code: WarningCode, sentence: str) -> "Verdict":
         return self.with_warnings([WheelWarning(code, sentence)])
@@ -176,9 +173,7 @@ def _refusal(main: Sequence[Ruling]) -> Verdict:
 def _warnings(rulings: Sequence[Ruling], evidence: Evidence) -> Iterator[WheelWarning]:
     """One for each cause, which names the outermost of the parts that it stops."""
     by_cause: dict[tuple[str, str], list[Ruling]] = {}
-    for ruling in sorted(
-        rulings, key=lambda each: (each.step.kind is Kind.SCRIPT, each.step.module.count("."))
-    ):
+    for ruling in sorted(rulings, key=lambda x: (x.step.kind is Kind.SCRIPT, x.step.module.count("."))):
         if ruling.rule.outcome in (Outcome.WARNING, Outcome.BROKEN):
             cause = ruling.seen.missing_module or ruling.seen.error
             by_cause.setdefault((ruling.rule.name, cause), []).append(ruling)

@@ -41,6 +41,8 @@ class Bundle:
     licences: list[PurePosixPath] = field(default_factory=list)
     data_packages: list[str] = field(default_factory=list)
     """What those packages need besides libraries, which can't go into a wheel."""
+    left_outside: Sequence[str] = ()
+    """Libraries that a manylinux wheel needs, that manylinux does not promise, and that can't be bundled."""
 
 
 def bundle_libraries(binaries: Sequence[Binary], folder: Path, root: Root, roots: Roots) -> Bundle:

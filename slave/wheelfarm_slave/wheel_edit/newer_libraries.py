@@ -35,6 +35,11 @@ class Bundled:
     """For the inventory."""
     warnings: tuple[WheelWarning, ...] = ()
 
+    def correct(self, found: Iterable[Library]) -> tuple[Library, ...]:
+        """From the wheel alone, a library that the farm has built looks like the project's own copy."""
+        built = {library.name: library for library in self.libraries}
+        return tuple(built.get(library.name, library) for library in found)
+
 
 def bundle_newer_libraries(
     wheel: Path, newer: Sequence[NewerLibrary], root: Root, roots: Roots, limits: SandboxLimits, disk_mb: int

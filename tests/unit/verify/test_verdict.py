@@ -8,7 +8,7 @@ import pytest
 
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.wheels.survey import Survey
-from wheelfarm_slave.verify.facts import Evidence, comes_from
+from wheelfarm_slave.verify.facts import Evidence, comes_from, facts_about
 from wheelfarm_slave.verify.installation import Dependencies
 from wheelfarm_slave.verify.observations import Ending, Kind, Observation, Step
 from wheelfarm_slave.verify.verdict import RULES, Outcome, decide, rule_on
@@ -47,7 +47,7 @@ def codes(found, binaries=(), **options):
 
 NO_LIBRARY = raised("OSError", missing_libraries=("libvendor.so.1",))
 OWN_REQUEST = replace(NO_LIBRARY, library_askers=(("libvendor.so.1", "gadget/core.py"),))
-CRASH = Observation(Ending.CRASHED, signal="SIGBUS")
+CRASH = Observation(Ending.CRASHED, message="the interpreter crashed with SIGBUS")
 SLOW = Observation(Ending.TIMED_OUT)
 OUTDATED = raised("AttributeError", "module 'platform' has no attribute 'linux_distribution'")
 NOT_A_PI = raised("RuntimeError", "This module can only be run on a Raspberry Pi!")
@@ -162,6 +162,7 @@ def test_the_first_rule_that_fits_decides(step, seen, rest, rule, result):
 def test_every_rule_has_a_case_and_every_excuse_a_real_release():
     assert {rule.name for rule in RULES} == {case[3] for case in CASES}
     for rule in RULES:
+        assert {*rule.when, *rule.when_any, *rule.unless} <= facts_about(MAIN, evidence({})).keys(), rule.name
         if rule.outcome in (Outcome.EXCUSED, Outcome.UNTRIED):
             assert re.match(r"[\w.-]+ \d+\.\d", rule.example), rule.name
 
