@@ -25,6 +25,8 @@ _OTHER_SYSTEMS = re.compile(
 )
 _PRIVATE = re.compile(r"(?:^|\.)_|\.(?:vendor(?:ed)?|extern(?:als?)?|third_?party)(?:$|\.)")
 _FOR_DEVELOPERS = re.compile(r"\.\w*(?:(?:self|doc|unit|py)test|distutils|setuptools)|\.\w+_tests?$", re.I)
+_CFFI_BUILD_SCRIPT = re.compile(rb"^\w+\.set_source\(", re.MULTILINE)
+"""Many wheels ship the script that built them, which needs a compiler's tools: cmarkgfm's, and xattr's."""
 _STATEMENT = re.compile(rb"^(?!__\w+__ *[=:])\w", re.MULTILINE)
 _NAMESPACE = re.compile(rb"extend_path|declare_namespace")
 
@@ -136,9 +138,10 @@ def survey_wheel(wheel: Path) -> Survey:
             if not _OTHER_SYSTEMS.search(module):
                 _note_opening(survey, module, code)
                 survey.looks_for_programs |= b"which(" in code
-                # A folder with no __init__.py in a package holds data, such as templates.
                 is_private = _PRIVATE.search(module) or _FOR_DEVELOPERS.search(module)
-                if not is_private and (package in public or module in entries):
+                is_build_script = is_inner and _CFFI_BUILD_SCRIPT.search(code)
+                # A folder with no __init__.py in a package holds data, such as templates.
+                if not (is_private or is_build_script) and (package in public or module in entries):
                     public[module] = None
         survey.scripts = _scripts(archive)
     survey.entry_modules, survey.namesake_modules = list(entries), list(namesakes)

@@ -34,6 +34,11 @@ def test_entry_modules_lie_below_namespaces_and_leave_programs_out(tmp_path):
     assert survey_wheel(make_wheel(tmp_path, files=files)).entry_modules == ["a", "old.d", "space.c"]
 
 
+def test_the_script_that_built_a_cffi_module_is_not_public(tmp_path):
+    files = {"a/__init__.py": "", "a/api.py": "", "a/make.py": "import distutils\nffi.set_source('a._c', '')"}
+    assert survey_wheel(make_wheel(tmp_path, files=files)).public_modules == ["a", "a.api"]
+
+
 def test_libraries_are_read_from_the_code_and_not_from_what_is_said_about_it(tmp_path):
     code = '''
 import cffi
