@@ -144,7 +144,7 @@ class Dispatcher:
         lease.hand_to(session)
         session.has_hint = False
         if self._connections.send(session, messages.Assign(claim.attempt, assignment.task, memory_mb)):
-            log.info("%s builds %s", session.name, _title(claim.job))
+            log.info("%s takes %s (%s)", session.name, _title(claim.job), assignment.task.kind)
         else:
             self._connections.leases.post(
                 lease, messages.HandBack(claim.attempt, "it never reached its slave")

@@ -165,14 +165,15 @@ _IDLE_SECONDS = 2
 def run_idle_tests(farm: Farm, stopping: threading.Event) -> None:
     """Keep one test queued for each target that has a slave and no other work waiting."""
     while not stopping.is_set():
-        began = time.monotonic()
+        began, has_asked = time.monotonic(), False
         with contextlib.suppress(*OUTAGES, FarmError):
             for target in farm.settings.targets:
                 with farm.database.begin() as connection:
                     if has_slave_for(connection, target):
-                        request_idle_tests(connection, target)
+                        has_asked |= request_idle_tests(connection, target)
         # Once a large farm has tested everything, finding that out takes a while.
-        stopping.wait(max(_IDLE_SECONDS, (time.monotonic() - began) / _SCAN_SHARE))
+        in_vain = 0 if has_asked else time.monotonic() - began
+        stopping.wait(max(_IDLE_SECONDS, in_vain / _SCAN_SHARE))
 
 
 _STATE_KEY = "retention"
