@@ -52,9 +52,8 @@ def _test(given: GivenWheel, attempt: Attempt) -> tuple[SuiteResult, list[WheelW
     if not find_test_files(source.members):
         return SuiteResult("Its source has no tests."), []
     wheel = attempt.fetch_wheel(given, attempt.slot.workspace)
-    texts = source.read_each(set(files_to_read(source.members)), _READ_BYTES)
-    decoded = {name: text.decode("utf-8-sig", errors="replace") for name, text in texts.items()}
-    suite = describe_suite(source.members, decoded, read_metadata(wheel).requires)
+    texts = source.read_texts(files_to_read(source.members), _READ_BYTES)
+    suite = describe_suite(source.members, texts, read_metadata(wheel).requires)
 
     installation = Installation(wheel, attempt, attempt.slot.workspace / "tests")
     bed = _test_bed(wheel, suite, installation, attempt.order.recipe.runtime_packages)

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import shutil
 import signal
 import sys
 import time
@@ -11,7 +12,10 @@ from pathlib import Path
 
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
+from wheelfarm_common.system.hashing import hash_file
 from wheelfarm_slave.building import fake_pi
+from wheelfarm_slave.roots.cache import cache_key
+from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.sandbox import runner
 from wheelfarm_slave.sandbox.isolation import Mount
 from wheelfarm_slave.sandbox.limits import Exceeded, LimitError
@@ -25,7 +29,7 @@ EXPLORING_SECONDS = 300
 
 _PYTHON = (f"{ENVIRONMENT}/bin/python", "-I", "-B")
 _PLAN = "/opt/steps"
-_PROBE = Mount(Path(__file__).with_name("probe.py"), "/opt/probe.py")
+_PROBE = Path(__file__).with_name("probe.py")
 _CRASHES = (signal.SIGILL, signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGABRT, signal.SIGTRAP)
 # What glibc's loader prints under LD_DEBUG=files, when it is asked for a library and when it has found it.
 _ASKED_FOR = re.compile(r"\tfile=(lib[\w.+-]{1,100}) \[\d+\];  (?:needed|dynamically loaded) by ")
@@ -68,18 +72,31 @@ class Observer:
         marker, plan = secrets.token_hex(8), self._device.scratch / "steps"
         lines = [f"{kind} {subject}" for kind, subject in steps] + [f"stand-in {x}" for x in stand_ins]
         plan.write_text("\n".join([*lines, *["watch"] * self._watches]), encoding="utf-8")
-        kept = LinesWith(marker.encode(), b"\tfile=")
+        kept, probe = LinesWith(marker.encode(), b"\tfile="), _probe_for(root, self._device.roots)
         ended = runner.run(
             root,
-            [*_PYTHON, _PROBE.destination, marker, self._device.site, _PLAN, str(self._seconds_left)],
+            [*_PYTHON, probe.destination, marker, self._device.site, _PLAN, str(self._seconds_left)],
             output=kept.write,
-            mounts=[Mount(plan, _PLAN), _PROBE, *self._board],
+            mounts=[Mount(plan, _PLAN), probe, *self._board],
             environment={"LD_DEBUG": "files"},
             directory="/tmp",
             limits=self._device.limits(),
             scratch=self._device.scratch,
         )
         return ended, kept.lines, marker
+
+
+def _probe_for(root: Root, roots: Roots) -> Mount:
+    """As byte code if the root has the target's Python. Compiling it is a sixth of a short emulated run."""
+
+    def make(layer: Path) -> None:
+        shutil.copy(_PROBE, layer)
+        roots.byte_compile(layer, "/")
+
+    folder = roots.cache.entry("probes", cache_key(hash_file(_PROBE), roots.python_key), make)
+    compiled = folder / f"__pycache__/probe.cpython-{root.target.python_minor.replace('.', '')}.pyc"
+    probe = compiled if compiled.is_file() else _PROBE
+    return Mount(probe, f"/opt/probe{probe.suffix}")
 
 
 def run_check(device: Installation, packages: Sequence[str], code: str) -> tuple[int, str]:

@@ -275,8 +275,8 @@ def innermost(error: BaseException) -> TracebackType | None:
     """The deepest call that is neither the probe's nor the import system's."""
     trace, found = error.__traceback__, None
     while trace:
-        name = trace.tb_frame.f_code.co_filename
-        if name != __file__ and not name.startswith("<frozen importlib"):
+        frame = trace.tb_frame
+        if frame.f_globals is not globals() and not frame.f_code.co_filename.startswith("<frozen importlib"):
             found = trace
         trace = trace.tb_next
     return found
@@ -321,7 +321,8 @@ def main(marker: str, folder: str, plan: str, seconds: str) -> None:
             kind, _, subject = line.rstrip("\n").partition(" ")
             subjects[kind].append(subject)
     probe = Probe(marker, folder, StandInFinder(subjects["stand-in"]))
-    probe.link_in_child(subjects["link"])
+    if subjects["link"]:
+        probe.link_in_child(subjects["link"])
     for path in subjects["program"]:
         probe.trace(path)
     probe.watch_extensions()
