@@ -9,7 +9,7 @@ MODEL = "Raspberry Pi 3 Model B Rev 1.2"
 """The oldest board that runs both 32-bit and 64-bit systems."""
 WARNING = WheelWarning(
     WarningCode.ASSUMED_BOARD,
-    f"The build looks at its hardware and was shown a {MODEL}, so try the wheel if yours is another board.",
+    f"It was built as for a {MODEL}: on another board, check that it works before you rely on it.",
 )
 
 _TREE = "sys/firmware/devicetree/base"

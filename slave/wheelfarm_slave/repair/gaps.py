@@ -50,7 +50,7 @@ class GapKind(Enum):
     )
     LIBRARY = (
         "Upstream's wheel for PCs bundles {}, which this one does not use: "
-        "if you need that feature, the build's log shows why it was left out."
+        "if you need that feature, see in the log what the build lacked, and add it in a recipe."
     )
     FEATURE = "It was built without {}: if you need that, add its Debian package in a recipe."
 

@@ -74,12 +74,14 @@ def verify(
         binaries = read_binaries(device.folder, checked.binaries)
         owners = library_owners(binaries, root)
         packages = {*filter(None, owners.values()), *opened_packages(binaries, root), *bundle.data_packages}
+        # A library that no package has may lie in a build requirement that is a dependency too, as torch is.
         borrowed = {library for library, owner in owners.items() if not owner and checked.dependencies}
         if borrowed:
             borrowed &= libraries_inside(attempt.environment(BuildRequirements(tuple(requirements))))
         survey = survey_wheel(wheel)
         unpacked = UnpackedWheel(wheel, survey, device, binaries, packages, borrowed, is_ours=True)
         verdict = judge(unpacked, attempt)
+        # A wheel that is meant to stand alone does not ask for what apt itself needs.
         if order.recipe.bundle_libraries or (order.target.manylinux and binaries):
             needed = set(verdict.runtime_packages) - ON_EVERY_DEVICE
             verdict = replace(verdict, runtime_packages=tuple(sorted(needed)))

@@ -120,8 +120,8 @@ def _lost_features(library: NewerLibrary, copies: Sequence[Binary], root: Root) 
         old = read_binary(path.parent, path.name) if path else None
         if old and (lost := sorted((_names(old.needed) & asked) - _names(copy.needed))):
             sentence = (
-                f"Its own copy of {library.source.name} does not use {', '.join(lost)}, as Debian's does, "
-                "so try the features that you need."
+                f"Its own copy of {library.source.name} does not use {', '.join(lost)}, unlike Debian's: "
+                "check the features that you need with `wheelfarm try`."
             )
             warnings.append(WheelWarning(WarningCode.ABSENT_FEATURE, sentence))
     return warnings
