@@ -12,6 +12,7 @@ import socket
 import subprocess
 import sys
 import sysconfig
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -44,6 +45,7 @@ def main() -> None:
     gc.disable()
     _take_targets_version()
     load_unpacking(plan)
+    _skip_certificates()
     try:
         runpy.run_module("pip", run_name="__main__", alter_sys=True)
     except SystemExit as ending:
@@ -64,6 +66,13 @@ def load_unpacking(plan: dict[str, Any]) -> ModuleType:
     unpacking = importlib.import_module("pip._internal.utils.unpacking")
     vars(unpacking)["is_symlink_target_in_tar"] = lambda *_: True
     return unpacking
+
+
+def _skip_certificates() -> None:
+    """Loading them takes a tenth of pip's time, and a build has no network. Debian 12's pip loads none."""
+    with suppress(ImportError):
+        sessions = importlib.import_module("pip._internal.cli.index_command")
+        vars(sessions)["_create_truststore_ssl_context"] = lambda: None
 
 
 def _take_targets_version() -> None:
