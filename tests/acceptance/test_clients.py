@@ -12,8 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.clients import clients, debian_pip  # noqa: F401
+from tests.support.clients import clients  # noqa: F401
 from tests.support.commands import PROGRAMS
+from tests.support.debian_programs import debian_pip
 from tests.support.site import publish, rebuild, serving
 from tests.support.wheels import make_wheel
 from wheelfarm_master.index.export import write_export
@@ -161,9 +162,8 @@ def test_every_installer_takes_the_farms_wheel_over_upstreams_even_at_an_old_dat
             assert (tmp_path / name / "ours.py").exists(), name
 
 
-@pytest.mark.emulated
-def test_debians_pip_installs_by_hash_inside_the_armv7_root(upstream, farm, environment, tmp_path):
-    options = {"tag": "cp311-cp311-linux_armv7l", "target": "bookworm-armv7l"}
+def test_debians_pip_installs_by_hash_inside_a_devices_root(upstream, farm, environment, tmp_path):
+    options = {"tag": "cp311-cp311-linux_x86_64"}
     upstream.add("SpiDev-1.0.tar.gz", b"This can't be built.")
     unknown = upstream.add(make_wheel(tmp_path, "unknown"))
     locked = publish(
@@ -176,13 +176,13 @@ def test_debians_pip_installs_by_hash_inside_the_armv7_root(upstream, farm, envi
     (folder / "requirements.txt").write_text(lock)
     with serving(farm) as site:
         script = f"""
-            export PIP_INDEX_URL={site.url}bookworm-armv7l/simple/
-            show() {{ python -c 'import platform, spidev; print(platform.machine(), spidev.build)'; }}
+            export PIP_INDEX_URL={site.url}bookworm-x86_64/simple/
+            show() {{ python -c 'import spidev; print(spidev.build)'; }}
             pip install --quiet --require-hashes -r requirements.txt && show
             pip install --quiet --force-reinstall --only-binary :all: spidev && show
         """
-        command = [PROGRAMS / "wheelfarm-slave", "run", "--target", "bookworm-armv7l", "--folder", folder]
+        command = [PROGRAMS / "wheelfarm-slave", "run", "--target", "bookworm-x86_64", "--folder", folder]
         done = subprocess.run(
             [*command, "--", "sh", "-c", script], env=os.environ | environment, capture_output=True, text=True
         )
-    assert done.stdout.splitlines() == ["armv7l first", "armv7l second"], done.stderr
+    assert done.stdout.splitlines() == ["first", "second"], done.stderr

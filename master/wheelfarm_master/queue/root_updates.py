@@ -17,6 +17,11 @@ def request_updates(connection: Connection) -> None:
 
 
 def updated_to(connection: Connection, settings: Settings) -> int:
-    """The Unix time for an order. It stays the same all through a period, so that roots are checked once."""
+    """The Unix time for an order."""
+    return max(scheduled_update(settings), int(read_state(connection, _REQUESTED) or 0))
+
+
+def scheduled_update(settings: Settings) -> int:
+    """It stays the same all through a period, so that roots are checked once."""
     now, period = int(time.time()), settings.refresh_days * _DAY
-    return max(now - now % period, int(read_state(connection, _REQUESTED) or 0))
+    return now - now % period
