@@ -14,7 +14,7 @@ from wheelfarm_master.config.loading import load_settings
 from wheelfarm_master.db.cluster import USER, PrivateCluster
 from wheelfarm_master.farm import open_farm
 
-pytest_plugins = ["tests.support.s3", "tests.support.upstream", "tests.support.sample_builds"]
+pytest_plugins = [f"tests.support.{name}" for name in ("s3", "upstream", "sample_builds", "slaves")]
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -31,38 +31,70 @@ _database_numbers = itertools.count()
 gc.set_threshold(50_000)  # As the command does.
 
 
+# A worker takes a file at a time. With the slow files first, none is left to run alone at the end.
+SLOWEST_FIRST = (
+    "integration/building/test_native_tools",
+    "integration/repair",
+    "integration/building",
+    "acceptance",
+    *(f"integration/{name}" for name in ("roots", "suites", "verify", "manifests", "storage", "cli")),
+    "compatibility",
+    "integration",
+)
+
+
+def pytest_collection_modifyitems(items):
+    def rank(item):
+        found = (at for at, start in enumerate(SLOWEST_FIRST) if item.nodeid.startswith(f"tests/{start}"))
+        return next(found, len(SLOWEST_FIRST))
+
+    items.sort(key=rank)
+
+
 def pytest_collection_finish():
     """The modules and the collected tests stay to the end, so no collection of garbage need walk them."""
     gc.freeze()
 
 
 @pytest.fixture(scope="session")
-def new_database(tmp_path_factory):
-    """A function that makes a migrated, empty database and returns its URL."""
+def postgres(tmp_path_factory):
+    """An engine on a server that has the template `migrated`."""
     home = tmp_path_factory.mktemp("postgres")
     with PrivateCluster(home) as cluster:
-
-        def url(name):
-            return f"postgresql+psycopg2://{USER}@/{name}?host={cluster.host}"
-
-        server = create_engine(url("postgres"), isolation_level="AUTOCOMMIT")
-
-        def create(template="migrated"):
-            name = f"farm{next(_database_numbers)}"
-            with server.connect() as connection:
-                connection.execute(text(f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY FILE_COPY"))
-            return url(name)
-
+        url = f"postgresql+psycopg2://{USER}@/postgres?host={cluster.host}"
+        server = create_engine(url, isolation_level="AUTOCOMMIT")
         with server.connect() as connection:
-            # These databases never meet a power cut. The fault tests run a durable cluster of their own.
+            # These databases never meet a power cut.
             connection.execute(text("ALTER SYSTEM SET fsync = off"))
             connection.execute(text("SELECT pg_reload_conf()"))
             connection.execute(text("CREATE DATABASE migrated"))
-        variables = {"WHEELFARM_HOME": str(home), "WHEELFARM_DATABASE_URL": url("migrated")}
+        variables = {"WHEELFARM_HOME": str(home), "WHEELFARM_DATABASE_URL": _url_of(server, "migrated")}
         with open_farm(load_settings(variables)):
             pass
-        yield create
+        yield server
         server.dispose()
+
+
+def _url_of(server, database):
+    return f"postgresql+psycopg2://{USER}@/{database}?host={server.url.query['host']}"
+
+
+@pytest.fixture
+def new_database(postgres):
+    """A function that makes a migrated, empty database and returns its URL."""
+    names = []
+
+    def create(template="migrated"):
+        names.append(f"farm{next(_database_numbers)}")
+        with postgres.connect() as connection:
+            connection.execute(text(f"CREATE DATABASE {names[-1]} TEMPLATE {template} STRATEGY FILE_COPY"))
+        return _url_of(postgres, names[-1])
+
+    yield create
+    # Dropped this soon, their gigabytes never reach the disk.
+    with postgres.connect() as connection:
+        for name in names:
+            connection.execute(text(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)"))
 
 
 @pytest.fixture

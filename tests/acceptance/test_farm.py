@@ -15,11 +15,17 @@ from tests.support.rig import find_gate, gated_sdist, open_gate
 
 
 @pytest.fixture
-def fresh(upstream, environment):
-    """A farm with nothing set up, on the private cluster."""
+def idle(upstream, environment):
+    """A farm that has a database, and no process."""
     upstream.pass_through("pip", "setuptools", "wheel")
-    del environment["WHEELFARM_DATABASE_URL"]
     return environment
+
+
+@pytest.fixture
+def fresh(idle):
+    """A farm with nothing set up, on the private cluster."""
+    del idle["WHEELFARM_DATABASE_URL"]
+    return idle
 
 
 def postmaster(tmp_path):
@@ -63,17 +69,17 @@ def test_interrupting_build_leaves_no_process_and_keeps_the_job(fresh, upstream,
     assert "gated 1.0 on bookworm-x86_64: queued" in wheelfarm(fresh, "add", "gated").stdout
 
 
-def test_a_build_requirement_without_a_wheel_is_built_first_and_then_used(fresh, upstream, tmp_path):
+def test_a_build_requirement_without_a_wheel_is_built_first_and_then_used(idle, upstream, tmp_path):
     upstream.add(make_sdist("in-tree-backend", tmp_path))
     files = project_files("in-tree-backend")
     files["pyproject.toml"] = files["pyproject.toml"].replace(b"[]", b'["in-tree-backend"]')
     files["backend.py"] += b"import in_tree_backend\n"
     files["app.py"] = files.pop("in_tree_backend.py")
     upstream.add(write_sdist(tmp_path, "app", "1.0", files))
-    assert wheelfarm_json(fresh, "build", "app")[0]["wheels"] == ["app-1.0-py3-none-any.whl"]
-    assert "in-tree-backend==1.0" in wheelfarm(fresh, "log", "app").stdout
+    assert wheelfarm_json(idle, "build", "app")[0]["wheels"] == ["app-1.0-py3-none-any.whl"]
+    assert "in-tree-backend==1.0" in wheelfarm(idle, "log", "app").stdout
     # With no farm running, this starts one too. The rebuild is identical, so it adds nothing.
-    assert wheelfarm_json(fresh, "requeue", "app", "--wait")[0]["wheels"] == ["app-1.0-py3-none-any.whl"]
+    assert wheelfarm_json(idle, "requeue", "app", "--wait")[0]["wheels"] == ["app-1.0-py3-none-any.whl"]
 
 
 def test_builds_that_start_together_share_one_farm_or_take_turns(fresh, upstream, tmp_path):
@@ -101,12 +107,12 @@ def test_a_running_build_outlives_the_command_that_started_the_farm(fresh, upstr
     wait_for(lambda: not any(map(command_of, processes)), 5)
 
 
-def test_a_command_with_other_settings_waits_for_its_turn_and_keeps_them(fresh, upstream, tmp_path):
+def test_a_command_with_other_settings_waits_for_its_turn_and_keeps_them(idle, upstream, tmp_path):
     upstream.add(gated_sdist(tmp_path))
     upstream.add(write_sdist(tmp_path, "a", "1.0", project_files("in-tree-backend") | {"a.py": ""}))
-    with running(fresh, "build", "gated") as first:
+    with running(idle, "build", "gated") as first:
         gate = find_gate(first)
-        with running(fresh | {"WHEELFARM_ALWAYS_TAG": "true"}, "build", "a") as second:
+        with running(idle | {"WHEELFARM_ALWAYS_TAG": "true"}, "build", "a") as second:
             wait_for(lambda: "other settings" in second.output() or "queued" in second.output())
             os.kill(gate, signal.SIGKILL)
             assert (first.wait(120), second.wait(120)) == (0, 0)
@@ -114,11 +120,11 @@ def test_a_command_with_other_settings_waits_for_its_turn_and_keeps_them(fresh, 
             assert "gated-1.0-py3-none-any.whl" in first.output()
 
 
-def test_build_does_not_wait_for_a_slave_that_can_never_come(fresh, upstream, tmp_path):
+def test_build_does_not_wait_for_a_slave_that_can_never_come(idle, upstream, tmp_path):
     upstream.add("big-1.0.tar.gz", b"sdist")
     (tmp_path / "home/recipes").mkdir(parents=True)
     (tmp_path / "home/recipes/big.toml").write_text("memory_mb = 100_000_000")
-    assert "more than this machine has" in wheelfarm(fresh, "build", "big", status=1).stderr
+    assert "more than this machine has" in wheelfarm(idle, "build", "big", status=1).stderr
 
 
 @pytest.mark.parametrize("flag", ["--http", "--listen"])

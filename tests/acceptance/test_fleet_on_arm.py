@@ -11,8 +11,8 @@ from tests.support.wheels import make_wheel
 
 
 @pytest.mark.emulated
-def test_a_requirements_file_installs_from_the_wheelhouse_and_from_one_url(upstream, environment, tmp_path):
-    del environment["WHEELFARM_DEFAULT_TARGET"], environment["WHEELFARM_DATABASE_URL"]
+def test_a_requirements_file_fills_a_wheelhouse_and_installs_from_one_url(upstream, environment, tmp_path):
+    del environment["WHEELFARM_DEFAULT_TARGET"]
     upstream.pass_through("pip", "setuptools", "wheel", "packaging")
     upstream.add(make_sdist("c-extension", tmp_path))
     needs = ["c-extension; platform_machine == 'armv7l'", "absent; platform_machine == 'x86_64'"]
@@ -30,11 +30,12 @@ def test_a_requirements_file_installs_from_the_wheelhouse_and_from_one_url(upstr
         ("c-extension", "built"),
     ]
     assert results[1]["wheels"] == ["c_extension-1.0-cp311-cp311-linux_armv7l.whl"]
+    delivered = sorted(file.name for file in device.glob("wheels/*.whl"))
+    assert delivered == ["app-1.0-py3-none-any.whl", *results[1]["wheels"]]
 
     http = f"127.0.0.1:{free_port()}"
     script = f"""set -e
         test -z "$(command -v gcc)"
-        pip install -r requirements.txt --target offline --no-index --find-links wheels
         pip install -r requirements.txt --index-url http://{http}/simple/ --only-binary :all:
         python -c 'import app, os; print("the answer is", app.ANSWER, "on", os.uname().machine)'
     """

@@ -15,7 +15,7 @@ PYPROJECT = '[build-system]\nrequires = ["setuptools", "tool"]\n'
 
 
 def test_a_wheel_is_built_again_from_its_recorded_inputs_and_nothing_is_published(
-    upstream, environment, tmp_path
+    upstream, environment, building_farm, tmp_path
 ):
     upstream.pass_through("pip", "setuptools")
     upstream.add(make_wheel(tmp_path, "tool", "1.0"))

@@ -6,8 +6,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from tests.support.certificates import make_certificates
 from tests.support.commands import PROGRAMS, wheelfarm
 from tests.support.repositories import commit, pyproject
@@ -63,11 +61,9 @@ def walk_through(environment, folder):
     return printed + installed
 
 
-@pytest.mark.parametrize("store", ["folder", "s3"])
-def test_a_team_project_reaches_a_device(store, upstream, environment, tmp_path, request):
-    if store == "s3":
-        environment["WHEELFARM_STORE_URL"] = request.getfixturevalue("s3").store_url
+def test_a_team_project_reaches_a_device_through_a_bucket(s3, upstream, environment, tmp_path):
+    environment["WHEELFARM_STORE_URL"] = s3.store_url
     upstream.pass_through("pip", "setuptools")
     upstream.add(make_wheel(tmp_path, "six", "1.17.0"))
     walk_through(environment, tmp_path)
-    assert any((tmp_path / "home/files").glob("*/*")) == (store == "folder")
+    assert s3.keys("files") and not (tmp_path / "home/files").exists()

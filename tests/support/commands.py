@@ -11,17 +11,19 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.support.forked_commands import can_fork, run_forked
+from tests.support.forked_commands import Fork, can_fork, run_forked
 
 PROGRAMS = Path(sys.executable).parent
 
 
 def wait_for(condition, timeout=60, interval=0.05):
-    """The first true value that `condition` returns."""
-    deadline = time.monotonic() + timeout
+    """The first true value that `condition` returns. In a test, a long wait asks less often."""
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"{condition} was still false after {timeout} s"
-        time.sleep(interval)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"{condition} was still false after {timeout} s"
+        slower = min(waited / 10, 0.25) if "PYTEST_CURRENT_TEST" in os.environ else 0
+        time.sleep(max(interval, slower))
     return value
 
 
@@ -46,8 +48,7 @@ def wheelfarm(environment, *arguments, status=0, prefix=(), timeout=540, **optio
     In a test it is a fork, unless it needs more than a fork can have. In a benchmark, Python starts anew.
     """
     command, variables = [*prefix, PROGRAMS / "wheelfarm", *map(str, arguments)], os.environ | environment
-    is_plain = not prefix and options.keys() <= {"input", "cwd"} and can_fork(environment)
-    if is_plain and "PYTEST_CURRENT_TEST" in os.environ:
+    if options.keys() <= {"input", "cwd"} and can_fork(command, environment):
         done = run_forked(command, variables, timeout, **options)
     else:
         options = {"input": ""} | options
@@ -67,15 +68,13 @@ def wheelfarm_json(environment, *arguments, **options):
 @contextlib.contextmanager
 def running(environment, *arguments, program="wheelfarm", prefix=(), echo=True):
     """A command in the background. `process.output()` is what it has printed so far."""
+    command, variables = [*prefix, PROGRAMS / program, *map(str, arguments)], os.environ | environment
     with tempfile.NamedTemporaryFile() as output:
-        process = subprocess.Popen(
-            [*prefix, PROGRAMS / program, *map(str, arguments)],
-            env=os.environ | environment,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
+        if can_fork(command, environment):
+            process = Fork(command, variables, [os.devnull, output.name, output.name])
+        else:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": subprocess.STDOUT}
+            process = subprocess.Popen(command, env=variables, start_new_session=True, **streams)
         process.output = lambda: Path(output.name).read_text(errors="replace")
         try:
             yield process

@@ -1,4 +1,4 @@
-"""A farm of real processes on a durable database, building a project that waits for the test halfway."""
+"""A farm of real processes, building a project that waits for the test halfway."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""A master in this process, and slaves that speak the real protocol but build nothing."""
+"""A master in this process, a real slave, and ones that speak the real protocol but build nothing."""
 
 import contextlib
 import hashlib
@@ -6,11 +6,12 @@ import tempfile
 import threading
 from pathlib import Path
 
+import pytest
 import zmq
 from packaging.version import Version
 from sqlalchemy import select, update
 
-from tests.support.commands import wait_for
+from tests.support.commands import running, wait_for
 from tests.support.wheels import make_wheel
 from wheelfarm_common.model.addresses import Address
 from wheelfarm_common.model.builds import BuildReport, Diagnosis, Sdist, WheelFile
@@ -43,6 +44,24 @@ def enrol(farm, name, *addresses, **fields):
         enroll(connection, name, keys.public, replace=True)
     master_key = master_keys(farm.settings.home).public
     return SlaveConfig(name, tuple(map(str, addresses)), master_key, keys.public, keys.secret, **fields)
+
+
+@pytest.fixture
+def building_farm(farm):
+    """A master and a real slave, for a test whose commands would each start a farm of their own."""
+    config = farm.settings.home / "pi.toml"
+    config.touch(mode=0o600)
+    with running_master(farm) as master:
+        config.write_text(enrol(farm, "pi", master.address, roots_from_master=False).as_toml())
+        with running({}, "--config", config, program="wheelfarm-slave"):
+            wait_for(lambda: _is_present(farm, "pi"))
+            yield
+
+
+def _is_present(farm, name):
+    """Commands learn of a slave from the database, which the master writes after its welcome."""
+    with farm.database.connect() as connection:
+        return read_presence(connection, name)
 
 
 def queue_job(farm, name, version="1.0", *, target=None, priority=Priority.OPERATOR, turn=0):
@@ -195,16 +214,11 @@ def answering_slave(farm, master, answer=FakeSlave.succeed, *, name="fake", **he
             slave.send(messages.Heartbeat(messages.Vitals()))
             slave.poll(messages.Pulse, 1)
 
-    def is_present():
-        with farm.database.connect() as connection:
-            return read_presence(connection, name)
-
     with FakeSlave(enrol(farm, name, master.address)).connect(**hello) as slave:
         thread = threading.Thread(target=serve)
         thread.start()
         try:
-            # Commands learn of a slave from the database, which the master writes after its welcome.
-            wait_for(is_present, interval=0.005)
+            wait_for(lambda: _is_present(farm, name), interval=0.005)
             yield slave
         finally:
             stopping.set()

@@ -58,7 +58,7 @@ def make_slot(folder, **fields):
         "log": folder / "build.log",
         "cores": 2,
         "memory_mb": 4096,
-        "cache_limit_mb": 100_000,
+        "cache_limit_mb": None,
         "farm": LocalFarm(),
     }
     return Slot(**defaults | fields)

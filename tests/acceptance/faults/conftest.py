@@ -13,8 +13,10 @@ def tools_upstream():
 
 
 @pytest.fixture
-def rig(tmp_path, tools_upstream):
-    with Rig(tmp_path, tools_upstream) as rig:
+def rig(tmp_path, tools_upstream, new_database, request):
+    # A master in another user namespace can't reach the tests' server, so it gets a private cluster.
+    variables = {} if "network" in request.fixturenames else {"WHEELFARM_DATABASE_URL": new_database()}
+    with Rig(tmp_path, tools_upstream, **variables) as rig:
         yield rig
 
 

@@ -69,11 +69,11 @@ def test_a_slave_with_a_full_disk_pauses_says_why_and_blames_no_package(rig):
     rig.assert_finished_once(["returned", "built"])
 
 
-def test_a_target_whose_archive_is_away_holds_up_no_other(tmp_path, tools_upstream):
+def test_a_target_whose_archive_is_away_holds_up_no_other(tmp_path, tools_upstream, new_database):
     (tmp_path / "home").mkdir()
     away = f'suite = "bookworm"\narchitecture = "x86_64"\nmirror = "{tools_upstream.origin}/no-archive"'
     (tmp_path / "home" / "wheelfarm.toml").write_text(f"[targets.away]\n{away}")
-    with Rig(tmp_path, tools_upstream) as rig:
+    with Rig(tmp_path, tools_upstream, WHEELFARM_DATABASE_URL=new_database()) as rig:
         rig.queue(target="away")
         rig.job = request_release(rig.farm, Spec.parse("gated"), rig.farm.settings.target()).job_id
         rig.start_master()

@@ -53,7 +53,7 @@ setuptools.setup(
     assert not (tmp_path / "escaped").exists() and not git(top, "status", "--porcelain", "--ignored")
 
 
-def test_a_backend_is_asked_once_and_its_failure_is_explained(upstream, environment, tmp_path):
+def test_a_backend_is_asked_once_and_its_failure_is_explained(upstream, environment, building_farm, tmp_path):
     upstream.pass_through("pip", "setuptools")
     folder = write_files(
         tmp_path / "driver", {"setup.py": "import setuptools\nsetuptools.setup(name='a', version='3')"}
