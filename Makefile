@@ -29,9 +29,10 @@ lint: test-tools
 quick: lint
 	$(BIN)/pytest -n 2 -q tests/unit
 
+# A test waits about as long as it computes, so it takes six workers to keep two cores busy.
 test:
-	@$(MAKE) --no-print-directory -j 2 lint test-roots
-	$(BIN)/pytest -n 4 --dist worksteal --durations 10 -q
+	@$(MAKE) --no-print-directory -j 2 quick test-roots
+	$(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder --durations 10 -q --ignore tests/unit
 
 bench:
 	@scripts/install bench
@@ -51,4 +52,5 @@ container-trial:
 
 device-trial:
 	@scripts/install device-trial
-	$(AS_ROOT) $(BIN)/pytest -x -v deploy/trial/test_devices.py
+	$(AS_ROOT) $(BIN)/pytest -x -v -p tests.conftest \
+		$(addprefix deploy/trial/test_,devices.py further_targets.py image_target.py slave_on_arm.py)

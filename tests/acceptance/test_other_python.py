@@ -1,4 +1,4 @@
-"""A target whose Python is not Debian's. Here that is bookworm's 3.11, on trixie, which has 3.13."""
+"""A target whose Python is not Debian's. Here that is a copy of bookworm's 3.11, in another place."""
 
 import os
 from dataclasses import replace
@@ -41,19 +41,19 @@ def tarball(tmp_path_factory):
         return write_python_archive(Roots(NATIVE, cache).build(), path)
 
 
-def configure(environment, tarball, architecture=NATIVE.architecture, more=""):
+def configure(environment, tarball, architecture=NATIVE.architecture, more="", suite="trixie"):
     home = Path(environment["WHEELFARM_HOME"])
     home.mkdir(parents=True, exist_ok=True)
     (home / "wheelfarm.toml").write_text(
-        f'[targets.other]\nsuite = "trixie"\narchitecture = "{architecture}"\n'
+        f'[targets.other]\nsuite = "{suite}"\narchitecture = "{architecture}"\n'
         f'python_archive = "{tarball}"\n{more}'
     )
 
 
-def test_a_wheel_is_built_verified_and_tried_on_that_python(upstream, environment, tarball, tmp_path):
+def check_a_wheel(upstream, environment, tarball, tmp_path, suite):
     upstream.pass_through("pip", "setuptools", "wheel", "packaging")
     upstream.add(write_sdist(tmp_path, "sums", "1.0", {"setup.py": SETUP, "sums.c": MODULE}))
-    configure(environment, tarball)
+    configure(environment, tarball, suite=suite)
 
     (result,) = wheelfarm_json(environment, "build", "sums", "--target", "other")
     assert result["wheels"] == [f"sums-1.0-cp311-cp311-linux_{os.uname().machine}.whl"]
@@ -65,6 +65,10 @@ def test_a_wheel_is_built_verified_and_tried_on_that_python(upstream, environmen
         environment, "try", "sums", "--target", "other", "--", "python", "-c", code, cwd=tmp_path
     )
     assert tried.stdout.endswith("1 (3, 11) /opt/python\n")
+
+
+def test_a_wheel_is_built_verified_and_tried_on_that_python(upstream, environment, tarball, tmp_path):
+    check_a_wheel(upstream, environment, tarball, tmp_path, NATIVE.suite)
 
 
 @pytest.mark.parametrize(

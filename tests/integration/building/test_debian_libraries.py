@@ -15,13 +15,17 @@ TESTS = (
     "tests/unit/building/test_wheel_installation.py",
     "tests/unit/model/test_records.py",
 )
+SCRIPT = """
+/usr/bin/python3 -c 'import wheelfarm_slave.service.loop, wheelfarm_slave.service.worker_process'
+/usr/bin/python3 -m pytest -q --noconftest -p no:cacheprovider "$@"
+"""
 
 
-def test_the_code_that_uses_them_passes_its_tests_on_bookworms_versions():
+def test_the_slave_loads_and_the_code_that_uses_them_passes_its_tests_on_bookworms_versions():
     with Cache(shared_cache()) as cache:
         ending, output = capture(
             Roots(NATIVE, cache).runtime([*LIBRARIES.values(), "python3-pytest"]),
-            ["/usr/bin/python3", "-m", "pytest", "-q", "--noconftest", "-p", "no:cacheprovider", *TESTS],
+            ["sh", "-ec", SCRIPT, "sh", *TESTS],
             mounts=[Mount(CHECKOUT / name, f"/opt/{name}") for name in ("common", "slave", "tests")],
             environment={"PYTHONPATH": "/opt/common:/opt/slave"},
             directory="/opt",

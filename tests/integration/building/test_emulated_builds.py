@@ -1,4 +1,4 @@
-"""Builds for ARM, and the native tools that speed them up."""
+"""Builds for ARMv7, and the native tools that speed them up. `make device-trial` has further targets."""
 
 import io
 from dataclasses import replace
@@ -36,9 +36,7 @@ def sections(binary):
     return {section.name: section.data() for section in found if section.name not in varying}
 
 
-@pytest.mark.parametrize("name", ["bookworm-armv7l", "trixie-armv7l", "bookworm-aarch64"])
-def test_an_extension_is_built_for_the_target_and_imports_there(bench, name):
-    target = BUILT_IN_TARGETS[name]
+def check_an_extension(bench, target):
     result = bench.build(bench.order("c-extension", target=target))
     assert "run natively: pip and the shell, the compilers, the gcc driver, pkg-config, Python" in result.log
     segments = ELFFile(io.BytesIO(extension(result))).iter_segments("PT_LOAD")
@@ -53,6 +51,10 @@ def test_an_extension_is_built_for_the_target_and_imports_there(bench, name):
             directory="/mnt",
         )
     assert (ending, output) == (CommandResult(0), f"42 {target.architecture}\n")
+
+
+def test_an_extension_is_built_for_the_target_and_imports_there(bench):
+    check_an_extension(bench, ARMV7)
 
 
 def test_native_tools_give_the_same_binary_as_emulated_ones(bench):
@@ -84,16 +86,6 @@ def test_compilers_of_another_version_stay_emulated():
         assert "emulated: the compilers, since binutils" in toolbox.remark
         assembler = toolbox.root.locate("/usr/bin/as")
         assert assembler == root.locate("/usr/bin/as")
-
-
-def test_a_protected_function_with_alloca_gets_the_targets_own_layout_on_aarch64():
-    source = "void use(char *); void f(int n) { char a[n], b[8]; use(a); use(b); }"
-    script = f"cd /tmp; echo '{source}' > a.c; gcc -O2 -fstack-protector-strong -fno-ident -S a.c -o -"
-    with Cache(shared_cache()) as cache:
-        roots = Roots(BUILT_IN_TARGETS["bookworm-aarch64"], cache)
-        native = capture(with_native_tools(roots, roots.build()).root, ["sh", "-c", script])
-        assert native == capture(roots.build(), ["sh", "-c", script])
-    assert "__stack_chk_fail" in native[1]
 
 
 def test_a_program_whose_makefile_ignores_the_linkers_variable_is_aligned_for_large_pages(bench):

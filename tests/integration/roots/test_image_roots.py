@@ -1,5 +1,6 @@
-"""What an image's files and programs may not reach on a slave."""
+"""An image's root, and what its files may not reach on a slave. `make device-trial` builds on images."""
 
+import subprocess
 from dataclasses import replace
 
 from tests.support.slots import NATIVE
@@ -7,11 +8,25 @@ from wheelfarm_common.model.targets import Image, Tarball
 from wheelfarm_slave.roots.target_roots import Roots
 from wheelfarm_slave.roots.unpacking import STATUS, installed_versions, record_installed
 from wheelfarm_slave.sandbox.root import Root
+from wheelfarm_slave.sandbox.runner import capture
 
 
 def on_image(sha256, **fields):
     image = Image("docker://own", "", Tarball("/files.tar", sha256), "/usr/bin/python3.11", NATIVE.python)
     return replace(NATIVE, image=image, **fields)
+
+
+def test_an_images_root_runs_its_python_and_takes_only_the_packages_that_it_lacks(roots):
+    (files,) = roots.runtime().folders
+
+    def fetch(_, path):
+        subprocess.run(["tar", "--create", "--file", path, "--directory", files, "."], check=True)
+
+    root = Roots(on_image("the runtime root"), roots.cache, fetch_tarball=fetch).runtime(["libyaml-0-2"])
+    assert list(root.added) == ["libyaml-0-2"]
+    assert files not in root.folders
+    code = "import ctypes, sys; ctypes.CDLL('libyaml-0.so.2'); print(sys.prefix)"
+    assert capture(root, ["python", "-c", code])[1] == "/opt/environment\n"
 
 
 def test_no_other_target_gets_the_byte_code_of_an_images_python_or_of_its_archives(roots):

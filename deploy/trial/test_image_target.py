@@ -1,4 +1,4 @@
-"""A target from an image in the layout of python:3-slim. `make device-trial` has a real one, for ARMv7."""
+"""A target from an image in the layout of python:3-slim. test_devices.py has a real one, for ARMv7."""
 
 from pathlib import Path
 
