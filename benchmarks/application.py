@@ -2,8 +2,8 @@
 
     python -m benchmarks.application [-r FILE] [--target T] [--cache FOLDER] [--keep FOLDER] [PART ...]
 
-The parts are `first-lock`, `again` and `edit`, and the requirements are Moonraker's. An untimed lock first
-makes the roots and the layers. With --keep, a later run finds that done, and the last release's roots too.
+The parts are `first-lock`, `first-try`, `again` and `edit`, and the requirements are Moonraker's. Untimed
+runs make the roots and the layers of both releases. With --keep, a later run finds that done.
 """
 
 import argparse
@@ -116,15 +116,13 @@ class Farm:
 
 
 def last_release(farm, folder):
-    """A farm of the last release, on today's libraries. It imports the wheels that `farm` has built."""
+    """A farm of the last release, on today's libraries."""
     if not (code := folder / "code").exists():
         code.mkdir(parents=True)
         archive = subprocess.check_output(["git", "archive", LAST_RELEASE], cwd=Path(__file__).parents[1])
         subprocess.run(["tar", "x"], input=archive, cwd=code, check=True)
     path = os.pathsep.join(str(code / part) for part in ("common", "master", "migrations", "slave"))
-    old = Farm(folder / "home", folder / "cache", farm.target, PYTHONPATH=path)
-    old.run("import", *(f"wheels/{name}" for each in farm.results("--out=wheels") for name in each["wheels"]))
-    return old
+    return Farm(folder / "home", folder / "cache", farm.target, PYTHONPATH=path)
 
 
 def uv_on_this_pc():
@@ -165,12 +163,12 @@ def time_first_lock(farm, _kept, scratch):
     show("  the share of it for which a core was idle", f"{idle:.0%}", "")
 
 
-def time_again(farm, kept, scratch):
+def time_again(farm, kept, _scratch):
     old = last_release(farm, kept / LAST_RELEASE)
     works = [old.command("status"), farm.command("status"), farm.command(*LOCKING), farm.command(*TRYING)]
     works += uv_on_this_pc()
     # Untimed, for the roots and the byte code. The lock also renews what upstream has listed.
-    in_turns(old.command(*TRYING), *works, repeats=1)
+    in_turns(*works, repeats=1)
     old_status, status, lock, trial, uv_lock, uv_install = in_turns(*works)
     compare("wheelfarm status", status, old_status, LAST_RELEASE, 1 / 2)
     compare("build --lock, with nothing to do", lock, status, "status", 2)
@@ -178,6 +176,16 @@ def time_again(farm, kept, scratch):
     compare("try -r LOCK -- true, again", trial, status, "status", 2)
     compare("  against uv", trial, uv_install, "uv venv and uv pip sync")
 
+
+def time_first_try(farm, kept, scratch):
+    """The last release installs everything in each trial, so only its roots need an untimed one."""
+    old = last_release(farm, kept / LAST_RELEASE)
+    if not (is_warm := kept / LAST_RELEASE / "warm").exists():
+        built = [f"wheels/{name}" for each in farm.results("--out=wheels") for name in each["wheels"]]
+        old.run("import", *built)
+        old.run(*TRYING)
+        is_warm.touch()
+    farm.run(*TRYING)
     # A device's Debian packages and its pip are there, and none of the lock's wheels.
     farm = farm.without_installed_wheels(scratch / "device-cache")
     farm.run("try", "six", "--", "true")
@@ -202,7 +210,12 @@ def time_an_edit(farm, _kept, scratch):
     show("  its bytes, against a build without the cache", "the same" if is_same else "others", "", is_same)
 
 
-PARTS = {"first-lock": time_first_lock, "again": time_again, "edit": time_an_edit}
+PARTS = {
+    "first-lock": time_first_lock,
+    "first-try": time_first_try,
+    "again": time_again,
+    "edit": time_an_edit,
+}
 
 
 def main():
