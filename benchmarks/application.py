@@ -57,7 +57,7 @@ setuptools.setup(name="parts", version="1.0", ext_modules=[parts])
 class Taken(NamedTuple):
     wall: float
     processor: float
-    """Of the command and its children. The database's server is not among those."""
+    """Of the command and its children. The database's server and what runs in a sandbox are left out."""
 
 
 def timed(work):
@@ -76,9 +76,13 @@ def in_turns(*works, repeats=REPEATS):
 
 
 def compare(what, taken, baseline, name, goal=None):
-    for label, ours, theirs in zip((what, "  in processor time"), taken, baseline, strict=True):
-        text = f"{ours / theirs:.2f}x {name} ({theirs:.2f} s)" + (f", at most {goal:.2g}x" if goal else "")
-        show(label, f"{ours:.2f} s", text, goal and ours <= goal * theirs)
+    text = f"{taken / baseline:.2f}x {name} ({baseline:.2f} s)" + (f", at most {goal:.2g}x" if goal else "")
+    show(what, f"{taken:.2f} s", text, goal and taken <= goal * baseline)
+
+
+def compare_both(what, taken, baseline, name, goal):
+    compare(what, taken.wall, baseline.wall, name, goal)
+    compare("  in processor time", taken.processor, baseline.processor, name)
 
 
 class Farm:
@@ -170,11 +174,11 @@ def time_again(farm, kept, _scratch):
     # Untimed, for the roots and the byte code. The lock also renews what upstream has listed.
     in_turns(*works, repeats=1)
     old_status, status, lock, trial, uv_lock, uv_install = in_turns(*works)
-    compare("wheelfarm status", status, old_status, LAST_RELEASE, 1 / 2)
-    compare("build --lock, with nothing to do", lock, status, "status", 2)
-    compare("  against uv", lock, uv_lock, "uv pip compile")
-    compare("try -r LOCK -- true, again", trial, status, "status", 2)
-    compare("  against uv", trial, uv_install, "uv venv and uv pip sync")
+    compare_both("wheelfarm status", status, old_status, LAST_RELEASE, 1 / 2)
+    compare_both("build --lock, with nothing to do", lock, status, "status", 2)
+    compare("  against uv", lock.wall, uv_lock.wall, "uv pip compile")
+    compare_both("try -r LOCK -- true, again", trial, status, "status", 2)
+    compare("  against uv", trial.wall, uv_install.wall, "uv venv and uv pip sync")
 
 
 def time_first_try(farm, kept, scratch):
@@ -190,7 +194,7 @@ def time_first_try(farm, kept, scratch):
     farm = farm.without_installed_wheels(scratch / "device-cache")
     farm.run("try", "six", "--", "true")
     first, old_first = in_turns(farm.command(*TRYING), old.command(*TRYING), repeats=1)
-    compare("try -r LOCK -- true, the first time", first, old_first, LAST_RELEASE, 1 / 3)
+    compare("try -r LOCK -- true, the first time", first.wall, old_first.wall, LAST_RELEASE, 1 / 3)
 
 
 def time_an_edit(farm, _kept, scratch):
@@ -200,11 +204,10 @@ def time_an_edit(farm, _kept, scratch):
     # The compiler cache has the objects of earlier runs, so each run has other code.
     for number in range(11):
         (project / f"part{number}.cpp").write_text(PART.format(number=number, edit=time.time_ns()))
-    first = timed(farm.command("build", project))
+    first = timed(farm.command("build", project)).wall
     (project / "part0.cpp").write_text(PART.format(number=0, edit=time.time_ns()))
-    compare(
-        "12 C++ files, after an edit to one", timed(farm.command("build", project)), first, "the first", 1 / 4
-    )
+    again = timed(farm.command("build", project)).wall
+    compare("12 C++ files, after an edit to one", again, first, "the first", 1 / 4)
     # This builds it without that cache.
     is_same = wheelfarm(farm.variables, "reproduce", "parts", status=None, timeout=None).returncode == 0
     show("  its bytes, against a build without the cache", "the same" if is_same else "others", "", is_same)
