@@ -3,11 +3,12 @@
 import io
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from wheelfarm_common.diagnosis.lines import Line, lines_with
 from wheelfarm_common.diagnosis.rulebook import Rule, rules
 from wheelfarm_common.model.builds import Diagnosis
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import one_line, without_credentials
 
@@ -28,7 +29,7 @@ _PROBE = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     rule: Rule
     subject: str | None

@@ -10,11 +10,11 @@ Of the rules that apply, the earliest gives the diagnosis: files count in the or
 import functools
 import re
 import tomllib
-from dataclasses import dataclass
 from enum import StrEnum
 from importlib import resources
 from typing import Any
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.states import Reason
 
@@ -50,7 +50,7 @@ class Lack(StrEnum):
     """A function, type, member or constant, which another version of a library may declare."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Rule:
     name: str
     reason: Reason

@@ -4,13 +4,14 @@ import shlex
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 from wheelfarm_common import __version__
 from wheelfarm_common.model.build_options import BuildOptions
 from wheelfarm_common.model.builds import BuildOrder, GivenWheel
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.records import to_json
 from wheelfarm_common.model.text import one_line
@@ -42,7 +43,7 @@ from wheelfarm_slave.sandbox.runner import CommandResult
 MAX_REQUIREMENT_ROUNDS = 5
 
 
-@dataclass(frozen=True)
+@frozen
 class Inputs:
     """All that can differ between two tries of one source, as the sandbox gets it."""
 
@@ -63,7 +64,7 @@ class Inputs:
         return tuple(f"{name}={version}" for name, version in self.debian_packages.items())
 
 
-@dataclass(frozen=True)
+@frozen
 class PipResult:
     """The outcome of one try."""
 
@@ -77,7 +78,7 @@ class PipResult:
     seconds: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Preparation:
     """All that a try runs on."""
 

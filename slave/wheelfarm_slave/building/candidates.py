@@ -1,7 +1,7 @@
 """The wheels on offer to a build, upstream's and the farm's, downloaded into the cache on demand."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from wheelfarm_common.index_pages.listing import parse_filename
 from wheelfarm_common.index_pages.project_page import parse_html_page, parse_json_page
 from wheelfarm_common.index_pages.readers import BadAnswerError, OversizedError
 from wheelfarm_common.model.builds import WheelFile
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import without_credentials
 from wheelfarm_slave.building.downloads import Downloads, Page
@@ -22,7 +23,7 @@ from wheelfarm_slave.building.slot import Farm
 from wheelfarm_slave.roots.cache import Cache, cache_key
 
 
-@dataclass(frozen=True)
+@frozen
 class Candidate:
     """A wheel that the target can install, or an sdist."""
 

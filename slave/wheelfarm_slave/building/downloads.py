@@ -8,7 +8,6 @@ import time
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 from urllib.parse import unquote, urlsplit
@@ -17,6 +16,7 @@ import requests
 import urllib3
 
 from wheelfarm_common import __version__
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.text import one_line, without_credentials
 from wheelfarm_slave.building.errors import DownloadError
 from wheelfarm_slave.sandbox.host_programs import writing_to
@@ -37,7 +37,7 @@ _LONGEST_PAUSE = 30
 _REMEDY = "Check that this slave can reach upstream."
 
 
-@dataclass(frozen=True)
+@frozen
 class Page:
     url: str
     """Where redirects ended."""

@@ -1,9 +1,9 @@
 """Build environments. A wheel is installed and byte-compiled once, as a layer, and layers are stacked."""
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_common.model.text import without_credentials
 from wheelfarm_slave.building.candidates import Candidate, WheelCatalogue, wheel_key
@@ -25,7 +25,7 @@ _PIP_SHA256 = "5a08f47025d7d2502ca1434017098ba9ad26ab253cbfde8065aa4accc0d22afb"
 _OLDER_PIP_SHA256 = {"3.9": "656ce990e20e410ea2311d8a1ca96c12bba641766c749c7d96d7d3ac77e63a49"}
 
 
-@dataclass(frozen=True)
+@frozen
 class InstalledWheel:
     project: str
     version: str
@@ -36,7 +36,7 @@ class InstalledWheel:
     from_upstream: bool = True
 
 
-@dataclass(frozen=True)
+@frozen
 class Environment:
     wheels: tuple[InstalledWheel, ...]
     layers: tuple[Path, ...]

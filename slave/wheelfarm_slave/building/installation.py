@@ -4,7 +4,6 @@ import configparser
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.parser import BytesHeaderParser
 from pathlib import Path
@@ -17,6 +16,7 @@ from installer.records import RecordEntry
 from installer.sources import WheelSource
 from installer.utils import Scheme
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.wheels.source_archives import ARCHIVE_ERRORS, MAX_MEMBERS, MAX_READ_BYTES, open_zip
@@ -26,7 +26,7 @@ from wheelfarm_slave.sandbox.host_programs import is_full_disk
 MAX_INSTALLED_BYTES = 8 * 2**30
 
 
-@dataclass(frozen=True)
+@frozen
 class WheelMetadata:
     requires: tuple[str, ...]
     requires_python: str | None

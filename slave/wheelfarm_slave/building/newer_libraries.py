@@ -4,10 +4,10 @@ import functools
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from wheelfarm_common.model.build_options import BuildOptions
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.text import one_line
 from wheelfarm_slave.building.errors import NewerLibraryError
 from wheelfarm_slave.building.wrappers import SCRIPTS, compiler_script, write_wrappers
@@ -35,7 +35,7 @@ _NOT_LIBRARIES = ("python", "libpython", "dpkg", "autotools", "librust", "libgte
 _UNUSED_FOLDERS = ("doc", "gtk-doc", "info", "locale", "man")
 
 
-@dataclass(frozen=True)
+@frozen
 class NewerLibrary:
     package: str
     """The -dev package whose files it covers."""

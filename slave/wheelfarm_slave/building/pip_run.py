@@ -4,12 +4,12 @@ import json
 import os
 import stat
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from wheelfarm_common.model.build_options import BuildOptions, tool_variables
 from wheelfarm_common.model.builds import MAX_WHEELS_PER_BUILD, BuildOrder
 from wheelfarm_common.model.errors import InvalidWheelError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
@@ -90,7 +90,7 @@ def build_variables(target: Target, source: Source, recipe: Recipe, jobs: int) -
     }
 
 
-@dataclass(frozen=True)
+@frozen
 class PipRun:
     folder: Path
     """A new folder for this run alone."""

@@ -1,13 +1,13 @@
 """Choosing wheels for requirements with resolvelib, by the target's markers and tags, not this machine's."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from resolvelib import BaseReporter, ResolutionImpossible, ResolutionTooDeep, Resolver
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import Target
 from wheelfarm_slave.building.candidates import Candidate
 from wheelfarm_slave.building.errors import NoWheelError, UnsatisfiableError
@@ -25,7 +25,7 @@ class Catalogue(Protocol):
     def uploaded(self, candidate: Candidate) -> float | None: ...
 
 
-@dataclass(frozen=True)
+@frozen
 class BuildRequirements:
     requirements: tuple[str, ...]
     constraints: tuple[str, ...] = ()
@@ -41,13 +41,13 @@ _Key = tuple[str, str]
 """A project, and one of its extras or the empty text. resolvelib sees each pair as a project of its own."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Need:
     key: _Key
     specifier: SpecifierSet
 
 
-@dataclass(frozen=True)
+@frozen
 class _Choice:
     key: _Key
     wheel: Candidate | None

@@ -1,10 +1,10 @@
 """All that one build may use of the slave around it."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from wheelfarm_common.model.builds import Snapshot, WheelFile
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import Tarball
 
 
@@ -24,7 +24,7 @@ class Farm(Protocol):
         """Download one of those wheels, the order's snapshot or a target's tarball. Its hash is checked."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Slot:
     slave: str
     cache: Path

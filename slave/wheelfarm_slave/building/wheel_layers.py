@@ -1,9 +1,9 @@
 """Installing wheels into a layer, and the layers of what `python3 -m venv` installs."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_slave.building.installation import install_wheel, site_packages
 from wheelfarm_slave.roots import other_python
 from wheelfarm_slave.roots.cache import cache_key
@@ -13,7 +13,7 @@ from wheelfarm_slave.sandbox.root import Root
 CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 
 
-@dataclass(frozen=True)
+@frozen
 class Seed:
     """A project that `python3 -m venv` installs, such as pip."""
 

@@ -10,9 +10,9 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.recipes import DEBIAN_PACKAGE
 from wheelfarm_common.model.targets import SUITES, Target
 from wheelfarm_slave.debian.relations import (
@@ -32,7 +32,7 @@ _RETRY_SECONDS = 3600
 _IDENTIFIER = re.compile(rb"[A-Za-z_]\w+")
 
 
-@dataclass(frozen=True)
+@frozen
 class SourcePackage:
     suite: str
     name: str

@@ -8,11 +8,12 @@ import functools
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_slave.debian.contents import FileIndex, matching_lines
 from wheelfarm_slave.debian.relations import first_choices, read_stanzas, source_of, upstream_version
@@ -38,7 +39,7 @@ _LIBRARY = re.compile(
 _VARIANT = re.compile(r"(?:-(?:python|contrib|headless|binary|bin|ce))+$|^python-")
 
 
-@dataclass(frozen=True)
+@frozen
 class Library:
     development: str
     """The package to build with."""
@@ -54,7 +55,7 @@ class Library:
     """Used by a part of the project that Debian packages apart, as python3-gi-cairo is of PyGObject."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Packaging:
     libraries: tuple[Library, ...] = ()
     tools: tuple[str, ...] = ()

@@ -5,11 +5,11 @@ import itertools
 import re
 import tomllib
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
 from importlib import resources
 from typing import Protocol
 
 from wheelfarm_common.diagnosis.rulebook import Lack
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.recipes import DEBIAN_PACKAGE
 from wheelfarm_common.wheels.survey import library_stem
 from wheelfarm_slave.debian.contents import DebianFile
@@ -42,7 +42,7 @@ class Index(Protocol):
     def files_of(self, package: str) -> list[str]: ...
 
 
-@dataclass(frozen=True)
+@frozen
 class Supply:
     """Packages that may have what a build lacks. A folder is set if the file lies off the usual path."""
 

@@ -3,13 +3,13 @@
 import functools
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
 from wheelfarm_common.diagnosis.findings import Finding, find
 from wheelfarm_common.diagnosis.rulebook import Lack
 from wheelfarm_common.model.builds import Diagnosis
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
@@ -60,7 +60,7 @@ class GapKind(Enum):
         return {GapKind.LIBRARY: Lack.LIBRARY, GapKind.FEATURE: Lack.SOFTWARE}.get(self)
 
 
-@dataclass(frozen=True)
+@frozen
 class Gap:
     kind: GapKind
     name: str
@@ -74,7 +74,7 @@ def gap_warnings(gaps: Sequence[Gap]) -> Iterator[WheelWarning]:
             yield WheelWarning(code, kind.value.format(one_line(", ".join(names[:_MAX_NAMED]), 300) + more))
 
 
-@dataclass(frozen=True)
+@frozen
 class Expected:
     """What a whole wheel has, by upstream's wheel for PCs and by the sdist."""
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from wheelfarm_common.diagnosis.findings import Finding
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason
 from wheelfarm_slave.repair.changes import stand_ins
@@ -33,7 +34,7 @@ class Kind(Enum):
         return self not in (Kind.FIRST, Kind.REMEDY, Kind.FOR_GAPS, Kind.WITHOUT_DOUBTFUL)
 
 
-@dataclass(frozen=True)
+@frozen
 class Start:
     """What is known before the first try."""
 
@@ -46,7 +47,7 @@ class Start:
     period_tools_allowed: bool = True
 
 
-@dataclass(frozen=True)
+@frozen
 class Step:
     """A try that is yet to be made."""
 

@@ -1,10 +1,10 @@
 """Whether a try fell short because a Debian library is too old, and which later release would do."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from wheelfarm_common.diagnosis.findings import Finding
 from wheelfarm_common.diagnosis.rulebook import Lack, Rule
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
 from wheelfarm_slave.building.newer_libraries import is_part_of_the_system
@@ -22,7 +22,7 @@ from wheelfarm_slave.sandbox.root import Root
 _MAX_SUSPECTS = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class OldLibrary:
     package: str
     """Its -dev package."""
@@ -45,7 +45,7 @@ class OldLibrary:
         return Finding(rule, self.name, self.evidence, found=self.version)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Suspect:
     """A library, and what a version of it has to meet."""
 

@@ -1,12 +1,13 @@
 """How one try ended, and the diagnoses for what its log can't show: a limit, or an error outside pip."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from wheelfarm_common.diagnosis.findings import Finding
 from wheelfarm_common.diagnosis.rulebook import Rule, rules
 from wheelfarm_common.model.builds import BuildOrder, Diagnosis
 from wheelfarm_common.model.errors import FarmError, InvalidWheelError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.inventory import Library
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import one_line, without_credentials
@@ -21,7 +22,7 @@ from wheelfarm_slave.roots.apt import UnknownPackageError
 from wheelfarm_slave.sandbox.limits import Exceeded
 
 
-@dataclass(frozen=True)
+@frozen
 class BuiltWheel:
     path: Path
     runtime_packages: tuple[str, ...] = ()
@@ -30,7 +31,7 @@ class BuiltWheel:
     libraries: tuple[Library, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     """Wheels with a diagnosis or a gap may be published, but could be better. Other wheels are a success."""
 

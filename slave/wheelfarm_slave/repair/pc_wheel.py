@@ -4,9 +4,10 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import PurePosixPath
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.wheels.survey import installed_path
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.downloads import Downloads
@@ -30,7 +31,7 @@ _FOR_TESTS = re.compile(r"(?:^|\.)(?:tests?|_?test_\w+|\w+_tests?)(?:\.|$)")
 _OF_THE_COMPILER = {"gfortran", "quadmath", "gcc_s", "stdc++", "atomic"}
 
 
-@dataclass(frozen=True)
+@frozen
 class PcWheel:
     extensions: frozenset[str] = frozenset()
     """By the names that import them. Those for x86 processors and for the project's tests are left out."""

@@ -5,7 +5,6 @@ import itertools
 import re
 import tomllib
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
@@ -14,6 +13,7 @@ from packaging.utils import canonicalize_name
 from wheelfarm_common.diagnosis.findings import Finding
 from wheelfarm_common.diagnosis.rulebook import Lack
 from wheelfarm_common.model.build_options import BuildOptions
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.states import Reason
@@ -30,7 +30,7 @@ _MISSING_FILES = ("missing-source-file", "missing-header", "missing-generated-so
 _PROJECTS_OWN_FILE = re.compile(r"(?<!CMakeLists)\.(?:md|rst|txt|px[di])$")
 
 
-@dataclass(frozen=True)
+@frozen
 class Repair:
     kind: Kind
     change: Recipe

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 from wheelfarm_common.diagnosis.findings import Finding, explain, find
 from wheelfarm_common.model.builds import Diagnosis
 from wheelfarm_common.model.errors import InvalidWheelError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import one_line
@@ -46,7 +47,7 @@ _INT_LENGTHS = noticed(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Unverified:
     """A try in which pip made wheels."""
 

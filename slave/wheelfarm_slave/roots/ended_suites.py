@@ -5,8 +5,8 @@ so that an outage never costs a root its security updates.
 """
 
 import re
-from dataclasses import dataclass
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.text import without_credentials
 
 DEBIAN_ARCHIVE = "http://archive.debian.org/debian"
@@ -19,7 +19,7 @@ _NOT_THERE = ("404 ", "410 ", "File not found")
 _SOURCE = re.compile(r"deb (?:\[.*?\] )?(?P<mirror>\S+) (?P<suite>\S+) (?P<components>.*)")
 
 
-@dataclass(frozen=True)
+@frozen
 class ChangedSources:
     sources: str
     notices: list[str]

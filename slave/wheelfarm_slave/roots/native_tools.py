@@ -7,10 +7,10 @@ target. It is tried against the root's own when it is made. What a build compile
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_slave.roots import cross_compilers, host_binaries, native_programs, native_python, native_rust
 from wheelfarm_slave.roots.apt import archive_key
 from wheelfarm_slave.roots.cache import cache_key
@@ -26,7 +26,7 @@ CMAKE = "cmake"
 _REFUSAL = "refusal"
 
 
-@dataclass(frozen=True)
+@frozen
 class _Tool:
     name: str
     versions: Callable[[Root], Mapping[str, str]]
@@ -54,7 +54,7 @@ _TOOLS = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Toolbox:
     root: Root
     native: tuple[str, ...] = ()

@@ -11,11 +11,11 @@ import shlex
 import tempfile
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from wheelfarm_common.model.errors import MachineError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.recipes import DEBIAN_PACKAGE
 from wheelfarm_common.model.records import from_json, to_json
 from wheelfarm_slave.sandbox import machine
@@ -30,7 +30,7 @@ _ASSIGNMENT = re.compile(r"""^\s*(\w+)=["']?([\w./+-]+)["']?\s*$""", re.MULTILIN
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 
 
-@dataclass(frozen=True)
+@frozen
 class Alternative:
     name: str
     priority: int
@@ -84,7 +84,7 @@ dpkg-deb --fsys-tarfile "$package" | tar --extract --verbose --directory "$layer
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class _Unpacked:
     control: str
     files: list[str]

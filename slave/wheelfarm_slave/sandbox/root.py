@@ -3,9 +3,10 @@
 import functools
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import Target
 
 ENVIRONMENT = "/opt/environment"
@@ -18,7 +19,7 @@ MANIFEST = "var/lib/dpkg/manifest.json"
 _MAX_LINKS = 40
 
 
-@dataclass(frozen=True)
+@frozen
 class Root:
     target: Target
     folders: tuple[Path, ...] = ()

@@ -9,10 +9,10 @@ import os
 import tempfile
 import threading
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 from wheelfarm_common.model.errors import FarmError, ProtocolError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.protocol import messages
 from wheelfarm_common.system.durable_files import sync, write_private
 from wheelfarm_slave.roots.cache import lock_folder
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 _LEAVING_SECONDS = 30
 
 
-@dataclass(frozen=True)
+@frozen
 class AttemptFolder:
     path: Path
 

@@ -5,9 +5,9 @@ import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_slave.verify.facts import comes_from
 from wheelfarm_slave.verify.installation import project_of
 
@@ -35,7 +35,7 @@ _OF_NO_USE = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Suite:
     paths: tuple[str, ...]
     """The outermost folders of tests, and test files outside those."""

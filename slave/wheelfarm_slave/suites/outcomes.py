@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.suites import Counts, SuiteResult
 from wheelfarm_common.model.text import counted, one_line
 from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
@@ -21,7 +22,7 @@ class Outcome(StrEnum):
     """Of a file: it was imported. One that can't be has failed."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Run:
     outcomes: Mapping[str, Outcome] = field(default_factory=dict)
     """By pytest's name of each test and file."""

@@ -6,9 +6,10 @@ import secrets
 import sys
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_slave.building.installation import install_wheel
 from wheelfarm_slave.building.source import Source
 from wheelfarm_slave.debian.packaging import debian_packaging
@@ -29,7 +30,7 @@ _SCRIPT = Mount(Path(__file__).with_name("run_tests.py"), "/opt/run_tests.py")
 _DEBIANS_MODULES = "/usr/lib/python3/dist-packages"
 
 
-@dataclass(frozen=True)
+@frozen
 class TestBed:
     """A root with the wheel installed."""
 

@@ -6,11 +6,12 @@ import shutil
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from wheelfarm_common.model.builds import Snapshot, WheelFile
 from wheelfarm_common.model.errors import FarmError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.recipes import Recipe
 from wheelfarm_common.model.targets import Tarball
 from wheelfarm_common.model.text import one_line
@@ -29,7 +30,7 @@ from wheelfarm_slave.sandbox.host_programs import remove_tree
 PIP_COMMAND = "pip-wheel"
 
 
-@dataclass(frozen=True)
+@frozen
 class _FarmInFolder:
     """In place of a master: what the command has put in a folder, with each file under its hash."""
 

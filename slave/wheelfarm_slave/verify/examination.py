@@ -1,11 +1,11 @@
 """Examining a wheel that the farm did not build: upstream's, or an imported one. It is never changed."""
 
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 from wheelfarm_common.model.builds import Diagnosis, GivenWheel
 from wheelfarm_common.model.errors import InvalidWheelError
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.inventory import Inventory
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import one_line
@@ -25,7 +25,7 @@ from wheelfarm_slave.verify.verdict import Verdict
 from wheelfarm_slave.wheel_edit.binaries import library_owners, read_binaries
 
 
-@dataclass(frozen=True)
+@frozen
 class Examination:
     verdict: Verdict
     inventory: Inventory | None = None

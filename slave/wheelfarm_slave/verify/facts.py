@@ -5,12 +5,13 @@ import re
 import sys
 import tomllib
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 from importlib import resources
 
 from packaging.utils import canonicalize_name
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.wheels.survey import REMOVED_MODULES, Survey
 from wheelfarm_slave.verify.installation import Dependencies
 from wheelfarm_slave.verify.observations import Ending, Kind, Observation, Observations, Step
@@ -37,7 +38,7 @@ class Owner(StrEnum):
     UNDECLARED = "undeclared"
 
 
-@dataclass(frozen=True)
+@frozen
 class Evidence:
     """All that is known of a wheel on one system."""
 

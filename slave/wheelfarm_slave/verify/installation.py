@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.text import one_line
 from wheelfarm_slave.building.attempt import Attempt
 from wheelfarm_slave.building.environments import Environment
@@ -33,7 +34,7 @@ def project_of(requirement: str) -> str:
     return canonicalize_name(match[0] if match else "")
 
 
-@dataclass(frozen=True)
+@frozen
 class Dependencies:
     """What a verdict needs to know about them."""
 

@@ -4,10 +4,11 @@ Built, upstream and imported wheels are all judged here.
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from wheelfarm_common.model.builds import Diagnosis
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
@@ -30,7 +31,7 @@ _LITTLE_SOURCE_BYTES = 50_000
 _MAX_LOGGED = 60
 
 
-@dataclass(frozen=True)
+@frozen
 class UnpackedWheel:
     path: Path
     survey: Survey

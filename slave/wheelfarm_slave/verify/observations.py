@@ -1,10 +1,10 @@
 """What is tried on a device, and what was seen there. Nothing here says whether that is good or bad."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.wheels.survey import Survey
 from wheelfarm_slave.wheel_edit.binaries import Binary
 
@@ -59,7 +59,7 @@ class Ending(StrEnum):
     """It was not tried, because its package had failed."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Observation:
     ending: Ending
     exception: tuple[str, ...] = ()

@@ -6,12 +6,13 @@ The first rule of rules.toml that fits a failure decides it. The last one fits t
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import StrEnum
 
 from wheelfarm_common.diagnosis.findings import find
 from wheelfarm_common.diagnosis.logs import diagnose_log
 from wheelfarm_common.model.builds import Diagnosis
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.records import from_json
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.text import counted, one_line
@@ -35,7 +36,7 @@ class Outcome(StrEnum):
     """The wheel can't be used if this is a binary, or holds for each main module. Otherwise a warning."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Rule:
     name: str
     outcome: Outcome
@@ -64,14 +65,14 @@ class Rule:
 RULES = tuple(from_json(Rule, {"name": name, **table}) for name, table in TABLES["rules"].items())
 
 
-@dataclass(frozen=True)
+@frozen
 class Ruling:
     step: Step
     seen: Observation
     rule: Rule
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdict:
     runtime_packages: tuple[str, ...] = ()
     warnings: tuple[WheelWarning, ...] = ()

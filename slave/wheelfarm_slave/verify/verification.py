@@ -3,12 +3,13 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from email.parser import BytesHeaderParser
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.inventory import Library
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
@@ -37,7 +38,7 @@ from wheelfarm_slave.wheel_edit.retagging import check_and_tag, check_release
 _REFUSE_INT_LENGTHS = ("3.10", "3.11", "3.12")
 
 
-@dataclass(frozen=True)
+@frozen
 class Verification:
     path: Path
     """The wheel to deliver, which may have been rewritten under another name."""

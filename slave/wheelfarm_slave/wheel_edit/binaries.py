@@ -3,12 +3,12 @@
 import itertools
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from elftools.elf.elffile import ELFFile
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.wheels.archive import MEBIBYTE, open_wheel, refusal
 from wheelfarm_common.wheels.survey import installed_path
@@ -26,7 +26,7 @@ _MAX_OPENED = 60
 _MAX_STRINGS_BYTES = 64 * MEBIBYTE
 
 
-@dataclass(frozen=True)
+@frozen
 class Binary:
     path: PurePosixPath
     """Below the folder that the wheel was unpacked to."""

@@ -8,9 +8,9 @@ import calendar
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.targets import Target
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.system.hashing import hash_file
@@ -31,7 +31,7 @@ _PROMISED_DRIVER = "libGL.so.1"
 _PATCHELF = f'#!/bin/sh\nexec {ENVIRONMENT}/bin/patchelf --page-size 65536 "$@"\n'
 
 
-@dataclass(frozen=True)
+@frozen
 class Repaired:
     path: Path
     packages: dict[str, str]

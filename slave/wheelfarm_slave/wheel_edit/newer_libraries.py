@@ -3,9 +3,10 @@
 import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.inventory import Library, Linkage, original_name
 from wheelfarm_common.model.wheel_warnings import WarningCode, WheelWarning
 from wheelfarm_common.wheels import elf
@@ -29,7 +30,7 @@ from wheelfarm_slave.wheel_edit.bundling import Bundle, common_licences, copy_li
 from wheelfarm_slave.wheel_edit.relinking import relink
 
 
-@dataclass(frozen=True)
+@frozen
 class Bundled:
     libraries: tuple[Library, ...] = ()
     """For the inventory."""

@@ -8,9 +8,10 @@ import os
 import shlex
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path, PurePosixPath
 
+from wheelfarm_common.model.frozen import frozen
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.wheels.archive import open_wheel, refusal
 from wheelfarm_common.wheels.survey import installed_path
@@ -27,7 +28,7 @@ from wheelfarm_slave.wheel_edit.retagging import rewrite
 _TEMPORARY_FOLDERS = ("/build", "/tmp", "/opt/environment")
 
 
-@dataclass(frozen=True)
+@frozen
 class Edit:
     """What patchelf is to change in one binary."""
 
