@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from wheelfarm_common.diagnosis.logs import verdict_note
 from wheelfarm_common.model.builds import BuildReport, Diagnosis, GivenWheel
-from wheelfarm_common.model.states import State
+from wheelfarm_common.model.states import Reason, State
 from wheelfarm_common.model.text import one_line
 from wheelfarm_common.model.wheel_warnings import WarningCode
 from wheelfarm_slave.building.attempt import Attempt
@@ -36,6 +36,9 @@ def examine_first(
         announce(f"Building the sdist, since {wheel.filename} will not do. {fault.summary}")
         report = build()
         if report.diagnosis is None or report.diagnosis.reason.is_retried:
+            return report
+        # Only a build finds out which library is too old, and what would do. pylibiio 1.0 fails so both ways.
+        if fault is unloadable and report.diagnosis.reason is Reason.LIBRARY_TOO_OLD:
             return report
         why_not_built = f"Building the sdist failed too: {report.diagnosis.summary}"
     if verdict.starts and not verdict.is_unusable:

@@ -33,6 +33,15 @@ def test_the_sdist_is_built_in_place_of_a_bad_wheel(prebuilt, tmp_path, files):
     assert report.repairs[0].startswith("Building the sdist, since gadget-1.0-py3-none-any.whl will not do.")
 
 
+def test_a_wheel_and_an_sdist_that_both_want_a_newer_library_fail_for_that(prebuilt, tmp_path):
+    prebuilt.upstream.pass_through("pip", "setuptools")
+    code = "raise OSError('libgizmo version 9.x required, found version 0')"
+    report = prebuilt.examine(
+        {"gadget.py": code}, sdist=write_sdist(tmp_path, "gadget", "1.0", {"setup.py": code})
+    )
+    assert (report.diagnosis.reason, report.diagnosis.subject) == (Reason.LIBRARY_TOO_OLD, "libgizmo")
+
+
 def test_without_an_sdist_foreign_code_fails_a_wheel_only_if_its_import_needs_it(prebuilt):
     diagnosis = prebuilt.examine(FOR_ARM).diagnosis
     assert diagnosis.reason is Reason.UNSUPPORTED_ARCHITECTURE
