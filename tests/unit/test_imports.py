@@ -54,19 +54,8 @@ def test_a_command_starts_without_the_libraries_that_it_may_not_use(command):
     find = f"from wheelfarm_master.cli.main import wheelfarm; wheelfarm.get_command(None, {command!r})"
     code = f"import sys; {find}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    slow = {"alembic", "asyncio", "boto3", "cattrs", "jinja2", "requests", "rich", "starlette", "zmq"}
+    slow = {"alembic", "boto3", "cattrs", "jinja2", "requests", "rich", "starlette", "zmq"}
     assert slow.isdisjoint(loaded)
-
-
-def test_sqlalchemy_gets_the_postponed_modules_when_it_needs_them():
-    code = """
-from wheelfarm_master.cli.quick_import import import_sqlalchemy
-import_sqlalchemy()
-from sqlalchemy.util import compat, concurrency
-print(concurrency.is_exit_exception(TimeoutError()), concurrency.iscoroutine(1))
-print(*compat.importlib_metadata_get("console_scripts").names & {"wheelfarm"})
-"""
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True False\nwheelfarm\n"
 
 
 def test_a_device_starts_without_an_http_client():

@@ -15,7 +15,6 @@ from wheelfarm_common import __version__
 from wheelfarm_common.model.errors import FarmError
 from wheelfarm_common.model.text import printable, without_credentials
 from wheelfarm_common.system.startup import run_and_exit, uncollected
-from wheelfarm_master.cli.quick_import import import_sqlalchemy
 
 
 class Entry(NamedTuple):
@@ -94,8 +93,6 @@ class _LazyGroup(click.Group):
         if cmd_name not in COMMANDS:
             return None
         with uncollected():
-            if cmd_name != "completion":
-                import_sqlalchemy()
             module = importlib.import_module(f"wheelfarm_master.cli.{COMMANDS[cmd_name].module}")
         commands = (value for value in vars(module).values() if isinstance(value, click.Command))
         return next(command for command in commands if command.name == cmd_name)
