@@ -17,6 +17,7 @@ from wheelfarm_slave.building.installation import read_metadata, site_packages
 from wheelfarm_slave.building.resolution import BuildRequirements
 from wheelfarm_slave.building.source import applicable_requirement
 from wheelfarm_slave.building.wheel_layers import venv_seed
+from wheelfarm_slave.roots.apt import UnknownPackageError
 from wheelfarm_slave.sandbox.root import ENVIRONMENT, Root
 from wheelfarm_slave.wheel_edit.binaries import unpack
 
@@ -109,7 +110,12 @@ class Installation:
         return True
 
     def root(self, packages: Sequence[str]) -> Root:
-        root = self.roots.runtime([*packages, *self.installed.runtime_packages])
+        of_dependencies = self.installed.runtime_packages
+        try:
+            root = self.roots.runtime([*packages, *of_dependencies])
+        except UnknownPackageError:
+            # An imported dependency may name a package of another archive, which is no fault of this wheel.
+            root = self.roots.runtime([*packages, *filter(self.roots.has_package, of_dependencies)])
         return root.with_layers(self.layer, *self.installed.layers, *self.seeds)
 
 

@@ -55,7 +55,10 @@ def judge(wheel: UnpackedWheel, attempt: Attempt) -> Verdict:
     evidence = supplier.supply(wheel.borrowed)
     needed = sorted(set(supplier.packages) - brought_by_python(device.roots.runtime()))
     packages = [*needed, *supplier.for_dependencies]
-    unchecked = [supplier.error, device.dependencies.error]
+    unchecked = [supplier.error]
+    # A wheel that loads whole without its dependencies has lost no check with them.
+    if supplier.stand_ins or any(seen.has_failed for seen in evidence.seen.values()):
+        unchecked.append(device.dependencies.error)
     verdict = decide(evidence, binaries, is_ours=wheel.is_ours)
     if not verdict.is_unusable:
         evidence, why_not = _with_pcs_answer(evidence, wheel, packages, attempt)

@@ -45,7 +45,7 @@ class Supplier:
         self._named = {*map(library_stem, [*survey.libraries, *opened]), *(f"lib{x}" for x in survey.words)}
         """The stems of the libraries that the wheel's own code may open."""
         self._has_libraries = bool(from_recipe)
-        self._stand_ins: set[str] = set()
+        self.stand_ins: set[str] = set()
         self._seen: Observations = {}
         self.packages = sorted({*linked, *from_recipe})
         """What the wheel itself needs on a device."""
@@ -90,8 +90,8 @@ class Supplier:
         evidence = self._evidence()
         stopped = [x for x in self._seen.values() if owner_of_missing_module(x, evidence) is Owner.UNBUILT]
         missing = {seen.missing_module.partition(".")[0] for seen in stopped}
-        found = {name for name in missing - self._stand_ins if not self._survey.has_module(name)}
-        self._stand_ins |= found
+        found = {name for name in missing - self.stand_ins if not self._survey.has_module(name)}
+        self.stand_ins |= found
         return bool(found) and self._observe_again()
 
     def _add_library(self) -> bool:
@@ -193,7 +193,7 @@ class Supplier:
         except UnknownPackageError:
             return None
         steps = [step for step, seen in self._seen.items() if _may_change(step, seen)]
-        again = self._observer.observe(root, steps, self._stand_ins)
+        again = self._observer.observe(root, steps, self.stand_ins)
         # An error that was there before the stand-ins is not their doing.
         for step, seen in again.items():
             if seen.error == self._seen[step].error and not self._seen[step].beside_stand_ins:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.wheels import make_wheel
 from wheelfarm_common.model.builds import Sdist
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.model.targets import BUILT_IN_TARGETS
@@ -67,6 +68,20 @@ def test_a_dependency_with_no_wheel_excuses_only_what_it_stops(prebuilt):
     files = {"gadget.py": "import wires", "gadget_b.py": printed, "gadget_c.py": "1 / 0"}
     (warning,) = prebuilt.judge(files, prebuilt.dependency()).warnings
     assert warning.startswith("gadget_c can't be loaded")
+
+
+def test_a_dependency_that_does_not_arrive_is_a_warning_only_if_an_import_needs_it(prebuilt):
+    wires = prebuilt.dependency({"wires.py": "pass"})
+    prebuilt.upstream.fail(403, "/files/")
+    assert prebuilt.judge({INIT: "ANSWER = 42"}, wires) == Verdict()
+    (warning,) = prebuilt.judge({INIT: "import wires"}, wires).warnings
+    assert warning.startswith("Some checks could not be made")
+
+
+def test_a_dependencys_package_from_another_archive_does_not_fail_the_wheel(prebuilt, tmp_path):
+    wires = prebuilt.dependency()
+    prebuilt.farm.publish(make_wheel(tmp_path, wires, files={"wires.py": "pass"}), ["libvendor-blob1"])
+    assert prebuilt.judge({INIT: "import wires"}, wires) == Verdict()
 
 
 def test_another_project_may_bring_a_module_of_its_package(prebuilt):
