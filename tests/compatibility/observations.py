@@ -29,7 +29,7 @@ _LINKED = {
 }
 # These differ from one run to the next, or by design from one version to the next.
 _CHANGING = {"disk_free_mb", "last_hour", "poll", "remedy", "file_url", "pypi_url", "piwheels_url"}
-_CHANGING |= {"upload-time", "warnings"}
+_CHANGING |= {"upload-time"}
 
 
 def fill_upstream(upstream, folder):
@@ -129,6 +129,9 @@ def _digest(content):
 
 def losses(old, new, where=""):
     """Whatever the old value held that the new one lacks. New keys and new items are no loss."""
+    if where.endswith(".warnings"):
+        # A warning may be reworded, but not dropped.
+        return [] if len(new) >= len(old) else [f"{where} was {old!r}, and is {new!r}"]
     if isinstance(old, dict) and isinstance(new, dict):
         lost = [f"{where}.{key} is gone" for key in old if key not in new]
         kept = [key for key in old if key in new and key not in _CHANGING]

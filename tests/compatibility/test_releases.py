@@ -122,3 +122,8 @@ def test_a_lost_key_item_or_value_is_noticed(new):
     old = {"a": [{"b": 1, "c": []}]}
     assert losses(old, new)
     assert not losses(old, {"a": [{"b": 0}, {"b": 1, "c": [], "d": 2}], "e": 3})
+
+
+def test_a_warning_may_be_reworded_but_not_dropped():
+    assert not losses({"warnings": ["Yanked."]}, {"warnings": ["It is yanked."]})
+    assert losses({"warnings": ["Yanked."]}, {"warnings": []})

@@ -1,5 +1,8 @@
 """`--with-deps` and `--out`: the whole set that an installer would choose, and a wheelhouse of it."""
 
+import subprocess
+import sys
+
 from tests.support.wheels import make_wheel
 from wheelfarm_common.model.states import Reason
 from wheelfarm_common.system.hashing import hash_file
@@ -26,6 +29,9 @@ def test_the_wheelhouse_has_built_and_upstream_wheels_and_one_apt_line(workshop,
     assert run.stdout.splitlines()[-1].endswith("bookworm-x86_64: sudo apt install libasound2 libogg0")
     assert names_in(tmp_path / "out") == ["codec-1.0", "six-1.0", "sound-1.0", "web-1.0"]
     assert hash_file(tmp_path / "out" / web.filename) == web.sha256
+    pip = [sys.executable, "-m", "pip", "install", "--isolated", "--no-index", "--find-links", "out"]
+    subprocess.run([*pip, "--target", "device", "web", "sound"], cwd=tmp_path, check=True)
+    assert len(list(tmp_path.glob("device/*.dist-info"))) == 4
 
     (tmp_path / "out" / web.filename).write_text("damaged")
     workshop.upstream.requests.clear()
