@@ -28,7 +28,8 @@ _FOR_DEVELOPERS = re.compile(r"\.\w*(?:(?:self|doc|unit|py)test|distutils|setupt
 _CFFI_BUILD_SCRIPT = re.compile(rb"^\w+\.set_source\(", re.MULTILINE)
 """Many wheels ship the script that built them, which needs a compiler's tools: cmarkgfm's, and xattr's."""
 _STATEMENT = re.compile(rb"^(?!__\w+__ *[=:])\w", re.MULTILINE)
-_NAMESPACE = re.compile(rb"extend_path|declare_namespace")
+_EXTENDS_PATH = re.compile(rb"extend_path|declare_namespace")
+_DEFINITION = re.compile(rb"^(?:def|class) \w", re.MULTILINE)
 
 _FOREIGN_CALLS = re.compile(rb"^[ \t]*(?:import|from) [\w, ]*\b(?:ctypes|cffi)\b|\.dlopen\(", re.MULTILINE)
 # A call that opens something other than the running program, the C library or a part of Windows.
@@ -129,7 +130,7 @@ def survey_wheel(wheel: Path) -> Survey:
                 code = stream.read(MEBIBYTE)
             survey.source_bytes += len(code)
             is_inner = any(module.startswith(f"{entry}.") for entry in entries)
-            if not is_inner and len(entries) < _MAX_ENTRY_MODULES and not _NAMESPACE.search(code):
+            if not is_inner and len(entries) < _MAX_ENTRY_MODULES and not _is_namespace(code):
                 entries[module] = code
             survey.imported |= {name.decode() for name in _ANY_IMPORT.findall(code)}
             package, _, name = module.rpartition(".")
@@ -151,6 +152,11 @@ def survey_wheel(wheel: Path) -> Survey:
         map(_is_for_another_python, (*entries.values(), *namesakes.values()))
     )
     return survey
+
+
+def _is_namespace(code: bytes) -> bool:
+    """A package with code of its own may extend its path too, for plug-ins, as PyGObject's does."""
+    return bool(_EXTENDS_PATH.search(code)) and not _DEFINITION.search(code)
 
 
 def _scripts(archive: WheelArchive) -> dict[str, str]:

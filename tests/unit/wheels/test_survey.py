@@ -34,6 +34,13 @@ def test_entry_modules_lie_below_namespaces_and_leave_programs_out(tmp_path):
     assert survey_wheel(make_wheel(tmp_path, files=files)).entry_modules == ["a", "old.d", "space.c"]
 
 
+def test_a_package_with_code_is_no_namespace_although_it_extends_its_path(tmp_path):
+    extends = "__path__ = extend_path(__path__, __name__)\n"
+    files = {"a/__init__.py": f"{extends}def use(): pass", "a/plug/__init__.py": extends, "a/plug/b.py": ""}
+    survey = survey_wheel(make_wheel(tmp_path, files=files))
+    assert (survey.entry_modules, survey.public_modules) == (["a"], ["a", "a.plug", "a.plug.b"])
+
+
 def test_the_script_that_built_a_cffi_module_is_not_public(tmp_path):
     files = {"a/__init__.py": "", "a/api.py": "", "a/make.py": "import distutils\nffi.set_source('a._c', '')"}
     assert survey_wheel(make_wheel(tmp_path, files=files)).public_modules == ["a", "a.api"]
