@@ -3,10 +3,10 @@
 BIN := .venv/bin
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo install quick test test-tools test-roots lint bench trial arm-trial container-trial device-trial
+.PHONY: demo install quick test slow-test test-tools test-roots lint bench trial arm-trial container-trial device-trial
 
 # .venv is installed without byte code. Where Python may not write it, every start would compile anew.
-demo quick test bench trial arm-trial container-trial device-trial: export PYTHONDONTWRITEBYTECODE :=
+demo quick test slow-test bench trial arm-trial container-trial device-trial: export PYTHONDONTWRITEBYTECODE :=
 
 demo: install
 	@scripts/demo
@@ -32,7 +32,10 @@ quick: lint
 # A test waits about as long as it computes, so it takes six workers to keep two cores busy.
 test:
 	@$(MAKE) --no-print-directory -j 2 quick test-roots
-	$(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder --durations 10 -q --ignore tests/unit
+	$(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder --durations 10 -q --ignore tests/unit -m 'not slow'
+
+slow-test: test-roots
+	$(BIN)/pytest -n 4 -q -m slow
 
 bench:
 	@scripts/install bench

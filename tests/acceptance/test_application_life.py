@@ -4,6 +4,8 @@ import os
 import re
 import subprocess
 
+import pytest
+
 from tests.support.advisories import fixed_in, write_feed
 from tests.support.commands import PROGRAMS
 from tests.support.manual import DOCS, commands_in
@@ -24,6 +26,7 @@ def sessions():
             yield command, [line for line in shown if line != "…"]
 
 
+@pytest.mark.slow
 def test_an_application_goes_from_its_requirements_to_a_mended_export(upstream, environment, tmp_path):
     upstream.pass_through(
         "pip", "setuptools", "wheel", "glances", "psutil", "defusedxml", "future", "packaging"

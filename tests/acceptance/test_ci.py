@@ -6,6 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.support.commands import PROGRAMS, wheelfarm
 
 pytest_plugins = ["tests.support.workshop"]
@@ -26,6 +28,7 @@ def block(language):
     return re.search(f"```{language}\n(.*?)```", MANUAL, re.DOTALL)[1].replace("\\\n", " ")
 
 
+@pytest.mark.slow
 def test_the_second_ci_run_builds_nothing(upstream, environment, tmp_path):
     del environment["WHEELFARM_DATABASE_URL"]
     upstream.pass_through("pip", "setuptools", "wheel")

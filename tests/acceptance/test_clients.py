@@ -98,7 +98,9 @@ def spidev(build):
     return {"files": {"spidev.py": f"build = {build!r}\n"}, "dependencies": ["mixed", "unknown"]}
 
 
-@pytest.mark.parametrize("client", INSTALLING)
+@pytest.mark.parametrize(
+    "client", [pytest.param(x, marks=pytest.mark.slow) if x in ("Poetry", "PDM") else x for x in INSTALLING]
+)
 def test_one_url_is_enough_and_a_lock_outlasts_a_rebuild(client, clients, upstream, farm, tmp_path):  # noqa: F811
     # Such an upstream gives no sizes or times, so the merged page is the least that a client may meet.
     upstream.speaks_json = False

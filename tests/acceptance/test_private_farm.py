@@ -34,6 +34,7 @@ ADDING = {
 }
 
 
+@pytest.mark.slow
 def test_each_installer_logs_in(clients, upstream, farm, environment, tmp_path):  # noqa: F811
     # `merged` is on a page of the farm's that links to upstream, and `unknown` is a redirect to upstream.
     publish(farm, "ours", dependencies=["merged", "unknown"])

@@ -39,6 +39,7 @@ def pages(site):
     return host, site.get("/", host=host).text, site.get("/project/spidev/", host=host).text
 
 
+@pytest.mark.slow
 def test_pip_takes_the_farms_wheel(pi, farm, clients):  # noqa: F811
     newest_pip = f'pip() {{ {clients}/pip --python ~/env/bin/python "$@"; }}\n'
     with serving(farm) as site:

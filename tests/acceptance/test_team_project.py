@@ -6,6 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.support.certificates import make_certificates
 from tests.support.commands import PROGRAMS, wheelfarm
 from tests.support.repositories import commit, pyproject
@@ -61,6 +63,7 @@ def walk_through(environment, folder):
     return printed + installed
 
 
+@pytest.mark.slow
 def test_a_team_project_reaches_a_device_through_a_bucket(s3, upstream, environment, tmp_path):
     environment["WHEELFARM_STORE_URL"] = s3.store_url
     upstream.pass_through("pip", "setuptools")

@@ -97,6 +97,7 @@ print("answers:", platform.machine(), sys.maxsize, struct.calcsize("cPq"), struc
     ) in log
 
 
+@pytest.mark.slow
 def test_debians_python_poses_as_another_build_of_its_minor_version(roots, tmp_path):
     archive = write_python_archive(Roots(ARMV7, roots.cache).build(), tmp_path / "python.tar.gz")
     target = replace(ARMV7, python_archive=Tarball(str(archive), "bookworm's own files"))

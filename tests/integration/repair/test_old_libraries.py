@@ -80,6 +80,7 @@ def test_an_unknown_name_a_forgotten_header_and_an_absent_library_are_not_too_ol
     assert old_library(log) is None
 
 
+@pytest.mark.slow
 def test_a_later_releases_library_is_built_bundled_and_recorded(builder):
     report = builder("undeclared-name", recipe=RAQM)
     assert (report.state, report.warnings) == (State.BUILT, ())

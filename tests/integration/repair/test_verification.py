@@ -101,6 +101,7 @@ def test_only_code_compiled_for_armv6_is_safe_for_it(builder, project, is_safe):
 
 
 @pytest.mark.emulated
+@pytest.mark.slow
 def test_code_for_another_processor_is_named_so(builder):
     assert builder("x86-only", ARMV7).diagnosis.reason is Reason.UNSUPPORTED_ARCHITECTURE
 

@@ -103,6 +103,7 @@ def test_contents_tell_which_package_has_a_file(roots):
     assert b"libyaml-dev" in text.partition(b"\nusr/include/yaml.h ")[2][:200].splitlines()[0]
 
 
+@pytest.mark.slow
 def test_another_releases_file_lists_stand_in_for_ones_that_do_not_verify(roots, monkeypatch):
     def refuse():
         raise ArchiveError("File has unexpected size")
