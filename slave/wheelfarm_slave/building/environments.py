@@ -62,7 +62,7 @@ class Environments:
         key = cache_key(self._upstream, to_json(self._roots.target), to_json(needed))
         if environment := self._recall(key):
             return environment
-        self._roots.progress("preparing the build requirements")
+        self._roots.progress("preparing the Python packages that it needs")
         wheels, layers = [], []
         for wheel in sorted(
             resolve(needed, self._roots.target, self._catalogue), key=lambda each: each.project

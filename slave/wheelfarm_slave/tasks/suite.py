@@ -59,12 +59,10 @@ def _test(given: GivenWheel, attempt: Attempt) -> tuple[SuiteResult, list[WheelW
     bed = _test_bed(wheel, suite, installation, attempt.order.recipe.runtime_packages)
     helpers = [name for name in suite.projects if name not in installation.dependencies.absent]
     attempt.log.note(one_line(f"testing {given.filename} with: {' '.join([*helpers, *bed.debian_packages])}"))
-    attempt.slot.farm.progress("running the project's tests")
     device = _run(suite, source, bed, attempt)
 
     pc, why_no_pc = Run(), ""
     if device.named(Outcome.FAILED):
-        attempt.slot.farm.progress("running the project's tests on a PC")
         try:
             pc = _run_on_pc(wheel, suite, device, bed, installation.dependencies.absent, attempt)
         except NoAnswerError as error:
@@ -99,6 +97,7 @@ def _test_bed(
 
 
 def _run(suite: Suite, source: Source, bed: TestBed, attempt: Attempt, only: Sequence[str] = ()) -> Run:
+    attempt.slot.farm.progress(f"running the project's tests on {attempt.order.target.name}")
     limits = replace(attempt.limits(), seconds=attempt.order.limits.test_seconds)
     return run_suite(suite, source, bed, limits, attempt.slot.workspace, only)
 

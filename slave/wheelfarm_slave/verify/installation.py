@@ -53,7 +53,7 @@ class Installation:
     def __init__(self, wheel: Path, attempt: Attempt, scratch: Path) -> None:
         self.project = canonicalize_name(attempt.order.project)
         self.roots, self.limits, self._prepare = attempt.roots, attempt.limits, attempt.environment
-        self.scratch = scratch
+        self.scratch, self.progress = scratch, attempt.slot.farm.progress
         self.site = site_packages(ENVIRONMENT, self.roots.target)
         self.layer = scratch / "wheel"
         self.folder = self.layer / self.site[1:]

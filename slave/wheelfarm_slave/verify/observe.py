@@ -73,6 +73,7 @@ class Observer:
         lines = [f"{kind} {subject}" for kind, subject in steps] + [f"stand-in {x}" for x in stand_ins]
         plan.write_text("\n".join([*lines, *["watch"] * self._watches]), encoding="utf-8")
         kept, probe = LinesWith(marker.encode(), b"\tfile="), _probe_for(root, self._device.roots)
+        self._device.progress(f"loading the wheel on {root.target.name}")
         ended = runner.run(
             root,
             [*_PYTHON, probe.destination, marker, self._device.site, _PLAN, str(self._seconds_left)],

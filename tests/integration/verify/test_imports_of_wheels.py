@@ -78,6 +78,12 @@ def test_a_dependency_that_does_not_arrive_is_a_warning_only_if_an_import_needs_
     assert warning.startswith("Some checks could not be made")
 
 
+def test_progress_moves_on_once_the_dependencies_are_installed(prebuilt):
+    prebuilt.judge({INIT: "import wires"}, prebuilt.dependency({"wires.py": "pass"}))
+    assert "preparing the Python packages that it needs" in prebuilt.farm.stages
+    assert prebuilt.farm.stages[-1] == "loading the wheel on bookworm-x86_64"
+
+
 def test_a_dependencys_package_from_another_archive_does_not_fail_the_wheel(prebuilt, tmp_path):
     wires = prebuilt.dependency()
     prebuilt.farm.publish(make_wheel(tmp_path, wires, files={"wires.py": "pass"}), ["libvendor-blob1"])
