@@ -54,7 +54,8 @@ class NeedResolver:
 
     def start(self, jobs: Sequence[WaitingJob], listed_at: float) -> None:
         """Work on the jobs with pending needs. Any other job that waited by `listed_at` frees its slave."""
-        pending = {job.id for job in jobs}
+        # A thread that works from a stale list still locks the requirement's job, which a claim would skip.
+        pending = {job.id for job in jobs} | self._running
         self._reservations = {
             job_id: (slave, since)
             for job_id, (slave, since) in self._reservations.items()
